@@ -46,12 +46,12 @@ TEST_CASE("each schedule is right at 0, 1, stages and stages + 1 trips", "[ways]
   const std::vector<std::pair<const char*, Arguments>> schedules{
       {"gemm_nt", {}}, {"gemm_nt", Arguments::of(set<"alternate">(true), set<"cluster_m">(1))}, {"gemm_scheduled", {}}};
   for (const int trips : {0, 1, 3, 4}) {
-    const auto a = small_integers<bfloat16>({9, 16 * trips}, 1);
-    const auto b = small_integers<bfloat16>({72, 16 * trips}, 2);
+    const auto a = small_integers<bfloat16>({9, 32 * trips}, 1);
+    const auto b = small_integers<bfloat16>({72, 32 * trips}, 2);
     for (const auto& [kernel, constants] : schedules) {
       INFO(trips << " trips");
       check_result(kernel, {9, 72}, Arguments::of(a, b),
-                   Arguments::of(constants, set<"BN">(16), set<"BK">(16), set<"depth">(3)),
+                   Arguments::of(constants, set<"BN">(16), set<"BK">(32), set<"depth">(3)),
                    [&](int64_t i) { return product_element(a, b, i); });
     }
   }

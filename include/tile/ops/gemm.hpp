@@ -16,7 +16,7 @@ struct GemmPlan {
   GemmInstruction instruction = GemmInstruction::Unchosen;
   int64_t row_warps = 1;
   int64_t column_warps = 1;
-  bool left_in_flight = false;  // a later statement waits for it
+  bool left_in_flight = false;  // a later statement waits for it, or does its last step
 };
 
 /// accumulator += a * b, summed in the accumulator's promoted type and in no particular order.

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "tile/backend/cuda/lower_gemm.hpp"
 #include "tile/backend/cuda/lower_parallel.hpp"
 #include "tile/backend/cuda/lower_reduce.hpp"
 #include "tile/backend/cuda/lower_warp_store.hpp"
+#include "tile/backend/cuda/lower_warpgroup_gemm.hpp"
+#include "tile/backend/cuda/overlap_products.hpp"
 
 namespace tile::detail {
 
@@ -56,6 +57,8 @@ class ThreadLowering final : public ContextRewriter {
       return {by_warps ? lower_warp_gemm(*gemm, *registers_) : lower_warpgroup_gemm(*gemm, *registers_, shared_)};
     }
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) return lower_atomic(*atomic);
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && OverlappedProducts::suits(*loop))
+      return OverlappedProducts(*loop, *registers_).result();
     const bool is_control_flow = stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>();
     if ((is_control_flow || KindList<Store, Atomic, Print>::holds(stmt)) && is_serial_work(stmt))
       return {on_first_thread({stmt})};

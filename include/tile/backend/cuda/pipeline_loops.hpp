@@ -2,6 +2,7 @@
 
 #include "tile/backend/cuda/abilities.hpp"
 #include "tile/backend/cuda/async_copy.hpp"
+#include "tile/backend/cuda/check_registers.hpp"
 #include "tile/backend/cuda/find_prefetches.hpp"
 
 namespace tile::detail {
@@ -13,7 +14,7 @@ namespace tile::detail {
 ///
 /// The start refills the slot that the previous trip read, and insert_barriers puts the one barrier before it. Where
 /// the rest is only wgmma, the start comes last instead, after a wait for the previous trip's products alone, so that
-/// the tensor cores always have this trip's queued.
+/// the tensor cores always have this trip's queued. Where it is only mma.sync, OverlappedProducts mixes the two.
 class Pipeline {
  public:
   Pipeline(const Launch& launch, For loop, int64_t stages) : launch_(launch), loop_(std::move(loop)), stages_(stages) {}
@@ -46,10 +47,22 @@ class Pipeline {
     const Block work = consumers();
     const Block ahead = start(loop_.variable + (stages_ - 1));
     Block trip = wait_for_moves(work);
-    if (is_only_products(work)) {
+    if (is_only_products(work, GemmInstruction::WarpgroupMma)) {
       const std::vector<Access> operands = leave_in_flight(work, trip);
       append(trip, ahead);
       append(block, {For{loop_.variable, loop_.extent, trip}, WarpgroupWait{0, operands}});
+    } else if (can_overlap_warp_products(work)) {
+      // The last trips start no copies. In a loop of their own, they spare the others a branch among the products.
+      const Expr full_trips = maximum(loop_.extent - (stages_ - 1), 0);
+      Block last = trip;
+      last.emplace_back(AsyncCommit{});
+      append(last, work);
+      append(trip, start(loop_.variable + (stages_ - 1), true));
+      append(trip, marked_in_flight(work));
+      append(block, {For{loop_.variable, full_trips, trip},
+                     make_loop("last", loop_.extent - full_trips, LoopKind::Serial, [&](const Expr& k) {
+                       return substitute(last, {{loop_.variable, full_trips + k}});
+                     })});
     } else {
       append(trip, ahead);
       append(trip, work);
@@ -92,7 +105,7 @@ class Pipeline {
     return position;
   }
 
-  Block start(const Expr& trip) const {
+  Block start(const Expr& trip, bool surely_exists = false) const {
     Block copies;
     bool moves = false;
     for (const Ring& ring : rings_) {
@@ -107,7 +120,7 @@ class Pipeline {
                      loop_.body[ring.prefetch.position].location()));
       moves = moves || !ring.barriers;
     }
-    Block block{PerThread{only_if(less(trip, loop_.extent), copies)}};
+    Block block{PerThread{surely_exists ? copies : only_if(less(trip, loop_.extent), copies)}};
     // Also when the group is empty, so that every trip waits for the same number.
     if (moves) block.emplace_back(AsyncCommit{});
     return block;
@@ -144,10 +157,11 @@ class Pipeline {
     return work;
   }
 
-  static bool is_only_products(const Block& work) {
-    const auto can_stay_in_flight = [](const Stmt& stmt) {
-      return is_warpgroup_gemm(stmt) && stmt.as<Gemm>()->a.buffer->scope == Scope::Shared && !stmt.as<Gemm>()->clears &&
-             !stmt.as<Gemm>()->sums_in_parts();
+  static bool is_only_products(const Block& work, GemmInstruction instruction) {
+    const auto can_stay_in_flight = [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      return gemm != nullptr && gemm->plan.instruction == instruction && gemm->a.buffer->scope == Scope::Shared &&
+             !gemm->clears && !gemm->sums_in_parts();
     };
     const auto leaves_operands_alone = [&](const Stmt& stmt) {
       bool on_chip = false;
@@ -159,17 +173,45 @@ class Pipeline {
            std::all_of(work.begin(), work.end(), leaves_operands_alone);
   }
 
+  /// OverlappedProducts starts copies later, which two stages cannot afford, and holds the operands of two steps.
+  bool can_overlap_warp_products(const Block& work) const {
+    if (stages_ < 3 || !is_only_products(work, GemmInstruction::WarpMma) || contains<MbarrierWait>(work)) return false;
+    int64_t steps = 0;
+    int64_t operands = 0;
+    for (const Stmt& stmt : work) {
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) continue;
+      steps += gemm->depth() / gemm->step();
+      operands = std::max(operands, ceil_div(gemm->rows(), 16 * gemm->plan.row_warps) * 4 +
+                                        ceil_div(gemm->columns(), 8 * gemm->plan.column_warps) * 2);
+    }
+    constexpr int64_t for_addresses = 40;
+    const int64_t threads = integer_of(launch_.threads);
+    const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
+    return steps > 1 && FragmentLives(launch_).peak() / threads + 2 * operands + for_addresses <=
+                            std::min<int64_t>(255, registers_per_block / (threads * blocks));
+  }
+
+  static Block marked_in_flight(Block work) {
+    for (Stmt& stmt : work) {
+      if (!stmt.is<Gemm>()) continue;
+      Gemm gemm = *stmt.as<Gemm>();
+      gemm.plan.left_in_flight = true;
+      stmt = Stmt(gemm, stmt.location());
+    }
+    return work;
+  }
+
   /// Appends `work` to `trip`, with a wait for the previous trip's products only. Gives what the last ones use.
   static std::vector<Access> leave_in_flight(const Block& work, Block& trip) {
     std::vector<Access> operands;
     int64_t products = 0;
-    for (const Stmt& stmt : work) {
+    for (const Stmt& stmt : marked_in_flight(work)) {
       trip.push_back(stmt);
-      if (!stmt.is<Gemm>()) continue;
-      Gemm gemm = *stmt.as<Gemm>();
-      gemm.plan.left_in_flight = true;
-      operands.insert(operands.end(), {origin(gemm.accumulator.buffer), origin(gemm.a.buffer), origin(gemm.b.buffer)});
-      trip.back() = Stmt(gemm, stmt.location());
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) continue;
+      operands.insert(operands.end(),
+                      {origin(gemm->accumulator.buffer), origin(gemm->a.buffer), origin(gemm->b.buffer)});
       ++products;
     }
     trip.emplace_back(WarpgroupWait{products, {}});

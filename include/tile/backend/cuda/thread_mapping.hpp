@@ -15,18 +15,18 @@ inline Block spread_over_threads(const Launch& launch, const Exprs& extents, Fun
   for (size_t axis = 0; axis < extents.size() && !fixed; ++axis) points = points * maximum(extents[axis], 0);
 
   const bool unrolled = fixed && integer_of(points) <= unrolled_rounds * threads;
-  return {make_loop("round", ceil_div(points, threads), unrolled ? LoopKind::Unrolled : LoopKind::Serial,
-                    [&](const Expr& round) {
-                      const Expr point = round * threads + launch.thread;
-                      Exprs coordinate(extents.size());
-                      Expr rest = point;
-                      for (size_t axis = extents.size(); axis-- > 1;) {
-                        coordinate[axis] = floor_mod(rest, extents[axis]);
-                        rest = floor_div(rest, extents[axis]);
-                      }
-                      coordinate[0] = rest;
-                      return only_if(less(point, points), body(coordinate));
-                    })};
+  const Expr rounds = fixed ? Expr(ceil_div(integer_of(points), threads)) : ceil_div(points, threads);
+  return {make_loop("round", rounds, unrolled ? LoopKind::Unrolled : LoopKind::Serial, [&](const Expr& round) {
+    const Expr point = round * threads + launch.thread;
+    Exprs coordinate(extents.size());
+    Expr rest = point;
+    for (size_t axis = extents.size(); axis-- > 1;) {
+      coordinate[axis] = floor_mod(rest, extents[axis]);
+      rest = floor_div(rest, extents[axis]);
+    }
+    coordinate[0] = rest;
+    return only_if(less(point, points), body(coordinate));
+  })};
 }
 
 /// The register arrays that stand for a launch's fragments.
@@ -87,6 +87,23 @@ class RegisterFile {
   FragmentLayouts layouts_;
   BufferMap arrays_;
 };
+
+inline Stmt unrolled(const char* name, int64_t extent, FunctionRef<Block(const Expr&)> body) {
+  return make_loop(name, extent, LoopKind::Unrolled, body);
+}
+
+inline Stmt zeroed(const Buffer& array) {
+  return unrolled("r", integer_of(array->shape[0]), [&](const Expr& r) -> Block {
+    return {Store{{array, {r}}, number(array->type, 0)}};
+  });
+}
+
+/// Adds all of `partial` to the registers from `total`.
+inline Stmt added(const Access& total, const Buffer& partial) {
+  return unrolled("r", integer_of(partial->shape[0]), [&](const Expr& r) -> Block {
+    return {Store{shifted(total, r), binary(Op::Add, load(shifted(total, r)), load(partial, {r}))}};
+  });
+}
 
 /// Unrolled loops over register digits, the last outermost. `body` gets the offset that they add up to.
 inline Block for_each_register(const Digits& digits, size_t rank, FunctionRef<Block(const Exprs&)> body) {

@@ -1,4 +1,4 @@
-// A gemm as mma.sync or wgmma. The register numbers follow accumulator_layout and left_operand_layout.
+// A gemm as wgmma. The register numbers follow accumulator_layout and left_operand_layout.
 #pragma once
 
 #include "tile/backend/cuda/choose_instructions.hpp"
@@ -7,81 +7,6 @@
 #include "tile/ops/gemm.hpp"
 
 namespace tile::detail {
-
-inline Stmt unrolled(const char* name, int64_t extent, FunctionRef<Block(const Expr&)> body) {
-  return make_loop(name, extent, LoopKind::Unrolled, body);
-}
-
-inline Stmt zeroed(const Buffer& array) {
-  return unrolled("r", integer_of(array->shape[0]), [&](const Expr& r) -> Block {
-    return {Store{{array, {r}}, number(array->type, 0)}};
-  });
-}
-
-/// Adds all of `partial` to the registers from `total`.
-inline Stmt added(const Access& total, const Buffer& partial) {
-  return unrolled("r", integer_of(partial->shape[0]), [&](const Expr& r) -> Block {
-    return {Store{shifted(total, r), binary(Op::Add, load(shifted(total, r)), load(partial, {r}))}};
-  });
-}
-
-inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {
-  const int64_t row_warps = gemm.plan.row_warps;
-  const int64_t row_pieces = ceil_div(gemm.rows(), 16 * row_warps);
-  const int64_t column_pieces = ceil_div(gemm.columns(), 8 * gemm.plan.column_warps);
-  const int64_t pieces_per_load = column_pieces % 2 == 0 ? 2 : 1;
-  const int64_t step = gemm.step();
-  const int64_t piece = step / 2;  // the elements in 16 bytes
-  const Buffer& sums = registers.array(gemm.accumulator.buffer);
-  const bool a_in_registers = gemm.a.buffer->scope == Scope::Fragment;
-  const Buffer a = a_in_registers ? registers.array(gemm.a.buffer)
-                                  : make_tile("a", gemm.a.buffer->type, Scope::Local, {piece * row_pieces});
-  const Buffer b = make_tile("b", gemm.b.buffer->type, Scope::Local, {piece / 2 * pieces_per_load});
-
-  // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
-  const Expr warp = floor_div(registers.thread(), warp_size);
-  const Expr row_in_matrix = floor_mod(registers.thread(), 8);
-  const Expr odd_matrix = floor_mod(floor_div(registers.thread(), 8), 2);
-  const Expr upper_matrix = floor_mod(floor_div(registers.thread(), 16), 2);
-  const auto load_a = [&](const Expr& k, const Expr& m) -> Block {
-    const Expr row = (m * row_warps + floor_mod(warp, row_warps)) * 16 + odd_matrix * 8;
-    const Access from = gemm.transpose_a
-                            ? gemm.a_at(minimum(row, gemm.rows() - 8), k * step + upper_matrix * piece + row_in_matrix)
-                            : gemm.a_at(minimum(row + row_in_matrix, gemm.rows() - 1), k * step + upper_matrix * piece);
-    return {MoveMatrices{{a, {m * piece}}, from, 4, gemm.transpose_a}};
-  };
-  const auto load_b = [&](const Expr& k, const Expr& n) -> Stmt {
-    const Expr column = (floor_div(warp, row_warps) * column_pieces + n) * 8 + upper_matrix * 8 * (pieces_per_load - 1);
-    const Access from =
-        gemm.transpose_b
-            ? gemm.b_at(k * step + odd_matrix * piece, minimum(column + row_in_matrix, gemm.columns() - 1))
-            : gemm.b_at(k * step + odd_matrix * piece + row_in_matrix, minimum(column, gemm.columns() - 8));
-    return MoveMatrices{origin(b), from, 2 * pieces_per_load, !gemm.transpose_b};
-  };
-
-  Block block;
-  if (gemm.clears) block.push_back(zeroed(sums));
-  block.push_back(unrolled("step", gemm.depth() / step, [&](const Expr& k) {
-    Block one;
-    if (!a_in_registers) one = {Allocate{a}, unrolled("m", row_pieces, [&](const Expr& m) { return load_a(k, m); })};
-    one.push_back(unrolled("n", column_pieces / pieces_per_load, [&](const Expr& n) -> Block {
-      const Stmt products = unrolled("part", pieces_per_load, [&](const Expr& part) -> Block {
-        return {unrolled("m", row_pieces, [&](const Expr& m) -> Block {
-          const Expr left = a_in_registers ? m * (gemm.depth() / 2) + k * 8 : m * piece;
-          const Access total{sums, {(m * column_pieces + n * pieces_per_load + part) * 4}};
-          const Access right{b, {part * (piece / 2)}};
-          if (!gemm.sums_in_parts()) return {WarpMma{total, {a, {left}}, right}};
-          const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {4}));
-          return {Allocate{partial.buffer}, zeroed(partial.buffer), WarpMma{partial, {a, {left}}, right},
-                  added(total, partial.buffer)};
-        })};
-      });
-      return {Allocate{b}, load_b(k, n * pieces_per_load), products};
-    }));
-    return one;
-  }));
-  return registers.on_holders(std::move(block));
-}
 
 /// A shared operand of wgmma. Its descriptor follows from its layout.
 class DescribedOperand {
