@@ -8,7 +8,7 @@ namespace tile::detail {
 
 class BarrierPlanner {
  public:
-  explicit BarrierPlanner(const Launch& launch) {
+  explicit BarrierPlanner(const Launch& launch) : read_(effects_of(launch.body).read) {
     walk(launch.body, [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
       if (tile != nullptr && tile->offset >= 0 && !tile->self_ordered)
@@ -97,6 +97,14 @@ class BarrierPlanner {
     return count;
   }
 
+  /// A Persistent loop's tiles are independent, so they write different elements of a tensor that nothing reads.
+  Pending seen_by_next_trip(const Stmt& loop, Pending carried) const {
+    if (!loop.is<For>() || loop.as<For>()->kind != LoopKind::Persistent) return carried;
+    std::erase_if(carried.written,
+                  [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
+    return carried;
+  }
+
   /// The body is made safe against its own last trip. What came before is settled once, in front of the loop, unless
   /// the body's barriers do that as well.
   void plan_loop(const Stmt& loop, Pending& pending, Block& out) const {
@@ -105,7 +113,7 @@ class BarrierPlanner {
       Pending at_breaks;
       Block planned = body;
       for (bool grew = true; grew;) {
-        Pending state = carried;
+        Pending state = seen_by_next_trip(loop, carried);
         planned = plan(planned, state, at_breaks);
         const size_t before = carried.size();
         carried.merge(state);
@@ -148,6 +156,7 @@ class BarrierPlanner {
     return out;
   }
 
+  BufferSet read_;
   std::unordered_map<Buffer, std::pair<int64_t, int64_t>> bytes_;
 };
 
