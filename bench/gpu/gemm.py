@@ -114,7 +114,7 @@ def variants() -> Iterator[Case]:
     yield product("matmul.cpp", "matmul", (8192,) * 3)
     yield product("matmul.cpp for sm_80", "matmul", (4096,) * 3, target="cuda -arch=sm_80")
     pairs: list[Constants] = [{"BN": 128, "warps": 4, "blocks_per_sm": 2}]
-    tiles = [{"depth": 3}, *grid(pairs, [{"depth": 2}, {"depth": 3}, {"BK": 32, "depth": 4}])]
+    tiles = [{"depth": 3}, {"depth": 4}, *grid(pairs, [{"depth": 3}, {"BK": 32, "depth": 4}])]
     yield product("gemm for sm_80", "gemm_nt", (4096,) * 3, target="cuda -arch=sm_80", space=tiles)
     explicit = product("explicit schedule", "gemm_scheduled", (4096,) * 3)
     explicit.peers["the automatic one"] = Kernel("gemm_nt", "cuda", {}, explicit.make())
@@ -255,7 +255,7 @@ def grouped() -> Iterator[Case]:
         return y
 
     peers: dict[str, Work] = {"a gather and a loop of cuBLAS": gather_and_loop, "that loop alone": loop}
-    tiles = lambda _: [floats(slots // 128 + len(counts) + 1, 3).int()]  # noqa: E731
+    tiles = lambda _: [floats(slots // 128 + len(counts) + 1, 5).int()]  # noqa: E731
     amounts = {"TFLOP/s": 2e-12 * slots * n * k}
     yield Case(
         "grouped GEMM",
@@ -265,6 +265,6 @@ def grouped() -> Iterator[Case]:
         peers,
         amounts,
         {},
-        grid(BN=(224, 256), panel=(10, 12, 14, 18)),
+        grid(BN=(224, 256), panel=(12, 18)),
         make_for=tiles,
     )
