@@ -46,7 +46,7 @@ class RandomExprs {
   }
 
   Random random;
-  std::vector<Variable> variables{make_variable("i"), make_variable("j"), make_variable("n")};
+  List<Variable> variables{make_variable("i"), make_variable("j"), make_variable("n")};
 };
 
 }  // namespace
@@ -55,7 +55,7 @@ TEST_CASE("simplifying keeps every value, and ranges and divisors hold") {
   int64_t points = 0;
   for (uint64_t seed = 0; seed < 6000; ++seed) {
     RandomExprs exprs(seed);
-    const std::vector<Variable>& variables = exprs.variables;
+    const List<Variable>& variables = exprs.variables;
     const int64_t extent = exprs.random.pick({1, 4, 8, 50});
     const Expr fact = exprs.random.chance(50) ? exprs.condition(1) : truth(true);
     const Expr value = exprs.random.chance(70) ? exprs.index(4) : exprs.condition(2);

@@ -30,7 +30,7 @@ inline void run_standalone(const Module& lowered, const Arguments& arguments, Co
   using namespace detail;
   const TemporaryFolder folder;
   const Function& function = ir_of(lowered);
-  const std::vector<Stretch> stretches = stretches_of(arguments);
+  const List<Stretch> stretches = stretches_of(arguments);
   const Call call = bind_call(function, written_parameters(function), arguments);
   std::string before;
   std::string after;

@@ -33,7 +33,7 @@ TILE_KERNEL(inspected, Tensor<half, 16, 64> A, Tensor<half, 8, 64> B, Tensor<flo
 std::vector<std::string> cells_of(const std::string& svg) {
   std::vector<std::string> cells;
   for (const std::string_view line : detail::split_text(svg, "\n")) {
-    const std::vector<std::string_view> parts = detail::split_text(line, "<>");
+    const auto parts = detail::split_text(line, "<>");
     if (line.starts_with("<rect x=")) cells.push_back(fmt::format("{} {}", parts.at(2), parts.at(5)));
   }
   return cells;
@@ -77,7 +77,7 @@ TEST_CASE("a shared tile's picture shows the 128-byte swizzle", "[inspect]") {
 
 TEST_CASE("a tile of any shape has a picture, and its name stays text", "[inspect]") {
   using namespace detail;
-  for (const std::vector<int64_t>& shape : {std::vector<int64_t>{1}, {229}, {3, 5, 7}}) {
+  for (const List<int64_t>& shape : {List<int64_t>{1}, {229}, {3, 5, 7}}) {
     const std::vector<std::string> cells =
         cells_of(layout_picture("t", coalesced_layout(shape, 96, static_cast<int>(shape.size()) - 1, 1)));
     CHECK(std::ssize(std::set<std::string>(cells.begin(), cells.end())) == product(shape));

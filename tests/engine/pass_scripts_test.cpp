@@ -20,8 +20,7 @@ std::string after(const std::string& pass, const std::string& stage, const std::
   (legalized ? OptimizeForTarget : LowerAndLegalize)(module, {"cuda", context});
 
   std::string flat;
-  const std::vector<std::string_view> lines =
-      detail::split_text(std::string_view(script).substr(script.find("launch(")), "\n");
+  const auto lines = detail::split_text(std::string_view(script).substr(script.find("launch(")), "\n");
   for (size_t i = 1; i + 2 < lines.size(); ++i)
     flat += fmt::format("\n{}", lines[i].substr(lines[i].find_first_not_of(' ')));
   return flat;

@@ -4,7 +4,7 @@
 namespace tile::testing {
 namespace {
 
-using Shape = std::vector<int64_t>;
+using Shape = List<int64_t>;
 
 class Generator : OperandMaker {
  public:
@@ -171,7 +171,7 @@ class Generator : OperandMaker {
   /// An element of `place` for the iteration `at`: along the loop's axes where the extents allow, and else anywhere.
   Expr read(const Region& place, const Exprs& at, const Shape& loop) {
     Exprs coordinate;
-    std::vector<bool> used(at.size());
+    List<bool> used(at.size());
     for (const int64_t extent : extents(place)) {
       size_t axis = 0;
       while (axis < at.size() && (used[axis] || loop[axis] != extent || random.chance(12))) ++axis;
@@ -484,7 +484,7 @@ class Generator : OperandMaker {
   }
 
   Block* out_ = nullptr;
-  std::vector<Region> places_;  // what may be read and written: tiles, and the block's own tensors
+  List<Region> places_;  // what may be read and written: tiles, and the block's own tensors
   Shape sizes_;
   Variable thread_;
   int64_t threads_ = 1;

@@ -7,7 +7,7 @@ namespace tile::testing {
 namespace {
 
 using namespace detail;
-using Sizes = std::vector<int64_t>;
+using Sizes = List<int64_t>;
 
 std::vector<std::string> tensor_names() {
   std::vector<std::string> names;
@@ -62,16 +62,16 @@ class ViewGenerator {
 
   /// The Recorder takes lists in braces, as a kernel's body has them.
   template <class T, class Take>
-  static auto in_braces(const std::vector<T>& all, const Take& take) {
+  static auto in_braces(const List<T>& all, const Take& take) {
     if (all.size() == 1) return take({all[0]});
     if (all.size() == 2) return take({all[0], all[1]});
     return all.size() == 3 ? take({all[0], all[1], all[2]}) : take({all[0], all[1], all[2], all[3]});
   }
-  std::vector<ExprRef> indices(const Sizes& values) {
+  List<ExprRef> indices(const Sizes& values) {
     const Extents all = list(values);
     return {all.items, all.items + all.count};
   }
-  RegionRef part(RegionRef whole, const std::vector<AxisPart>& parts) {
+  RegionRef part(RegionRef whole, const List<AxisPart>& parts) {
     return in_braces(parts, [&](std::initializer_list<AxisPart> all) { return tracer_.restricted(whole, all); });
   }
 
@@ -94,7 +94,7 @@ class ViewGenerator {
   DType any_type() { return random_.chance(10) ? random_.pick({DType::UInt4, DType::UInt8}) : signed_type(); }
 
   RegionRef tensor(DType type, const Sizes& shape, int percent_dynamic = 0) {
-    std::vector<ExprRef> extents = indices(shape);
+    List<ExprRef> extents = indices(shape);
     for (ExprRef& extent : extents) {
       if (random_.chance(percent_dynamic)) extent = tracer_.dynamic(fmt::format("n{}", ++line_).c_str());
     }
@@ -106,7 +106,7 @@ class ViewGenerator {
   /// A region of a tensor that may reach past its edges.
   RegionRef in_tensor(const Wanted& wanted, const Sizes& shape) {
     Sizes extents;
-    std::vector<AxisPart> parts;
+    List<AxisPart> parts;
     for (const int64_t extent : shape) {
       extents.push_back(random_.chance(60) ? extent : std::max<int64_t>(extent + random_.pick({-3, -1, 2, 8}), 1));
       const ExprRef first = random_.chance(75) ? index(0) : apply(Op::Add, counter_, index(random_.pick({-2, 0, 1})));
@@ -160,7 +160,7 @@ class ViewGenerator {
     const bool leaves = wanted.scope == Scope::Global && depth == 0;
     tracer_.store(part(ids, {{i, {}}}), leaves ? apply(Op::Add, place, small_number()) : place, here());
     tracer_.close();
-    std::vector<AxisPart> parts(shape.size());
+    List<AxisPart> parts(shape.size());
     parts[axis].gathered = ids;
     return part(operand(wanted, whole, depth), parts);
   }
@@ -278,7 +278,7 @@ class ViewGenerator {
   int line_ = 0;
   Tracer tracer_;
   HostData data_;
-  std::vector<Written> written_;  // the tiles behind this operation's target
+  List<Written> written_;  // the tiles behind this operation's target
   ExprRef counter_;
   int64_t threads_ = 1;
 };

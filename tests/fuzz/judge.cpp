@@ -71,7 +71,7 @@ std::string explain(uint64_t seed, const Case& failed, const Verdict& verdict) {
       });
   const std::string reason = judged(small).reason;
   const Effects used = effects_of(small.body);
-  std::erase_if(small.parameters, [&](const Parameter& parameter) { return !used.touches(parameter.tensor); });
+  small.parameters.erase_if([&](const Parameter& parameter) { return !used.touches(parameter.tensor); });
   const Call call =
       bind_call(specialized(failed.function, {}), written_parameters(failed.function), failed.data.arguments());
   const auto value = [&](const Variable& variable) {

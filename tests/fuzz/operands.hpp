@@ -25,10 +25,10 @@ class OperandMaker {
     return made.function.dynamic.back();
   }
 
-  Buffer tensor(const char* name, DType type, const std::vector<int64_t>& shape, bool may_stride) {
+  Buffer tensor(const char* name, DType type, const List<int64_t>& shape, bool may_stride) {
     BufferNode node{fmt::format("{}{}", name, made.function.parameters.size()), type};
     for (const int64_t extent : shape) node.shape.push_back(literal_or_dynamic(extent, 25));
-    std::vector<int64_t> strides(shape.size(), random.chance(25) ? 2 : 1);
+    List<int64_t> strides(shape.size(), random.chance(25) ? 2 : 1);
     for (size_t axis = shape.size(); axis-- > 1;)
       strides[axis - 1] = strides[axis] * shape[axis] + random.pick({0, 3, 16});
     if (!may_stride || !random.chance(12)) strides.clear();
@@ -46,8 +46,8 @@ class OperandMaker {
   }
 
   /// A region of a new input that moves with the counters in scope, and may leave the tensor.
-  Region input(DType type, const std::vector<int64_t>& shape) {
-    std::vector<int64_t> extents;
+  Region input(DType type, const List<int64_t>& shape) {
+    List<int64_t> extents;
     Region region;
     const auto add_axis = [&](int64_t size, const Expr& first, const Expr& extent) {
       extents.push_back(size);
@@ -68,8 +68,8 @@ class OperandMaker {
   }
 
   /// A region of a new tensor that is this block's alone.
-  Region output(DType type, const std::vector<int64_t>& shape) {
-    std::vector<int64_t> extents{blocks};
+  Region output(DType type, const List<int64_t>& shape) {
+    List<int64_t> extents{blocks};
     Region region{{nullptr, {block}}, {Expr()}};
     for (const int64_t extent : shape) {
       extents.push_back(about(extent));
@@ -82,7 +82,7 @@ class OperandMaker {
   }
 
   /// A part of `region` with the given extents, at a place that may depend on the counters.
-  Region slice(Region region, const std::vector<int64_t>& shape) {
+  Region slice(Region region, const List<int64_t>& shape) {
     size_t next = 0;
     for (size_t axis = 0; axis < region.extents.size(); ++axis) {
       if (!region.extents[axis].defined()) continue;

@@ -11,7 +11,7 @@ using namespace tile::detail;
 
 namespace {
 
-using Point = std::vector<int64_t>;
+using Point = List<int64_t>;
 using Owners = std::map<Point, std::multiset<int64_t>>;
 
 Owners owners_of(const FragmentLayout& layout) {
@@ -79,7 +79,7 @@ TEST_CASE("splitting and normalising keep the map") {
 
 TEST_CASE("a thread that holds an element holds its projection") {
   for_random_layouts([](const FragmentLayout& layout, int64_t, Random& random) {
-    std::vector<int> axes;
+    List<int> axes;
     for (int axis = 0; axis < std::ssize(layout.shape); ++axis) {
       if (random.chance(60)) axes.insert(random.chance(50) ? axes.begin() : axes.end(), axis);
     }

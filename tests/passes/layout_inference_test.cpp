@@ -17,15 +17,15 @@ namespace {
 bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, const FragmentLayout& held) {
   const FragmentLayout& layout = loop.layout.value();
   for (int64_t thread = 0; thread < span(layout.threads); thread += 5) {
-    std::vector<std::vector<int64_t>> own;
+    std::vector<List<int64_t>> own;
     for (int64_t reg = 0; reg < span(held.registers); ++reg) own.push_back(coordinate_of(held, thread, reg));
     for (int64_t reg = 0; reg < span(layout.registers); ++reg) {
-      const std::vector<int64_t> at = coordinate_of(layout, thread, reg);
+      const List<int64_t> at = coordinate_of(layout, thread, reg);
       if (!std::equal(at.begin(), at.end(), layout.shape.begin(), std::less())) continue;
       const auto counter = [&](const Variable& v) {
         return to_bits(at[std::find(loop.variables.begin(), loop.variables.end(), v) - loop.variables.begin()]);
       };
-      std::vector<int64_t> element;
+      List<int64_t> element;
       for (const Expr& index : access.indices) element.push_back(as_integer(evaluate(index, counter)));
       if (std::find(own.begin(), own.end(), element) == own.end()) return false;
     }

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "tile/arith/interval.hpp"
 #include "tile/arith/linear.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -22,9 +21,9 @@ class Analyzer {
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
       for (; analyzer_.history_.size() > known_; analyzer_.history_.pop_back()) {
-        const auto found = analyzer_.known_.find(analyzer_.history_.back());
-        found->second.pop_back();
-        if (found->second.empty()) analyzer_.known_.erase(found);
+        List<Known>& versions = analyzer_.known_.at(analyzer_.history_.back());
+        versions.pop_back();
+        if (versions.empty()) analyzer_.known_.erase(analyzer_.history_.back());
       }
       analyzer_.facts_.resize(facts_);
     }
@@ -60,11 +59,9 @@ class Analyzer {
     int64_t divisor = 1;
     Expr alias{};
   };
-  struct Hash {
-    size_t operator()(const Expr& value) const { return value->identity; }
-  };
-  struct Same {
-    bool operator()(const Expr& a, const Expr& b) const { return same(a, b); }
+  struct ByStructure {
+    static size_t hash(const Expr& value) { return value->identity; }
+    static bool equal(const Expr& a, const Expr& b) { return same(a, b); }
   };
 
   // analyzer_impl.hpp
@@ -80,7 +77,7 @@ class Analyzer {
   // simplify_impl.hpp
   TILE_API Linear linearize(const Expr& value);
   TILE_API Linear linearize_binary(Op op, const Linear& a, const Linear& b) const;
-  TILE_API std::optional<Linear> with_constant_operand(Op op, const Linear& a, int64_t b) const;
+  TILE_API Optional<Linear> with_constant_operand(Op op, const Linear& a, int64_t b) const;
   TILE_API Linear atom(const Expr& value) const;
   TILE_API Linear divide(const Linear& value, int64_t by) const;
   TILE_API Linear remainder(const Linear& value, int64_t by) const;
@@ -90,9 +87,9 @@ class Analyzer {
   TILE_API Expr simplify_lazy(const Expr& value);
   TILE_API Expr simplify_comparison(Op op, const Expr& a, const Expr& b);
 
-  std::unordered_map<Expr, std::vector<Known>, Hash, Same> known_;  // per atom, the latest last
-  Exprs history_;              // the atoms, in the order in which they were learnt about
-  std::vector<Linear> facts_;  // each is at least zero
+  Map<Expr, List<Known>, ByStructure> known_;  // per atom, the latest last
+  Exprs history_;                              // the atoms, in the order in which they were learnt about
+  List<Linear> facts_;                         // each is at least zero
 };
 
 }  // namespace tile::detail

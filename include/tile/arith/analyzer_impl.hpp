@@ -15,15 +15,15 @@ inline Interval range_of_type(DType type) {
 }
 
 TILE_API Analyzer::Known Analyzer::known(const Expr& atom) const {
-  const auto found = known_.find(atom);
-  return found != known_.end() ? found->second.back() : Known{};
+  const List<Known>* versions = known_.find(atom);
+  return versions != nullptr ? versions->back() : Known{};
 }
 
 TILE_API void Analyzer::learn(const Expr& atom, const Known& more) {
   if (atom->reads_memory) return;
   const Known before = known(atom);
   const bool small = before.divisor <= INT32_MAX && more.divisor <= INT32_MAX;
-  std::vector<Known>& versions = known_[atom];
+  List<Known>& versions = known_[atom];
   versions.push_back({intersect(before.range, more.range),
                       small ? std::lcm(before.divisor, more.divisor) : before.divisor,
                       more.alias.defined() ? more.alias : before.alias});
@@ -86,7 +86,7 @@ TILE_API void Analyzer::assume_non_negative(Linear value) {
   }
 
   // An upper bound that is a quotient or a minimum says something about its operands too.
-  const auto bound = std::find_if(value.terms.begin(), value.terms.end(), [](const Term& term) {
+  const auto bound = find_if(value.terms, [](const Term& term) {
     const Expr& atom = term.atom;
     return term.coefficient == 1 && (atom->op == Op::Min || (atom->op == Op::FloorDiv && is_literal(atom->args[1])));
   });
@@ -103,7 +103,7 @@ TILE_API void Analyzer::assume_non_negative(Linear value) {
 
 TILE_API bool Analyzer::proves_non_negative(const Linear& value) const {
   if (range(value).low >= 0) return true;
-  return std::any_of(facts_.begin(), facts_.end(), [&](const Linear& fact) {
+  return any_of(facts_, [&](const Linear& fact) {
     const Term& pivot = fact.terms[0];
     const int64_t coefficient = value.coefficient_of(pivot.atom);
     if (coefficient == 0 || coefficient == INT64_MIN || (coefficient > 0) != (pivot.coefficient > 0)) return false;

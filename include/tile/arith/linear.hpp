@@ -14,7 +14,7 @@ struct Term {
 
 struct Linear {
   int64_t constant = 0;
-  std::vector<Term> terms{};
+  List<Term> terms{};
 
   bool is_constant() const { return terms.empty(); }
   /// Whether this is `atom + constant` for an atom with that operation.
@@ -29,8 +29,7 @@ struct Linear {
 
   /// Coefficients wrap, as the machine's arithmetic does.
   Linear& add(const Expr& atom, int64_t coefficient) {
-    const auto found =
-        std::find_if(terms.begin(), terms.end(), [&](const Term& term) { return same(term.atom, atom); });
+    const auto found = find_if(terms, [&](const Term& term) { return same(term.atom, atom); });
     if (found == terms.end()) {
       if (coefficient != 0) terms.push_back({atom, coefficient});
       return *this;
@@ -74,7 +73,7 @@ inline Linear to_linear(const Expr& value) {
 
 /// Large steps first and the constant last, as people write indices.
 inline Expr to_expr(Linear value) {
-  std::stable_sort(value.terms.begin(), value.terms.end(), [](const Term& a, const Term& b) {
+  sort_stably(value.terms, [](const Term& a, const Term& b) {
     return a.coefficient != b.coefficient ? a.coefficient > b.coefficient : a.atom->hash < b.atom->hash;
   });
   Expr sum = 0;

@@ -14,8 +14,7 @@ namespace tile::detail {
 inline Expr folded(const Expr& value) {
   const Exprs& args = value->args;
   const auto known = [](const Expr& arg) { return is_literal(arg); };
-  if (args.empty() || value->buffer || value->op == Op::Broadcast || !std::all_of(args.begin(), args.end(), known))
-    return value;
+  if (args.empty() || value->buffer || value->op == Op::Broadcast || !all_of(args, known)) return value;
   const std::optional<Bits> result = apply_op(value->op, value->type, args[0]->type, args[0]->bits, args.back()->bits);
   return result ? literal(value->type, *result) : value;
 }
@@ -113,7 +112,7 @@ TILE_API Linear Analyzer::linearize(const Expr& value) {
   return linearize_binary(value->op, a, recombine(linearize(args[1])));
 }
 
-TILE_API std::optional<Linear> Analyzer::with_constant_operand(Op op, const Linear& a, int64_t b) const {
+TILE_API Optional<Linear> Analyzer::with_constant_operand(Op op, const Linear& a, int64_t b) const {
   if (op == Op::Mul) return scaled(a, b);
   if (op == Op::FloorDiv && b > 0) return divide(a, b);
   if (op == Op::FloorMod && b > 0) return remainder(a, b);
@@ -126,7 +125,7 @@ TILE_API std::optional<Linear> Analyzer::with_constant_operand(Op op, const Line
 TILE_API Linear Analyzer::linearize_binary(Op op, const Linear& a, const Linear& b) const {
   const bool commutes = op == Op::Mul || (op >= Op::BitAnd && op <= Op::BitXor);
   if (commutes && a.is_constant() && !b.is_constant()) return linearize_binary(op, b, a);
-  if (std::optional<Linear> result = b.is_constant() ? with_constant_operand(op, a, b.constant) : std::nullopt)
+  if (Optional<Linear> result = b.is_constant() ? with_constant_operand(op, a, b.constant) : std::nullopt)
     return *result;
 
   if ((op == Op::Div || op == Op::Mod) && range(b).low > 0 && proves_non_negative(a)) {

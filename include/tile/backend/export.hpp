@@ -6,11 +6,10 @@
 namespace tile::detail {
 
 /// Declares `add_run` for the CPU and `add_launch` for CUDA, as C and C++. It reads no variants.
-TILE_API std::string print_export_header(const std::vector<ExportedKernel>& kernels,
-                                         const std::vector<Platform>& platforms);
+TILE_API std::string print_export_header(const List<ExportedKernel>& kernels, const List<Platform>& platforms);
 
 /// C that defines `add_run`. It calls each unit's entry point, so their names must differ.
-TILE_API std::string print_cpu_launcher(const std::vector<ExportedKernel>& kernels);
+TILE_API std::string print_cpu_launcher(const List<ExportedKernel>& kernels);
 
 }  // namespace tile::detail
 

@@ -7,12 +7,12 @@
 namespace tile::detail {
 
 /// The places of the constants that differ between specialisations, which a call therefore passes.
-inline std::vector<size_t> selectors_of(const ExportedKernel& kernel) {
-  const std::vector<Constant>& first = kernel.specializations.at(0).function.constants;
-  std::vector<size_t> places;
+inline List<size_t> selectors_of(const ExportedKernel& kernel) {
+  const List<Constant>& first = kernel.specializations.at(0).function.constants;
+  List<size_t> places;
   for (size_t i = 0; i < first.size(); ++i) {
     const auto differs = [&](const auto& other) { return !same(other.function.constants[i].value, first[i].value); };
-    if (std::any_of(kernel.specializations.begin(), kernel.specializations.end(), differs)) places.push_back(i);
+    if (any_of(kernel.specializations, differs)) places.push_back(i);
   }
   return places;
 }
@@ -71,7 +71,7 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   }
 
   /// "N = 64, K = 128", for each specialisation.
-  static std::string spell_constants(const Function& function, const std::vector<size_t>& places) {
+  static std::string spell_constants(const Function& function, const List<size_t>& places) {
     return join(places, ", ", [&](size_t place) {
       const Constant& constant = function.constants[place];
       return to_identifier(constant.variable->name) + " = " + to_script(constant.value);
@@ -79,7 +79,7 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   }
 
   static bool is_written(const ExportedKernel& kernel, size_t parameter) {
-    return std::any_of(kernel.specializations.begin(), kernel.specializations.end(), [&](const auto& one) {
+    return any_of(kernel.specializations, [&](const auto& one) {
       return effects_of(one.function.body).written.contains(one.function.parameters[parameter].tensor);
     });
   }

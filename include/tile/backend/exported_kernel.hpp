@@ -13,22 +13,22 @@ struct DeviceImage {
 /// Launches that are compiled together.
 struct ExportedUnit {
   Function lowered;
-  std::optional<DeviceImage> image{};  // without one, the launcher's user defines it
+  Optional<DeviceImage> image{};  // without one, the launcher's user defines it
 };
 
 struct ExportedVariant {
   Function lowered;
-  std::vector<ExportedUnit> units;
+  List<ExportedUnit> units;
 };
 
 struct ExportedSpecialization {
   Function function;
-  std::vector<ExportedVariant> variants{};  // for one platform; a call takes the first that suits it
+  List<ExportedVariant> variants{};  // for one platform; a call takes the first that suits it
 };
 
 struct ExportedKernel {
   Function declared;  // as its author wrote it
-  std::vector<ExportedSpecialization> specializations{};
+  List<ExportedSpecialization> specializations{};
 };
 
 enum class Platform : uint8_t { Cpu, Cuda };

@@ -32,7 +32,7 @@ class ExprPrinter {
 
   /// Adds `definition` to the top of the file, unless `key` is there already. Gives `key`.
   std::string define(const std::string& key, const std::string& definition) {
-    if (defined_.try_emplace(key).second) preamble_ += definition + "\n";
+    if (defined_.insert(key)) preamble_ += definition + "\n";
     return key;
   }
 
@@ -124,7 +124,7 @@ class ExprPrinter {
     const char* wide = bytes_of(type) == 8 ? "ll" : "";
     if (op == Op::PopCount) return fmt::format("__builtin_popcount{}(a)", wide);
     if (op == Op::LeadingZeros) return fmt::format("a ? __builtin_clz{}(a) : {}", wide, bits_of(type));
-    return join(std::vector{0, 8, 16, 24}, " + ", [&](int shift) {
+    return join(List{0, 8, 16, 24}, " + ", [&](int shift) {
       return fmt::format("({0} char)(a >> {1}) * ({0} char)(b >> {1})", is_signed(type) ? "signed" : "unsigned", shift);
     });
   }
@@ -213,7 +213,7 @@ class ExprPrinter {
   }
 
   Names names_{is_reserved_name};
-  std::unordered_map<std::string, bool> defined_;
+  Set<std::string> defined_;
   std::string preamble_;
 };
 

@@ -59,11 +59,11 @@ inline Expr can_evaluate(const Expr& value) {
 
 class LauncherPrinter : protected SignaturePrinter {
  public:
-  std::string result(const std::vector<ExportedKernel>& kernels) {
+  std::string result(const List<ExportedKernel>& kernels) {
     size_t workspaces = 1;
     for (const ExportedKernel& kernel : kernels) {
-      const std::vector<Parameter>& all = kernel.declared.parameters;
-      workspaces = std::max<size_t>(workspaces, std::count_if(all.begin(), all.end(), is_workspace));
+      const List<Parameter>& all = kernel.declared.parameters;
+      workspaces = std::max<size_t>(workspaces, count_if(all, is_workspace));
       print_kernel(kernel);
     }
     return fmt::format(
@@ -117,8 +117,8 @@ class LauncherPrinter : protected SignaturePrinter {
 
   int64_t status_for(const std::string& cause) {
     const std::string message = fmt::format("kernel `{}`: {}", kernel_->declared.name, cause);
-    if (std::find(messages_.begin(), messages_.end(), message) == messages_.end()) messages_.push_back(message);
-    return messages_.begin() - std::find(messages_.begin(), messages_.end(), message);
+    if (find_item(messages_, message) == messages_.end()) messages_.push_back(message);
+    return messages_.begin() - find_item(messages_, message);
   }
 
   void refuse_if(const std::string& condition, const std::string& cause) {
@@ -204,7 +204,7 @@ class LauncherPrinter : protected SignaturePrinter {
       refuse_if(fmt::format("{0} < 0 || {0} > {1}", name(variable), dynamic_limit),
                 fmt::format("`{}` is negative or above 2^48", variable->name));
     }
-    const std::vector<Parameter>& all = function.parameters;
+    const List<Parameter>& all = function.parameters;
     for (size_t i = 0; i < all.size(); ++i) {
       if (all[i].tensor) check_tensor(all[i], i);
     }
@@ -228,7 +228,7 @@ class LauncherPrinter : protected SignaturePrinter {
   }
 
   /// Strided tensors may interleave.
-  bool must_be_apart(const std::vector<Parameter>& all, size_t a, size_t b) const {
+  bool must_be_apart(const List<Parameter>& all, size_t a, size_t b) const {
     const Buffer& first = all[a].tensor;
     const Buffer& second = all[b].tensor;
     return first && second && first->strides.empty() && second->strides.empty() &&
@@ -273,7 +273,7 @@ class LauncherPrinter : protected SignaturePrinter {
     const Function& first = kernel.specializations.at(0).function;
     const Signature passed = enter(kernel, first);
     const Signature signature = made_public(passed, kernel, first, platform_);
-    const std::vector<size_t> selectors = selectors_of(kernel);
+    const List<size_t> selectors = selectors_of(kernel);
     const char* linkage = "\n#ifdef __cplusplus\nextern \"C\"\n#endif\n";
     put(fmt::format("{}int32_t {}({}) {{", linkage, launcher_name(kernel, platform_), signature.list()));
     put(fmt::format("  tile_call tile_on;\n  TILE_TRY(tile_enter(&tile_on{}));",

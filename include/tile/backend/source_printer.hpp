@@ -157,8 +157,7 @@ class SourcePrinter : public ExprPrinter {
         return inner.is<Let>() || inner.is<Allocate>() || inner.is<Atomic>() || inner.is<Shuffle>() ||
                inner.is<Ballot>();
       };
-      std::any_of(region->body.begin(), region->body.end(), declares) ? print_nested("", region->body)
-                                                                      : print(region->body);
+      any_of(region->body, declares) ? print_nested("", region->body) : print(region->body);
     } else if (stmt.is<BreakLoop>() || stmt.is<ExitBlock>()) {
       line(stmt.is<BreakLoop>() ? "break;" : "return;");
     } else if (!KindList<Print, Fail, CallFunction, MemoryFence>::dispatch(stmt,
@@ -216,7 +215,7 @@ class SourcePrinter : public ExprPrinter {
            called.name, is_cuda() ? "cuda" : "c");
     if (to_identifier(called.name) != called.name)
       fail(location_, "`{}` cannot name a function. Use a plain C identifier", called.name);
-    if (sources_.emplace(called.name, source).first->second != source)
+    if (!sources_.insert(called.name, source) && sources_.at(called.name) != source)
       fail(location_, "two different functions are named `{}`. Rename one", called.name);
     std::vector<std::string> parameters;
     std::vector<std::string> passed;
@@ -236,8 +235,8 @@ class SourcePrinter : public ExprPrinter {
   std::string out_;
   size_t depth_ = 0;
   SourceLocation location_;
-  std::unordered_map<std::string, std::string> sources_;  // of users' functions, by name
-  std::vector<size_t> scopes_;
+  Map<std::string, std::string> sources_;  // of users' functions, by name
+  List<size_t> scopes_;
 };
 
 }  // namespace tile::detail

@@ -11,8 +11,8 @@ namespace tile::detail {
 /// A thread's asynchronous operations in the groups that it has committed, the oldest first.
 template <class Operation>
 struct CommitGroups {
-  std::vector<Operation> open;
-  std::deque<std::vector<Operation>> committed;
+  List<Operation> open;
+  std::deque<List<Operation>> committed;
 
   void commit() { committed.push_back(std::exchange(open, {})); }
 
@@ -147,7 +147,7 @@ class AsyncModels : public StepCompiler {
 
   std::deque<std::pair<Flight, const Stmt*>> flights_;
 
-  std::vector<CommitGroups<Flight*>> moves_;
+  List<CommitGroups<Flight*>> moves_;
 };
 
 }  // namespace tile::detail

@@ -27,13 +27,13 @@ inline void for_each_element(const View& view, FunctionRef<void(int64_t)> visit)
 
 /// The same call on other memory. `move` gives the new address of each stretch that one or more tensors cover.
 inline Arguments relocated(const Arguments& original, FunctionRef<std::byte*(std::span<std::byte>)> move) {
-  std::vector<std::pair<std::byte*, std::byte*>> moves;  // from, to
+  List<std::pair<std::byte*, std::byte*>> moves;  // from, to
   for (const Stretch& stretch : stretches_of(original))
     moves.emplace_back(stretch.first, move({stretch.first, stretch.end}));
   return original.with_tensors([&](const View& view) {
     auto* first = static_cast<std::byte*>(view.data());
-    const auto found =
-        std::find_if(moves.rbegin(), moves.rend(), [&](const auto& moved) { return moved.first <= first; });
+    const auto* found = &moves.back();
+    while (found->first > first) --found;
     std::byte* data = found->second + (first - found->first);
     return view.writable() ? View(data, view.dtype(), view.shape(), view.strides())
                            : View(static_cast<const void*>(data), view.dtype(), view.shape(), view.strides());
@@ -77,12 +77,12 @@ class HostData {
     return memory_.emplace_back(static_cast<size_t>(bytes + misalignment + 1)).data() + misalignment;
   }
 
-  std::deque<std::vector<std::byte>> memory_;
+  std::deque<List<std::byte>> memory_;
   Arguments arguments_;
 };
 
-inline std::vector<double> values_of(const View& view) {
-  std::vector<double> values;
+inline List<double> values_of(const View& view) {
+  List<double> values;
   for_each_element(view, [&](int64_t element) {
     values.push_back(to_double(view.dtype(), read_element(view.dtype(), view.data(), element)));
   });
@@ -102,13 +102,13 @@ inline std::string first_difference(const Function& function, const Arguments& e
   for (size_t i = 0; i < function.parameters.size(); ++i) {
     if (!function.parameters[i].tensor || function.parameters[i].provision == Provision::Workspace) continue;
     const View& view = expected.positional()[i].tensor.value();
-    const std::vector<double> wanted = values_of(view);
-    const std::vector<double> got = values_of(actual.positional()[i].tensor.value());
+    const List<double> wanted = values_of(view);
+    const List<double> got = values_of(actual.positional()[i].tensor.value());
     double squares = 0;
     for (const double value : wanted)
       squares += std::isfinite(value) ? value * value / static_cast<double>(wanted.size()) : 0;
     // A double does not hold every 64-bit integer, so integers are compared as they are.
-    std::vector<Bits> integers[2];
+    List<Bits> integers[2];
     for (size_t side = 0; side < 2 && !is_float(view.dtype()); ++side) {
       const View& own = (side == 0 ? expected : actual).positional()[i].tensor.value();
       for_each_element(own, [&](int64_t at) { integers[side].push_back(read_element(own.dtype(), own.data(), at)); });
@@ -120,7 +120,7 @@ inline std::string first_difference(const Function& function, const Arguments& e
       if (is_float(view.dtype()) ? got[j] == wanted[j] || close || (std::isnan(got[j]) && std::isnan(wanted[j]))
                                  : integers[0][j] == integers[1][j])
         continue;
-      std::vector<int64_t> place(view.shape().size());
+      List<int64_t> place(view.shape().size());
       for (auto [axis, rest] = std::pair{place.size(), static_cast<int64_t>(j)}; axis-- > 0; rest /= view.shape()[axis])
         place[axis] = rest % view.shape()[axis];
       return fmt::format("{}({}) is {} instead of {}", function.parameters[i].name(), join(place, ", "), got[j],

@@ -29,7 +29,7 @@ class Interpreter final : StepCompiler {
 
   void run() {
     for (int64_t first = 0; first < blocks(); first += machine().ordering().cohort_size()) {
-      std::vector<Thread> cohort = machine().start_cohort(first, 1);
+      List<Thread> cohort = machine().start_cohort(first, 1);
       for (Thread& thread : cohort) {
         int64_t rest = thread.block;
         for (const auto& [index, extent] : grid_) {
@@ -93,7 +93,7 @@ class Interpreter final : StepCompiler {
   void compile_threads(const Block& body) {
     const Label after = new_label();
     emit([this, after](Thread& parent) {
-      std::vector<Thread> threads(static_cast<size_t>(integer_of(launch_.threads)), parent);
+      List<Thread> threads(static_cast<size_t>(integer_of(launch_.threads)), parent);
       for (size_t i = 0; i < threads.size(); ++i) {
         threads[i].agent = static_cast<int64_t>(i);
         threads[i].registers[thread_index_].datum = {i};
@@ -127,9 +127,9 @@ class Interpreter final : StepCompiler {
         }
       };
       const auto multiply = [&]<class T>(T /*type*/) {
-        std::vector<T> left(rows * depth);
-        std::vector<T> right(depth * columns);
-        std::vector<T> total(rows * columns);
+        List<T> left(rows * depth);
+        List<T> right(depth * columns);
+        List<T> total(rows * columns);
         const auto value = [&](const Code& code) {
           const Bits bits = convert(code.type, type, machine().evaluate(thread, code).bits);
           return std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(bits));
@@ -152,8 +152,8 @@ class Interpreter final : StepCompiler {
 
   const Launch& launch_;
 
-  std::unordered_map<Buffer, int64_t> offsets_;
-  std::vector<std::pair<size_t, int64_t>> grid_;  // per axis its register and extent
+  Map<Buffer, int64_t> offsets_;
+  List<std::pair<size_t, int64_t>> grid_;  // per axis its register and extent
   size_t thread_index_ = 0;
 };
 

@@ -23,7 +23,7 @@ struct Register {
 
 struct Thread : Agent {
   size_t step = 0;
-  std::vector<Register> registers;
+  List<Register> registers;
   uint16_t warpgroup_fences = 0;
   const Stmt* last_product = nullptr;
 };
@@ -33,8 +33,8 @@ struct Storage {
   Buffer buffer;
   Memory* memory = nullptr;
   int64_t base = 0;
-  std::vector<int64_t> shape{};
-  std::vector<int64_t> strides{};
+  List<int64_t> shape{};
+  List<int64_t> strides{};
   int64_t elements = 0;
 };
 
@@ -44,7 +44,7 @@ struct Code {
   DType type = index_type;
   Bits bits = 0;  // a literal, or a variable's register
   const Storage* storage = nullptr;
-  std::vector<Code> args{};
+  List<Code> args{};
 };
 
 /// One statement, or a part of one. With a `group`, that many neighbouring threads arrive and `together` runs once.
@@ -85,7 +85,7 @@ class Machine {
     return static_cast<size_t>(thread.rank) * threads_ + static_cast<size_t>(thread.agent);
   }
   bool lowered() const { return lowered_; }
-  std::vector<Step>& steps() { return steps_; }
+  List<Step>& steps() { return steps_; }
   const Stmt& site(const Thread& thread) const { return *steps_[thread.step].site; }
   SourceLocation where(const Thread& thread) const { return site(thread).location(); }
 
@@ -106,10 +106,10 @@ class Machine {
 
   /// In the block's memory at `offset`, or in registers if that is negative.
   const Storage& declare(const Buffer& tile, int64_t offset) {
-    const std::vector<int64_t> shape = integers_of(tile->shape);
-    std::vector<int64_t> strides(shape.size(), 1);
+    const List<int64_t> shape = integers_of(tile->shape);
+    List<int64_t> strides(shape.size(), 1);
     for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
-    if (const auto found = storages_.find(tile); found != storages_.end()) return found->second;
+    if (const auto* found = storages_.find(tile); found != nullptr) return *found;
     const int64_t base = offset >= 0 ? offset : static_cast<int64_t>(new_registers(product(shape)));
     return storages_[tile] = {tile, offset >= 0 ? block_memory_ : nullptr, base, shape, strides, product(shape)};
   }
@@ -118,9 +118,9 @@ class Machine {
   Code compile(const Expr& value) {
     Code code{value->op, value->type, value->bits};
     if (value->variable) {
-      const auto constant = constants_.find(value->variable);
-      return constant != constants_.end() ? Code{Op::Literal, value->type, constant->second}
-                                          : Code{Op::Variable, value->type, variables_.at(value->variable)};
+      const auto* constant = constants_.find(value->variable);
+      return constant != nullptr ? Code{Op::Literal, value->type, *constant}
+                                 : Code{Op::Variable, value->type, variables_.at(value->variable)};
     }
     if (value->buffer) code.storage = &storages_.at(value->buffer);
     for (const Expr& arg : value->args) code.args.push_back(compile(arg));
@@ -130,10 +130,10 @@ class Machine {
   // Running.
 
   /// Gives `per_block` threads for each block.
-  std::vector<Thread> start_cohort(int64_t first_block, size_t per_block) {
+  List<Thread> start_cohort(int64_t first_block, size_t per_block) {
     ordering_.start_cohort(first_block);
     block_memory_->forget_everything();
-    std::vector<Thread> threads(per_block * static_cast<size_t>(ordering_.cohort_size()));
+    List<Thread> threads(per_block * static_cast<size_t>(ordering_.cohort_size()));
     proxy_fences_.assign(threads.size(), {});
     for (size_t i = 0; i < threads.size(); ++i) {
       threads[i].agent = static_cast<int64_t>(i % per_block);
@@ -285,7 +285,7 @@ class Machine {
                         {},     {},      view.span_bytes() / bytes_of(tensor->type)};
         for (const Expr& extent : tensor->shape) storage.shape.push_back(evaluate_in(function, call, extent));
         for (const Expr& stride : strides_of(tensor)) storage.strides.push_back(evaluate_in(function, call, stride));
-        storages_.emplace(tensor, std::move(storage));
+        storages_.insert(tensor, std::move(storage));
       }
     }
   }
@@ -311,7 +311,7 @@ class Machine {
   /// An ordinary store reaches the other proxy by its thread's next fence, and another thread by a barrier after that.
   void expect_fenced(const Thread& thread, const Event& write) const {
     if (write.flight != nullptr && write.flight->by_proxy) return;
-    const std::vector<Moment>& fences =
+    const List<Moment>& fences =
         proxy_fences_[static_cast<size_t>(write.when.block - thread.block + thread.rank) * threads_ +
                       static_cast<size_t>(write.when.agent)];
     const uint32_t next = write.flight != nullptr ? write.flight->fences : write.fences;
@@ -325,16 +325,16 @@ class Machine {
   bool lowered_;
   size_t threads_;
   Ordering ordering_;
-  std::vector<Step> steps_;
-  std::unordered_map<Variable, Bits> constants_;
-  std::unordered_map<Variable, size_t> variables_;
-  std::unordered_map<Buffer, Storage> storages_;
+  List<Step> steps_;
+  Map<Variable, Bits> constants_;
+  Map<Variable, size_t> variables_;
+  Map<Buffer, Storage> storages_;
   std::deque<Memory> memories_;
-  std::vector<std::byte> block_bytes_;
+  List<std::byte> block_bytes_;
   Memory* block_memory_ = nullptr;
   size_t register_count_ = 0;
   int64_t block_size_ = 0;
-  std::vector<std::vector<Moment>> proxy_fences_;  // per thread
+  List<List<Moment>> proxy_fences_;  // per thread
   const char* agent_noun_ = "thread";
 };
 

@@ -144,10 +144,9 @@ class MatrixModels : public TmaModels {
                                    b_descriptor = machine().compile(mma.b_descriptor),
                                    accumulates = machine().compile(mma.accumulates)](std::span<Thread> group) {
       Flight& flight = start_flight(group[0], true, warpgroup_size / warp_size);
-      const std::vector<Line> columns =
-          read_described(group, b_descriptor, *b.storage, mma.columns, mma.b_mn_major, flight);
-      std::vector<Line> rows = described ? read_described(group, a_descriptor, *a.storage, 64, mma.a_mn_major, flight)
-                                         : std::vector<Line>(64);
+      const List<Line> columns = read_described(group, b_descriptor, *b.storage, mma.columns, mma.b_mn_major, flight);
+      List<Line> rows =
+          described ? read_described(group, a_descriptor, *a.storage, 64, mma.a_mn_major, flight) : List<Line>(64);
       for (int64_t t = 0; t < warpgroup_size && !described; ++t) {
         const std::span<Register> held = claim(group[t], a, 8, nullptr);
         for (int64_t i = 0; i < 8; ++i)
@@ -230,8 +229,8 @@ class MatrixModels : public TmaModels {
   }
 
   /// The `count` lines of 32 bytes that a matrix descriptor describes.
-  std::vector<Line> read_described(std::span<Thread> group, const Code& code, const Storage& tile, int64_t count,
-                                   bool mn_major, const Flight& flight) {
+  List<Line> read_described(std::span<Thread> group, const Code& code, const Storage& tile, int64_t count,
+                            bool mn_major, const Flight& flight) {
     Thread& thread = group[0];
     const Bits descriptor = to_bits(machine().decide(thread, code));
     for (Thread& other : group) {
@@ -243,7 +242,7 @@ class MatrixModels : public TmaModels {
     if (mode == 0) internal_error("there is no model of a matrix descriptor without a swizzle");
     const int64_t width = int64_t{256} >> mode;
 
-    std::vector<Line> lines(count);
+    List<Line> lines(count);
     const int64_t bytes = bytes_of(tile.buffer->type);
     const int64_t depth = depth_bytes / bytes;
     const int64_t run = 16 / bytes;
@@ -265,9 +264,9 @@ class MatrixModels : public TmaModels {
     return lines;
   }
 
-  std::vector<CommitGroups<Product>> products_;
-  std::vector<int> turns_;                // per thread, those passed to it and not yet taken
-  std::vector<int64_t> registers_taken_;  // per block
+  List<CommitGroups<Product>> products_;
+  List<int> turns_;                // per thread, those passed to it and not yet taken
+  List<int64_t> registers_taken_;  // per block
 };
 
 }  // namespace tile::detail

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bitset>
-#include <vector>
 
 #include "tile/check/ordering.hpp"
 #include "tile/data/convert.hpp"
@@ -31,7 +30,7 @@ struct Flight {
   int32_t receiver = 0;   // the block whose threads wait for it
   uint32_t fences = 0;    // how many proxy fences its first waiter had made by then
   std::bitset<max_threads> waited{};
-  std::vector<Moment> waits{};
+  List<Moment> waits{};
 
   bool has_landed() const { return waits.size() >= std::max<size_t>(warps, 1); }
 };
@@ -149,10 +148,9 @@ class Memory {
     const Flight* flight = before.flight;
     if (flight == nullptr) return ordering_.precedes(before.when, *who_);
     const auto is_past = [&](const Moment& wait) { return ordering_.precedes(wait, *who_); };
-    if (flight->warps > 0)
-      return flight->has_landed() && std::all_of(flight->waits.begin(), flight->waits.end(), is_past);
+    if (flight->warps > 0) return flight->has_landed() && all_of(flight->waits, is_past);
     return (flight->receiver == who_->block && flight->waited[static_cast<size_t>(who_->agent)]) ||
-           std::any_of(flight->waits.begin(), flight->waits.end(), is_past);
+           any_of(flight->waits, is_past);
   }
   void check(const Event& before, const Event& now, const char* agent) const {
     if (!is_ordered(before)) report_conflict(before, now, agent);
@@ -186,8 +184,8 @@ class Memory {
   std::byte* data_;
   int64_t bytes_;
   int64_t granule_;
-  std::vector<Cell> cells_;
-  std::vector<Event> events_ = std::vector<Event>(1);  // 0 stands for none
+  List<Cell> cells_;
+  List<Event> events_ = List<Event>(1);  // 0 stands for none
 };
 
 }  // namespace tile::detail

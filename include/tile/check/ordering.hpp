@@ -12,12 +12,12 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
 /// Per block of the cohort, its epoch and then a time for each thread. All that came earlier is known.
-using Clock = std::shared_ptr<const std::vector<uint32_t>>;
+using Clock = std::shared_ptr<const List<uint32_t>>;
 
 /// A thread, or an iteration of a Parallel.
 struct Agent {
@@ -43,13 +43,13 @@ struct Moment {
 class Signal {
  public:
   const Clock& clock() {
-    if (!clock_) clock_ = std::make_shared<const std::vector<uint32_t>>(times_);
+    if (!clock_) clock_ = std::make_shared<const List<uint32_t>>(times_);
     return clock_;
   }
 
  private:
   friend class Ordering;
-  std::vector<uint32_t> times_;
+  List<uint32_t> times_;
   Clock last_merged_;
   Clock clock_;
 };
@@ -102,10 +102,10 @@ class Ordering {
     }
     // Neighbouring threads usually know the same.
     if (last_join_.first != who.known || last_join_.second != clock) {
-      std::vector<uint32_t> joined = *clock;
+      List<uint32_t> joined = *clock;
       merge(joined, *who.known);
       last_join_ = {who.known, clock};
-      last_joined_ = std::make_shared<const std::vector<uint32_t>>(std::move(joined));
+      last_joined_ = std::make_shared<const List<uint32_t>>(std::move(joined));
     }
     who.known = last_joined_;
   }
@@ -118,8 +118,7 @@ class Ordering {
   }
   template <std::derived_from<Agent> Thread>
   void block_barrier(std::span<Thread> block) {
-    if (std::any_of(block.begin(), block.end(), [](const Agent& thread) { return thread.known != nullptr; }))
-      meet(block);
+    if (any_of(block, [](const Agent& thread) { return thread.known != nullptr; })) meet(block);
     next_epoch(block[0]);
   }
   void next_epoch(const Agent& who) { ++blocks_[static_cast<size_t>(who.rank)].epoch; }
@@ -152,7 +151,7 @@ class Ordering {
     Fenced acquired;
   };
 
-  static void merge(std::vector<uint32_t>& into, const std::vector<uint32_t>& more) {
+  static void merge(List<uint32_t>& into, const List<uint32_t>& more) {
     for (size_t i = 0; i < into.size(); ++i) into[i] = std::max(into[i], more[i]);
   }
   static void learn(Fenced& into, const Fenced& more) {
@@ -163,7 +162,7 @@ class Ordering {
   size_t slots_;
   int64_t first_block_ = 0;
   uint32_t era_ = 0;
-  std::vector<BlockState> blocks_;
+  List<BlockState> blocks_;
   std::map<const void*, Fenced> published_;
   std::pair<Clock, Clock> last_join_;
   Clock last_joined_;

@@ -16,7 +16,7 @@ class Scheduler {
 
   /// Runs the threads, `block_size` of them for each block, to a step that has nothing to run, which is the end.
   void run(std::span<Thread> threads, size_t block_size) {
-    while (!std::all_of(threads.begin(), threads.end(), [&](const Thread& thread) { return has_ended(thread); })) {
+    while (!all_of(threads, [&](const Thread& thread) { return has_ended(thread); })) {
       bool progress = false;
       for (size_t start = 0; start < threads.size(); start += block_size) {
         const std::span<Thread> block = threads.subspan(start, block_size);
@@ -70,7 +70,7 @@ class Scheduler {
   }
 
   [[noreturn]] void report_standstill(std::span<Thread> threads) const {
-    std::map<size_t, std::vector<int64_t>> waiting;
+    std::map<size_t, List<int64_t>> waiting;
     for (const Thread& thread : threads) waiting[thread.step].push_back(thread.agent);
     const Step* culprit = nullptr;
     bool only_barriers = true;

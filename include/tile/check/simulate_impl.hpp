@@ -24,7 +24,7 @@ class Simulator final : MatrixModels {
   void run() {
     const auto block_size = static_cast<size_t>(integer_of(launch_.threads));
     for (int64_t first = 0; first < blocks(); first += machine().ordering().cohort_size()) {
-      std::vector<Thread> threads = machine().start_cohort(first, block_size);
+      List<Thread> threads = machine().start_cohort(first, block_size);
       for (Thread& thread : threads) {
         thread.registers[block_index_].datum = {to_bits(thread.block / launch_.cluster_size)};
         thread.registers[rank_index_].datum = {to_bits(thread.block % launch_.cluster_size)};

@@ -160,8 +160,8 @@ class StepCompiler {
     });
   }
 
-  std::vector<Code> compile_all(const Exprs& values) {
-    std::vector<Code> codes;
+  List<Code> compile_all(const Exprs& values) {
+    List<Code> codes;
     codes.reserve(values.size());
     for (const Expr& value : values) codes.push_back(machine_.compile(value));
     return codes;
@@ -190,7 +190,7 @@ class StepCompiler {
       fail(site_->location(), "the function `{}` cannot run on the host. Give its DeviceFunction the member `host`",
            call.name);
     emit([this, body, target = machine_.compile(call.target), arguments = compile_all(call.arguments)](Thread& thread) {
-      std::vector<Bits> values;
+      List<Bits> values;
       values.reserve(arguments.size());
       for (const Code& argument : arguments) values.push_back(to_bits(machine_.decide(thread, argument)));
       machine_.write(thread, *target.storage, machine_.locate(thread, target), {body(values.data())});

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "tile/data/arguments.hpp"
+#include "tile/support/algorithms.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -10,12 +12,12 @@ namespace tile::detail {
 struct Stretch {
   std::byte* first;
   std::byte* end;
-  std::vector<size_t> tensors;  // their positions in the call
+  List<size_t> tensors;  // their positions in the call
 };
 
 /// In order of address.
-inline std::vector<Stretch> stretches_of(const Arguments& arguments) {
-  std::vector<Stretch> each;
+inline List<Stretch> stretches_of(const Arguments& arguments) {
+  List<Stretch> each;
   for (size_t i = 0; i < arguments.positional().size(); ++i) {
     const std::optional<View>& view = arguments.positional()[i].tensor;
     if (!view) continue;
@@ -24,7 +26,7 @@ inline std::vector<Stretch> stretches_of(const Arguments& arguments) {
   }
   std::sort(each.begin(), each.end(),
             [](const Stretch& a, const Stretch& b) { return std::pair(a.first, a.end) < std::pair(b.first, b.end); });
-  std::vector<Stretch> merged;
+  List<Stretch> merged;
   for (const Stretch& next : each) {
     if (merged.empty() || next.first >= merged.back().end) {
       merged.push_back(next);

@@ -23,9 +23,7 @@ class TmaModels : public AsyncModels {
       const std::span<Thread> block = threads.subspan(rank * block_size, block_size);
       for (const auto& [sender, signal] : exits_[rank]) {
         const Moment& sent = signal.first;
-        if (std::any_of(block.begin(), block.end(),
-                        [&](const Thread& thread) { return machine().ordering().precedes(sent, thread); }))
-          continue;
+        if (any_of(block, [&](const Thread& thread) { return machine().ordering().precedes(sent, thread); })) continue;
         fail(signal.second->location(), "data in flight: block {} may exit before this {} from block {} reaches it",
              block[0].block, signal.second->keyword(), sent.block);
       }
@@ -145,10 +143,10 @@ class TmaModels : public AsyncModels {
     int64_t arrivals_left = 0;
     int64_t bytes_left = 0;
     int64_t phase = 0;
-    std::vector<Flight*> arriving{};
+    List<Flight*> arriving{};
     Signal arrived{};
     // Of the phase before this one.
-    std::vector<Flight*> completed{};
+    List<Flight*> completed{};
     Clock released{};
 
     void land(Flight& flight, int64_t bytes) {
@@ -168,7 +166,7 @@ class TmaModels : public AsyncModels {
   struct Box {
     TensorMap map;
     const Storage& tensor;
-    std::vector<int64_t> start;
+    List<int64_t> start;
   };
 
   void arrive(Thread& thread, Mbarrier& state) {
@@ -194,16 +192,16 @@ class TmaModels : public AsyncModels {
     const int64_t element = locate_aligned(thread, barrier, 1);
     const Storage storage = machine().in_block(thread, *barrier.storage, rank);
     machine().touch(thread, storage, element, 1, Touch::Read, flight);
-    const auto found = mbarriers_.find(machine().place_of(thread, storage, element));
-    if (found == mbarriers_.end())
+    auto* found = mbarriers_.find(machine().place_of(thread, storage, element));
+    if (found == nullptr)
       fail(machine().where(thread), "read of unwritten memory: thread {} uses an mbarrier that nothing has initialised",
            thread.agent);
-    return found->second;
+    return *found;
   }
 
   Box checked_box(Thread& thread, const TensorMap& map, const Code& corner, int64_t shared_address) {
     const Storage& tensor = *corner.storage;
-    std::vector<int64_t> start;
+    List<int64_t> start;
     start.reserve(corner.args.size());
     for (const Code& index : corner.args) start.push_back(machine().decide(thread, index));
     const auto require = [&](bool holds, const char* rule) {
@@ -227,7 +225,7 @@ class TmaModels : public AsyncModels {
   /// Visits each element's place in the tile and in the tensor.
   template <std::invocable<int64_t, int64_t> Visit>
   static void for_box(const Box& box, const Storage& tile, int64_t first, const Visit& visit) {
-    const std::vector<int64_t>& sides = box.map.box;
+    const List<int64_t>& sides = box.map.box;
     for (int64_t i = 0, count = product(sides); i < count; ++i) {
       int64_t element = 0;
       bool inside = true;
@@ -241,9 +239,9 @@ class TmaModels : public AsyncModels {
     }
   }
 
-  std::unordered_map<int64_t, Mbarrier> mbarriers_;
-  std::vector<CommitGroups<Flight*>> stores_;
-  std::vector<std::map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
+  Map<int64_t, Mbarrier> mbarriers_;
+  List<CommitGroups<Flight*>> stores_;
+  List<std::map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
   Flight never_landing_{true};
 };
 

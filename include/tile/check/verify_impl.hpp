@@ -1,11 +1,10 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "tile/check/host_data.hpp"
 #include "tile/check/interpret.hpp"
 #include "tile/check/simulate.hpp"
 #include "tile/check/verify.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -29,10 +28,9 @@ class RandomCall {
 
  private:
   bool take(const Function& traced, const Keyword& keyword) {
-    std::vector<Variable> run_time = traced.dynamic;
+    List<Variable> run_time = traced.dynamic;
     for (const Parameter& parameter : traced.parameters) run_time.push_back(parameter.scalar);
-    const auto found =
-        std::find_if(run_time.begin(), run_time.end(), [&](const Variable& v) { return v && v->name == keyword.name; });
+    const auto found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
     if (found != run_time.end()) values_[*found] = convert(keyword.type, (*found)->type, keyword.bits);
     return found != run_time.end();
   }
@@ -47,14 +45,14 @@ class RandomCall {
     for (const Parameter& parameter : function_.parameters) {
       const Exprs shape = parameter.tensor ? parameter.tensor->shape : Exprs();
       for (size_t axis = 0; axis < shape.size(); ++axis) {
-        if (shape[axis]->variable) values_.try_emplace(shape[axis]->variable, axis == 0 && shape.size() > 2 ? 2 : 144);
+        if (shape[axis]->variable) values_.insert(shape[axis]->variable, axis == 0 && shape.size() > 2 ? 2 : 144);
       }
     }
     for (const Parameter& parameter : function_.parameters) {
       int64_t span = 1;
       for (size_t axis = parameter.tensor ? parameter.tensor->strides.size() : 0; axis-- > 0;) {
         const Expr& stride = parameter.tensor->strides[axis];
-        if (stride->variable) values_.try_emplace(stride->variable, span);
+        if (stride->variable) values_.insert(stride->variable, span);
         span = std::max(span, value_of(stride) * value_of(parameter.tensor->shape[axis]));
       }
     }
@@ -75,7 +73,8 @@ class RandomCall {
 
   void add_scalar(const Variable& scalar) {
     const double drawn = draw(scalar->type) + (is_integer(scalar->type) ? 1 : 0);
-    const Bits bits = values_.try_emplace(scalar, convert(DType::Double, scalar->type, to_bits(drawn))).first->second;
+    values_.insert(scalar, convert(DType::Double, scalar->type, to_bits(drawn)));
+    const Bits bits = values_.at(scalar);
     if (is_float(scalar->type)) {
       data_.arguments().add(to_double(scalar->type, bits));
     } else {
@@ -84,7 +83,7 @@ class RandomCall {
   }
 
   Function function_;
-  std::unordered_map<Variable, Bits> values_;
+  Map<Variable, Bits> values_;
   Random random_{1};
   HostData data_;
 };

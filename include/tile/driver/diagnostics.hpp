@@ -28,7 +28,7 @@ inline bool is_error_line(std::string_view line) {
 
 /// The first error. One inside a header, as tile's static checks are, also gets the input's line that led there.
 inline std::string first_diagnostic(std::string_view printed, const std::string& input) {
-  const std::vector<std::string_view> lines = split_text(printed, "\r\n");
+  const List<std::string_view> lines = split_text(printed, "\r\n");
   const auto error = std::find_if(lines.begin(), lines.end(), is_error_line);
   if (error == lines.end()) return lines.empty() ? "" : std::string(lines[0]);
   if (!place_in_input(*error, input).empty()) return std::string(*error);

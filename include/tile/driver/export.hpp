@@ -30,7 +30,7 @@ class Exporter {
   std::string result() const {
     if (view_ == "header") return print_export_header(kernels_, platforms());
     if (view_ == "object") return object();
-    if (platforms() != std::vector{Platform::Cuda})
+    if (platforms() != List{Platform::Cuda})
       fail({}, "--emit launcher is for CUDA. For the CPU use --emit object, or the source, which needs no launcher");
     return cuda_launcher();
   }
@@ -47,15 +47,15 @@ class Exporter {
   }
 
   /// A kernel takes the constants that it has, so combinations that differ only in others are one to it.
-  static ExportedKernel specializations_of(const PrimFunc& kernel, const std::vector<ConstantSettings>& combinations) {
+  static ExportedKernel specializations_of(const PrimFunc& kernel, const List<ConstantSettings>& combinations) {
     ExportedKernel exported{function_of(kernel)};
-    std::vector<std::vector<Bits>> seen;
+    List<List<Bits>> seen;
     for (const ConstantSettings& settings : combinations) {
       Arguments keywords;
       for (const ConstantSetting& setting : settings) {
         if (has_constant(exported.declared, setting.name)) keywords.add(setting.keyword());
       }
-      const std::vector<Bits> values = resolve_constants(exported.declared, keywords);
+      const List<Bits> values = resolve_constants(exported.declared, keywords);
       if (std::find(seen.begin(), seen.end(), values) != seen.end()) continue;
       seen.push_back(values);
       exported.specializations.push_back({specialized(exported.declared, values)});
@@ -77,8 +77,8 @@ class Exporter {
     }
   }
 
-  std::vector<Platform> platforms() const {
-    std::vector<Platform> present;
+  List<Platform> platforms() const {
+    List<Platform> present;
     for (const Platform platform : {Platform::Cpu, Platform::Cuda}) {
       if (std::any_of(targets_.begin(), targets_.end(), [&](const Target& t) { return platform_of(t) == platform; }))
         present.push_back(platform);
@@ -87,7 +87,7 @@ class Exporter {
   }
 
   /// The kernels with each variant for each of the platform's targets, after `finish` has seen each unit.
-  std::vector<ExportedKernel> lowered_for(Platform platform, FunctionRef<void(ExportedUnit&)> finish) const {
+  List<ExportedKernel> lowered_for(Platform platform, FunctionRef<void(ExportedUnit&)> finish) const {
     const auto add = [&](ExportedSpecialization& one, const Target& target, Variant variant) {
       ExportedVariant added{ir_of(lower_variant(one.function, target, variant)), {}};
       for (Function& unit : compilation_units(added.lowered)) {
@@ -96,7 +96,7 @@ class Exporter {
       }
       one.variants.push_back(std::move(added));
     };
-    std::vector<ExportedKernel> kernels = kernels_;
+    List<ExportedKernel> kernels = kernels_;
     for (ExportedKernel& kernel : kernels) {
       for (ExportedSpecialization& one : kernel.specializations) {
         for (const Target& target : targets_) {
@@ -114,7 +114,7 @@ class Exporter {
     return print_cuda_launcher(lowered_for(Platform::Cuda, [](ExportedUnit& unit) {
       const Target& target = unit.lowered.target.value();
       const DeviceCode code = Nvrtc::instance().compile_cached(print_source(Module(unit.lowered)), target);
-      unit.image = {code.cubin, gpu_of(target).hopper ? "" : code.ptx};
+      unit.image = DeviceImage{code.cubin, gpu_of(target).hopper ? "" : code.ptx};
     }));
 #else
     internal_error("{} has a CUDA target without the back end", view_);
@@ -147,8 +147,8 @@ class Exporter {
   }
 
   std::string view_;
-  std::vector<Target> targets_;
-  std::vector<ExportedKernel> kernels_;
+  List<Target> targets_;
+  List<ExportedKernel> kernels_;
 };
 
 }  // namespace tile::detail

@@ -60,18 +60,18 @@ inline ConstantSetting parse_constant(const std::string& setting) {
   fail({}, "--const {}: the value must be a number such as 64 or 2.5, true or false", printable(setting));
 }
 
-using ConstantSettings = std::vector<ConstantSetting>;
+using ConstantSettings = List<ConstantSetting>;
 
 /// Every combination of the values of settings such as N=1,2. In N:K=1:3,2:4, the constants change together.
-inline std::vector<ConstantSettings> parse_combinations(const std::vector<std::string>& settings) {
+inline List<ConstantSettings> parse_combinations(const std::vector<std::string>& settings) {
   constexpr size_t most = 1024;
-  std::vector<ConstantSettings> combinations(1);
+  List<ConstantSettings> combinations(1);
   for (const std::string& setting : settings) {
     const auto [left, right] = split_setting(setting, "--const takes NAME=VALUE");
-    const std::vector<std::string_view> names = split_text(left, ":");
-    std::vector<ConstantSettings> longer;
+    const List<std::string_view> names = split_text(left, ":");
+    List<ConstantSettings> longer;
     for (const std::string_view choice : split_text(right, ", ")) {
-      const std::vector<std::string_view> values = split_text(choice, ":");
+      const List<std::string_view> values = split_text(choice, ":");
       if (values.size() != names.size()) fail({}, "--const {}: give one value for each name", printable(setting));
       for (ConstantSettings combination : combinations) {
         for (size_t i = 0; i < names.size(); ++i)
@@ -117,7 +117,7 @@ struct DriverRequest {
   DriverOptions options;
   Target target;
   ConstantSettings constants;
-  std::vector<ConstantSettings> combinations;  // in their place, for an export
+  List<ConstantSettings> combinations;  // in their place, for an export
   std::string view;
   std::string subject;
 

@@ -114,7 +114,7 @@ inline std::string view_of_script(const DriverRequest& request, const std::strin
     fail({}, "--const and --verify need a script from before specialisation. Print one with --emit script:traced");
   if (function.stage > Stage::Specialized || is_mid_phase(module)) return view_of_module(request, module);
   // Specialising again checks the extents of a script that was edited.
-  std::vector<Bits> values;
+  List<Bits> values;
   values.reserve(function.constants.size());
   for (const Constant& constant : function.constants) values.push_back(constant.value->bits);
   return view_of_module(request, Module(specialized(function, values)));

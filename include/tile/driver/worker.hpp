@@ -60,7 +60,7 @@ class Worker {
       if (verbose && first_line(error) != error) relay_to_stderr(error);
       throw Error(error);
     }
-    const std::vector<std::string_view> lines = split_text(printed, "\r\n");
+    const List<std::string_view> lines = split_text(printed, "\r\n");
     const std::string last_words =
         lines.empty() ? "" : fmt::format(". It last printed: {}", lines.back().substr(0, 300));
     if (end.signal != 0) fail({}, "the input crashed: {}{}", strsignal(end.signal), last_words);

@@ -71,9 +71,9 @@ inline void map_to_threads_within_memory(PassRunner& run) {
 }
 
 /// Peeled trips and sets of warps repeat a statement, and so its line of the report.
-inline void drop_repeated_notes(std::vector<Note>& report) {
-  std::set<std::string> seen;
-  std::erase_if(report, [&](const Note& note) { return !seen.insert(located(note.location, note.text)).second; });
+inline void drop_repeated_notes(List<Note>& report) {
+  Set<std::string> seen;
+  report.erase_if([&](const Note& note) { return !seen.insert(located(note.location, note.text)); });
 }
 
 TILE_API void legalize_for_cuda(PassRunner& run) {

@@ -67,7 +67,7 @@ TILE_API std::vector<std::string> Module::device_functions() const {
 
 TILE_API Module Module::device_function(std::string_view name) const {
   const std::vector<std::string> names = device_functions();
-  const auto found = std::find(names.begin(), names.end(), name);
+  const auto found = detail::find_item(names, name);
   if (found == names.end()) {
     detail::fail({}, "kernel `{}` has no device function `{}`. It has {}", function_->name, detail::printable(name),
                  detail::join(names, ", "));

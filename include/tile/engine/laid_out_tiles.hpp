@@ -16,23 +16,23 @@ struct NamedTile {
 };
 
 /// The tiles of `body` that `wanted` picks, each once, named apart from those that `names` has already.
-inline std::vector<NamedTile> named_tiles(const Block& body, Names& names, FunctionRef<bool(const Allocate&)> wanted) {
-  std::vector<NamedTile> tiles;
+inline List<NamedTile> named_tiles(const Block& body, Names& names, FunctionRef<bool(const Allocate&)> wanted) {
+  List<NamedTile> tiles;
   BufferSet seen;
   walk(body, [&](const Stmt& stmt) {
     const auto* tile = stmt.as<Allocate>();
-    if (tile == nullptr || !wanted(*tile) || !seen.insert(tile->buffer).second) return;
+    if (tile == nullptr || !wanted(*tile) || !seen.insert(tile->buffer)) return;
     tiles.push_back({names.declare(tile->buffer.get(), tile->buffer->name), stmt.location(), *tile});
   });
   return tiles;
 }
 
 /// Every shared tile and fragment of a module lowered for a GPU, each with a layout.
-inline std::vector<NamedTile> laid_out_tiles(const Module& module) {
+inline List<NamedTile> laid_out_tiles(const Module& module) {
   if (!ir_of(module).target || !ir_of(module).target->is_cuda()) return {};
   const LayoutSources& sources = layout_sources(module);
   Names names;
-  std::vector<NamedTile> tiles =
+  List<NamedTile> tiles =
       named_tiles(sources.shared, names, [](const Allocate& tile) { return tile.buffer->scope == Scope::Shared; });
   for (NamedTile& named : tiles) {
     if (!named.tile.shared) named.tile.shared = row_major_layout(integers_of(named.tile.buffer->shape));

@@ -34,8 +34,8 @@ inline Function only_launch(const Function& lowered, size_t launch) {
 }
 
 /// What is compiled, each by its target's options: the whole function, unless its launches differ in those.
-inline std::vector<Function> compilation_units(const Function& lowered) {
-  std::vector<Function> parts;
+inline List<Function> compilation_units(const Function& lowered) {
+  List<Function> parts;
   bool alike = true;
   for (size_t launch = 0; launch < lowered.body.size(); ++launch) {
     parts.push_back(only_launch(lowered, launch));

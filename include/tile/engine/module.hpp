@@ -42,7 +42,7 @@ std::string compile_kernel_source(const PrimFunc& kernel, const Keywords&... key
 
 namespace detail {
 
-TILE_API Function specialized(const Function& traced, const std::vector<Bits>& constants);
+TILE_API Function specialized(const Function& traced, const List<Bits>& constants);
 
 /// Both phases, for one variant.
 inline Module lower_variant(Function function, const Target& target, Variant variant) {

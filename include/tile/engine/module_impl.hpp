@@ -12,7 +12,7 @@
 
 namespace tile {
 
-TILE_API detail::Function detail::specialized(const Function& traced, const std::vector<Bits>& constants) {
+TILE_API detail::Function detail::specialized(const Function& traced, const List<Bits>& constants) {
   verify_ir(traced, "tracing");
   return check_tile_use(specialize_constants(traced, constants));
 }

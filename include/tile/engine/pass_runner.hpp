@@ -42,7 +42,7 @@ class PassRunner {
   const PassContext& context_;
   LayoutSources layouts_;
   std::vector<std::string> names_run_;
-  std::vector<PassRecord> untold_;
+  List<PassRecord> untold_;
   bool is_trial_ = false;
 };
 

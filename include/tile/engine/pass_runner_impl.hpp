@@ -71,7 +71,7 @@ TILE_API Module PassRunner::finish(Stage reached) {
 
 TILE_API void PassRunner::run(const char* name, ErasedPass pass) {
   apply(name, pass);
-  if (std::find(names_run_.begin(), names_run_.end(), name) != names_run_.end()) return;
+  if (find_item(names_run_, name) != names_run_.end()) return;
   names_run_.emplace_back(name);
   run_users_after(name);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "tile/backend/source_printer.hpp"
 #include "tile/engine/laid_out_tiles.hpp"
@@ -78,7 +77,7 @@ inline bool is_placed(const Allocate& tile) { return tile.offset >= 0; }
 
 /// How many bytes each thread's loads and stores of memory move at a time.
 inline ReportLines report_vector_widths(const Function& function) {
-  FactsByLine<std::set<std::string>> widths;
+  FactsByLine<Set<std::string>> widths;
   const bool on_gpu = function.target.value().is_cuda();
   Names names;  // as in the map of memory
   named_tiles(function.body, names, is_placed);
@@ -112,13 +111,12 @@ inline ReportLines report_memory(const Function& function) {
   Names names;
   for (size_t number = 0; number < function.body.size(); ++number) {
     const Launch& launch = *function.body[number].as<Launch>();
-    std::vector<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
+    List<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
     if (tiles.empty()) continue;
     const Target& target = function.target.value();
     lines.push_back(fmt::format("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
                                 target.is_cuda() ? fmt::format(" of {}", gpu_of(target).shared_bytes) : " per thread"));
-    std::stable_sort(tiles.begin(), tiles.end(),
-                     [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
+    sort_stably(tiles, [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
     const auto end_of = [](const NamedTile& named) { return named.tile.offset + byte_count(named.tile); };
     for (const NamedTile& named : tiles) {
       std::vector<std::string> sharers;

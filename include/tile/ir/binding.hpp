@@ -13,7 +13,7 @@ using CallValues = SmallVector<Bits, 4 * usual_parameters>;
 /// One value per entry of `function.constants`: from a tensor, else from a keyword, else the default. `arguments` holds
 /// either the positional arguments of a call or none.
 TILE_API CallValues constant_values(const Function& function, const Arguments& arguments);
-inline std::vector<Bits> resolve_constants(const Function& function, const Arguments& arguments) {
+inline List<Bits> resolve_constants(const Function& function, const Arguments& arguments) {
   const CallValues values = constant_values(function, arguments);
   return {values.begin(), values.end()};
 }
@@ -33,7 +33,7 @@ TILE_API Provided provide_on_host(Provision provision, size_t bytes);
 struct CompletedCall {
   Arguments arguments{};
   Outputs outputs{};
-  std::vector<std::shared_ptr<void>> workspaces{};
+  List<std::shared_ptr<void>> workspaces{};
 };
 
 /// `arguments` with new memory for the Outputs and Workspaces that they leave out.
@@ -54,10 +54,10 @@ struct Call {
 };
 
 /// Per parameter, whether the kernel may write it.
-TILE_API std::vector<bool> written_parameters(const Function& function);
+TILE_API List<bool> written_parameters(const Function& function);
 
 /// Throws Error, naming the argument, unless the call is valid.
-TILE_API Call bind_call(const Function& function, const std::vector<bool>& written, const Arguments& arguments);
+TILE_API Call bind_call(const Function& function, const List<bool>& written, const Arguments& arguments);
 
 /// Throws Error if an argument is known to be on a GPU.
 TILE_API void expect_host_memory(const Function& function, const Arguments& arguments);

@@ -51,13 +51,11 @@ inline Bits exactly_as(const Function& function, const Variable& variable, DType
 inline void check_keyword_names(const Function& function, const Arguments& arguments) {
   for (const Keyword& keyword : arguments.keywords()) {
     const std::string_view name = keyword.name;
-    if (std::count_if(arguments.keywords().begin(), arguments.keywords().end(),
-                      [&](const Keyword& k) { return k.name == name; }) > 1) {
+    if (count_if(arguments.keywords(), [&](const Keyword& k) { return k.name == name; }) > 1) {
       fail({}, "kernel `{}`: the keyword `{}` is given twice. Keep one", function.name, name);
     }
     const auto& constants = function.constants;
-    if (std::any_of(constants.begin(), constants.end(), [&](const Constant& c) { return c.variable->name == name; }))
-      continue;
+    if (any_of(constants, [&](const Constant& c) { return c.variable->name == name; })) continue;
     fail({}, "kernel `{}` has no constant `{}`. The valid keywords are: {}", function.name, name,
          constants.empty() ? "none" : join(constants, ", ", [](const Constant& c) { return c.variable->name; }));
   }
@@ -74,7 +72,7 @@ inline std::optional<Bits> keyword_value(const Function& function, const Variabl
 inline Bits resolve_constant(const Function& function, const Constant& constant, const Arguments& arguments) {
   const Variable& variable = constant.variable;
   const std::optional<Bits> keyword = keyword_value(function, variable, arguments);
-  const std::optional<ShapeSource> source = agreed_source(function, variable, arguments);
+  const Optional<ShapeSource> source = agreed_source(function, variable, arguments);
   if (source && source->is_given(arguments)) {
     if (keyword && as_integer(*keyword) != source->value(arguments)) {
       fail({}, "kernel `{}`: the keyword `{} = {}` contradicts {}, which is {}. Leave the keyword out", function.name,
@@ -109,7 +107,7 @@ inline Dims shape_to_provide(const Function& function, const Buffer& tensor, con
   Dims shape;
   for (const Expr& extent : tensor->shape) {
     shape.push_back(as_integer(evaluate(extent, [&](const Variable& variable) {
-      const std::optional<ShapeSource> source = agreed_source(function, variable, placed);
+      const Optional<ShapeSource> source = agreed_source(function, variable, placed);
       if (source && source->is_given(placed)) return to_bits(source->value(placed));
       fail({}, "kernel `{}` cannot allocate `{}`, since no argument gives `{}`. Pass that tensor", function.name,
            tensor->name, variable->name);
@@ -123,7 +121,7 @@ TILE_API CompletedCall complete_call(const Function& function, const Arguments& 
   const Arguments placed = with_every_place(function, arguments);
   check_argument_kinds(function, placed);
   CompletedCall completed;
-  std::vector<Argument> all(placed.positional().begin(), placed.positional().end());
+  List<Argument> all(placed.positional().begin(), placed.positional().end());
   for (size_t i = 0; i < all.size(); ++i) {
     if (!all[i].left_out) continue;
     const Parameter& parameter = function.parameters[i];
@@ -151,9 +149,9 @@ TILE_API Provided provide_on_host(Provision provision, size_t bytes) {
   return {{memory, [](void* allocated) { ::operator delete(allocated, alignment); }}};
 }
 
-TILE_API std::vector<bool> written_parameters(const Function& function) {
+TILE_API List<bool> written_parameters(const Function& function) {
   const BufferSet written = effects_of(function.body).written;
-  std::vector<bool> flags;
+  List<bool> flags;
   flags.reserve(function.parameters.size());
   for (const Parameter& parameter : function.parameters) flags.push_back(written.contains(parameter.tensor));
   return flags;
@@ -198,7 +196,7 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
   if (written && !view.writable()) refuse("is written by the kernel, but points to const. Pass writable memory");
 }
 
-inline void check_no_overlap(const Function& function, const Call& call, const std::vector<bool>& written,
+inline void check_no_overlap(const Function& function, const Call& call, const List<bool>& written,
                              const Arguments& arguments) {
   CallValues ends;
   for (size_t i = 0; i < function.parameters.size(); ++i) {
@@ -218,7 +216,7 @@ inline void check_no_overlap(const Function& function, const Call& call, const s
   }
 }
 
-TILE_API Call bind_call(const Function& function, const std::vector<bool>& written, const Arguments& arguments) {
+TILE_API Call bind_call(const Function& function, const List<bool>& written, const Arguments& arguments) {
   check_argument_kinds(function, arguments);
   check_keyword_names(function, arguments);
   for (const Constant& constant : function.constants) {
@@ -283,9 +281,9 @@ TILE_API int64_t evaluate_in(const Function& function, const Call& call, const E
 }
 
 TILE_API bool can_run(const Function& lowered, const Call& call) {
-  return (call.aligned || !lowered.aligned_tensors) &&
-         std::all_of(lowered.assumptions.begin(), lowered.assumptions.end(),
-                     [&](const Expr& assumption) { return evaluate_in(lowered, call, assumption) != 0; });
+  return (call.aligned || !lowered.aligned_tensors) && all_of(lowered.assumptions, [&](const Expr& assumption) {
+           return evaluate_in(lowered, call, assumption) != 0;
+         });
 }
 
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {
@@ -303,8 +301,7 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {
   const auto& parameters = function.parameters;
-  const auto found =
-      std::find_if(parameters.begin(), parameters.end(), [&](const Parameter& p) { return p.tensor == tensor; });
+  const auto found = find_if(parameters, [&](const Parameter& p) { return p.tensor == tensor; });
   ensure(found != parameters.end(), "a tensor is a parameter");
   return static_cast<size_t>(found - parameters.begin());
 }

@@ -54,14 +54,14 @@ inline int64_t integer_of(const Expr& value) {
   ensure(is_literal(value), "an extent or option is a literal once constants are known");
   return as_integer(value->bits);
 }
-inline std::vector<int64_t> integers_of(const Exprs& values) {
-  std::vector<int64_t> integers;
+inline List<int64_t> integers_of(const Exprs& values) {
+  List<int64_t> integers;
   integers.reserve(values.size());
   for (const Expr& value : values) integers.push_back(integer_of(value));
   return integers;
 }
-inline Exprs to_exprs(const std::vector<int64_t>& integers) { return {integers.begin(), integers.end()}; }
-inline Exprs to_exprs(const std::vector<Variable>& variables) { return {variables.begin(), variables.end()}; }
+inline Exprs to_exprs(const List<int64_t>& integers) { return {integers.begin(), integers.end()}; }
+inline Exprs to_exprs(const List<Variable>& variables) { return {variables.begin(), variables.end()}; }
 
 inline Buffer make_tile(std::string name, DType type, Scope scope, Exprs shape) {
   return make_buffer({std::move(name), type, scope, std::move(shape)});

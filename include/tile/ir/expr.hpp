@@ -3,10 +3,12 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "tile/ir/kinds.hpp"
+#include "tile/support/algorithms.hpp"
 #include "tile/support/config.hpp"
+#include "tile/support/map.hpp"
+#include "tile/support/optional.hpp"
 #include "tile/support/source_location.hpp"
 
 namespace tile::detail {
@@ -39,7 +41,7 @@ class Expr {
  private:
   std::shared_ptr<const ExprNode> node_;
 };
-using Exprs = std::vector<Expr>;
+using Exprs = List<Expr>;
 
 /// Equal expressions up to this size may or may not be one node, so no result may depend on their addresses.
 inline constexpr int largest_shared_expr = 12;

@@ -34,7 +34,7 @@ class RecentNodes {
   ~RecentNodes() { destroyed = true; }
 
   static inline thread_local bool destroyed = false;  // a static object's destructor may still compile a kernel
-  std::vector<std::shared_ptr<const ExprNode>> nodes_{1024};
+  List<std::shared_ptr<const ExprNode>> nodes_{1024};
 };
 
 TILE_API Expr::Expr(ExprNode node) {

@@ -44,10 +44,10 @@ enum class Stage : uint8_t { Traced, Specialized, Legalized, Optimized };
 struct Function {
   std::string name;
   SourceLocation location{};
-  std::vector<Parameter> parameters{};
-  std::vector<Constant> constants{};
-  std::vector<Variable> dynamic{};  // extents and strides read at each call, in order of first appearance
-  std::vector<Requirement> requirements{};
+  List<Parameter> parameters{};
+  List<Constant> constants{};
+  List<Variable> dynamic{};  // extents and strides read at each call, in order of first appearance
+  List<Requirement> requirements{};
   Block body{};
 
   Stage stage = Stage::Traced;
@@ -56,7 +56,7 @@ struct Function {
   Variant variant = Variant::Fast;
   Exprs assumptions{};
   bool aligned_tensors = false;
-  std::vector<Note> report{};
+  List<Note> report{};
   Variable sm_count{};           // the last of `dynamic`, if the kernel uses it; the runtime gives its value
   size_t first_launch = 0;       // the number of body[0], in a part of a kernel
   bool line_directives = false;  // whether printed source names the line of each statement

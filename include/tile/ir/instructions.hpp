@@ -75,7 +75,7 @@ struct AsyncCommit {
 struct AsyncWait {
   static constexpr const char* keyword = "async_wait";
   int64_t pending;
-  std::vector<Access> tiles;
+  List<Access> tiles;
 
   void fields(Fields& f) {
     f.number("pending", pending);
@@ -176,7 +176,7 @@ struct MbarrierWait {
 /// What the driver needs, beside the tensor's address, extents and strides, to encode a TMA descriptor.
 struct TensorMap {
   Buffer tensor;
-  std::vector<int64_t> box;  // per axis of the tensor
+  List<int64_t> box;  // per axis of the tensor
   int64_t swizzle_bytes;
 
   bool operator==(const TensorMap&) const = default;
@@ -188,7 +188,7 @@ struct TensorLoad {
   Access target;
   Access corner;  // keeps one index per axis when other accesses are flattened
   Access barrier;
-  std::vector<int64_t> box;
+  List<int64_t> box;
   int64_t swizzle_bytes;
 
   Expr receivers{};  // if defined, the same happens in each block of the cluster whose bit is set
@@ -210,7 +210,7 @@ struct TensorStore {
   static constexpr const char* keyword = "tensor_store";
   Access source;
   Access corner;
-  std::vector<int64_t> box;
+  List<int64_t> box;
   int64_t swizzle_bytes;
   bool adds = false;  // atomically, in place of overwriting
   Eviction eviction = Eviction::Normal;
@@ -278,7 +278,7 @@ struct ClusterStore {
 /// Does nothing, but the compiler must hold these 16-bit registers as they are, and not what it has widened them to.
 struct KeepPacked {
   static constexpr const char* keyword = "keep_packed";
-  std::vector<Access> registers;
+  List<Access> registers;
   void fields(Fields& f) { f.accesses("registers", registers, Use::Read); }
 };
 
@@ -326,7 +326,7 @@ struct AtomicAddVector {
 /// wgmma.fence: orders ordinary uses of `registers` before the WarpgroupMmas that follow.
 struct WarpgroupFence {
   static constexpr const char* keyword = "warpgroup_fence";
-  std::vector<Access> registers;
+  List<Access> registers;
 
   void fields(Fields& f) { f.accesses("registers", registers, Use::Update); }
 };
@@ -367,7 +367,7 @@ struct WarpgroupCommit {
 struct WarpgroupWait {
   static constexpr const char* keyword = "warpgroup_wait";
   int64_t pending;
-  std::vector<Access> operands;
+  List<Access> operands;
   Access after{};  // a few floats that are to be computed first, while the products still run
   void fields(Fields& f) {
     f.number("pending", pending);

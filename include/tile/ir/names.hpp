@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
-#include <unordered_map>
-#include <vector>
 
+#include "tile/support/list.hpp"
+#include "tile/support/map.hpp"
 #include "tile/support/text.hpp"
 
 namespace tile::detail {
@@ -28,8 +28,8 @@ class Names {
 
   /// The printer of a broken function meets names that nothing declared.
   const std::string& of(const void* node, const std::string& hint) {
-    const auto found = names_.find(node);
-    return found != names_.end() ? found->second : declare(node, hint);
+    const auto* found = names_.find(node);
+    return found != nullptr ? *found : declare(node, hint);
   }
 
   size_t open_scope() const { return declared_.size(); }
@@ -48,9 +48,9 @@ class Names {
   };
 
   IsReserved is_reserved_;
-  std::unordered_map<const void*, std::string> names_;
-  std::unordered_map<std::string, int> taken_;  // 0 if free, and otherwise the next suffix to try
-  std::vector<Declared> declared_;
+  Map<const void*, std::string> names_;
+  Map<std::string, int> taken_;  // 0 if free, and otherwise the next suffix to try
+  List<Declared> declared_;
 };
 
 }  // namespace tile::detail

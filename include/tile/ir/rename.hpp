@@ -7,12 +7,12 @@
 namespace tile::detail {
 
 /// The variables that the statement itself names.
-inline std::vector<Variable> bound_by(const Stmt& stmt) {
+inline List<Variable> bound_by(const Stmt& stmt) {
   struct Collector final : Fields {
     void binds(const char* /*name*/, Variable& variable) override {
       if (variable) bound.push_back(variable);
     }
-    std::vector<Variable> bound;
+    List<Variable> bound;
   } collector;
   stmt.inspect(collector);
   return collector.bound;

@@ -48,7 +48,7 @@ struct SchedulePipeline {
   static constexpr const char* keyword = "schedule_pipeline";
   std::string name;
   Expr depth;
-  std::vector<Access> tiles;
+  List<Access> tiles;
   void fields(Fields& f) {
     f.text("name", name);
     f.value("depth", depth);
@@ -100,7 +100,7 @@ struct Role {
 /// From here on nothing may still read a pipeline's `tiles`; with `spares_latest`, only the version last waited for.
 struct RetireTiles {
   static constexpr const char* keyword = "retire_tiles";
-  std::vector<Access> tiles;
+  List<Access> tiles;
   bool spares_latest;
   void fields(Fields& f) {
     f.accesses("tiles", tiles, Use::Name);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "tile/support/json.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -146,7 +147,7 @@ class ScriptCursor {
 
   std::string_view text_;
   const char* file_;
-  std::vector<size_t> line_ends_;
+  List<size_t> line_ends_;
   size_t at_ = 0;
 };
 

@@ -30,13 +30,13 @@ inline constexpr std::pair<std::string_view, std::string_view> needed_fields[] =
 struct BoundNames {
   size_t offset;
   bool is_list;
-  std::vector<ScriptDeclaration> names{};
+  List<ScriptDeclaration> names{};
 };
 
 class ScriptFieldParser final : public Fields {
  public:
   /// Starts at the opening parenthesis. Fields may come in any order, so it first notes where each is.
-  ScriptFieldParser(ScriptCursor& in, ScriptValueParser& values, std::vector<BoundNames> bound,
+  ScriptFieldParser(ScriptCursor& in, ScriptValueParser& values, List<BoundNames> bound,
                     FunctionRef<Block()> read_block)
       : in_(in), values_(values), bound_(std::move(bound)), read_block_(read_block), opening_(in.start()) {
     in_.list("()", [&] {
@@ -79,14 +79,14 @@ class ScriptFieldParser final : public Fields {
   bool is_needed(std::string_view name) const {
     return std::any_of(std::begin(needed_fields), std::end(needed_fields), [&](const auto& row) {
       if (row.first != keyword_) return false;
-      const std::vector<std::string_view> names = split_text(row.second, " ");
-      return std::find(names.begin(), names.end(), name) != names.end();
+      const List<std::string_view> names = split_text(row.second, " ");
+      return find_item(names, name) != names.end();
     });
   }
 
   void read(const char* name, bool needed, FunctionRef<void()> read_value) {
     known_.emplace_back(name);
-    const auto field = std::find_if(given_.begin(), given_.end(), [&](const Given& g) { return g.name == name; });
+    const auto field = find_if(given_, [&](const Given& g) { return g.name == name; });
     if (field == given_.end()) {
       if (needed || is_needed(name)) ScriptCursor::refuse_at(opening_, "`{}` needs the field `{}`", keyword_, name);
       return;
@@ -99,7 +99,7 @@ class ScriptFieldParser final : public Fields {
     field->used = true;
   }
 
-  const std::vector<ScriptDeclaration>& next_bound(const char* name, bool is_list, bool needed) {
+  const List<ScriptDeclaration>& next_bound(const char* name, bool is_list, bool needed) {
     if (next_bound_ == bound_.size()) bound_.push_back({opening_, false});
     const BoundNames& item = bound_[next_bound_++];
     if (item.is_list != is_list || (needed && item.names.empty())) {
@@ -112,7 +112,7 @@ class ScriptFieldParser final : public Fields {
   void binds(const char* name, Variable& variable) override {
     for (const ScriptDeclaration& one : next_bound(name, false, is_needed(name))) variable = values_.variable_of(one);
   }
-  void binds_each(const char* name, std::vector<Variable>& all) override {
+  void binds_each(const char* name, List<Variable>& all) override {
     for (const ScriptDeclaration& one : next_bound(name, true, false)) all.push_back(values_.variable_of(one));
   }
   void declares(Buffer& buffer) override {
@@ -138,7 +138,7 @@ class ScriptFieldParser final : public Fields {
     number = absent;
     read(name, false, [&] { number = in_.integer(); });
   }
-  void numbers(const char* name, std::vector<int64_t>& all) override {
+  void numbers(const char* name, List<int64_t>& all) override {
     read(name, false, [&] { in_.list("[]", [&] { all.push_back(in_.integer()); }); });
   }
   void flag(const char* name, bool& set) override {
@@ -161,22 +161,22 @@ class ScriptFieldParser final : public Fields {
   void optional_access(const char* name, Access& access, Use /*use*/) override {
     read(name, false, [&] { access = values_.access(); });
   }
-  void accesses(const char* name, std::vector<Access>& all, Use /*use*/) override {
+  void accesses(const char* name, List<Access>& all, Use /*use*/) override {
     read(name, false, [&] { in_.list("[]", [&] { all.push_back(values_.access()); }); });
   }
   void region(const char* name, Region& region, Use /*use*/) override {
     read(name, true, [&] { region = values_.region(); });
   }
 
-  void layout(const char* name, std::optional<FragmentLayout>& layout) override {
+  void layout(const char* name, Optional<FragmentLayout>& layout) override {
     read(name, false, [&] {
-      std::vector<int64_t>& shape = layout.emplace().shape;
+      List<int64_t>& shape = layout.emplace().shape;
       in_.list("[]", [&] { shape.push_back(in_.integer(1, INT32_MAX)); });
       layout->threads = digits("threads", std::ssize(shape));
       layout->registers = digits("registers", std::ssize(shape));
     });
   }
-  void layout(const char* name, std::optional<SharedLayout>& layout) override {
+  void layout(const char* name, Optional<SharedLayout>& layout) override {
     read(name, false, [&] {
       layout.emplace().digits = digits("offsets", INT32_MAX);
       in_.expect_word("swizzle");
@@ -205,12 +205,12 @@ class ScriptFieldParser final : public Fields {
 
   ScriptCursor& in_;
   ScriptValueParser& values_;
-  std::vector<BoundNames> bound_;
+  List<BoundNames> bound_;
   FunctionRef<Block()> read_block_;
   size_t opening_;
   std::string_view keyword_;
-  std::vector<Given> given_;
-  std::vector<std::string_view> known_;
+  List<Given> given_;
+  List<std::string_view> known_;
   size_t next_bound_ = 0;
   size_t blocks_read_ = 0;
 };

@@ -18,7 +18,7 @@ class StatementHead final : public Fields {
   }
 
   std::string line;
-  std::vector<std::pair<const char*, const Block*>> blocks;
+  List<std::pair<const char*, const Block*>> blocks;
 
  private:
   void add(const char* name, const std::string& text) { fields_.push_back(fmt::format("{}: {}", name, text)); }
@@ -26,7 +26,7 @@ class StatementHead final : public Fields {
   void binds(const char* /*name*/, Variable& variable) override {
     bound_.push_back(variable ? values_.declare(variable) : "_");
   }
-  void binds_each(const char* /*name*/, std::vector<Variable>& all) override {
+  void binds_each(const char* /*name*/, List<Variable>& all) override {
     bound_.push_back("[" + join(all, ", ", [&](const Variable& one) { return values_.declare(one); }) + "]");
   }
   void declares(Buffer& buffer) override { bound_.push_back(values_.declare(buffer)); }
@@ -42,7 +42,7 @@ class StatementHead final : public Fields {
   void option(const char* name, int64_t& given, int64_t absent) override {
     if (given != absent) number(name, given);
   }
-  void numbers(const char* name, std::vector<int64_t>& all) override {
+  void numbers(const char* name, List<int64_t>& all) override {
     if (!all.empty()) add(name, "[" + join(all, ", ") + "]");
   }
   void flag(const char* name, bool& set) override {
@@ -55,14 +55,14 @@ class StatementHead final : public Fields {
   void choice(const char* name, uint8_t& index, std::span<const char* const> words) override {
     if (index != 0) add(name, words[index]);
   }
-  void layout(const char* name, std::optional<FragmentLayout>& layout) override {
+  void layout(const char* name, Optional<FragmentLayout>& layout) override {
     if (layout) add(name, fmt::format("[{}] {}", join(layout->shape, ", "), to_string(*layout)));
   }
-  void layout(const char* name, std::optional<SharedLayout>& layout) override {
+  void layout(const char* name, Optional<SharedLayout>& layout) override {
     if (layout) add(name, to_string(*layout));
   }
   void access(const char* name, Access& access, Use /*use*/) override { add(name, values_.text(access)); }
-  void accesses(const char* name, std::vector<Access>& all, Use /*use*/) override {
+  void accesses(const char* name, List<Access>& all, Use /*use*/) override {
     if (!all.empty()) add(name, "[" + join(all, ", ", [&](const Access& one) { return values_.text(one); }) + "]");
   }
   void region(const char* name, Region& region, Use /*use*/) override { add(name, values_.text(region)); }

@@ -161,7 +161,7 @@ class ScriptParser {
     if (in_.take_word("let") && !in_.next_word().empty()) return let();
     in_.go_to(before);
 
-    std::vector<BoundNames> bound;
+    List<BoundNames> bound;
     do bound.push_back(bound_names());
     while (in_.take(","));
     in_.expect("=");
@@ -186,11 +186,10 @@ class ScriptParser {
     return item;
   }
 
-  Stmt general_form(std::vector<BoundNames> bound) {
+  Stmt general_form(List<BoundNames> bound) {
     const size_t offset = in_.start();
     const std::string_view keyword = in_.name();
-    const auto blank =
-        std::find_if(blanks_.begin(), blanks_.end(), [&](const Stmt& s) { return s.keyword() == keyword; });
+    const auto blank = find_if(blanks_, [&](const Stmt& s) { return s.keyword() == keyword; });
     if (blank == blanks_.end() || blank->is<Let>() || blank->is<Store>())
       ScriptCursor::refuse_at(offset, "there is no statement `{}(...)`", keyword);
     const auto read_block = [&] {
@@ -221,11 +220,9 @@ class ScriptParser {
     const Exprs& shape = tile.buffer->shape;
     if (tile.buffer->scope == Scope::Global) return "a tensor is a parameter, and cannot be allocated";
     const auto is_size = [](const Expr& e) { return is_literal(e) && is_signed(e->type) && as_integer(e->bits) >= 0; };
-    if (function_.stage > Stage::Traced && !std::all_of(shape.begin(), shape.end(), is_size))
-      return "past tracing, a tile's extents are numbers";
+    if (function_.stage > Stage::Traced && !all_of(shape, is_size)) return "past tracing, a tile's extents are numbers";
     const auto has_no_axis = [&](const Digit& digit) { return digit.axis >= std::ssize(shape); };
-    if (tile.shared && std::any_of(tile.shared->digits.begin(), tile.shared->digits.end(), has_no_axis))
-      return "the layout has an axis that the tile lacks";
+    if (tile.shared && any_of(tile.shared->digits, has_no_axis)) return "the layout has an axis that the tile lacks";
     return nullptr;
   }
 

@@ -1,11 +1,10 @@
 // Reads what ScriptValuePrinter writes, and knows which names are in scope.
 #pragma once
 
-#include <unordered_map>
-
 #include "tile/data/convert.hpp"
 #include "tile/ir/script_cursor.hpp"
 #include "tile/ir/script_words.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -30,10 +29,10 @@ class ScriptValueParser {
     for (; entered_.size() > mark; entered_.pop_back()) in_scope_.erase(entered_.back());
   }
   const ScriptDeclaration& enter(const ScriptDeclaration& declared) {
-    const auto [entry, is_new] = in_scope_.emplace(declared.identifier, declared);
-    if (!is_new) ScriptCursor::refuse_at(declared.offset, "`{}` is already in scope. Rename one", declared.identifier);
+    if (!in_scope_.insert(declared.identifier, declared))
+      ScriptCursor::refuse_at(declared.offset, "`{}` is already in scope. Rename one", declared.identifier);
     entered_.push_back(declared.identifier);
-    return entry->second;
+    return in_scope_.at(declared.identifier);
   }
 
   /// What callers know an identifier as.
@@ -146,9 +145,9 @@ class ScriptValueParser {
   const ScriptDeclaration& name_in_scope() {
     const size_t offset = in_.start();
     const std::string_view name = in_.name();
-    const auto found = in_scope_.find(name);
-    if (found == in_scope_.end()) ScriptCursor::refuse_at(offset, "nothing in scope is named `{}`", name);
-    return found->second;
+    const auto* found = in_scope_.find(name);
+    if (found == nullptr) ScriptCursor::refuse_at(offset, "nothing in scope is named `{}`", name);
+    return *found;
   }
 
   Buffer buffer_in_scope() {
@@ -282,8 +281,8 @@ class ScriptValueParser {
   }
 
   ScriptCursor& in_;
-  std::unordered_map<std::string_view, ScriptDeclaration> in_scope_;
-  std::vector<std::string_view> entered_;
+  Map<std::string_view, ScriptDeclaration> in_scope_;
+  List<std::string_view> entered_;
   int nesting_ = 0;
 };
 

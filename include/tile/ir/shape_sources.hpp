@@ -1,8 +1,6 @@
 // Where in a call's tensors a constant or a dynamic extent finds its value.
 #pragma once
 
-#include <optional>
-
 #include "tile/data/arguments.hpp"
 #include "tile/ir/function.hpp"
 #include "tile/support/function_ref.hpp"
@@ -44,9 +42,9 @@ inline void for_shape_sources(const Function& function, const Variable& variable
 }
 
 /// The first source of `variable`, after checking that the others agree with it.
-inline std::optional<ShapeSource> agreed_source(const Function& function, const Variable& variable,
-                                                const Arguments& arguments) {
-  std::optional<ShapeSource> first;
+inline Optional<ShapeSource> agreed_source(const Function& function, const Variable& variable,
+                                           const Arguments& arguments) {
+  Optional<ShapeSource> first;
   for_shape_sources(function, variable, [&](ShapeSource source) {
     const auto weight = [&](const ShapeSource& one) {
       return std::pair(one.is_binding(arguments), one.is_given(arguments));
@@ -64,7 +62,7 @@ inline std::optional<ShapeSource> agreed_source(const Function& function, const 
 /// kind or none, and where the counts allow either, the Workspaces.
 inline Arguments with_every_place(const Function& function, const Arguments& arguments) {
   for (const auto& [outputs, workspaces] : {std::pair{false, true}, {true, true}, {true, false}}) {
-    std::vector<Argument> places;
+    List<Argument> places;
     size_t taken = 0;
     for (const Parameter& parameter : function.parameters) {
       const bool left_out = parameter.provision == Provision::Output

@@ -2,8 +2,6 @@
 // instructions.hpp.
 #pragma once
 
-#include <optional>
-
 #include "tile/ir/op_table.hpp"
 #include "tile/ir/stmt.hpp"
 
@@ -25,8 +23,8 @@ struct Let {
 struct Allocate {
   static constexpr const char* keyword = "allocate";
   Buffer buffer;
-  std::optional<FragmentLayout> fragment{};
-  std::optional<SharedLayout> shared{};
+  Optional<FragmentLayout> fragment{};
+  Optional<SharedLayout> shared{};
   int64_t offset = -1;        // bytes into the block's memory, once packed
   bool pinned = false;        // its bytes are never reused
   bool self_ordered = false;  // its users order their accesses themselves, without the block's barriers
@@ -90,10 +88,10 @@ struct For {
 /// Independent iterations. With a layout, each runs on the threads that the layout gives its coordinate.
 struct ParallelFor {
   static constexpr const char* keyword = "parallel";
-  std::vector<Variable> variables;
+  List<Variable> variables;
   Exprs extents;
   Block body{};
-  std::optional<FragmentLayout> layout{};
+  Optional<FragmentLayout> layout{};
 
   void fields(Fields& f) {
     f.values("extents", extents);
@@ -292,7 +290,7 @@ struct PersistInL2 {
 /// Runs `body` once for each block of the grid.
 struct Launch {
   static constexpr const char* keyword = "launch";
-  std::vector<Variable> blocks;  // one per axis of the grid, until a single number takes their place
+  List<Variable> blocks;  // one per axis of the grid, until a single number takes their place
   Exprs grid;
   Variable thread;
   Expr threads;

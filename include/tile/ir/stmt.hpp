@@ -2,7 +2,6 @@
 // verifying and finding effects all work from that list, so a new kind needs no case in any of them.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 
@@ -40,7 +39,7 @@ constexpr bool is_read(Use use) { return use == Use::Read || use == Use::Update 
 constexpr bool is_write(Use use) { return use != Use::Read && use != Use::ProxyRead && use != Use::Name; }
 
 class Stmt;
-using Block = std::vector<Stmt>;
+using Block = List<Stmt>;
 
 /// Receives every field of a statement, by reference, so a visitor can also fill one in. Absent ones are passed too.
 class Fields {
@@ -53,14 +52,14 @@ class Fields {
   virtual void number(const char* /*name*/, int64_t& /*number*/) {}
   /// A number that is usually `absent`.
   virtual void option(const char* /*name*/, int64_t& /*number*/, int64_t /*absent*/) {}
-  virtual void numbers(const char* /*name*/, std::vector<int64_t>& /*numbers*/) {}
+  virtual void numbers(const char* /*name*/, List<int64_t>& /*numbers*/) {}
   virtual void flag(const char* /*name*/, bool& /*set*/) {}
   virtual void text(const char* /*name*/, std::string& /*text*/) {}
   virtual void operation(const char* /*name*/, Op& /*op*/) {}
   /// An index into `words`, of which the first is the usual one.
   virtual void choice(const char* /*name*/, uint8_t& /*index*/, std::span<const char* const> /*words*/) {}
-  virtual void layout(const char* /*name*/, std::optional<FragmentLayout>& /*layout*/) {}
-  virtual void layout(const char* /*name*/, std::optional<SharedLayout>& /*layout*/) {}
+  virtual void layout(const char* /*name*/, Optional<FragmentLayout>& /*layout*/) {}
+  virtual void layout(const char* /*name*/, Optional<SharedLayout>& /*layout*/) {}
 
   template <class Enum>
     requires std::same_as<std::underlying_type_t<Enum>, uint8_t>
@@ -69,14 +68,14 @@ class Fields {
     choice(name, index, {words.begin(), words.size()});
     if (index != static_cast<uint8_t>(value)) value = static_cast<Enum>(index);  // threads share what they only inspect
   }
-  virtual void binds_each(const char* name, std::vector<Variable>& all) {
+  virtual void binds_each(const char* name, List<Variable>& all) {
     for (Variable& one : all) binds(name, one);
   }
   /// Absent if it has no buffer.
   virtual void optional_access(const char* name, Access& maybe, Use use) {
     if (maybe.buffer) access(name, maybe, use);
   }
-  virtual void accesses(const char* name, std::vector<Access>& all, Use use) {
+  virtual void accesses(const char* name, List<Access>& all, Use use) {
     for (Access& one : all) access(name, one, use);
   }
   virtual void values(const char* name, Exprs& all) {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <unordered_set>
-
 #include "tile/ir/schedule.hpp"
 #include "tile/ir/script.hpp"
 #include "tile/ir/verify.hpp"
 #include "tile/support/error.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -34,7 +33,7 @@ class IrVerifier final : Fields {
   }
 
   void declare(const void* node) {
-    require(in_scope_.insert(node).second, "a name is not declared again within its scope");
+    require(in_scope_.insert(node), "a name is not declared again within its scope");
     declared_.push_back(node);
   }
   void forget_from(size_t mark) {
@@ -127,8 +126,8 @@ class IrVerifier final : Fields {
   const char* stage_;
   const char* keyword_ = "kernel";
   SourceLocation location_;
-  std::unordered_set<const void*> in_scope_;
-  std::vector<const void*> declared_;
+  Set<const void*> in_scope_;
+  List<const void*> declared_;
   size_t blocks_seen_ = 0;
   bool in_loop_ = false;
 };

@@ -2,18 +2,17 @@
 #pragma once
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "tile/ir/function.hpp"
 #include "tile/support/function_ref.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
 using ExprRewrite = FunctionRef<Expr(const Expr&)>;
 using AccessRewrite = FunctionRef<Access(const Access&)>;
-using Bindings = std::unordered_map<Variable, Expr>;
-using BufferSet = std::unordered_set<Buffer>;
+using Bindings = Map<Variable, Expr>;
+using BufferSet = Set<Buffer>;
 
 // One level.
 TILE_API Expr with_args(const Expr& value, Exprs args);
@@ -44,7 +43,7 @@ TILE_API Expr map_accesses(const Expr& value, AccessRewrite rewrite);
 TILE_API Block redirect(const Block& block, const Buffer& from, const Buffer& to, const Exprs& prefix = {});
 
 /// Renames buffers, in their Allocates too.
-using BufferMap = std::unordered_map<Buffer, Buffer>;
+using BufferMap = Map<Buffer, Buffer>;
 TILE_API Block replace_buffers(const Block& block, const BufferMap& replacements);
 
 TILE_API Expr substitute(const Expr& value, const Bindings& bindings);

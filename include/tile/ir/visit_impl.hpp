@@ -162,8 +162,8 @@ TILE_API Block redirect(const Block& block, const Buffer& from, const Buffer& to
 
 TILE_API Block replace_buffers(const Block& block, const BufferMap& replacements) {
   const auto replaced = [&](const Buffer& buffer) {
-    const auto found = replacements.find(buffer);
-    return found != replacements.end() ? found->second : buffer;
+    const auto* found = replacements.find(buffer);
+    return found != nullptr ? *found : buffer;
   };
   const Block accessed = map_accesses(block, [&](const Access& access) {
     return Access{replaced(access.buffer), access.indices};
@@ -178,8 +178,8 @@ TILE_API Block replace_buffers(const Block& block, const BufferMap& replacements
 
 TILE_API Expr substitute(const Expr& value, const Bindings& bindings) {
   if (value->op != Op::Variable) return map_args(value, [&](const Expr& arg) { return substitute(arg, bindings); });
-  const auto found = bindings.find(value->variable);
-  return found != bindings.end() ? found->second : value;
+  const auto* found = bindings.find(value->variable);
+  return found != nullptr ? *found : value;
 }
 
 TILE_API Exprs substitute(const Exprs& values, const Bindings& bindings) {
@@ -194,8 +194,7 @@ TILE_API Block substitute(const Block& block, const Bindings& bindings) {
 }
 
 TILE_API bool uses(const Expr& value, const Variable& variable) {
-  return value->variable == variable ||
-         std::any_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return uses(arg, variable); });
+  return value->variable == variable || any_of(value->args, [&](const Expr& arg) { return uses(arg, variable); });
 }
 
 TILE_API Effects effects_of(const Block& block) {
@@ -209,19 +208,17 @@ TILE_API Effects effects_of(const Block& block) {
 
 TILE_API bool overlaps(const BufferSet& buffers, const Buffer& buffer) {
   if (buffers.contains(buffer)) return true;
-  return buffer->may_alias &&
-         std::any_of(buffers.begin(), buffers.end(), [](const Buffer& other) { return other->may_alias; });
+  return buffer->may_alias && any_of(buffers, [](const Buffer& other) { return other->may_alias; });
 }
 
 TILE_API bool may_fault(const Expr& value) {
   const bool partial =
       (is_division(value->op) && !is_float(value->type)) || value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-  return value->reads_memory || (partial && !is_literal(value->args[1])) ||
-         std::any_of(value->args.begin(), value->args.end(), may_fault);
+  return value->reads_memory || (partial && !is_literal(value->args[1])) || any_of(value->args, may_fault);
 }
 
 TILE_API bool may_jump_out(const Block& block) {
-  return std::any_of(block.begin(), block.end(), [](const Stmt& stmt) {
+  return any_of(block, [](const Stmt& stmt) {
     if (const auto* branch = stmt.as<Branch>()) return may_jump_out(branch->then) || may_jump_out(branch->otherwise);
     if (const auto* named = stmt.as<Named>()) return may_jump_out(named->body);
     return stmt.is<BreakLoop>() || contains<ExitBlock>({stmt});

@@ -4,6 +4,9 @@
 #include <array>
 
 #include "tile/lang/trace.hpp"
+#include "tile/support/algorithms.hpp"
+#include "tile/support/list.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -30,7 +33,7 @@ class Trace::Resolver final : public Fields {
   }
 
  private:
-  using Nodes = std::unordered_map<const ExprNode*, Expr>;
+  using Nodes = Map<const ExprNode*, Expr>;
   static constexpr int small_size = largest_shared_expr;
   static constexpr int large_size = 96;
   static constexpr int load_depth_limit = 6;
@@ -53,7 +56,7 @@ class Trace::Resolver final : public Fields {
     if (value->variable) trace_.depth_of(value->variable.get(), value->variable->name, where_);
     if (value->buffer) trace_.depth_of(value->buffer.get(), value->buffer->name, where_);
     if (value->args.empty()) return value;
-    if (const auto found = named_.find(value.get()); found != named_.end()) return found->second;
+    if (const auto* found = named_.find(value.get()); found != nullptr) return *found;
 
     const bool large = value->size > large_size && frame_.kind != FrameKind::Function;
     if (certain && value->op == Op::Select) name_what_both_sides_use(value);
@@ -76,17 +79,14 @@ class Trace::Resolver final : public Fields {
   }
 
   bool is_constant(const Expr& value) const {
-    const std::vector<Constant>& constants = trace_.function_.constants;
-    if (value->variable)
-      return std::any_of(constants.begin(), constants.end(),
-                         [&](const Constant& c) { return c.variable == value->variable; });
-    return !value->buffer &&
-           std::all_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return is_constant(arg); });
+    const List<Constant>& constants = trace_.function_.constants;
+    if (value->variable) return any_of(constants, [&](const Constant& c) { return c.variable == value->variable; });
+    return !value->buffer && all_of(value->args, [&](const Expr& arg) { return is_constant(arg); });
   }
 
   /// The parts of `value`, but for small ones, that are evaluated whenever it is, outermost first.
   static void collect_certain(const Expr& value, Nodes& seen, Exprs& parts) {
-    if (value->size <= small_size || !seen.emplace(value.get(), value).second) return;
+    if (value->size <= small_size || !seen.insert(value.get(), value)) return;
     parts.push_back(value);
     for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i)
       collect_certain(value->args[i], seen, parts);
@@ -96,8 +96,7 @@ class Trace::Resolver final : public Fields {
     std::array<Nodes, 2> seen;
     std::array<Exprs, 2> parts;
     for (size_t side = 0; side < 2; ++side) collect_certain(select->args[side + 1], seen[side], parts[side]);
-    const auto shared =
-        std::find_if(parts[0].begin(), parts[0].end(), [&](const Expr& part) { return seen[1].contains(part.get()); });
+    const auto shared = find_if(parts[0], [&](const Expr& part) { return seen[1].contains(part.get()); });
     if (shared != parts[0].end()) resolve(*shared, true);
   }
 
@@ -108,7 +107,7 @@ class Trace::Resolver final : public Fields {
     for (size_t later = slot + 1; later <= slot_; ++later) {
       const Stmt& stmt = frame_.slots[later][0];
       if (has_blocks(stmt) || stmt.is<Barrier>()) return false;
-      written.merge(effects_of({stmt}).written);
+      written.insert_all(effects_of({stmt}).written);
     }
     bool unchanged = true;
     walk(value, [&](const Expr& node) { unchanged = unchanged && !(node->buffer && overlaps(written, node->buffer)); });
@@ -118,8 +117,7 @@ class Trace::Resolver final : public Fields {
   Expr resolve_stamp(const Expr& value, bool certain) {
     Stamp& stamp = trace_.stamps_[value->bits];
     const Expr& inner = value->args[0];
-    const auto frame = std::find_if(trace_.frames_.begin(), trace_.frames_.end(),
-                                    [&](const Frame& open) { return open.id == stamp.frame_id; });
+    const auto frame = find_if(trace_.frames_, [&](const Frame& open) { return open.id == stamp.frame_id; });
     if (frame == trace_.frames_.end())
       fail(where_, "this uses a value outside the loop or branch that read it. Keep it in a Var declared further out");
     if (frame->kind == FrameKind::Function) fail(where_, "this uses a value read outside a Kernel. Read it inside");

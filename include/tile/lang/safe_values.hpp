@@ -1,9 +1,8 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "tile/ir/visit.hpp"
 #include "tile/ops/operations.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -11,8 +10,7 @@ namespace tile::detail {
 class SafeValues {
  public:
   void set(const Buffer& tensor, const Expr& value, SourceLocation where) {
-    const auto [entry, is_new] = values_.emplace(tensor, value);
-    if (!is_new && !same(entry->second, value))
+    if (!values_.insert(tensor, value) && !same(values_.at(tensor), value))
       fail(where, "`{}` has another safe value already. Keep one", tensor->name);
   }
 
@@ -62,7 +60,7 @@ class SafeValues {
     return {Allocate{operation.source.buffer}, Copy{source, operation.source, values_.at(source.buffer)}, operation};
   }
 
-  std::unordered_map<Buffer, Expr> values_;
+  Map<Buffer, Expr> values_;
 };
 
 }  // namespace tile::detail

@@ -1,10 +1,9 @@
 // Building the IR while a kernel's body runs.
 #pragma once
 
-#include <unordered_map>
-
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -70,11 +69,11 @@ class Trace {
 
   struct Frame {
     FrameKind kind;
-    std::optional<Stmt> head;
+    Optional<Stmt> head;
     size_t id;
     size_t outer_names;
-    std::vector<Block> slots{Block()};  // each is a statement and then the Lets for values read after it
-    std::optional<Block> first_block{};
+    List<Block> slots{Block()};  // each is a statement and then the Lets for values read after it
+    Optional<Block> first_block{};
   };
   struct Stamp {
     size_t frame_id;
@@ -92,10 +91,10 @@ class Trace {
   Block take_block();
 
   Function function_;
-  std::vector<Frame> frames_;
-  std::vector<Stamp> stamps_;
-  std::vector<const void*> names_;  // in scope, the latest last
-  std::unordered_map<const void*, size_t> depths_;
+  List<Frame> frames_;
+  List<Stamp> stamps_;
+  List<const void*> names_;  // in scope, the latest last
+  Map<const void*, size_t> depths_;
   int64_t statements_ = 0;
   Launch launch_;
   size_t frames_opened_ = 0;
@@ -115,8 +114,8 @@ class Trace::BlockFiller final : public Fields {
   }
   void block(const char* /*name*/, Block& block) override {
     if (trace_ != nullptr) return;
-    block.swap(next_);
-    next_.swap(after_);
+    std::swap(block, next_);
+    std::swap(next_, after_);
   }
 
  private:
@@ -130,7 +129,7 @@ inline Trace::Trace(const std::string& name, SourceLocation where) : function_{n
 }
 
 inline void Trace::declare(const void* node, size_t depth) {
-  if (depths_.emplace(node, depth).second) names_.push_back(node);
+  if (depths_.insert(node, depth)) names_.push_back(node);
 }
 
 inline void Trace::count_statement(SourceLocation where) {
@@ -250,7 +249,7 @@ inline size_t Trace::depth_of(const void* node, const std::string& name, SourceL
   for (const Constant& constant : function_.constants) {
     if (constant.variable.get() == node) return 0;
   }
-  if (const auto found = depths_.find(node); found != depths_.end()) return found->second;
+  if (const auto* found = depths_.find(node); found != nullptr) return *found;
   fail(where, "`{}` is used outside its scope. Keep the value in a Var or tile declared further out", name);
 }
 

@@ -8,6 +8,8 @@
 #include "tile/lang/recorder.hpp"
 #include "tile/lang/resolver.hpp"
 #include "tile/lang/view_table.hpp"
+#include "tile/support/list.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -51,7 +53,7 @@ class ValueTracer : public Recorder {
   }
   RegionRef restricted(RegionRef region, std::initializer_list<AxisPart> parts) override {
     Region part = get(region);
-    const std::vector<size_t> axes = axes_of(region);
+    const List<size_t> axes = axes_of(region);
     for (size_t i = 0; i < parts.size(); ++i) {
       const AxisPart& given = parts.begin()[i];
       if (given.first.trace == 0) continue;
@@ -207,11 +209,11 @@ class ValueTracer : public Recorder {
     return all;
   }
   /// The buffer's axes that a region spans, or that an element was indexed by.
-  std::vector<size_t> axes_of(RegionRef handle) const {
+  List<size_t> axes_of(RegionRef handle) const {
     const Region& region = get(handle);
     const bool is_point = shape_of(region).empty();
     if (is_point && corner_axes_.contains(handle.index)) return corner_axes_.at(handle.index);
-    std::vector<size_t> axes;
+    List<size_t> axes;
     for (size_t axis = 0; axis < region.extents.size(); ++axis) {
       if (is_point || region.extents[axis].defined()) axes.push_back(axis);
     }
@@ -219,7 +221,7 @@ class ValueTracer : public Recorder {
   }
   /// The extents of a tile of `shape` from the element `point`, along the axes that it was indexed by.
   Exprs extents_from(RegionRef point, Exprs shape) const {
-    const std::vector<size_t> axes = axes_of(point);
+    const List<size_t> axes = axes_of(point);
     Exprs extents(get(point).indices.size());
     for (size_t i = 0; i < shape.size(); ++i) extents[axes[i]] = shape[i];
     return extents;
@@ -274,8 +276,8 @@ class ValueTracer : public Recorder {
   SourceLocation location_;
   uint32_t id_ = 0;
   Exprs exprs_;
-  std::vector<Region> regions_;
-  std::unordered_map<size_t, std::vector<size_t>> corner_axes_;  // of the regions that index a part of a buffer
+  List<Region> regions_;
+  Map<size_t, List<size_t>> corner_axes_;  // of the regions that index a part of a buffer
 };
 
 }  // namespace tile::detail

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
 
 #include "tile/ops/copy.hpp"
+#include "tile/support/map.hpp"
 
 namespace tile::detail {
 
@@ -124,7 +124,7 @@ class ViewTable {
     return views_.at(access.buffer).locate(at);
   }
 
-  std::unordered_map<Buffer, Entry> views_;
+  Map<Buffer, Entry> views_;
 };
 
 /// The element at `coordinate` of `region` if `inside` holds, and otherwise one outside its buffer.

@@ -7,7 +7,9 @@
 #include <string>
 
 #include "tile/layout/layout.hpp"
+#include "tile/support/algorithms.hpp"
 #include "tile/support/integer.hpp"
+#include "tile/support/list.hpp"
 #include "tile/support/text.hpp"
 
 namespace tile::detail {
@@ -20,15 +22,15 @@ inline int64_t span(const Digits& digits) {
 }
 
 /// Adds what `number` contributes to `coordinate`.
-inline void advance(std::vector<int64_t>& coordinate, const Digits& digits, int64_t number) {
+inline void advance(List<int64_t>& coordinate, const Digits& digits, int64_t number) {
   for (const Digit& digit : digits) {
     if (digit.axis != no_axis) coordinate[digit.axis] += number % digit.extent * digit.stride;
     number /= digit.extent;
   }
 }
 
-inline std::vector<int64_t> coordinate_of(const FragmentLayout& layout, int64_t thread, int64_t reg) {
-  std::vector<int64_t> coordinate(layout.shape.size());
+inline List<int64_t> coordinate_of(const FragmentLayout& layout, int64_t thread, int64_t reg) {
+  List<int64_t> coordinate(layout.shape.size());
   advance(coordinate, layout.threads, thread);
   advance(coordinate, layout.registers, reg);
   return coordinate;
@@ -93,11 +95,11 @@ inline int64_t replicas(const FragmentLayout& layout) {
 /// The layout of a tile of `shape` whose axis `a` follows axis `source_axes[a]` of `source`, or has extent 1 where that
 /// is no_axis. A thread that holds an element of `source` holds the matching element of the result: axes that are
 /// dropped become replication. This is a transpose, the result of a reduction and the operand of a broadcast.
-inline FragmentLayout project(const FragmentLayout& source, const std::vector<int>& source_axes) {
+inline FragmentLayout project(const FragmentLayout& source, const List<int>& source_axes) {
   FragmentLayout result;
   for (const int axis : source_axes) result.shape.push_back(axis == no_axis ? 1 : source.shape[axis]);
   const auto moved = [&](Digit digit) {
-    const auto found = std::find(source_axes.begin(), source_axes.end(), digit.axis);
+    const auto found = find_item(source_axes, digit.axis);
     const bool kept = digit.axis != no_axis && found != source_axes.end();
     digit.axis = kept ? static_cast<int>(found - source_axes.begin()) : no_axis;
     return digit;
@@ -117,7 +119,7 @@ inline bool same_owners(const FragmentLayout& a, const FragmentLayout& b) {
 }
 
 /// The element offset before the swizzle: the number that `digits` write for `coordinate`.
-inline int64_t linear_offset(const Digits& digits, const std::vector<int64_t>& coordinate) {
+inline int64_t linear_offset(const Digits& digits, const List<int64_t>& coordinate) {
   int64_t offset = 0;
   int64_t place = 1;
   for (const Digit& digit : digits) {

@@ -2,29 +2,31 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "tile/layout/algebra.hpp"
+#include "tile/support/algorithms.hpp"
+#include "tile/support/list.hpp"
+#include "tile/support/optional.hpp"
 
 namespace tile::detail {
 
 /// The coordinate at each thread and register.
-using Placement = std::map<std::pair<int64_t, int64_t>, std::vector<int64_t>>;
+using Placement = std::map<std::pair<int64_t, int64_t>, List<int64_t>>;
 
 /// The digits that the first `count` threads, or registers, would have if they have any.
 inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t count) {
   const auto at = [&](int64_t number) {
     const auto found =
         placement.find(of_threads ? std::pair<int64_t, int64_t>{number, 0} : std::pair<int64_t, int64_t>{0, number});
-    return found != placement.end() ? found->second : std::vector<int64_t>();
+    return found != placement.end() ? found->second : List<int64_t>();
   };
   Digits digits;
   for (int64_t place = 1; place < count; place *= digits.back().extent) {
-    const std::vector<int64_t> step = at(place);
-    const auto moved = std::find_if(step.begin(), step.end(), [](int64_t index) { return index != 0; });
+    const List<int64_t> step = at(place);
+    const auto moved = find_if(step, [](int64_t index) { return index != 0; });
     if (moved == step.end()) break;
     Digit digit{2, static_cast<int>(moved - step.begin()), *moved};
-    for (std::vector<int64_t> next = step; (next[digit.axis] += digit.stride, at(place * digit.extent) == next);)
+    for (List<int64_t> next = step; (next[digit.axis] += digit.stride, at(place * digit.extent) == next);)
       ++digit.extent;
     digits.push_back(digit);
   }
@@ -32,8 +34,8 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
 }
 
 /// The layout that puts every element where `placement` does, repeated over `threads`; nothing if there is none.
-inline std::optional<FragmentLayout> fit_fragment_layout(const std::vector<int64_t>& shape, const Placement& placement,
-                                                         int64_t threads) {
+inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, const Placement& placement,
+                                                    int64_t threads) {
   const auto [last_thread, last_register] = placement.rbegin()->first;
   FragmentLayout layout{shape, guess_digits(placement, true, last_thread + 1),
                         guess_digits(placement, false, last_register + 1)};

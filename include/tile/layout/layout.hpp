@@ -3,7 +3,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -19,11 +20,11 @@ struct Digit {
 
   bool operator==(const Digit&) const = default;
 };
-using Digits = std::vector<Digit>;
+using Digits = List<Digit>;
 
 /// Which thread and register hold each element. The digits may cover more than `shape`; the excess is masked.
 struct FragmentLayout {
-  std::vector<int64_t> shape;
+  List<int64_t> shape;
   Digits threads;
   Digits registers;
 

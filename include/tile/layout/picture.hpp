@@ -3,6 +3,7 @@
 
 #include "tile/layout/algebra.hpp"
 #include "tile/support/function_ref.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -29,7 +30,7 @@ class TilePicture {
   static constexpr int64_t column_limit = 256;
   static constexpr int64_t cell_limit = 65536;
 
-  explicit TilePicture(std::vector<int64_t> shape)
+  explicit TilePicture(List<int64_t> shape)
       : shape_(std::move(shape)),
         elements_(product(shape_)),
         pitch_(std::max<int64_t>(1, shape_.size() < 2 ? std::min(elements_, warp_size) : shape_.back())),
@@ -37,7 +38,7 @@ class TilePicture {
         rows_(std::min(ceil_div(elements_, pitch_), cell_limit / columns_)) {}
 
   std::string draw(const std::string& title, std::vector<std::string> captions,
-                   FunctionRef<PictureCell(const std::vector<int64_t>&)> cell_at) const {
+                   FunctionRef<PictureCell(const List<int64_t>&)> cell_at) const {
     if (rows_ * columns_ < elements_)
       captions.push_back(fmt::format("Only the first {} rows and {} columns are shown.", rows_, columns_));
     const int64_t left = margin + letter_width * std::ssize(row_label(rows_ - 1)) + 6;
@@ -85,19 +86,19 @@ class TilePicture {
                        '\n');
   }
 
-  std::vector<int64_t> coordinate(int64_t element) const {
-    std::vector<int64_t> at(shape_.size());
+  List<int64_t> coordinate(int64_t element) const {
+    List<int64_t> at(shape_.size());
     for (size_t axis = at.size(); axis-- > 0; element /= shape_[axis]) at[axis] = element % shape_[axis];
     return at;
   }
 
   std::string row_label(int64_t row) const {
-    std::vector<int64_t> first = coordinate(row * pitch_);
+    List<int64_t> first = coordinate(row * pitch_);
     if (first.size() > 1) first.pop_back();
     return join(first, ",");
   }
 
-  std::vector<int64_t> shape_;
+  List<int64_t> shape_;
   int64_t elements_;
   int64_t pitch_;
   int64_t columns_;
@@ -108,7 +109,7 @@ inline std::string layout_picture(const std::string& title, const FragmentLayout
   std::vector<std::string> captions{to_string(layout), "T is the thread that holds an element, and r its register."};
   if (replicas(layout) > 1)
     captions.push_back(fmt::format("Each element is in {} threads, of which T is the first.", replicas(layout)));
-  return TilePicture(layout.shape).draw(title, captions, [&](const std::vector<int64_t>& at) -> PictureCell {
+  return TilePicture(layout.shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t thread = linear_offset(layout.threads, at);
     // Lanes 4 apart and neighbouring warps both differ in colour, so that the pattern shows from afar.
     return {fmt::format("T{}", thread), fmt::format("r{}", linear_offset(layout.registers, at)),
@@ -116,12 +117,12 @@ inline std::string layout_picture(const std::string& title, const FragmentLayout
   });
 }
 
-inline std::string layout_picture(const std::string& title, const SharedLayout& layout,
-                                  const std::vector<int64_t>& shape, int64_t element_bytes) {
+inline std::string layout_picture(const std::string& title, const SharedLayout& layout, const List<int64_t>& shape,
+                                  int64_t element_bytes) {
   const std::vector<std::string> captions{
       to_string(layout), "B is an element's bank, counted from the tile's first, and below it is its offset in bytes.",
       "A colour is four neighbouring banks, which one 16-byte access covers."};
-  return TilePicture(shape).draw(title, captions, [&](const std::vector<int64_t>& at) -> PictureCell {
+  return TilePicture(shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t byte = swizzled(linear_offset(layout.digits, at) * element_bytes, layout.swizzle_bytes);
     return {fmt::format("B{}", byte / 4 % 32), std::to_string(byte), byte / 16};
   });

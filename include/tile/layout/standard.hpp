@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "tile/layout/algebra.hpp"
+#include "tile/support/algorithms.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -16,16 +18,16 @@ constexpr int64_t fragment_threads(int64_t threads) {
 
 /// Each thread holds runs of `run` elements along `fast_axis`, and neighbouring lanes hold neighbouring runs. Warps go
 /// to the slow axes first, which keeps reductions along the fast axis within a warp where there are enough rows.
-inline FragmentLayout coalesced_layout(const std::vector<int64_t>& shape, int64_t threads, int fast_axis, int64_t run) {
+inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threads, int fast_axis, int64_t run) {
   FragmentLayout layout{shape, {}, {}};
-  std::vector<int64_t> covered(shape.size(), 1);
+  List<int64_t> covered(shape.size(), 1);
   const auto remaining = [&](int axis) { return ceil_div(shape[axis], covered[axis]); };
   const auto take = [&](Digits& digits, int axis, int64_t extent) {
     digits.push_back({extent, axis, covered[axis]});
     covered[axis] *= extent;
     return extent;
   };
-  std::vector<int> fast_to_slow{fast_axis};
+  List<int> fast_to_slow{fast_axis};
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
     if (axis != fast_axis) fast_to_slow.push_back(axis);
   }
@@ -38,9 +40,7 @@ inline FragmentLayout coalesced_layout(const std::vector<int64_t>& shape, int64_
     lanes /= take(layout.threads, axis, std::min(lanes, wanted));
   }
   layout.threads.push_back({lanes, no_axis, 0});
-  for (auto axis = fast_to_slow.rbegin(); axis != fast_to_slow.rend(); ++axis) {
-    warps /= take(layout.threads, *axis, std::gcd(warps, remaining(*axis)));
-  }
+  for (const int axis : reversed(fast_to_slow)) warps /= take(layout.threads, axis, std::gcd(warps, remaining(axis)));
   const int longest = *std::max_element(fast_to_slow.begin(), fast_to_slow.end(),
                                         [&](int a, int b) { return remaining(a) < remaining(b); });
   if (remaining(longest) > 1) warps /= take(layout.threads, longest, warps);
@@ -69,7 +69,7 @@ inline FragmentLayout left_operand_layout(int64_t rows, int64_t depth, int64_t r
   return layout;
 }
 
-inline SharedLayout row_major_layout(const std::vector<int64_t>& shape) {
+inline SharedLayout row_major_layout(const List<int64_t>& shape) {
   SharedLayout layout;
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis)
     layout.digits.push_back({shape[axis], axis, 1});

@@ -14,8 +14,7 @@ inline bool overwrites(const Stmt& stmt, const Buffer& tile) {
   if (effects_of({stmt}).read.contains(tile)) return false;
   if (const auto* store = stmt.as<Store>()) return store->target.buffer == tile && tile->shape.empty();
   if (const auto* loop = stmt.as<ParallelFor>()) {
-    return same_shape(loop->extents, tile->shape) &&
-           std::any_of(loop->body.begin(), loop->body.end(), [&](const Stmt& inner) {
+    return same_shape(loop->extents, tile->shape) && any_of(loop->body, [&](const Stmt& inner) {
              const auto* store = inner.as<Store>();
              return store != nullptr && store->target.buffer == tile &&
                     same_shape(store->target.indices, to_exprs(loop->variables));

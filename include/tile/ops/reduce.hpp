@@ -36,12 +36,12 @@ struct Reduce {
   }
 
   /// Per axis of the target, the source's axis that it follows.
-  std::vector<int> kept_axes() const {
-    std::vector<int> kept;
+  List<int> kept_axes() const {
+    List<int> kept;
     for (int other = 0; other < static_cast<int>(shape_of(source).size()); ++other) {
       if (other != axis) kept.push_back(other);
     }
-    return kept.empty() ? std::vector{no_axis} : kept;
+    return kept.empty() ? List{no_axis} : kept;
   }
 
   Exprs kept_shape() const {

@@ -38,8 +38,7 @@ class TileUseChecker final : Fields {
     const Exprs extents = loop.is<For>()           ? Exprs{loop.as<For>()->extent}
                           : loop.is<ParallelFor>() ? loop.as<ParallelFor>()->extents
                                                    : Exprs();
-    return std::any_of(extents.begin(), extents.end(),
-                       [&](const Expr& extent) { return analyzer_.proves(less_equal(extent, 0)); });
+    return any_of(extents, [&](const Expr& extent) { return analyzer_.proves(less_equal(extent, 0)); });
   }
 
   /// Whether the statement runs its body for all values of literal ranges.

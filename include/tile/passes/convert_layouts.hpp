@@ -7,13 +7,12 @@ namespace tile::detail {
 
 /// Whether every thread of the block holds this element in a register that is known at compile time.
 inline bool held_by_all(const Access& access, const FragmentLayout& layout, int64_t threads) {
-  return replicas(layout) == threads &&
-         std::all_of(access.indices.begin(), access.indices.end(), [](const Expr& index) { return is_literal(index); });
+  return replicas(layout) == threads && all_of(access.indices, [](const Expr& index) { return is_literal(index); });
 }
 
 class LayoutConverter {
  public:
-  LayoutConverter(const Launch& launch, std::vector<Note>& report)
+  LayoutConverter(const Launch& launch, List<Note>& report)
       : layouts_(fragment_layouts(launch.body)), threads_(integer_of(launch.threads)), report_(report) {}
 
   Block convert(const Block& block) {
@@ -25,42 +24,39 @@ class LayoutConverter {
  private:
   /// The fragments that a statement uses, by whether they can stay in registers. One can be in both.
   struct Uses {
-    std::vector<Buffer> moved;
+    List<Buffer> moved;
     BufferSet kept;
 
     void add(const Buffer& fragment, bool stays) {
       if (stays) kept.insert(fragment);
-      if (!stays && std::find(moved.begin(), moved.end(), fragment) == moved.end()) moved.push_back(fragment);
+      if (!stays && find_item(moved, fragment) == moved.end()) moved.push_back(fragment);
     }
   };
 
   static bool is_control_flow(const Stmt& stmt) { return stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>(); }
 
   /// Replicas each update their registers while only the first touches memory, so they must not need its result.
-  static bool replicas_would_race(const ParallelFor& loop, const std::vector<FragmentUse>& uses) {
-    if (replicas(*loop.layout) == 1 ||
-        std::none_of(uses.begin(), uses.end(), [](const FragmentUse& use) { return use.writes; }))
-      return false;
+  static bool replicas_would_race(const ParallelFor& loop, const List<FragmentUse>& uses) {
+    if (replicas(*loop.layout) == 1 || !any_of(uses, [](const FragmentUse& use) { return use.writes; })) return false;
     const Effects effects = effects_of(loop.body);
-    return std::any_of(effects.written.begin(), effects.written.end(), [&](const Buffer& buffer) {
+    return any_of(effects.written, [&](const Buffer& buffer) {
       return (buffer->scope == Scope::Global || buffer->scope == Scope::Shared) && overlaps(effects.read, buffer);
     });
   }
 
   void classify(const ParallelFor& loop, Uses& found) const {
-    const std::vector<FragmentUse> uses = fragment_uses(loop);
+    const List<FragmentUse> uses = fragment_uses(loop);
     Uses own;
     for (const FragmentUse& use : uses)
       own.add(use.fragment, loop.layout && stays_in_registers(use, *loop.layout, layouts_.at(use.fragment)));
     // A fragment that moves to shared memory counts as memory in the test above.
-    const bool moves_a_write = std::any_of(uses.begin(), uses.end(), [&](const FragmentUse& use) {
-      return use.writes && std::find(own.moved.begin(), own.moved.end(), use.fragment) != own.moved.end();
+    const bool moves_a_write = any_of(uses, [&](const FragmentUse& use) {
+      return use.writes && find_item(own.moved, use.fragment) != own.moved.end();
     });
     const bool move_all =
         loop.layout && (replicas_would_race(loop, uses) || (moves_a_write && replicas(*loop.layout) > 1));
     for (const FragmentUse& use : uses) {
-      found.add(use.fragment,
-                !move_all && std::find(own.moved.begin(), own.moved.end(), use.fragment) == own.moved.end());
+      found.add(use.fragment, !move_all && find_item(own.moved, use.fragment) == own.moved.end());
     }
   }
 
@@ -84,11 +80,10 @@ class LayoutConverter {
   static bool replaces_all(const Stmt& stmt, const Buffer& fragment) {
     const auto* loop = stmt.as<ParallelFor>();
     if (loop == nullptr || effects_of(loop->body).read.contains(fragment)) return false;
-    return std::any_of(loop->body.begin(), loop->body.end(), [&](const Stmt& inner) {
+    return any_of(loop->body, [&](const Stmt& inner) {
       const auto* store = inner.as<Store>();
       return store != nullptr && store->target.buffer == fragment && loop_axes_of(store->target, *loop).has_value() &&
-             std::all_of(loop->extents.begin(), loop->extents.end(),
-                         [](const Expr& extent) { return is_literal(extent); });
+             all_of(loop->extents, [](const Expr& extent) { return is_literal(extent); });
     });
   }
 
@@ -125,13 +120,13 @@ class LayoutConverter {
 
   FragmentLayouts layouts_;
   int64_t threads_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
 };
 
 /// Makes every remaining use of a fragment one that its own threads can do in registers. For any other, the fragment
 /// moves to shared memory for the statement, and the report says so.
 inline Function convert_layouts(Function function) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   function = map_launches(std::move(function), [&](const Launch& launch) {
     return rewrite(LayoutConverter(launch, report).convert(launch.body), [](const Stmt& stmt) -> Block {
       const auto* loop = stmt.as<ParallelFor>();

@@ -13,8 +13,8 @@ inline Function flatten_buffers(Function function) {
     const SharedLayouts layouts = shared_layouts(launch.body);
     const auto flatten = [&](const Access& access) {
       if (access.indices.empty() && access.buffer->scope == Scope::Local) return access;
-      const auto layout = layouts.find(access.buffer);
-      return Access{access.buffer, {offset_of(access, layout != layouts.end() ? &layout->second : nullptr)}};
+      const auto* layout = layouts.find(access.buffer);
+      return Access{access.buffer, {offset_of(access, layout != nullptr ? layout : nullptr)}};
     };
     BufferMap arrays;
     const Block body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
@@ -22,7 +22,7 @@ inline Function flatten_buffers(Function function) {
         if (tile->buffer->shape.empty()) return {stmt};
         BufferNode array = *tile->buffer;
         array.shape = {element_count(*tile)};
-        arrays.try_emplace(tile->buffer, make_buffer(std::move(array)));
+        arrays.insert(tile->buffer, make_buffer(std::move(array)));
         return {Allocate{tile->buffer, std::nullopt, std::nullopt, tile->offset, tile->pinned, tile->self_ordered}};
       }
       const auto flatten_loads = [&](const Expr& value) { return map_accesses(value, flatten); };

@@ -7,7 +7,7 @@
 
 namespace tile::detail {
 
-using FragmentLayouts = std::unordered_map<Buffer, FragmentLayout>;
+using FragmentLayouts = Map<Buffer, FragmentLayout>;
 
 inline FragmentLayouts fragment_layouts(const Block& block) {
   FragmentLayouts layouts;
@@ -18,7 +18,7 @@ inline FragmentLayouts fragment_layouts(const Block& block) {
   return layouts;
 }
 
-using SharedLayouts = std::unordered_map<Buffer, SharedLayout>;
+using SharedLayouts = Map<Buffer, SharedLayout>;
 
 inline SharedLayouts shared_layouts(const Block& block) {
   SharedLayouts layouts;
@@ -31,14 +31,14 @@ inline SharedLayouts shared_layouts(const Block& block) {
 
 /// Per axis of the fragment, the axis of the loop that runs over all of it; no_axis where its extent is 1 and the loop
 /// has no such axis. Nothing if the access is irregular, and so cannot stay in registers.
-inline std::optional<std::vector<int>> loop_axes_of(const Access& access, const ParallelFor& loop) {
-  std::vector<int> axes;
+inline Optional<List<int>> loop_axes_of(const Access& access, const ParallelFor& loop) {
+  List<int> axes;
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
     const Expr& extent = access.buffer->shape[axis];
     const bool is_only_index = is_literal(extent, 1) && is_literal(access.indices[axis], 0);
     int match = no_axis;
     for (int candidate = static_cast<int>(loop.variables.size()); candidate-- > 0;) {
-      const bool unused = std::find(axes.begin(), axes.end(), candidate) == axes.end();
+      const bool unused = find_item(axes, candidate) == axes.end();
       if (unused && same(loop.extents[candidate], extent) &&
           (is_only_index || access.indices[axis]->variable == loop.variables[candidate])) {
         match = candidate;
@@ -52,15 +52,14 @@ inline std::optional<std::vector<int>> loop_axes_of(const Access& access, const 
 
 struct FragmentUse {
   Buffer fragment;
-  std::optional<std::vector<int>> axes;
+  Optional<List<int>> axes;
   bool writes;
   bool spans_loop;  // each iteration has an element of its own
 };
 
-inline std::vector<FragmentUse> fragment_uses(const ParallelFor& loop) {
-  const bool fixed =
-      std::all_of(loop.extents.begin(), loop.extents.end(), [](const Expr& extent) { return is_literal(extent); });
-  std::vector<FragmentUse> uses;
+inline List<FragmentUse> fragment_uses(const ParallelFor& loop) {
+  const bool fixed = all_of(loop.extents, [](const Expr& extent) { return is_literal(extent); });
+  List<FragmentUse> uses;
   for_accesses(loop.body, [&](const Access& access, Use use) {
     if (access.buffer->scope != Scope::Fragment) return;
     FragmentUse found{access.buffer, fixed ? loop_axes_of(access, loop) : std::nullopt, is_write(use), false};
@@ -80,8 +79,8 @@ inline bool stays_in_registers(const FragmentUse& use, const FragmentLayout& loo
 }
 
 /// The layout of a loop that follows a fragment which spans it.
-inline FragmentLayout loop_layout_from(const FragmentLayout& fragment, const std::vector<int>& axes, size_t loop_rank) {
-  std::vector<int> fragment_axes(loop_rank, no_axis);
+inline FragmentLayout loop_layout_from(const FragmentLayout& fragment, const List<int>& axes, size_t loop_rank) {
+  List<int> fragment_axes(loop_rank, no_axis);
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (axes[axis] != no_axis) fragment_axes[axes[axis]] = static_cast<int>(axis);
   }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <deque>
-#include <map>
-
 #include "tile/layout/standard.hpp"
 #include "tile/ops/operations.hpp"
 #include "tile/passes/fragment_use.hpp"
@@ -29,12 +26,12 @@ class LayoutInference {
  private:
   struct LoopInfo {
     const ParallelFor* loop;
-    std::vector<FragmentUse> uses;
-    std::optional<FragmentLayout> layout{};
+    List<FragmentUse> uses;
+    Optional<FragmentLayout> layout{};
   };
 
   bool demand(const Buffer& fragment, const FragmentLayout& layout) {
-    return layouts_.emplace(fragment, layout).first->second == layout;
+    return layouts_.insert(fragment, layout) || layouts_.at(fragment) == layout;
   }
 
   /// A fragment that an earlier gemm has laid out otherwise is copied, and the copy becomes a conversion.
@@ -70,16 +67,19 @@ class LayoutInference {
   }
 
   void collect(const ParallelFor& loop) {
-    std::vector<FragmentUse> uses = fragment_uses(loop);
-    std::erase_if(uses, [](const FragmentUse& use) { return !use.axes; });
+    List<FragmentUse> uses = fragment_uses(loop);
+    uses.erase_if([](const FragmentUse& use) { return !use.axes; });
     if (uses.empty()) return;
     // A loop follows what it writes, if it has the choice.
-    std::stable_partition(uses.begin(), uses.end(), [](const FragmentUse& use) { return use.writes; });
-    LoopInfo& info = loops_.emplace_back(LoopInfo{&loop, std::move(uses)});
+    sort_stably(uses, [](const FragmentUse& a, const FragmentUse& b) { return a.writes && !b.writes; });
+    const size_t number = loops_.size();
+    LoopInfo& info = loops_[number] = {&loop, std::move(uses)};
     by_variable_[loop.variables[0]] = &info;
     for (const FragmentUse& use : info.uses) users_[use.fragment].push_back(&info);
 
-    int64_t& narrowest = narrowest_.try_emplace(integers_of(loop.extents), 16).first->second;
+    const List<int64_t> shape = integers_of(loop.extents);
+    narrowest_.insert(shape, 16);
+    int64_t& narrowest = narrowest_.at(shape);
     for_accesses(loop.body, [&](const Access& access, Use) {
       const bool in_memory = access.buffer->scope == Scope::Global || access.buffer->scope == Scope::Shared;
       if (in_memory) narrowest = std::min(narrowest, bytes_of(access.buffer->type));
@@ -87,7 +87,7 @@ class LayoutInference {
   }
 
   void settle(const Buffer& fragment, const FragmentLayout& layout) {
-    if (layouts_.emplace(fragment, layout).second) settled_.push_back(fragment);
+    if (layouts_.insert(fragment, layout)) settled_.push_back(fragment);
   }
 
   void settle(LoopInfo& info, const FragmentLayout& layout) {
@@ -98,8 +98,8 @@ class LayoutInference {
   }
 
   void propagate() {
-    for (; !settled_.empty(); settled_.pop_front()) {
-      const Buffer fragment = settled_.front();
+    while (propagated_ < settled_.size()) {
+      const Buffer fragment = settled_[propagated_++];
       // A reducer's layout is its source's, with the reduced digits turned into replication.
       for (const Reduce* reduce : reductions_[fragment])
         settle(reduce->target.buffer, project(layouts_.at(fragment), reduce->kept_axes()));
@@ -113,9 +113,9 @@ class LayoutInference {
   }
 
   /// Runs of 16 bytes of the narrowest type that loops of this shape move, unless that would leave threads idle.
-  FragmentLayout default_layout(const std::vector<int64_t>& shape, int fast_axis) const {
-    const auto narrowest = narrowest_.find(shape);
-    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != narrowest_.end() ? 16 / narrowest->second : 1);
+  FragmentLayout default_layout(const List<int64_t>& shape, int fast_axis) const {
+    const int64_t* narrowest = narrowest_.find(shape);
+    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != nullptr ? 16 / *narrowest : 1);
     while (run > 1 && product(shape) / run < fragment_threads(threads_)) run /= 2;
     return coalesced_layout(shape, threads_, fast_axis, run);
   }
@@ -123,23 +123,22 @@ class LayoutInference {
   /// The largest first, since a smaller tile can follow a larger one but not the other way round.
   void choose_defaults() {
     struct Candidate {
-      std::vector<int64_t> shape;
+      List<int64_t> shape;
       LoopInfo* loop;
       Buffer fragment;
     };
-    std::vector<Candidate> candidates;
-    for (LoopInfo& info : loops_) {
+    List<Candidate> candidates;
+    for (auto& [number, info] : loops_) {
       const auto follows_reduction = [&](const FragmentUse& use) {
         return use.spans_loop && reduced_.contains(use.fragment);
       };
-      if (std::none_of(info.uses.begin(), info.uses.end(), follows_reduction))
+      if (!any_of(info.uses, follows_reduction))
         candidates.push_back({integers_of(info.loop->extents), &info, nullptr});
     }
     for (const Buffer& fragment : fragments_) {
       if (!reduced_.contains(fragment)) candidates.push_back({integers_of(fragment->shape), nullptr, fragment});
     }
-    std::stable_sort(candidates.begin(), candidates.end(),
-                     [](const Candidate& a, const Candidate& b) { return product(a.shape) > product(b.shape); });
+    sort_stably(candidates, [](const Candidate& a, const Candidate& b) { return product(a.shape) > product(b.shape); });
     for (const auto& [shape, info, fragment] : candidates) {
       if (info != nullptr && !info->layout) settle(*info, default_layout(shape, fast_axis_of(*info->loop)));
       if (fragment && !layouts_.contains(fragment))
@@ -161,14 +160,15 @@ class LayoutInference {
 
   int64_t threads_;
   FragmentLayouts layouts_;
-  std::deque<Buffer> settled_;
-  std::vector<Buffer> fragments_;
-  std::deque<LoopInfo> loops_;
-  std::unordered_map<Variable, LoopInfo*> by_variable_;
-  std::unordered_map<Buffer, std::vector<LoopInfo*>> users_;
-  std::unordered_map<Buffer, std::vector<const Reduce*>> reductions_;
+  List<Buffer> settled_;
+  size_t propagated_ = 0;
+  List<Buffer> fragments_;
+  Map<size_t, LoopInfo> loops_;  // by number, in a table so that they never move
+  Map<Variable, LoopInfo*> by_variable_;
+  Map<Buffer, List<LoopInfo*>> users_;
+  Map<Buffer, List<const Reduce*>> reductions_;
   BufferSet reduced_;
-  std::map<std::vector<int64_t>, int64_t> narrowest_;
+  Map<List<int64_t>, int64_t> narrowest_;
 };
 
 /// Gives a layout to every fragment, and to every Parallel loop that uses one regularly: first what annotations and
@@ -184,13 +184,13 @@ inline Function infer_shared_layouts(Function function) {
   return map_launches(std::move(function), [](const Launch& launch) {
     BufferSet operands;
     walk(launch.body, [&](const Stmt& stmt) {
-      if (const auto* gemm = stmt.as<Gemm>()) operands.insert({gemm->a.buffer, gemm->b.buffer});
+      if (const auto* gemm = stmt.as<Gemm>()) operands.insert_all(List{gemm->a.buffer, gemm->b.buffer});
     });
     return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
       const auto* allocate = stmt.as<Allocate>();
       if (allocate == nullptr || allocate->buffer->scope != Scope::Shared || allocate->shared) return {stmt};
       const Buffer& tile = allocate->buffer;
-      const std::vector<int64_t> shape = integers_of(tile->shape);
+      const List<int64_t> shape = integers_of(tile->shape);
       const bool swizzle = shape.size() == 2 && (operands.contains(tile) || shape[0] % 8 == 0);
       Allocate laid_out = *allocate;
       laid_out.shared = swizzle ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);

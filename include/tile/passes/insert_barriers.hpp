@@ -32,16 +32,16 @@ class BarrierPlanner {
     bool acquired = false;  // a MemoryFence, which the other threads must not get ahead of
     size_t size() const { return read.size() + written.size() + unfenced.size() + (acquired ? 1 : 0); }
     void merge(const Pending& other) {
-      read.insert(other.read.begin(), other.read.end());
-      written.insert(other.written.begin(), other.written.end());
-      unfenced.insert(other.unfenced.begin(), other.unfenced.end());
+      read.insert_all(other.read);
+      written.insert_all(other.written);
+      unfenced.insert_all(other.unfenced);
       acquired = acquired || other.acquired;
     }
   };
 
   bool meets(const BufferSet& buffers, const Buffer& buffer) const {
     if (buffer->scope == Scope::Global) return overlaps(buffers, buffer);
-    return std::any_of(buffers.begin(), buffers.end(), [&](const Buffer& other) {
+    return any_of(buffers, [&](const Buffer& other) {
       if (other->scope != Scope::Shared) return false;
       return bytes_.at(other).first < bytes_.at(buffer).second && bytes_.at(buffer).first < bytes_.at(other).second;
     });
@@ -56,7 +56,7 @@ class BarrierPlanner {
 
   static void apply_fence(Pending& pending) {
     // Others learn of the fence only at the next barrier.
-    pending.written.merge(pending.unfenced);
+    pending.written.insert_all(pending.unfenced);
     pending.unfenced.clear();
   }
 
@@ -100,8 +100,8 @@ class BarrierPlanner {
   /// A Persistent loop's tiles are independent, so they write different elements of a tensor that nothing reads.
   Pending seen_by_next_trip(const Stmt& loop, Pending carried) const {
     if (!loop.is<For>() || loop.as<For>()->kind != LoopKind::Persistent) return carried;
-    std::erase_if(carried.written,
-                  [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
+    carried.written.erase_if(
+        [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
     return carried;
   }
 
@@ -157,7 +157,7 @@ class BarrierPlanner {
   }
 
   BufferSet read_;
-  std::unordered_map<Buffer, std::pair<int64_t, int64_t>> bytes_;
+  Map<Buffer, std::pair<int64_t, int64_t>> bytes_;
 };
 
 /// Makes each block-level statement complete before the next: a barrier goes between two that touch the same memory,

@@ -36,7 +36,7 @@ class IndexNarrower final : public ContextRewriter {
   }
 
   /// A sum that needs 64 bits still adds its small terms in 32.
-  std::optional<Expr> narrow_part_of_sum(const Expr& value) {
+  Optional<Expr> narrow_part_of_sum(const Expr& value) {
     const Linear sum = to_linear(value);
     Linear small;
     Linear large{sum.constant};
@@ -54,7 +54,7 @@ class IndexNarrower final : public ContextRewriter {
     if (value->variable && renamed_.contains(value->variable)) return renamed_.at(value->variable);
     const bool small = fits(value);
     if (narrows_ && !small && value->type == index_type && value->op == Op::Add) {
-      if (std::optional<Expr> sum = narrow_part_of_sum(value)) return *sum;
+      if (Optional<Expr> sum = narrow_part_of_sum(value)) return *sum;
     }
     const Expr result = with_narrowed_operands(value, small);
     return small ? cast_to(narrow_type, result) : result;
@@ -114,7 +114,7 @@ class IndexNarrower final : public ContextRewriter {
   }
 
   bool narrows_;
-  std::unordered_map<Variable, Variable> renamed_;
+  Map<Variable, Variable> renamed_;
 };
 
 /// On a GPU, computes each index operation in 32 bits where its operands and result are proved to fit. On every

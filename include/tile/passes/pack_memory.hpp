@@ -18,7 +18,7 @@ class MemoryPlan {
   MemoryPlan(const Launch& launch, const Function& function)
       : on_gpu_(function.target.value().is_cuda()), merges_(function.switches.should_enable_aggressive_merge) {
     measure(launch.body, false);
-    std::stable_sort(tiles_.begin(), tiles_.end(), [](const Tile& a, const Tile& b) { return a.bytes > b.bytes; });
+    sort_stably(tiles_, [](const Tile& a, const Tile& b) { return a.bytes > b.bytes; });
     for (size_t placed = 0; placed < tiles_.size(); ++placed) place(placed);
   }
 
@@ -26,7 +26,7 @@ class MemoryPlan {
   int64_t offset_of(const Buffer& buffer) const { return offsets_.contains(buffer) ? offsets_.at(buffer) : -1; }
 
   std::string largest_tiles() const {
-    const std::vector<Tile> largest(tiles_.begin(), tiles_.begin() + std::min<int64_t>(3, std::ssize(tiles_)));
+    const List<Tile> largest(tiles_.begin(), tiles_.begin() + std::min<int64_t>(3, std::ssize(tiles_)));
     return join(largest, ", ", [](const Tile& tile) {
       return fmt::format("`{}` from {} ({} bytes)", tile.buffer->name, to_string(tile.location), tile.bytes);
     });
@@ -52,7 +52,7 @@ class MemoryPlan {
     if (on_gpu_ ? scope != Scope::Shared : scope == Scope::Local && byte_count(tile) <= stack_limit) return;
     // In C, reusing bytes for another type would break the aliasing rules.
     const int64_t alignment = !on_gpu_ ? 64 : tile.shared ? alignment_of(*tile.shared) : 16;
-    if (index_.emplace(tile.buffer, tiles_.size()).second)
+    if (index_.insert(tile.buffer, tiles_.size()))
       tiles_.push_back(
           {tile.buffer, where, byte_count(tile), alignment, tile.pinned || !on_gpu_ || !merges_, now_, role_});
   }
@@ -103,16 +103,16 @@ class MemoryPlan {
   bool on_gpu_;
   bool merges_;
   int role_ = 0;
-  std::vector<Tile> tiles_;
-  std::unordered_map<Buffer, size_t> index_;
-  std::unordered_map<Buffer, int64_t> offsets_;
+  List<Tile> tiles_;
+  Map<Buffer, size_t> index_;
+  Map<Buffer, int64_t> offsets_;
   int64_t now_ = 0;
   int64_t total_bytes_ = 0;
 };
 
 inline bool fits_in_memory(const Function& function) {
   const Target& target = function.target.value();
-  return !target.is_cuda() || std::all_of(function.body.begin(), function.body.end(), [&](const Stmt& stmt) {
+  return !target.is_cuda() || all_of(function.body, [&](const Stmt& stmt) {
     return MemoryPlan(*stmt.as<Launch>(), function).total_bytes() <= gpu_of(target).shared_bytes;
   });
 }

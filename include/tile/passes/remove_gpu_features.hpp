@@ -27,7 +27,8 @@ inline Expr without_approximations(const Expr& value) {
 inline Function remove_gpu_features(Function function) {
   if (function.sm_count) {
     function.body = substitute(function.body, {{function.sm_count, c_sm_count}});
-    std::erase(function.dynamic, std::exchange(function.sm_count, nullptr));
+    function.dynamic.erase_if([&](const Variable& one) { return one == function.sm_count; });
+    function.sm_count = nullptr;
   }
   function.body = rewrite(map_exprs(function.body, without_approximations), [](const Stmt& stmt) -> Block {
     if (stmt.is<Shuffle>() || stmt.is<Ballot>()) {

@@ -21,13 +21,12 @@ class LayoutSettler {
     Block body = take_requests(launch_.body);
     if (annotated_.empty()) return body;
     const Block flat = map_accesses(expand_uses(body), [&](const Access& access) {
-      const auto found = scattered_.find(access.buffer);
-      if (found == scattered_.end()) return access;
+      const auto* found = scattered_.find(access.buffer);
+      if (found == nullptr) return access;
       Bindings at;
-      for (size_t axis = 0; axis < access.indices.size(); ++axis)
-        at[found->second.indices[axis]] = access.indices[axis];
+      for (size_t axis = 0; axis < access.indices.size(); ++axis) at[found->indices[axis]] = access.indices[axis];
       return Access{annotated_.at(access.buffer).buffer,
-                    {choose(is_inside(access), substitute(found->second.values[0], at), -1)}};
+                    {choose(is_inside(access), substitute(found->values[0], at), -1)}};
     });
     return rewrite(flat, [&](const Stmt& stmt) -> Block {
       const auto* tile = stmt.as<Allocate>();
@@ -37,7 +36,7 @@ class LayoutSettler {
 
  private:
   struct IndexFunction {
-    std::vector<Variable> indices;
+    List<Variable> indices;
     Exprs values;
   };
 
@@ -70,7 +69,7 @@ class LayoutSettler {
 
   Allocate from_number(const LayoutOf& request) {
     const Buffer& tile = request.element.buffer;
-    const std::vector<int64_t> shape = integers_of(tile->shape);
+    const List<int64_t> shape = integers_of(tile->shape);
     const int64_t bytes = bytes_of(tile->type);
     const Expr given = Analyzer().simplify(request.values[0]);
     if (!is_literal(given))
@@ -92,17 +91,17 @@ class LayoutSettler {
     padded.digits[0].extent += number;
     // Vector accesses go by the alignment that the tile would have without its padding.
     if (number * bytes % 16 == 0) return {tile, std::nullopt, padded};
-    const std::vector<Variable> indices = make_parallel(tile->shape, [](const Exprs&) { return Block(); }).variables;
+    const List<Variable> indices = make_parallel(tile->shape, [](const Exprs&) { return Block(); }).variables;
     return scattered(tile, {indices, {number_of(padded.digits, to_exprs(indices))}}, span(padded.digits));
   }
 
   Allocate from_function(const LayoutOf& request, const IndexFunction& function) {
     const Buffer& tile = request.element.buffer;
-    const std::vector<int64_t> shape = integers_of(tile->shape);
+    const List<int64_t> shape = integers_of(tile->shape);
     if (product(shape) > offset_limit)
       fail(where_, "a layout's function serves at most {} elements. Make `{}` smaller", offset_limit, tile->name);
     Placement placement;
-    std::vector<int64_t> at(shape.size());
+    List<int64_t> at(shape.size());
     for (int64_t element = 0; element < product(shape); ++element) {
       for (int64_t axis = std::ssize(shape) - 1, rest = element; axis >= 0; rest /= shape[axis--])
         at[axis] = rest % shape[axis];
@@ -113,7 +112,7 @@ class LayoutSettler {
     }
     if (request.kind == LayoutKind::Offsets) return scattered(tile, function, placement.rbegin()->first.first + 1);
     const int64_t threads = fragment_threads(integer_of(launch_.threads));
-    const std::optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
+    const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
     if (!layout) {
       fail(where_,
            "the layout does not fit the shape of {} on {} threads. Make the thread and the register sums of quotients "
@@ -123,12 +122,12 @@ class LayoutSettler {
     return {tile, layout};
   }
 
-  std::pair<int64_t, int64_t> place_of(const IndexFunction& function, const std::vector<int64_t>& at) const {
+  std::pair<int64_t, int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {
     const auto value_of = [&](const Expr& value) {
       const auto refuse = [&] { fail(where_, "a layout's function may use only its indices and constants"); };
       if (value->reads_memory) refuse();
       const int64_t place = as_integer(evaluate(value, [&](const Variable& variable) {
-        const auto found = std::find(function.indices.begin(), function.indices.end(), variable);
+        const auto found = find_item(function.indices, variable);
         if (found == function.indices.end()) refuse();
         return to_bits(at[found - function.indices.begin()]);
       }));
@@ -164,8 +163,8 @@ class LayoutSettler {
   static constexpr int64_t offset_limit = 1 << 18;
   const Launch& launch_;
   SourceLocation where_;
-  std::unordered_map<Buffer, Allocate> annotated_;
-  std::unordered_map<Buffer, IndexFunction> scattered_;
+  Map<Buffer, Allocate> annotated_;
+  Map<Buffer, IndexFunction> scattered_;
 };
 
 inline Function settle_layouts(Function function) {

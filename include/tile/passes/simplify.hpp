@@ -49,22 +49,20 @@ class DeadCodeRemover {
  public:
   Block remove_from(const Block& block) {
     Block kept;
-    for (auto stmt = block.rbegin(); stmt != block.rend(); ++stmt) {
-      if (const std::optional<Stmt> needed = trimmed(*stmt)) {
+    for (size_t i = block.size(); i-- > 0;) {
+      if (const Optional<Stmt> needed = trimmed(block[i])) {
         note_uses(*needed);
         kept.push_back(*needed);
       }
     }
-    return {kept.rbegin(), kept.rend()};
+    return reversed(kept);
   }
 
  private:
-  std::optional<Stmt> trimmed(const Stmt& stmt) {
-    if (const auto* let = stmt.as<Let>())
-      return live_.erase(let->variable.get()) > 0 ? std::optional(stmt) : std::nullopt;
-    if (const auto* tile = stmt.as<Allocate>())
-      return live_.erase(tile->buffer.get()) > 0 ? std::optional(stmt) : std::nullopt;
-    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && live_.erase(atomic->result.get()) == 0) {
+  Optional<Stmt> trimmed(const Stmt& stmt) {
+    if (const auto* let = stmt.as<Let>()) return live_.erase(let->variable.get()) ? Optional(stmt) : std::nullopt;
+    if (const auto* tile = stmt.as<Allocate>()) return live_.erase(tile->buffer.get()) ? Optional(stmt) : std::nullopt;
+    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && !live_.erase(atomic->result.get())) {
       return Stmt(Atomic{atomic->op, atomic->target, atomic->value}, stmt.location());
     }
     bool has_work = !stmt.is<For>() && !stmt.is<ParallelFor>() && !stmt.is<Branch>() && !stmt.is<PerThread>();
@@ -73,7 +71,7 @@ class DeadCodeRemover {
       has_work = has_work || !kept.empty();
       return kept;
     });
-    return has_work ? std::optional(std::move(result)) : std::nullopt;
+    return has_work ? Optional(std::move(result)) : std::nullopt;
   }
 
   void note_uses(const Stmt& stmt) {
@@ -86,7 +84,7 @@ class DeadCodeRemover {
     });
   }
 
-  std::unordered_set<const void*> live_;
+  Set<const void*> live_;
 };
 
 /// Simplifies every expression with what is known where it stands, and drops what can have no effect.

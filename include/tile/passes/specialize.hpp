@@ -9,7 +9,7 @@ namespace tile::detail {
 
 class Specializer {
  public:
-  Specializer(Function& function, const std::vector<Bits>& values) : function_(function) {
+  Specializer(Function& function, const List<Bits>& values) : function_(function) {
     for (size_t i = 0; i < values.size(); ++i) {
       Constant& constant = function.constants[i];
       constants_[constant.variable] = constant.value = literal(constant.variable->type, values[i]);
@@ -23,7 +23,7 @@ class Specializer {
     walk(function_.body, [&](const Stmt& stmt) {
       if (const auto* allocate = stmt.as<Allocate>()) resize(allocate->buffer);
     });
-    std::erase_if(function_.requirements, [&](Requirement& requirement) {
+    function_.requirements.erase_if([&](Requirement& requirement) {
       const Expr stated = requirement.condition;
       requirement.condition = substitute(stated, constants_);
       const Expr known = analyzer_.simplify(requirement.condition);
@@ -127,7 +127,7 @@ class Specializer {
 
 /// Puts `values` for the constants, and reports what is wrong now that they are known. Only shapes and options are
 /// simplified, so that the interpreter, which runs the result, does not depend on the simplifier for values.
-inline Function specialize_constants(Function function, const std::vector<Bits>& values) {
+inline Function specialize_constants(Function function, const List<Bits>& values) {
   Specializer(function, values).run();
   return settle_layouts(std::move(function));
 }

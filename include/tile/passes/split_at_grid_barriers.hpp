@@ -99,7 +99,7 @@ class LaunchSplitter {
   Block launches_;
   Block repeated_;
   Block current_;
-  std::unordered_set<Variable> lost_;
+  Set<Variable> lost_;
 };
 
 inline Function split_at_grid_barriers(Function function, const char* because) {

@@ -58,7 +58,9 @@ class NibbleUnpacker {
       node.strides.clear();
       flat_.insert(buffer);
     }
-    return *bytes_.insert(packed_[buffer] = make_buffer(std::move(node))).first;
+    const Buffer& bytes = packed_[buffer] = make_buffer(std::move(node));
+    bytes_.insert(bytes);
+    return bytes;
   }
   Expr half_of(const Expr& value) { return analyzer_.simplify(floor_div(value, 2)); }
 
@@ -75,7 +77,7 @@ class NibbleUnpacker {
 
   /// Gives whether any tile has 4-bit elements.
   bool choose_packed_tiles() {
-    std::vector<Buffer> candidates;
+    List<Buffer> candidates;
     BufferSet by_element;
     bool any = false;
     walk(function_.body, [&](const Stmt& stmt) {

@@ -7,7 +7,7 @@
 namespace tile::detail {
 
 /// The access at lane 0, if each next lane is the next element in memory.
-inline std::optional<Access> contiguous_start(Analyzer& analyzer, Access access, const Variable& lane) {
+inline Optional<Access> contiguous_start(Analyzer& analyzer, Access access, const Variable& lane) {
   if (access.indices.empty() || !is_literal(strides_of(access.buffer).back(), 1)) return std::nullopt;
   access.indices.back() = access.indices.back() - lane;
   for (Expr& index : access.indices) {
@@ -54,13 +54,13 @@ class LaneBody {
     return !(value->buffer && (fenced_ || overlaps(written_, value->buffer))) && is_invariant(value->args);
   }
   bool is_invariant(const Exprs& values) const {
-    return std::all_of(values.begin(), values.end(), [&](const Expr& value) { return is_invariant(value); });
+    return all_of(values, [&](const Expr& value) { return is_invariant(value); });
   }
 
  private:
   BufferSet written_;
   bool fenced_ = false;  // no later load may move to the front
-  std::unordered_set<Variable> varying_;
+  Set<Variable> varying_;
   Block invariant_;
   Block per_lane_;
 };

@@ -6,6 +6,7 @@
 #include "tile/engine/launch_parts.hpp"
 #include "tile/runtime/c_program.hpp"
 #include "tile/runtime/program_sequence.hpp"
+#include "tile/support/list.hpp"
 #ifndef TILE_NO_CUDA
 #include "tile/runtime/cuda_program.hpp"
 #endif
@@ -41,7 +42,7 @@ inline std::unique_ptr<Program> build_unit(const Module& unit) {
 }
 
 inline std::unique_ptr<Program> build_program(const Module& lowered) {
-  std::vector<std::unique_ptr<Program>> parts;
+  List<std::unique_ptr<Program>> parts;
   for (Function& unit : compilation_units(ir_of(lowered)))
     parts.push_back(build_unit({std::move(unit), layout_sources(lowered)}));
   if (parts.size() == 1) return std::move(parts[0]);

@@ -5,6 +5,7 @@
 #include "tile/runtime/cpu_threads.hpp"
 #include "tile/runtime/program.hpp"
 #include "tile/runtime/thread_scratch.hpp"
+#include "tile/support/optional.hpp"
 #include "tile/support/shared_library.hpp"
 
 namespace tile::detail {
@@ -51,7 +52,7 @@ class CProgram final : public Program {
 
  private:
   CStatus (*entry_)(const Bits*, int) = nullptr;
-  std::optional<SharedLibrary> library_;
+  Optional<SharedLibrary> library_;
   std::string log_;
 };
 

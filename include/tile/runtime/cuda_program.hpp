@@ -11,6 +11,8 @@
 #include "tile/runtime/nvtx.hpp"
 #include "tile/runtime/program.hpp"
 #include "tile/runtime/tensor_maps.hpp"
+#include "tile/support/algorithms.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -60,7 +62,7 @@ class CudaProgram final : public Program {
     const Launch* launch;
     std::string symbol;
     bool cooperative;
-    std::vector<PreparedTensorMap> maps{};
+    List<PreparedTensorMap> maps{};
   };
 
   struct Loaded {
@@ -68,7 +70,7 @@ class CudaProgram final : public Program {
     uint64_t context_id;  // unlike its address, never reused
     const Loaded* earlier;
     void* module = nullptr;
-    std::vector<void*> kernels{};
+    List<void*> kernels{};
     int64_t multiprocessors = 0;
     int64_t window_limit = 0;
     std::shared_ptr<L2SetAside> set_aside{};
@@ -92,8 +94,7 @@ class CudaProgram final : public Program {
     const int shared_bytes = driver.attribute(cu::max_shared_bytes, device);
     const GpuArchitecture& built = gpu_of(function().target.value());
     if (version < built.version || (built.hopper && version != built.version) ||
-        std::any_of(plans_.begin(), plans_.end(),
-                    [&](const Plan& p) { return p.launch->memory_bytes > shared_bytes; })) {
+        any_of(plans_, [&](const Plan& p) { return p.launch->memory_bytes > shared_bytes; })) {
       fail({}, "kernel `{}` was compiled for {}, which this sm_{} GPU cannot run. Compile it for the target \"cuda\"",
            function().name, built.name, version);
     }
@@ -191,7 +192,7 @@ class CudaProgram final : public Program {
   }
 
   DeviceCode code_;
-  std::vector<Plan> plans_;
+  List<Plan> plans_;
   std::mutex mutex_;  // held to add to loaded_
   std::list<Loaded> loaded_;
   std::atomic<const Loaded*> latest_ = nullptr;

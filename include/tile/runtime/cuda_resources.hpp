@@ -61,7 +61,7 @@ inline Provided provide_on_stream(Stream stream, Provision provision, size_t byt
 inline bool is_known_to_cuda(const void* address) {
   static thread_local std::array<const void*, 32> recent{};
   static thread_local size_t oldest = 0;
-  if (std::find(recent.begin(), recent.end(), address) != recent.end()) return true;
+  if (find_item(recent, address) != recent.end()) return true;
   const CudaDriver& driver = CudaDriver::instance();
   unsigned kind = 0;
   const int status = driver.pointer_attribute.raw(&kind, cu::pointer_memory_type, address);

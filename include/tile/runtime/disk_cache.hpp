@@ -10,7 +10,10 @@
 #include <vector>
 
 #include "tile/runtime/cache_folder.hpp"
+#include "tile/support/algorithms.hpp"
 #include "tile/support/function_ref.hpp"
+#include "tile/support/list.hpp"
+#include "tile/support/optional.hpp"
 #include "tile/support/sha256.hpp"
 
 namespace tile::detail {
@@ -25,7 +28,7 @@ class DiskCache {
     const std::optional<std::filesystem::path> folder = limit > 0 ? cache_folder() : std::nullopt;
     if (!folder) return build();
     const DiskCache cache(*folder, sha256(std::string(format_line) + packed(inputs)));
-    if (std::optional<Parts> kept = cache.load()) return std::move(*kept);
+    if (Optional<Parts> kept = cache.load()) return std::move(*kept);
     Parts built = build();
     cache.store(built, limit);
     return built;
@@ -53,7 +56,7 @@ class DiskCache {
     return bytes;
   }
 
-  static std::optional<Parts> unpacked(std::string_view bytes) {
+  static Optional<Parts> unpacked(std::string_view bytes) {
     Parts parts;
     while (!bytes.empty()) {
       size_t size = 0;
@@ -71,7 +74,7 @@ class DiskCache {
   }
 
   /// The open file is what is checked, so nobody can put another in its place meanwhile.
-  std::optional<Parts> load() const try {
+  Optional<Parts> load() const try {
     const OpenFile file(path(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     struct stat status {};
     if (!file.is_open() || fstat(file.descriptor(), &status) != 0 || !S_ISREG(status.st_mode) || !is_private(status))
@@ -106,7 +109,7 @@ class DiskCache {
       std::string path;
     };
     constexpr time_t hour = 3600;
-    std::vector<Entry> entries;
+    List<Entry> entries;
     std::error_code error;
     for (std::filesystem::directory_iterator file(folder_, error), end; !error && file != end; file.increment(error)) {
       const std::string name = file->path().filename();
@@ -141,7 +144,7 @@ inline bool depends_on_more_than(std::string_view source, const std::vector<std:
            option.find("native") != std::string::npos;
   };
   return source.find("include \"") != std::string_view::npos || source.find("include </") != std::string_view::npos ||
-         std::any_of(users_options.begin(), users_options.end(), reaches_out);
+         any_of(users_options, reaches_out);
 }
 
 }  // namespace tile::detail

@@ -8,6 +8,8 @@
 #include "tile/runtime/build_program.hpp"
 #include "tile/runtime/executable.hpp"
 #include "tile/runtime/remembered_call.hpp"
+#include "tile/support/list.hpp"
+#include "tile/support/optional.hpp"
 
 namespace tile {
 namespace detail {
@@ -28,7 +30,7 @@ class BuiltOnce {
  private:
   std::atomic<bool> ready_ = false;
   std::mutex mutex_;
-  std::optional<T> value_;
+  Optional<T> value_;
 };
 
 /// The fast variant of a specialisation, and the general one once a call needs it.
@@ -81,7 +83,7 @@ class Variants {
 
   Module module_;
   Target target_;
-  std::vector<bool> written_;
+  List<bool> written_;
   std::unique_ptr<Program> fast_;
   BuiltOnce<std::unique_ptr<Program>> general_;
   std::mutex remembering_;

@@ -6,6 +6,7 @@
 #include "tile/runtime/cuda_driver.hpp"
 #include "tile/runtime/disk_cache.hpp"
 #include "tile/support/files.hpp"
+#include "tile/support/list.hpp"
 #include "tile/support/shared_library.hpp"
 #include "tile/target/target.hpp"
 
@@ -44,7 +45,7 @@ class Nvrtc {
     check(create_program_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
     const std::unique_ptr<void*, int (*)(void**)> owner(&program, destroy_program_);
     const std::vector<std::string> words = options_for(target);
-    std::vector<const char*> options(words.size());
+    List<const char*> options(words.size());
     std::transform(words.begin(), words.end(), options.begin(), [](const std::string& word) { return word.c_str(); });
     const int status = compile_program_(program, static_cast<int>(options.size()), options.data());
 

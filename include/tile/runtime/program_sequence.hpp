@@ -1,13 +1,14 @@
 #pragma once
 
 #include "tile/runtime/program.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
 /// A kernel whose launches are built apart, because their compiler options differ.
 class ProgramSequence final : public Program {
  public:
-  ProgramSequence(Module lowered, std::vector<std::unique_ptr<Program>> parts)
+  ProgramSequence(Module lowered, List<std::unique_ptr<Program>> parts)
       : Program(std::move(lowered)), parts_(std::move(parts)) {}
 
   void run(Call& call, const Arguments& arguments) override {
@@ -28,7 +29,7 @@ class ProgramSequence final : public Program {
     return all;
   }
 
-  std::vector<std::unique_ptr<Program>> parts_;
+  List<std::unique_ptr<Program>> parts_;
 };
 
 }  // namespace tile::detail

@@ -27,7 +27,7 @@ class RememberedCall {
 
   /// The remembered call with the addresses of `arguments`, if they differ in nothing else, and those are beyond doubt:
   /// aligned as before, and apart where one is written. Null otherwise.
-  Call* readdressed(const Arguments& arguments, const std::vector<bool>& written) {
+  Call* readdressed(const Arguments& arguments, const List<bool>& written) {
     const std::span<const Argument> given = arguments.positional();
     if (!is_set_ || !std::equal(given.begin(), given.end(), positional_.begin(), positional_.end(), same_but_address) ||
         !std::equal(arguments.keywords().begin(), arguments.keywords().end(), keywords_.begin(), keywords_.end(),

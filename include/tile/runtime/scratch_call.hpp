@@ -3,6 +3,8 @@
 
 #include "tile/check/host_data.hpp"
 #include "tile/runtime/device.hpp"
+#include "tile/support/algorithms.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -10,9 +12,9 @@ namespace tile::detail {
 struct Snapshot {
   std::string name;
   View view;  // its memory is `bytes`
-  std::vector<std::byte> bytes;
+  List<std::byte> bytes;
 };
-using Snapshots = std::vector<Snapshot>;
+using Snapshots = List<Snapshot>;
 
 /// Where the two differ by more than another order of sums explains, or "".
 inline std::string difference_between(const Snapshots& expected, const Snapshots& actual) {
@@ -58,11 +60,11 @@ class ScratchCall {
       return Provided{allocate_on(device, bytes), device.ordinal};
     });
     bind_call(function, written_, completed_.arguments);
-    const std::vector<Stretch> stretches = stretches_of(completed_.arguments);
+    const List<Stretch> stretches = stretches_of(completed_.arguments);
     size_t next = 0;
     arguments_ = relocated(completed_.arguments, [&](std::span<std::byte> original) {
-      const std::vector<size_t>& tensors = stretches[next++].tensors;
-      if (std::none_of(tensors.begin(), tensors.end(), [&](size_t i) { return written_[i]; })) return original.data();
+      const List<size_t>& tensors = stretches[next++].tensors;
+      if (!any_of(tensors, [&](size_t i) { return written_[i]; })) return original.data();
       const size_t misalignment = reinterpret_cast<uintptr_t>(original.data()) % 16;
       std::byte* copy =
           static_cast<std::byte*>(memory_.emplace_back(allocate_on(device, original.size() + misalignment)).get()) +
@@ -79,7 +81,7 @@ class ScratchCall {
     for (size_t i = 0; i < written_.size(); ++i) {
       if (!written_[i] || function_.parameters[i].provision == Provision::Workspace) continue;
       const View& view = arguments_.positional()[i].tensor.value();
-      std::vector<std::byte> bytes(static_cast<size_t>(view.span_bytes()));
+      List<std::byte> bytes(static_cast<size_t>(view.span_bytes()));
       copy_between(bytes.data(), Device::host(), view.data(), device_, bytes.size());
       all.push_back({function_.parameters[i].name(), view, std::move(bytes)});
     }
@@ -89,9 +91,9 @@ class ScratchCall {
  private:
   const Function& function_;
   Device device_;
-  std::vector<bool> written_;
+  List<bool> written_;
   CompletedCall completed_;
-  std::vector<std::shared_ptr<void>> memory_;
+  List<std::shared_ptr<void>> memory_;
   Arguments arguments_;
 };
 

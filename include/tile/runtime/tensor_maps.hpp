@@ -55,7 +55,7 @@ class PreparedTensorMap {
         shape_(map.tensor->shape),
         strides_(strides_of(map.tensor)) {  // the kernel's, since a view's mean nothing on an axis of extent 1
     fixed_.rank = static_cast<uint32_t>(map.box.size());
-    std::copy(map.box.rbegin(), map.box.rend(), fixed_.box.begin());
+    for (size_t i = 0; i < fixed_.rank; ++i) fixed_.box[i] = static_cast<uint32_t>(map.box[fixed_.rank - 1 - i]);
     // Elements go as unsigned integers of their size, and the swizzles are numbered 32, 64, 128.
     // Unsigned integers of the size, but floats for 4 bytes, since TMA may add those.
     fixed_.type = element_bytes_ == 4 ? 7 : static_cast<int>(element_bytes_ / 2);

@@ -4,6 +4,7 @@
 
 #include "tile/runtime/cuda_driver.hpp"
 #include "tile/runtime/timing.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile {
 namespace detail {
@@ -25,7 +26,7 @@ class HostStopwatch {
   }
 
  private:
-  std::vector<char> filler_;
+  List<char> filler_;
 };
 
 class GpuStopwatch {
@@ -71,7 +72,7 @@ Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const TimingO
   work();
   const double fitting = options.cold_cache ? 1 : options.sample_seconds / std::max(stopwatch.seconds(1, work), 1e-9);
   const auto calls = static_cast<int64_t>(std::clamp(fitting, 1.0, most_calls));
-  std::vector<double> samples(static_cast<size_t>(options.samples));
+  List<double> samples(static_cast<size_t>(options.samples));
   for (double& sample : samples) sample = stopwatch.seconds(calls, work) / static_cast<double>(calls);
   std::sort(samples.begin(), samples.end());
   return {(samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2, samples.front(), samples.back()};

@@ -25,7 +25,7 @@ class TuningRecords {
     std::error_code unknown;
     if (!std::filesystem::exists(path_, unknown)) return;
     text_ = without_byte_order_mark(read_file(path_));
-    const std::vector<std::string_view> lines = split_text(text_, "\r\n");
+    const List<std::string_view> lines = split_text(text_, "\r\n");
     if (!lines.empty() && lines[0] != heading) {
       fail({}, "{} starts with `{}`, but this version of tile reads `{}`. Give TuningSpace other records",
            path_.string(), printable(lines[0].substr(0, 40)), heading);

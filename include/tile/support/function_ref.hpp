@@ -1,7 +1,6 @@
 #pragma once
 
 #include <type_traits>
-#include <utility>
 
 namespace tile::detail {
 
@@ -15,21 +14,23 @@ class FunctionRef<Result(Args...)> {
   template <class Callable>
     requires(std::is_class_v<Callable> && !std::is_same_v<Callable, FunctionRef> &&
              std::is_invocable_r_v<Result, const Callable&, Args...>)
-  FunctionRef(const Callable& callable)
-      : target_{.object = &callable}, call_([](Target target, Args... args) -> Result {
-          return (*static_cast<const Callable*>(target.object))(std::forward<Args>(args)...);
-        }) {}
-  FunctionRef(Result (&function)(Args...))
-      : target_{.function = &function},
-        call_([](Target target, Args... args) { return target.function(std::forward<Args>(args)...); }) {}
+  FunctionRef(const Callable& callable) : target_{.object = &callable}, call_(call_object<Callable>) {}
 
-  Result operator()(Args... args) const { return call_(target_, std::forward<Args>(args)...); }
+  FunctionRef(Result (&function)(Args...)) : target_{.function = &function}, call_(call_function) {}
+
+  Result operator()(Args... args) const { return call_(target_, static_cast<Args&&>(args)...); }
 
  private:
   union Target {
     const void* object;
     Result (*function)(Args...);
   };
+
+  template <class Callable>
+  static Result call_object(Target target, Args... args) {
+    return (*static_cast<const Callable*>(target.object))(static_cast<Args&&>(args)...);
+  }
+  static Result call_function(Target target, Args... args) { return target.function(static_cast<Args&&>(args)...); }
 
   Target target_;
   Result (*call_)(Target, Args...);

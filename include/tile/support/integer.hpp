@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -17,7 +18,7 @@ constexpr int64_t power_of_two_factor(int64_t value, int64_t limit) {
   return limit;
 }
 
-inline int64_t product(const std::vector<int64_t>& values) {
+inline int64_t product(const List<int64_t>& values) {
   int64_t result = 1;
   for (const int64_t value : values) result *= value;
   return result;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tile/support/files.hpp"
+#include "tile/support/list.hpp"
 #include "tile/support/text.hpp"
 
 namespace tile::detail {
@@ -41,7 +42,7 @@ inline ProcessResult run_process(std::vector<std::string> command, void (*on_sta
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
-  std::vector<char*> argv;
+  List<char*> argv;
   argv.reserve(command.size() + 1);
   for (std::string& word : command) argv.push_back(word.data());
   argv.push_back(nullptr);
@@ -62,7 +63,7 @@ inline ProcessResult run_process(std::vector<std::string> command, void (*on_sta
 inline std::vector<std::string> command_from_environment(const char* name, const std::string& fallback) {
   const std::string value = environment_or(name, fallback);
   if (access(value.c_str(), X_OK) == 0) return {value};
-  const std::vector<std::string_view> words = split_text(value, " \t\r\n");
+  const List<std::string_view> words = split_text(value, " \t\r\n");
   if (words.empty()) return {fallback};
   return {words.begin(), words.end()};
 }

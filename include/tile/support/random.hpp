@@ -3,7 +3,8 @@
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
-#include <vector>
+
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -31,7 +32,7 @@ class Random {
   }
 
   template <class T>
-  T pick(const std::vector<T>& choices) {
+  T pick(const List<T>& choices) {
     return choices[next() % choices.size()];
   }
   template <class T>

@@ -2,7 +2,8 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -50,8 +51,8 @@ constexpr bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 constexpr bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == 0x7f; }
 
 /// The pieces of `text` between any of the `separators`, without the empty ones.
-inline std::vector<std::string_view> split_text(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> pieces;
+inline List<std::string_view> split_text(std::string_view text, std::string_view separators) {
+  List<std::string_view> pieces;
   for (size_t first = text.find_first_not_of(separators); first != std::string_view::npos;) {
     const size_t end = text.find_first_of(separators, first);
     pieces.push_back(text.substr(first, end - first));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tile/support/json.hpp"
+#include "tile/support/list.hpp"
 #include "tile/target/pass_context.hpp"
 #include "tile/target/target.hpp"
 
@@ -51,7 +52,7 @@ TILE_API void Target::read_words(std::string_view text) {
   using namespace detail;
   if (text.size() > JsonReader::size_limit)
     fail({}, "the target has {} bytes, and the limit is {}", text.size(), JsonReader::size_limit);
-  const std::vector<std::string_view> words = split_text(text, target_spaces);
+  const List<std::string_view> words = split_text(text, target_spaces);
   choose_kind(words[0]);
   for (size_t i = 1; i < words.size(); ++i) {
     const size_t equals = words[i].find('=');

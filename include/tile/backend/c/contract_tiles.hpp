@@ -5,7 +5,7 @@
 namespace tile::detail::cpu {
 
 /// The body with each value stored to `tile` named instead, if every store stands directly in it and one comes first.
-inline std::optional<Block> with_values_named(const Block& body, const Buffer& tile) {
+inline Optional<Block> with_values_named(const Block& body, const Buffer& tile) {
   Block result;
   Expr current;
   bool possible = true;
@@ -25,7 +25,7 @@ inline std::optional<Block> with_values_named(const Block& body, const Buffer& t
       result.push_back(stmt);
     }
   }
-  return possible ? std::optional(std::move(result)) : std::nullopt;
+  return possible ? Optional(std::move(result)) : std::nullopt;
 }
 
 /// A tile that only carries a value from one statement of an iteration to a later one needs no memory. After fusion

@@ -11,7 +11,7 @@ inline Block without_dead_code(Block body) {
     changed = false;
     body = DeadCodeRemover().remove_from(body);
     const BufferSet read = effects_of(body).read;
-    std::unordered_set<Variable> used;
+    Set<Variable> used;
     walk(body, [&](const Stmt& stmt) {
       for_own_exprs(stmt,
                     [&](const Expr& value) { walk(value, [&](const Expr& node) { used.insert(node->variable); }); });

@@ -7,43 +7,42 @@ namespace tile::detail::cpu {
 /// Whether `value` depends on the two variables only through `trip * depth + k`.
 inline bool only_continues(const Expr& value, const Variable& trip, const Variable& k, int64_t depth) {
   const auto in_operands = [&](const Expr& node) {
-    return std::all_of(node->args.begin(), node->args.end(),
-                       [&](const Expr& arg) { return only_continues(arg, trip, k, depth); });
+    return all_of(node->args, [&](const Expr& arg) { return only_continues(arg, trip, k, depth); });
   };
   if (value->type != index_type) return in_operands(value);
   const Linear sum = to_linear(value);
   const int64_t per_trip = sum.coefficient_of(trip);
   return per_trip % depth == 0 && per_trip / depth == sum.coefficient_of(k) &&
-         std::all_of(sum.terms.begin(), sum.terms.end(), [&](const Term& term) { return in_operands(term.atom); });
+         all_of(sum.terms, [&](const Term& term) { return in_operands(term.atom); });
 }
 
 /// A loop that only fills a gemm's two operands and multiplies them.
 class GemmLoop {
  public:
   /// Nothing if the loop does more, or its trips are not consecutive parts of one product.
-  static std::optional<GemmLoop> of(const For& loop, const AccessCounts& counts) {
+  static Optional<GemmLoop> of(const For& loop, const AccessCounts& counts) {
     Block body = loop.body;
-    std::erase_if(body, [](const Stmt& stmt) { return stmt.is<Allocate>(); });
+    body.erase_if([](const Stmt& stmt) { return stmt.is<Allocate>(); });
     const Gemm* gemm = body.size() == 3 && is_literal(loop.extent) ? body[2].as<Gemm>() : nullptr;
     if (gemm == nullptr || gemm->clears || gemm->depth() == 0 || integer_of(loop.extent) > INT32_MAX)
       return std::nullopt;
-    const auto operand = [&](const Region& region, bool k_is_row) -> std::optional<Matrix> {
+    const auto operand = [&](const Region& region, bool k_is_row) -> Optional<Matrix> {
       if (!is_whole(region) || counts.at(region.buffer) != 2) return std::nullopt;
-      std::optional<Matrix> matrix = matrix_stored_by(body[0], region.buffer, region.buffer->type);
+      Optional<Matrix> matrix = matrix_stored_by(body[0], region.buffer, region.buffer->type);
       if (!matrix) matrix = matrix_stored_by(body[1], region.buffer, region.buffer->type);
       const bool continues =
           matrix && !buffers_read_by(matrix->value).contains(gemm->accumulator.buffer) &&
           only_continues(matrix->value, loop.variable, k_is_row ? matrix->row : matrix->column, gemm->depth());
       return continues ? matrix : std::nullopt;
     };
-    const std::optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
-    const std::optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
+    const Optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
+    const Optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
     const auto declares_another = [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
       return tile != nullptr && tile->buffer != gemm->a.buffer && tile->buffer != gemm->b.buffer &&
              counts.contains(tile->buffer);
     };
-    if (!a || !b || std::any_of(loop.body.begin(), loop.body.end(), declares_another)) return std::nullopt;
+    if (!a || !b || any_of(loop.body, declares_another)) return std::nullopt;
     return GemmLoop(loop, body[2], *a, *b);
   }
 
@@ -91,7 +90,7 @@ inline Function deepen_gemms(Function function) {
   return map_launches(std::move(function), [&](const Launch& launch) {
     const AccessCounts counts = count_accesses(launch.body);
     return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
-      const std::optional<GemmLoop> loop = stmt.is<For>() ? GemmLoop::of(*stmt.as<For>(), counts) : std::nullopt;
+      const Optional<GemmLoop> loop = stmt.is<For>() ? GemmLoop::of(*stmt.as<For>(), counts) : std::nullopt;
       if (!loop || std::min(loop->gemm().rows(), loop->gemm().columns()) < narrowest) return {stmt};
       const Gemm& gemm = loop->gemm();
       const int64_t fits = packed_bytes / (gemm.columns() * bytes_of(gemm.sum_type()));

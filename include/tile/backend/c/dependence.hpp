@@ -20,7 +20,7 @@ inline bool is_plain(const Block& block) {
 }
 
 inline bool overlaps(const BufferSet& some, const BufferSet& others) {
-  return std::any_of(others.begin(), others.end(), [&](const Buffer& buffer) { return overlaps(some, buffer); });
+  return any_of(others, [&](const Buffer& buffer) { return overlaps(some, buffer); });
 }
 
 /// Whether the order of two pieces of code matters.
@@ -41,7 +41,7 @@ inline Block part_of(const Block& block, size_t first, size_t end) {
   return {block.begin() + static_cast<int64_t>(first), block.begin() + static_cast<int64_t>(end)};
 }
 
-using AccessCounts = std::unordered_map<Buffer, int64_t>;
+using AccessCounts = Map<Buffer, int64_t>;
 
 inline AccessCounts count_accesses(const Block& block) {
   AccessCounts counts;
@@ -67,25 +67,25 @@ inline bool same_element(const Exprs& a, const Exprs& b) {
 }
 
 /// The variables that the block's statements bind, at any depth.
-inline std::unordered_set<Variable> variables_bound_in(const Block& block) {
+inline Set<Variable> variables_bound_in(const Block& block) {
   struct Collector final : Fields {
     void binds(const char* /*name*/, Variable& variable) override {
       if (variable) found.insert(variable);
     }
-    std::unordered_set<Variable> found;
+    Set<Variable> found;
   } collector;
   walk(block, [&](const Stmt& stmt) { stmt.inspect(collector); });
   return std::move(collector.found);
 }
 
-inline bool uses_any(const Expr& value, const std::unordered_set<Variable>& variables) {
+inline bool uses_any(const Expr& value, const Set<Variable>& variables) {
   return (value->variable && variables.contains(value->variable)) ||
-         std::any_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return uses_any(arg, variables); });
+         any_of(value->args, [&](const Expr& arg) { return uses_any(arg, variables); });
 }
 
 /// Whether every access to `buffer` in an iteration is to one element, which no other iteration has.
 inline bool is_private_to_iteration(const Buffer& buffer, const ParallelFor& loop) {
-  std::optional<Exprs> element;
+  Optional<Exprs> element;
   bool single = true;
   for_accesses(loop.body, [&](const Access& access, Use) {
     if (access.buffer != buffer) return;
@@ -93,16 +93,16 @@ inline bool is_private_to_iteration(const Buffer& buffer, const ParallelFor& loo
     single = single && same_element(*element, access.indices);
   });
   if (!element || !single) return false;
-  const std::unordered_set<Variable> inner = variables_bound_in(loop.body);
-  if (std::any_of(element->begin(), element->end(), [&](const Expr& index) { return uses_any(index, inner); }))
-    return false;
+  const Set<Variable> inner = variables_bound_in(loop.body);
+  if (any_of(*element, [&](const Expr& index) { return uses_any(index, inner); })) return false;
   for (size_t axis = 0; axis < loop.variables.size(); ++axis) {
-    std::unordered_set<Variable> others(loop.variables.begin(), loop.variables.end());
+    Set<Variable> others;
+    others.insert_all(loop.variables);
     others.erase(loop.variables[axis]);
     const auto follows = [&](const Expr& index) {
       return step_of(index, loop.variables[axis]).value_or(0) != 0 && !uses_any(index, others);
     };
-    if (!is_literal(loop.extents[axis], 1) && std::none_of(element->begin(), element->end(), follows)) return false;
+    if (!is_literal(loop.extents[axis], 1) && !any_of(*element, follows)) return false;
   }
   return true;
 }

@@ -16,11 +16,9 @@ inline ParallelFor without_unit_axes(ParallelFor loop) {
 }
 
 /// One loop that does the work of both, if they have a buffer in common and its iterations are still independent.
-inline std::optional<ParallelFor> fused(const ParallelFor& first, const ParallelFor& second) {
+inline Optional<ParallelFor> fused(const ParallelFor& first, const ParallelFor& second) {
   const auto reads_memory = [](const Expr& extent) { return extent->reads_memory; };
-  if (!same_shape(first.extents, second.extents) ||
-      std::any_of(first.extents.begin(), first.extents.end(), reads_memory))
-    return std::nullopt;
+  if (!same_shape(first.extents, second.extents) || any_of(first.extents, reads_memory)) return std::nullopt;
   ParallelFor loop = first;
   append(loop.body, body_at(second, to_exprs(first.variables)));
   const Effects before = effects_of(first.body);
@@ -33,7 +31,7 @@ inline std::optional<ParallelFor> fused(const ParallelFor& first, const Parallel
     if (is_written && !is_private_to_iteration(buffer, loop)) return std::nullopt;
     related = true;
   }
-  return related ? std::optional(std::move(loop)) : std::nullopt;
+  return related ? Optional(std::move(loop)) : std::nullopt;
 }
 
 /// Moves an earlier loop down into the block's last, past statements that do not depend on it. False if none can move.
@@ -47,7 +45,7 @@ inline bool fuse_into_last(Block& block) {
     if (!is_plain({block[position]})) return false;
     const auto* earlier = block[position].as<ParallelFor>();
     if (earlier == nullptr || earlier->body.size() + last->body.size() > longest_body) continue;
-    const std::optional<ParallelFor> loop = fused(*earlier, *last);
+    const Optional<ParallelFor> loop = fused(*earlier, *last);
     if (!loop || conflict(effects_of({block[position]}), effects_of(part_of(block, position + 1, block.size() - 1))))
       continue;
     block.back() = Stmt(*loop, block[position].location());

@@ -19,7 +19,7 @@ struct Product {
   Expr is_last_trip = truth(true);
 
   /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last trip finishes.
-  std::optional<ParallelFor> epilogue{};
+  Optional<ParallelFor> epilogue{};
   // No element beyond these has an effect.
   Expr live_rows = rows();
   Expr live_columns = columns();
@@ -36,7 +36,7 @@ struct Product {
 class GemmContext {
  public:
   /// A block of which some statements have gone.
-  using Slots = std::vector<Block>;
+  using Slots = List<Block>;
 
   /// A statement's place.
   struct Place {
@@ -95,7 +95,7 @@ class GemmContext {
     Effects between;
     Block* producer =
         is_whole(region) && counts_.at(region.buffer) == 2 ? previous_use(place, region.buffer, between) : nullptr;
-    const std::optional<Matrix> stored =
+    const Optional<Matrix> stored =
         producer != nullptr ? matrix_stored_by(producer->front(), region.buffer, type) : std::nullopt;
     between.written.insert(place.stmt().as<Gemm>()->accumulator.buffer);
     if (!stored || overlaps(between.written, buffers_read_by(stored->value))) return matrix_of(region, type);
@@ -106,7 +106,7 @@ class GemmContext {
   static bool take_clearing(const Place& place, const Buffer& accumulator) {
     Effects between;
     Block* filler = previous_use(place, accumulator, between);
-    const std::optional<Matrix> stored =
+    const Optional<Matrix> stored =
         filler != nullptr ? matrix_stored_by(filler->front(), accumulator, accumulator->type) : std::nullopt;
     if (!stored || !is_literal(stored->value) || stored->value->bits != 0) return false;
     filler->clear();
@@ -143,8 +143,8 @@ class GemmContext {
 
   /// The iterations along `axis` after which the loop only writes `sums`, and beyond the ends of tensors.
   static Expr live_extent(const ParallelFor& loop, size_t axis, const Buffer& sums) {
-    std::unordered_set<Variable> varying = variables_bound_in(loop.body);
-    varying.insert(loop.variables.begin(), loop.variables.end());
+    Set<Variable> varying = variables_bound_in(loop.body);
+    varying.insert_all(loop.variables);
     Expr live = 0;
     for_accesses(loop.body, [&](const Access& access, Use use) {
       if (!is_write(use) || access.buffer == sums) return;

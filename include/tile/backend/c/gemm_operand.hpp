@@ -29,7 +29,7 @@ struct Matrix {
   }
 
   /// The box that the matrix is, up to conversions. Vectors can be loaded from it where `is_inside()` holds.
-  std::optional<Access> box() const {
+  Optional<Access> box() const {
     Expr inner = value;
     while (inner->op == Op::Cast && inner->args[0]->type != DType::Bool) inner = inner->args[0];
     if (inner->op != Op::Load || !is_box({inner->buffer, inner->args})) return std::nullopt;
@@ -44,8 +44,8 @@ struct Matrix {
   }
 
   /// The boxes of tensors that it reads.
-  std::vector<Access> tensor_boxes() const {
-    std::vector<Access> boxes;
+  List<Access> tensor_boxes() const {
+    List<Access> boxes;
     walk(value, [&](const Expr& node) {
       if (node->op == Op::Load && node->buffer->scope == Scope::Global && is_box({node->buffer, node->args}))
         boxes.push_back({node->buffer, node->args});
@@ -76,14 +76,14 @@ struct Matrix {
 
 /// The elements of a region of rank 2, as `type`.
 inline Matrix matrix_of(const Region& region, DType type) {
-  const std::vector<int64_t> shape = integers_of(shape_of(region));
+  const List<int64_t> shape = integers_of(shape_of(region));
   Matrix matrix{make_variable("row"), make_variable("column"), shape[0], shape[1], {}};
   matrix.value = cast_to(type, load(element_of(region, {matrix.row, matrix.column})));
   return matrix;
 }
 
 /// What `stmt` stores in `tile`, as `type`, if it is a loop that fills all of that tile and does nothing else.
-inline std::optional<Matrix> matrix_stored_by(const Stmt& stmt, const Buffer& tile, DType type) {
+inline Optional<Matrix> matrix_stored_by(const Stmt& stmt, const Buffer& tile, DType type) {
   constexpr int largest_expression = 256;
   const auto* loop = stmt.as<ParallelFor>();
   const Store* store = loop != nullptr && !loop->body.empty() ? loop->body.back().as<Store>() : nullptr;

@@ -14,8 +14,8 @@ struct Gap {
 
 /// `right - left` in two parts. The uniform one cannot overflow, even if an operand is near the end of its range: such
 /// a term is clamped to where it still decides the sign.
-inline std::optional<Gap> gap_of(const Analyzer& analyzer, const Expr& comparison,
-                                 FunctionRef<bool(const Expr&)> is_uniform) {
+inline Optional<Gap> gap_of(const Analyzer& analyzer, const Expr& comparison,
+                            FunctionRef<bool(const Expr&)> is_uniform) {
   constexpr int64_t moderate = int64_t{1} << 58;
   const Linear left = to_linear(comparison->args[0]);
   const Linear right = to_linear(comparison->args[1]);
@@ -70,7 +70,7 @@ class LaneIndexNarrower {
   Expr compared(const Expr& value) const {
     const Exprs& args = value->args;
     if (fits(args[0]) && fits(args[1])) return binary(value->op, narrowed(args[0]), narrowed(args[1]));
-    const std::optional<Gap> gap = gap_of(analyzer_, value, is_uniform_);
+    const Optional<Gap> gap = gap_of(analyzer_, value, is_uniform_);
     const Expr steps = gap ? to_expr(scaled(gap->varying, -1)) : Expr();
     if (!gap || !fits(steps)) return map_args(value, [&](const Expr& arg) { return rewritten(arg); });
     const Expr bound = analyzer_.simplify(minimum(maximum(gap->uniform, -half_range), half_range));

@@ -66,7 +66,7 @@ class InnerLoop {
       if (is_invariant(test)) {
         inside.exists = both(inside.exists, test);
       } else {
-        const std::optional<Gap> gap = gap_of(analyzer, test, [&](const Expr& part) { return is_invariant(part); });
+        const Optional<Gap> gap = gap_of(analyzer, test, [&](const Expr& part) { return is_invariant(part); });
         const int64_t step = gap && gap->varying.terms.size() == 1 ? gap->varying.coefficient_of(counter_) : 0;
         if (step == 0) continue;
         // The test is step * counter + slack >= 0.
@@ -85,7 +85,7 @@ class InnerLoop {
     if (is_invariant(value)) {
       if (!value->reads_memory && (value->args.empty() || !is_float(value->type))) return;
       const auto names_it = [&](const Stmt& let) { return same(let.as<Let>()->value, value); };
-      if (std::any_of(before_.begin(), before_.end(), names_it)) return;
+      if (any_of(before_, names_it)) return;
       const Variable named = make_variable(value->buffer ? value->buffer->name : "fixed", value->type);
       before_.emplace_back(Let{named, value});
       body_ = with_replaced(body_, value, named);
@@ -100,8 +100,7 @@ class InnerLoop {
     const auto collect = [&](const auto& self, const Expr& test) -> void {
       if (test->op == Op::And) return self(self, test->args[0]), self(self, test->args[1]);
       const bool orders = (test->op == Op::Less || test->op == Op::LessEqual) && test->args[0]->type == index_type;
-      if (orders && std::none_of(found.begin(), found.end(), [&](const Expr& seen) { return same(seen, test); }))
-        found.push_back(test);
+      if (orders && !any_of(found, [&](const Expr& seen) { return same(seen, test); })) found.push_back(test);
     };
     walk(body_, [&](const Stmt& stmt) {
       if (const auto* branch = stmt.as<Branch>(); branch != nullptr && branch->otherwise.empty())
@@ -110,8 +109,7 @@ class InnerLoop {
         walk(value, [&](const Expr& node) {
           if (node->op != Op::Select) return;
           const BufferSet read = buffers_read_by(node->args[1]);
-          if (std::any_of(read.begin(), read.end(),
-                          [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
+          if (any_of(read, [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
             collect(collect, node->args[0]);
         });
       });
@@ -120,7 +118,7 @@ class InnerLoop {
   }
 
   Variable counter_;
-  std::unordered_set<Variable> varying_;
+  Set<Variable> varying_;
   BufferSet written_;
   Block before_;
   Block body_;

@@ -2,8 +2,6 @@
 // multiply-adds. The polynomials are weighted minimax fits whose coefficients were rounded to float one at a time.
 #pragma once
 
-#include <vector>
-
 #include "tile/ir/kinds.hpp"
 #include "tile/support/error.hpp"
 
@@ -27,7 +25,7 @@ constexpr bool has_vector_math(Op op, DType type) {
 }
 
 /// Statements that leave in `p` the polynomial in `variable`, lowest coefficient first.
-inline std::string polynomial(const char* variable, const std::vector<float>& coefficients) {
+inline std::string polynomial(const char* variable, const List<float>& coefficients) {
   std::string text;
   for (size_t power = coefficients.size() - 1; power-- > 0;) {
     text += power + 2 == coefficients.size() ? fmt::format("$V p = {:#}f", coefficients.back()) : "p = p";

@@ -27,16 +27,16 @@ struct Panels {
 };
 
 /// Panels of up to `widest` vectors that cover `columns`.
-inline std::vector<Panels> panels_for(int64_t columns, int lanes, int widest) {
+inline List<Panels> panels_for(int64_t columns, int lanes, int widest) {
   lanes = std::min<int>(lanes, static_cast<int>(std::bit_floor(to_bits(std::min<int64_t>(columns, INT32_MAX)))));
   const int64_t vectors = ceil_div(columns, lanes);
   const int64_t overlap = vectors * lanes - columns;
   const int last = overlap == 0 ? 0 : std::max(static_cast<int>((vectors - 1) % widest) + 1, 2);
   const int64_t full = (vectors - last) / widest;
-  std::vector<Panels> all{{0, full, widest, lanes},
-                          {full * widest * lanes, 1, static_cast<int>((vectors - last) % widest), lanes},
-                          {(vectors - last) * lanes, 1, last, lanes, overlap}};
-  std::erase_if(all, [](const Panels& panels) { return panels.count * panels.vectors == 0; });
+  List<Panels> all{{0, full, widest, lanes},
+                   {full * widest * lanes, 1, static_cast<int>((vectors - last) % widest), lanes},
+                   {(vectors - last) * lanes, 1, last, lanes, overlap}};
+  all.erase_if([](const Panels& panels) { return panels.count * panels.vectors == 0; });
   return all;
 }
 

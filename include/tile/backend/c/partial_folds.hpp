@@ -35,7 +35,7 @@ class PartialFolds {
   Access add_partial(const Fold& fold, int lanes, int chains) {
     const DType type = fold.value->type;
     const Expr identity = Reduce{fold.op, {fold.target}, {fold.target}, 0}.identity();
-    std::vector<Access> partials;
+    List<Access> partials;
     Expr total;
     for (int chain = 0; chain < chains; ++chain) {
       const Access& partial = partials.emplace_back(add_register(before_, "partial", type, lanes));

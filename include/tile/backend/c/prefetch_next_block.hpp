@@ -16,23 +16,22 @@ inline int64_t work_of(const Block& body) {
 }
 
 /// What the loop reads along rows of tensors, and the next block will read elsewhere.
-inline std::vector<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
+inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
   constexpr int64_t smallest = 1024;      // bytes a block, below which the processor's own prefetcher is ahead
   constexpr int64_t largest = 128 << 10;  // and above which the lines would be gone before their use
-  std::vector<Access> reads;
-  if (!std::all_of(loop.extents.begin(), loop.extents.end(), [](const Expr& e) { return is_literal(e); })) return reads;
-  const std::unordered_set<Variable> inner = variables_bound_in(loop.body);
+  List<Access> reads;
+  if (!all_of(loop.extents, [](const Expr& e) { return is_literal(e); })) return reads;
+  const Set<Variable> inner = variables_bound_in(loop.body);
   BufferSet seen;
   for_accesses(loop.body, [&](const Access& access, Use use) {
     const Exprs& at = access.indices;
     if (use != Use::Read || access.buffer->scope != Scope::Global || at.empty()) return;
     auto bytes = static_cast<double>(bytes_of(access.buffer->type));
     for (const Expr& extent : loop.extents) bytes *= static_cast<double>(integer_of(extent));
-    const bool moves = std::any_of(at.begin(), at.end(), [&](const Expr& index) { return uses(index, block); });
-    const bool known = std::none_of(at.begin(), at.end(),
-                                    [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
+    const bool moves = any_of(at, [&](const Expr& index) { return uses(index, block); });
+    const bool known = !any_of(at, [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
     if (moves && known && bytes >= smallest && bytes <= largest && step_of(at.back(), loop.variables.back()) == 1 &&
-        seen.insert(access.buffer).second) {
+        seen.insert(access.buffer)) {
       reads.push_back(access);
     }
   });

@@ -72,7 +72,7 @@ class RegisterTiles {
 
   Block with_packing() const {
     Block block;
-    std::vector<Panels> all = panels_;
+    List<Panels> all = panels_;
     for (Panels& panels : all) {
       // The spare row keeps the panels, which are written side by side, out of each other's cache sets.
       panels.packed =
@@ -85,7 +85,7 @@ class RegisterTiles {
   }
 
   /// Strips differ in height by at most one, since a much lower one would wait on its loads.
-  Block all_strips(const std::vector<Panels>& all) const {
+  Block all_strips(const List<Panels>& all) const {
     const int64_t tall = product_.rows() - strips_ * (height_ - 1);
     Block block;
     for (const bool is_tall : {true, false}) {
@@ -101,7 +101,7 @@ class RegisterTiles {
     return block;
   }
 
-  Block one_strip(Strip strip, const std::vector<Panels>& all) const {
+  Block one_strip(Strip strip, const List<Panels>& all) const {
     Block block;
     if (!product_.a.is_ready()) {
       strip.a = copy_rows(block, "a_strip", product_.a, strip.first, strip.height, product_.depth());
@@ -125,7 +125,7 @@ class RegisterTiles {
     Block block;
     Branch start{product_.clears};
     Block finish;
-    std::vector<Access> sums;
+    List<Access> sums;
     for (int64_t i = 0; i < strip.height; ++i) {
       for (int j = 0; j < panels.vectors; ++j) {
         const Access& sum = sums.emplace_back(add_register(block, "sum", product_.type(), lanes));
@@ -156,7 +156,7 @@ class RegisterTiles {
   }
 
   Block one_step(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
-                 const std::vector<Access>& sums) const {
+                 const List<Access>& sums) const {
     Block block;
     Exprs row;
     for (int j = 0; j < panels.vectors; ++j) {
@@ -219,28 +219,26 @@ class RegisterTiles {
 
   /// Whether its addresses can be computed for a trip that never comes.
   static bool can_look_ahead(const Matrix& matrix) {
-    const std::vector<Access> boxes = matrix.tensor_boxes();
-    return std::none_of(boxes.begin(), boxes.end(), [](const Access& box) {
-      return std::any_of(box.indices.begin(), box.indices.end(), may_fault);
-    });
+    const List<Access> boxes = matrix.tensor_boxes();
+    return !any_of(boxes, [](const Access& box) { return any_of(box.indices, may_fault); });
   }
 
   /// A matrix that reads what the epilogue will touch for this strip.
   Matrix epilogue_tensors(const Strip& strip) const {
     Matrix all{make_variable("row"), make_variable("column"), strip.height, product_.columns(), truth(true)};
     const Block body = body_at(*product_.epilogue, {strip.first + all.row, all.column});
-    const std::unordered_set<Variable> inner = variables_bound_in(body);
+    const Set<Variable> inner = variables_bound_in(body);
     BufferSet seen;
     for_accesses(body, [&](const Access& access, Use) {
       const auto is_known = [&](const Expr& index) { return !uses_any(index, inner) && !may_fault(index); };
-      if (std::all_of(access.indices.begin(), access.indices.end(), is_known) && seen.insert(access.buffer).second)
+      if (all_of(access.indices, is_known) && seen.insert(access.buffer))
         all.value = both(all.value, cast_to(DType::Bool, load(access)));
     });
     return all;
   }
 
   Product product_;
-  std::vector<Panels> panels_;
+  List<Panels> panels_;
   int64_t strips_;
   int64_t height_;    // of the taller strips
   int64_t unrolled_;  // steps of k between prefetches

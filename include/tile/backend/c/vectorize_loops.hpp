@@ -29,19 +29,19 @@ class LoopVectorizer final : public ContextRewriter {
       : ContextRewriter(function),
         vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0) {}
 
-  const std::vector<Note>& notes() const { return notes_; }
+  const List<Note>& notes() const { return notes_; }
 
  private:
   static constexpr int chains = 4;  // of partial results in a long reduction
 
   struct Attempt {
-    std::optional<Block> code;
+    Optional<Block> code;
     int64_t widest = 4;
     std::string obstacle{};
 
     /// The widener's code for the lanes where `counts` holds, with a note of what it needs and what hinders it.
     Block widened(StatementWidener& widener, const Expr& counts, bool must_pay) {
-      const std::optional<Block> wide = widener.result(counts);
+      const Optional<Block> wide = widener.result(counts);
       if (!wide) obstacle = fmt::format("it holds a statement with no vector form ({})", widener.obstacle());
       if (wide && must_pay && !widener.pays()) obstacle = "most of its accesses or functions go lane by lane";
       widest = std::max(widest, widener.widest());
@@ -90,7 +90,7 @@ class LoopVectorizer final : public ContextRewriter {
   /// The interior in groups of `lanes` iterations, and then the groups at either edge with their tests as masks.
   Attempt attempt(const Variable& counter, const Expr& extent, Block body, int lanes) {
     const Analyzer::Scope scope(analyzer());
-    if (lanes == 1) std::erase_if(body, [](const Stmt& stmt) { return stmt.is<Prefetch>(); });
+    if (lanes == 1) body.erase_if([](const Stmt& stmt) { return stmt.is<Prefetch>(); });
     const bool is_long = lanes > 1 && analyzer().range(extent).high >= 16 * lanes;
     const PartialFolds folds(body, counter, lanes, is_long ? chains : 1);
     Block block = folds.before();
@@ -147,11 +147,10 @@ class LoopVectorizer final : public ContextRewriter {
 
   /// Partial results that take turns cost a move each per step, unless a whole round of steps is unrolled.
   static Block loop_of(const Variable& step, const Expr& trips, const Block& code, bool takes_turns) {
-    const bool needs_scope = std::any_of(code.begin(), code.end(), [](const Stmt& made) { return !made.is<Store>(); });
+    const bool needs_scope = any_of(code, [](const Stmt& made) { return !made.is<Store>(); });
     if (is_literal(trips, 1) && !needs_scope) return code;
     const BufferSet written = effects_of(code).written;
-    const bool may_stream = std::any_of(written.begin(), written.end(),
-                                        [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
+    const bool may_stream = any_of(written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
     if (!takes_turns || may_stream || !is_literal(trips) || integer_of(trips) % chains != 0)
       return {For{step, trips, code}};
     return {make_loop("round", integer_of(trips) / chains, LoopKind::Serial, [&](const Expr& round) -> Block {
@@ -171,7 +170,7 @@ class LoopVectorizer final : public ContextRewriter {
   }
 
   int64_t vector_bytes_;
-  std::vector<Note> notes_;
+  List<Note> notes_;
 };
 
 /// Turns Parallel loops over flat, guarded buffers into serial ones whose innermost works on explicit vectors. The

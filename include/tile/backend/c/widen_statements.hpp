@@ -15,12 +15,12 @@ class StatementWidener final : public ValueWidener {
 
   /// The code for the lanes where `counts` holds, of which there must be one. Nothing if a statement has no vector
   /// form.
-  std::optional<Block> result(const Expr& counts) {
+  Optional<Block> result(const Expr& counts) {
     const Analyzer::Scope scope(analyzer);
     analyzer.bind_range(lane, lanes);
     if (!analyzer.proves(counts)) mask = add_let(out, "active", vector_of(analyzer.simplify(counts)));
     emit(body_);
-    return obstacle_ == nullptr ? std::optional(std::move(out)) : std::nullopt;
+    return obstacle_ == nullptr ? Optional(std::move(out)) : std::nullopt;
   }
 
   /// Why there was no result.
@@ -52,7 +52,7 @@ class StatementWidener final : public ValueWidener {
       analyzer.bind_range(loop->variable, loop->extent);
       out.emplace_back(For{loop->variable, loop->extent, nested(mask, [&] { emit(loop->body); }), loop->kind});
     } else if (const auto* prefetch = stmt.as<Prefetch>()) {
-      if (const std::optional<Access> start = contiguous(prefetch->element)) out.emplace_back(Prefetch{*start});
+      if (const Optional<Access> start = contiguous(prefetch->element)) out.emplace_back(Prefetch{*start});
     } else {
       obstacle_ = stmt.keyword();
     }
@@ -64,8 +64,7 @@ class StatementWidener final : public ValueWidener {
       const Access target{registers.at(buffer)};
       const Expr value = vector_of(store.value);
       out.emplace_back(Store{target, mask.defined() ? choose(mask, value, load(target)) : value});
-    } else if (const std::optional<Access> start =
-                   store.target.indices.empty() ? std::nullopt : contiguous(store.target)) {
+    } else if (const Optional<Access> start = store.target.indices.empty() ? std::nullopt : contiguous(store.target)) {
       const Expr value = vector_of(store.value);
       out.push_back(mask.defined() ? Stmt(MaskedStore{*start, value, mask}) : Stmt(Store{*start, value}));
     } else if (store.target.indices.empty() || overlaps(read_, buffer)) {

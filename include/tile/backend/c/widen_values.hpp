@@ -26,7 +26,7 @@ class ValueWidener {
   bool is_uniform(const Expr& value) const {
     if (value->variable) return value->variable != lane && !vectors.contains(value->variable);
     return !(value->buffer && overlaps(written, value->buffer)) &&
-           std::all_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return is_uniform(arg); });
+           all_of(value->args, [&](const Expr& arg) { return is_uniform(arg); });
   }
 
   Expr vector_of(const Expr& value) {
@@ -53,7 +53,7 @@ class ValueWidener {
   }
 
   /// The access at lane 0, if each next lane has the next element.
-  std::optional<Access> contiguous(const Access& access) const {
+  Optional<Access> contiguous(const Access& access) const {
     if (step_of(access.indices[0], lane) != 1) return std::nullopt;
     const Expr start = to_expr(to_linear(access.indices[0]).add(lane, -1));
     if (!is_uniform(start)) return std::nullopt;
@@ -211,7 +211,7 @@ class ValueWidener {
           analyzer.range(value).high >= as_integer(largest_integer(value->type) >> 1U))
         return false;
     }
-    return std::all_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return is_harmless(arg); });
+    return all_of(value->args, [&](const Expr& arg) { return is_harmless(arg); });
   }
 
   bool is_gather(const Expr& value) const {
@@ -252,7 +252,7 @@ class ValueWidener {
     const Access access{value->buffer, value->args};
     if (access.indices.empty()) return cast_to(type, by_lane(value));
     const bool whole = !mask.defined() || is_harmless(value);
-    if (const std::optional<Access> start = contiguous(access)) {
+    if (const Optional<Access> start = contiguous(access)) {
       if (whole) return cast_to(type, vector_load(*start, lanes));
       const Variable part = make_variable("part", value->type, lanes);
       out.emplace_back(MaskedLoad{part, *start, mask});
@@ -266,9 +266,9 @@ class ValueWidener {
   Expr loaded_nearby(const Access& access, DType type) {
     Linear start = to_linear(access.indices[0]);
     Linear varying;
-    std::erase_if(start.terms,
-                  [&](const Term& term) { return !is_uniform(term.atom) && (varying.terms.push_back(term), true); });
-    std::vector<int64_t> steps;
+    start.terms.erase_if(
+        [&](const Term& term) { return !is_uniform(term.atom) && (varying.terms.push_back(term), true); });
+    List<int64_t> steps;
     for (int64_t number = 0; number < lanes; ++number) {
       const Expr step = analyzer.simplify(substitute(to_expr(varying), {{lane, number}}));
       if (!is_literal(step) || std::abs(integer_of(step)) > INT32_MAX) return {};

@@ -64,7 +64,7 @@ inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const 
     Exprs at;
     for (size_t axis = 0; axis < shape.size(); ++axis) at.emplace_back(make_variable("i"));
     at.back() = at.back() * count + lane;
-    const std::optional<Access> start = contiguous_start(analyzer, load.source_at(at), lane);
+    const Optional<Access> start = contiguous_start(analyzer, load.source_at(at), lane);
     if (start && aligned_count(analyzer, *start, count, function.aligned_tensors) == count &&
         never_straddles(analyzer, *start, count)) {
       return count * bytes >= 4 ? count : 0;
@@ -103,7 +103,7 @@ inline Stmt start_tma_boxes(const TileLoad& load, const SharedLayout& layout, co
   const int64_t slab = layout.digits[0].extent;
   int64_t box_rows = std::min<int64_t>(rows, 256);
   while (rows % box_rows != 0) box_rows -= 8;
-  std::vector<int64_t> box;
+  List<int64_t> box;
   for (const Expr& extent : source.extents) box.push_back(extent.defined() ? box_rows : 1);
   box.back() = slab;
   return make_loop("slab", integer_of(load.tile->shape[1]) / slab, LoopKind::Unrolled,

@@ -158,8 +158,7 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
   }
 
   void add_coordinates(const Access& corner, Texts& arguments) {
-    for (auto index = corner.indices.rbegin(); index != corner.indices.rend(); ++index)
-      arguments.push_back(text(cast_to(DType::Int32, *index)));
+    for (const Expr& index : reversed(corner.indices)) arguments.push_back(text(cast_to(DType::Int32, index)));
   }
   void spell(const TensorLoad& load) {
     const int64_t rank = std::ssize(load.box);

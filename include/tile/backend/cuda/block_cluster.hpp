@@ -24,10 +24,11 @@ class BlockCluster {
   BlockCluster(const Launch& launch, const TaskTree& tree)
       : tree_(tree), persistent_(sole_persistent_loop(tree)), sizes_(integers_of(launch.cluster)) {
     const auto* loop = persistent_ != nullptr ? persistent_->as<PersistentFor>() : nullptr;
-    coordinates_ = loop != nullptr ? std::vector{loop->row, loop->column} : launch.blocks;
+    coordinates_ = loop != nullptr ? List{loop->row, loop->column} : launch.blocks;
     extents_ = loop != nullptr ? Exprs{loop->rows, loop->columns} : launch.grid;
     obstacle_ = find_obstacle(launch);
-    sizes_.resize(coordinates_.size(), 1);
+    while (sizes_.size() < coordinates_.size()) sizes_.push_back(1);
+    sizes_.cut_to(coordinates_.size());
   }
 
   /// Why the blocks cannot run in step, or "".
@@ -109,7 +110,7 @@ class BlockCluster {
     if (sizes_.size() > coordinates_.size()) return "it has more axes than there are to share";
     if (persistent_ == nullptr && contains<PersistentFor>(launch.body))
       return "the launch does more than its Persistent loop";
-    const std::unordered_set<Variable> used = tree_.inputs_of(launch.body).variables;
+    const Set<Variable> used = tree_.inputs_of(launch.body).variables;
     for (const Variable& block : launch.blocks) {
       if (persistent_ != nullptr && used.contains(block)) return "the Persistent loop uses the block's index";
     }
@@ -125,10 +126,10 @@ class BlockCluster {
 
   const TaskTree& tree_;
   const Task* persistent_;
-  std::vector<int64_t> sizes_;
-  std::vector<Variable> coordinates_;
+  List<int64_t> sizes_;
+  List<Variable> coordinates_;
   Exprs extents_;
-  std::vector<Variable> outer_;
+  List<Variable> outer_;
   Variable rank_ = make_variable("rank");
   std::string obstacle_;
 };

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/ops/reduce.hpp"
@@ -16,32 +14,33 @@ class FragmentLives {
  public:
   explicit FragmentLives(const Launch& launch) {
     int64_t now = 0;
-    std::unordered_map<Buffer, size_t> index;
+    Map<Buffer, size_t> index;
     walk(launch.body, [&](const Stmt& stmt) {
       ++now;
       for_own_accesses(stmt, [&](const Access& access, Use) {
         if (access.buffer->scope != Scope::Fragment) return;
-        const auto [entry, is_new] = index.emplace(access.buffer, lives_.size());
-        if (is_new)
+        if (index.insert(access.buffer, lives_.size()))
           lives_.push_back({access.buffer,
                             ceil_div(product(integers_of(access.buffer->shape)) * bytes_of(access.buffer->type), 4),
                             now, now});
-        Life& life = lives_[entry->second];
+        Life& life = lives_[index.at(access.buffer)];
         // Terms that are reduced as soon as they are made are never all held.
         if (life.first == now - 1 && stmt.is<Reduce>()) life.reduced_at = now;
         life.last = now;
       });
     });
-    std::erase_if(lives_, [](const Life& life) { return life.reduced_at == life.last; });
-    std::map<int64_t, int64_t> changes;
+    lives_.erase_if([](const Life& life) { return life.reduced_at == life.last; });
+    List<int64_t> changes(now + 1, 0);
     for (const Life& life : lives_) {
       changes[life.first] += life.registers;
       changes[life.last] -= life.registers;
     }
     int64_t live = 0;
-    for (const auto& [moment, change] : changes) {
-      live += change;
-      if (live > peak_) std::tie(peak_, peak_moment_) = std::pair(live, moment);
+    for (int64_t moment = 0; moment <= now; ++moment) {
+      live += changes[moment];
+      if (live <= peak_) continue;
+      peak_ = live;
+      peak_moment_ = moment;
     }
   }
 
@@ -49,9 +48,9 @@ class FragmentLives {
   int64_t peak() const { return peak_; }
 
   std::string largest() const {
-    std::vector<Life> live = lives_;
-    std::erase_if(live, [&](const Life& life) { return life.first > peak_moment_ || life.last <= peak_moment_; });
-    std::stable_sort(live.begin(), live.end(), [](const Life& a, const Life& b) { return a.registers > b.registers; });
+    List<Life> live = lives_;
+    live.erase_if([&](const Life& life) { return life.first > peak_moment_ || life.last <= peak_moment_; });
+    sort_stably(live, [](const Life& a, const Life& b) { return a.registers > b.registers; });
     live.resize(std::min<size_t>(live.size(), 3));
     return join(live, ", ", [](const Life& life) {
       return fmt::format("`{}` from {} ({} registers)", life.fragment->name, to_string(life.fragment->location),
@@ -67,7 +66,7 @@ class FragmentLives {
     int64_t last;
     int64_t reduced_at = -1;
   };
-  std::vector<Life> lives_;
+  List<Life> lives_;
   int64_t peak_ = 0;
   int64_t peak_moment_ = 0;
 };

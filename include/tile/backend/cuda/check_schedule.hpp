@@ -33,12 +33,10 @@ class ScheduleChecker {
   static std::string named(const Task& task) {
     return task.id.empty() ? "the launch" : fmt::format("`{}` ({})", task.id, to_string(task.where));
   }
-  std::vector<const ScheduleRole*> roles_of(const Task& task) const {
-    return schedule_.roles_with(StepKind::Run, task.id);
-  }
+  List<const ScheduleRole*> roles_of(const Task& task) const { return schedule_.roles_with(StepKind::Run, task.id); }
   bool runs(const ScheduleRole& role, const Task& task) const {
-    const std::vector<const ScheduleRole*> roles = roles_of(task);
-    return task.id.empty() || std::find(roles.begin(), roles.end(), &role) != roles.end();
+    const List<const ScheduleRole*> roles = roles_of(task);
+    return task.id.empty() || find_item(roles, &role) != roles.end();
   }
 
   void check_roles() const {
@@ -64,7 +62,7 @@ class ScheduleChecker {
 
   void check_registers() const {
     const auto has_budget = [](const ScheduleRole& role) { return role.registers != 0; };
-    if (std::none_of(schedule_.roles.begin(), schedule_.roles.end(), has_budget)) return;
+    if (!any_of(schedule_.roles, has_budget)) return;
     int64_t total = 0;
     int64_t warps = 0;
     for (const ScheduleRole& role : schedule_.roles) {
@@ -85,12 +83,12 @@ class ScheduleChecker {
 
   void check_names() {
     tree_.root().for_all([&](const Task& task) {
-      if (!tasks_.emplace(task.id, &task).second)
+      if (!tasks_.insert(task.id, &task))
         refuse("cannot tell {} from {}. Give each its own id", named(*tasks_.at(task.id)), named(task));
     });
     for (const auto& [scope, role, steps] : schedule_.sequences) {
-      const auto known = std::find_if(schedule_.roles.begin(), schedule_.roles.end(),
-                                      [&, &name = role](const ScheduleRole& one) { return one.name == name; });
+      const auto known =
+          find_if(schedule_.roles, [&, &name = role](const ScheduleRole& one) { return one.name == name; });
       if (known == schedule_.roles.end()) refuse("names the unknown role `{}`", role);
       if (!tasks_.contains(scope)) refuse("names the unknown id `{}` as a scope", scope);
       const Task& loop = *tasks_.at(scope);
@@ -134,10 +132,10 @@ class ScheduleChecker {
         found = tasks_.at(scope);
       }
     }
-    const std::vector<const ScheduleRole*> producers = schedule_.roles_with(StepKind::Acquire, pipeline.name);
-    const std::vector<const ScheduleRole*> consumers = schedule_.roles_with(StepKind::Wait, pipeline.name);
+    const List<const ScheduleRole*> producers = schedule_.roles_with(StepKind::Acquire, pipeline.name);
+    const List<const ScheduleRole*> consumers = schedule_.roles_with(StepKind::Wait, pipeline.name);
     if (found == nullptr || producers.size() != 1 || consumers.empty() ||
-        std::find(consumers.begin(), consumers.end(), producers[0]) != consumers.end()) {
+        find_item(consumers, producers[0]) != consumers.end()) {
       refuse("leaves pipeline `{}` unprotected. One role must acquire it, and others wait for it", pipeline.name);
     }
     if (schedule_.roles_with(StepKind::Commit, pipeline.name) != producers ||
@@ -154,7 +152,7 @@ class ScheduleChecker {
     if (pipeline.tiles.empty()) refuse("gives pipeline `{}` no tile", pipeline.name);
     const Task& scope = scope_of(pipeline);
     for (const Access& tile : pipeline.tiles) {
-      if (!versioned_.insert(tile.buffer).second) refuse("puts `{}` in a pipeline twice", tile.buffer->name);
+      if (!versioned_.insert(tile.buffer)) refuse("puts `{}` in a pipeline twice", tile.buffer->name);
       check_versions(scope, tile.buffer);
     }
     for (const ScheduleRole& role : schedule_.roles) {
@@ -166,7 +164,7 @@ class ScheduleChecker {
       if (last < first) refuse("has role `{}` hand on pipeline `{}` before it holds it", role.name, pipeline.name);
       for (const Task& task : scope.tasks) {
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
-        for (const Access& tile : position ? pipeline.tiles : std::vector<Access>()) {
+        for (const Access& tile : position ? pipeline.tiles : List<Access>()) {
           const Effects effects = effects_in(task, role);
           const bool held = first && first < position && position < last;
           if (!effects.touches(tile.buffer) || (held && (produces || !effects.written.contains(tile.buffer)))) continue;
@@ -181,7 +179,7 @@ class ScheduleChecker {
 
   /// Each trip has a version of its own, so it must write the tile anew before anything else reads it.
   void check_versions(const Task& scope, const Buffer& tile) const {
-    std::set<const Task*> inside;
+    Set<const Task*> inside;
     scope.for_all([&](const Task& task) { inside.insert(&task); });
     tree_.root().for_all([&](const Task& task) {
       if (!task.is_scope && !inside.contains(&task) && task.effects.touches(tile))
@@ -199,8 +197,7 @@ class ScheduleChecker {
       if (!writes && roles_of(task) != roles_of(*first)) reader = &task;
     }
     const auto declares = [&](const Stmt& stmt) { return stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == tile; };
-    if (first != nullptr && !starts_by_overwriting(first->body, tile) &&
-        std::none_of(scope.header.begin(), scope.header.end(), declares)) {
+    if (first != nullptr && !starts_by_overwriting(first->body, tile) && !any_of(scope.header, declares)) {
       refuse("keeps versions of `{}`, but {} does not write all of it first. Declare it inside the loop", tile->name,
              named(*first));
     }
@@ -211,9 +208,9 @@ class ScheduleChecker {
     task.for_all([&](const Task& inner) {
       if (!runs(role, inner)) return;
       const BufferSet read = inner.is_scope ? tree_.inputs_of(inner.control).state : inner.effects.read;
-      all.read.insert(read.begin(), read.end());
+      all.read.insert_all(read);
       const BufferSet written = inner.is_scope ? effects_of(inner.control).written : inner.effects.written;
-      all.written.insert(written.begin(), written.end());
+      all.written.insert_all(written);
     });
     return all;
   }
@@ -221,7 +218,7 @@ class ScheduleChecker {
   void check_scope(const Task& scope) const {
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
-      std::vector<std::tuple<const Task*, Position, Effects>> earlier;
+      List<std::tuple<const Task*, Position, Effects>> earlier;
       for (const Task& task : scope.tasks) {
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         if (!position) continue;
@@ -250,7 +247,7 @@ class ScheduleChecker {
         refuse("gives a gemm to role `{}`, so that must start at a multiple of 4 warps", role.name);
       // Each role has its own registers, so it must make every write to those that it reads.
       const Effects others = effects_in(tree_.root(), role);
-      std::map<std::string, Buffer> unprotected;
+      Map<std::string, Buffer> unprotected;
       for (const Buffer& buffer : task.effects.written) {
         const bool in_registers = buffer->scope == Scope::Local || buffer->scope == Scope::Fragment;
         const bool alone = runs(role, task) && roles_of(task).size() == 1;
@@ -262,7 +259,7 @@ class ScheduleChecker {
       refuse(
           "leaves a dependency unprotected: {} writes `{}`, which role `{}` also uses. Pass it in a pipeline's Shared "
           "tile",
-          named(task), unprotected.begin()->first, role.name);
+          named(task), (*unprotected.begin()).key, role.name);
     }
   }
 
@@ -270,7 +267,7 @@ class ScheduleChecker {
   const TaskTree& tree_;
   const Launch& launch_;
   SourceLocation where_;
-  std::map<std::string, const Task*> tasks_;
+  Map<std::string, const Task*> tasks_;
   BufferSet versioned_;
 };
 

@@ -57,9 +57,9 @@ class GemmPlanner {
                : "no split over the warpgroups gives each 8 to 256 aligned columns that fit its registers";
   }
 
-  std::optional<GemmPlan> best_plan(GemmInstruction instruction) const {
+  Optional<GemmPlan> best_plan(GemmInstruction instruction) const {
     const int64_t warps = threads_ / warp_size;
-    std::optional<GemmPlan> best;
+    Optional<GemmPlan> best;
     for (int64_t row_warps = warps; row_warps >= 1; --row_warps) {
       const GemmPlan plan{instruction, row_warps, warps / row_warps};
       if (warps % row_warps != 0 || (instruction == GemmInstruction::WarpgroupMma && !suits_warpgroups(plan))) continue;
@@ -102,7 +102,7 @@ class GemmPlanner {
 
 class InstructionChooser {
  public:
-  InstructionChooser(const Launch& launch, const Abilities& gpu, std::vector<Note>& report)
+  InstructionChooser(const Launch& launch, const Abilities& gpu, List<Note>& report)
       : gpu_(gpu),
         threads_(integer_of(launch.threads)),
         registers_(launch.registers),
@@ -214,13 +214,13 @@ class InstructionChooser {
   int64_t registers_;
   SharedLayouts annotated_;
   BufferSet rings_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
   bool wants_whole_rows_ = false;
 };
 
 /// Leaves only gemms that have a tensor-core plan and whole operands, and reductions between whole fragments.
 inline Function choose_instructions(Function function) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   const Abilities gpu(function);
   function = map_launches(std::move(function), [&](const Launch& launch) {
     return InstructionChooser(launch, gpu, report).choose(launch.body);

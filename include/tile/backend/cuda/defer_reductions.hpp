@@ -29,7 +29,7 @@ class DeferredReduction {
   const Buffer& total() const { return total_; }
 
   /// What replaces `loop`; nothing if it uses the total in any other way.
-  std::optional<Block> around(const Stmt& loop) {
+  Optional<Block> around(const Stmt& loop) {
     if (!same_owners(layouts_.at(total_), layouts_.at(first_.target.buffer))) return std::nullopt;
     const Stmt deferred = map_blocks(loop, [&](const Block& body) { return defer(body); });
     if (!possible_) return std::nullopt;
@@ -97,10 +97,10 @@ class DeferredReduction {
   bool possible_ = true;
 };
 
-inline Block defer_in(const Block& block, const FragmentLayouts& layouts, std::vector<Note>& report) {
+inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<Note>& report) {
   Block result;
   for (const Stmt& stmt : block) {
-    std::vector<DeferredReduction> candidates;
+    List<DeferredReduction> candidates;
     const auto look_in = [&](const Block& body) {
       for (size_t i = 0; i < body.size(); ++i) {
         if (DeferredReduction::starts_at(body, i))
@@ -112,7 +112,7 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, std::v
     Block after;
     BufferSet tried;
     for (DeferredReduction& candidate : candidates) {
-      const std::optional<Block> parts = tried.insert(candidate.total()).second ? candidate.around(loop) : std::nullopt;
+      const Optional<Block> parts = tried.insert(candidate.total()) ? candidate.around(loop) : std::nullopt;
       if (!parts) continue;
       append(result, located({(*parts)[0], (*parts)[1]}, stmt.location()));
       loop = (*parts)[2];
@@ -129,7 +129,7 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, std::v
 
 /// Fragments must have their layouts, and be used only where they are held.
 inline Function defer_reductions(Function function) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   function = map_launches(std::move(function), [&](const Launch& launch) {
     return defer_in(launch.body, fragment_layouts(launch.body), report);
   });

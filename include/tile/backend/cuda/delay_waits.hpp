@@ -44,14 +44,16 @@ class WaitPlacer {
 
   /// Products end in order, so this waits for the last that `must_end`, and all before it.
   void retire(FunctionRef<bool(const Product&)> must_end, Block& out) {
-    const auto end = std::find_if(flying_.rbegin(), flying_.rend(), must_end).base();
+    const Product* end = flying_.end();
+    while (end != flying_.begin() && !must_end(end[-1])) --end;
     if (end == flying_.begin()) return;
     WarpgroupWait wait{flying_.end() - end, {}};
     BufferSet listed;
-    for (auto later = end; later != flying_.end(); ++later) listed.insert({later->accumulator, later->a, later->b});
-    for (auto product = flying_.begin(); product != end; ++product) {
+    for (const Product* later = end; later != flying_.end(); ++later)
+      listed.insert_all(List{later->accumulator, later->a, later->b});
+    for (const Product* product = flying_.begin(); product != end; ++product) {
       for (const Buffer& operand : {product->accumulator, product->a, product->b}) {
-        if (listed.insert(operand).second) wait.operands.push_back(origin(operand));
+        if (listed.insert(operand)) wait.operands.push_back(origin(operand));
       }
     }
     if (const auto* reduce = out.empty() ? nullptr : out.back().as<Reduce>();
@@ -76,8 +78,7 @@ class WaitPlacer {
       retire(
           [&](const Product& product) {
             return (!release->spares_latest || product.waited_for_since.contains(release->tiles[0].buffer)) &&
-                   std::any_of(release->tiles.begin(), release->tiles.end(),
-                               [&](const Access& tile) { return product.reads(tile.buffer); });
+                   any_of(release->tiles, [&](const Access& tile) { return product.reads(tile.buffer); });
           },
           out);
     } else if (const auto* wait = stmt.as<MbarrierWait>()) {
@@ -115,7 +116,7 @@ class WaitPlacer {
         if (const auto* wait = inner.as<MbarrierWait>()) product.waited_for_since.insert(wait->tile.buffer);
       });
     }
-    const std::vector<Product> at_start = inside.flying_;
+    const List<Product> at_start = inside.flying_;
     const Stmt loop = map_blocks(stmt, [&](const Block& body) { return inside.place(body, false); });
     if (inside.flying_ != flying_) return false;
     flying_ = at_start;
@@ -123,7 +124,7 @@ class WaitPlacer {
     return true;
   }
 
-  std::vector<Product> flying_;
+  List<Product> flying_;
 };
 
 /// In a role, leaves each wgmma in flight until something needs its registers, or releases or changes its tiles.

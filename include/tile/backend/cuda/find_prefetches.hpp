@@ -9,7 +9,7 @@ namespace tile::detail {
 
 /// Whether anything in `block` outside `loop` may see what that loop leaves in `tile`.
 inline bool is_used_elsewhere(const Block& block, const For& loop, const Buffer& tile) {
-  return std::any_of(block.begin(), block.end(), [&](const Stmt& stmt) {
+  return any_of(block, [&](const Stmt& stmt) {
     if (const auto* other = stmt.as<For>()) {
       if (other->variable == loop.variable) return false;
       bool encloses = false;
@@ -31,7 +31,7 @@ struct Prefetch {
 };
 
 inline std::string prefetch_obstacle(const Block& launch_body, const For& loop, const Stmt& stmt,
-                                     const std::unordered_set<Variable>& opaque) {
+                                     const Set<Variable>& opaque) {
   const TileLoad load = TileLoad::of(stmt).value();
   const Buffer& tile = load.tile;
   const BufferSet written = effects_of(loop.body).written;
@@ -57,10 +57,10 @@ inline std::string prefetch_obstacle(const Block& launch_body, const For& loop, 
 }
 
 /// Every load of a shared tile that stands directly in the loop.
-inline std::vector<Prefetch> find_prefetches(const Block& launch_body, const For& loop) {
-  std::vector<Prefetch> found;
+inline List<Prefetch> find_prefetches(const Block& launch_body, const For& loop) {
+  List<Prefetch> found;
   Bindings lets;
-  std::unordered_set<Variable> opaque;
+  Set<Variable> opaque;
   for (size_t position = 0; position < loop.body.size(); ++position) {
     const Stmt& stmt = loop.body[position];
     if (const auto* let = stmt.as<Let>()) {
@@ -71,7 +71,7 @@ inline std::vector<Prefetch> find_prefetches(const Block& launch_body, const For
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) opaque.insert(atomic->result);
     if (!TileLoad::of(stmt)) continue;
     const Stmt expanded = substitute({stmt}, lets)[0];
-    if (const std::optional<TileLoad> load = TileLoad::of(expanded))
+    if (const Optional<TileLoad> load = TileLoad::of(expanded))
       found.push_back({position, *load, prefetch_obstacle(launch_body, loop, expanded, opaque)});
   }
   return found;

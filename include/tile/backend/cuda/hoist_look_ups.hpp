@@ -9,14 +9,14 @@ namespace tile::detail {
 
 /// Whether `region` gives `array` the same values in every trip of `loop`, and nothing else writes that.
 inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop, const BufferSet& written) {
-  std::unordered_set<Variable> varying{loop.variable};
+  Set<Variable> varying{loop.variable};
   int64_t writers = 0;
   for (const Stmt& stmt : loop.body) {
-    for (const Variable& variable : has_blocks(stmt) ? std::vector<Variable>() : bound_by(stmt))
-      varying.insert(variable);
+    for (const Variable& variable : has_blocks(stmt) ? List<Variable>() : bound_by(stmt)) varying.insert(variable);
     writers += effects_of({stmt}).written.contains(array) ? 1 : 0;
   }
-  bool alike = writers == 1 && effects_of({region}).written == BufferSet{array};
+  const BufferSet written_there = effects_of({region}).written;
+  bool alike = writers == 1 && written_there.size() == 1 && written_there.contains(array);
   walk({region}, [&](const Stmt& stmt) {
     alike = alike && KindList<PerThread, For, Branch, Store>::holds(stmt);
     for_own_exprs(stmt, [&](const Expr& value) {
@@ -24,7 +24,7 @@ inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop
         const bool is_steady_load =
             node->buffer && node->buffer->scope == Scope::Global && !overlaps(written, node->buffer);
         alike = alike && !varying.contains(node->variable) &&
-                (is_steady_load ? std::none_of(node->args.begin(), node->args.end(), may_fault) : !node->buffer);
+                (is_steady_load ? !any_of(node->args, may_fault) : !node->buffer);
       });
     });
   });

@@ -68,7 +68,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
   ///
   /// With `renames`, sums also move to registers of a new name, at no cost. ptxas 13.0 otherwise takes an expression on
   /// an accumulator to be the same before and after a wgmma.
-  void pin_registers(const std::vector<Access>& operands, bool renames = false) {
+  void pin_registers(const List<Access>& operands, bool renames = false) {
     for (const Access& operand : operands) {
       const Buffer& array = operand.buffer;
       if (array->scope != Scope::Local) continue;

@@ -6,7 +6,7 @@ namespace tile::detail {
 
 /// C, which is also C++, that defines `add_launch` for `add`. It loads the CUDA driver itself, and includes nothing of
 /// CUDA's.
-TILE_API std::string print_cuda_launcher(const std::vector<ExportedKernel>& kernels);
+TILE_API std::string print_cuda_launcher(const List<ExportedKernel>& kernels);
 
 }  // namespace tile::detail
 

@@ -70,8 +70,7 @@ class CudaLauncherPrinter final : public LauncherPrinter {
   std::string print_tensor_map(const TensorMap& map, size_t number) {
     const int64_t bytes = bytes_of(map.tensor->type);
     const auto fastest_first = [&](const Exprs& values, const std::string& factor) {
-      return join(Exprs(values.rbegin(), values.rend()), ", ",
-                  [&](const Expr& e) { return factor + unsigned_text(e); });
+      return join(reversed(values), ", ", [&](const Expr& e) { return factor + unsigned_text(e); });
     };
     std::string symbol = fmt::format("tile_map_{}", number);
     put(fmt::format("    tile_tensor_map {};", symbol));
@@ -114,7 +113,7 @@ class CudaLauncherPrinter final : public LauncherPrinter {
   size_t first_image_ = 0;  // of the variant that is being printed
 };
 
-TILE_API std::string print_cuda_launcher(const std::vector<ExportedKernel>& kernels) {
+TILE_API std::string print_cuda_launcher(const List<ExportedKernel>& kernels) {
   return CudaLauncherPrinter().result(kernels);
 }
 

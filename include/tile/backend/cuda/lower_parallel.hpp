@@ -16,7 +16,7 @@ class ParallelLowering {
 
   Stmt result() {
     if (!loop_.layout) return PerThread{over_threads()};
-    const std::optional<Block> matrices = store_as_matrices(*loop_.layout);
+    const Optional<Block> matrices = store_as_matrices(*loop_.layout);
     return registers_.on_holders(matrices ? *matrices : over_registers(*loop_.layout));
   }
 
@@ -38,14 +38,13 @@ class ParallelLowering {
   int64_t widest_run(size_t axis) {
     constexpr int64_t widest = 16;
     if (!gpu_.vectors) return 1;
-    const bool adds = std::any_of(loop_.body.begin(), loop_.body.end(),
-                                  [&](const Stmt& stmt) { return tensors_.adds_as_vector(stmt); });
+    const bool adds = any_of(loop_.body, [&](const Stmt& stmt) { return tensors_.adds_as_vector(stmt); });
     const Variable lane = make_variable("lane");
     const Bindings split{{loop_.variables[axis], make_variable("run") * widest + lane}};
     int64_t run = 1;
     for_accesses(loop_.body, [&](const Access& access, Use use) {
       if ((use == Use::Update && !adds) || access.buffer->scope == Scope::Local) return;
-      const std::optional<Access> start =
+      const Optional<Access> start =
           contiguous_start(analyzer_, {access.buffer, substitute(access.indices, split)}, lane);
       if (start) run = std::max(run, aligned_count(analyzer_, *start, widest, tensors_.aligned));
     });
@@ -56,7 +55,7 @@ class ParallelLowering {
       run /= 2;
     // Accesses under a branch or in a loop stay scalar, and are then coalesced only without runs.
     const auto is_simple = [](const Stmt& stmt) { return stmt.is<Store>() || stmt.is<Let>(); };
-    return adds || std::any_of(loop_.body.begin(), loop_.body.end(), is_simple) ? run : 1;
+    return adds || any_of(loop_.body, is_simple) ? run : 1;
   }
 
   /// For a loop that touches no fragment, of any extents. A run that the extent cuts short goes lane by lane.
@@ -82,7 +81,7 @@ class ParallelLowering {
     return map_accesses(loop_.body, [&](const Access& access) {
       if (access.buffer->scope != Scope::Fragment) return access;
       Exprs own_offset;
-      for (const int axis : loop_axes_of(access, loop_).value_or(std::vector<int>()))
+      for (const int axis : loop_axes_of(access, loop_).value_or(List<int>()))
         own_offset.push_back(axis == no_axis ? Expr(0) : offset[axis]);
       ensure(own_offset.size() == access.indices.size(), "a fragment in a lowered loop is used regularly");
       return registers_.at(access.buffer, own_offset);
@@ -92,9 +91,8 @@ class ParallelLowering {
   /// Every replica of an iteration updates its own registers, and only the first writes to memory.
   Block once_per_element(const Block& block, const FragmentLayout& layout) const {
     const Expr first = registers_.is_first_replica(layout.threads);
-    const std::vector<FragmentUse> uses = fragment_uses(loop_);
-    if (std::none_of(uses.begin(), uses.end(), [](const FragmentUse& use) { return use.writes; }))
-      return only_if(first, block);
+    const List<FragmentUse> uses = fragment_uses(loop_);
+    if (!any_of(uses, [](const FragmentUse& use) { return use.writes; })) return only_if(first, block);
     return rewrite(block, [&](const Stmt& stmt) {
       bool writes_memory = stmt.is<Print>();
       for_own_accesses(stmt, [&](const Access& access, Use use) {
@@ -125,7 +123,7 @@ class ParallelLowering {
   }
 
   /// stmatrix, for a plain copy of a 16-bit accumulator-shaped fragment to a shared matrix.
-  std::optional<Block> store_as_matrices(const FragmentLayout& layout) const {
+  Optional<Block> store_as_matrices(const FragmentLayout& layout) const {
     const auto* store = loop_.body.size() == 1 ? loop_.body[0].as<Store>() : nullptr;
     if (!gpu_.hopper || registers_.launch().spread.defined() || store == nullptr || store->value->op != Op::Load)
       return std::nullopt;

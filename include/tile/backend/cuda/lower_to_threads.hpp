@@ -79,7 +79,7 @@ class ThreadLowering final : public ContextRewriter {
 
   Abilities gpu_;
   TensorFacts tensors_;
-  std::optional<RegisterFile> registers_;
+  Optional<RegisterFile> registers_;
   SharedLayouts shared_;
 };
 

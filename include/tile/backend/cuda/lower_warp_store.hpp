@@ -34,7 +34,7 @@ inline Block lower_warp_store(const WarpStore& store, const RegisterFile& regist
   const Expr warp = floor_div(registers.thread(), warp_size);
   const Expr lane = floor_mod(registers.thread(), warp_size);
   const Exprs warp_corner = coordinate_of(layout.threads, warp * warp_size, 2);
-  std::vector<int64_t> box;
+  List<int64_t> box;
   for (const Expr& extent : store.target.extents) box.push_back(extent.defined() ? rows : 1);
   box.back() = width;
 

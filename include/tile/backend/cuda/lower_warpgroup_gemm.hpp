@@ -53,8 +53,8 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
 
   const DescribedOperand b("b_descriptor", gemm.b.buffer, layouts, !gemm.transpose_b);
   Block block{b.declare(gemm.b_at(0, floor_div(group, row_groups) * columns))};
-  std::vector<Access> held{origin(sums)};
-  std::optional<DescribedOperand> a;
+  List<Access> held{origin(sums)};
+  Optional<DescribedOperand> a;
   if (gemm.a.buffer->scope == Scope::Shared) {
     a.emplace("a_descriptor", gemm.a.buffer, layouts, gemm.transpose_a);
     block.emplace_back(a->declare(gemm.a_at(floor_mod(group, row_groups) * 64, 0)));

@@ -17,7 +17,7 @@ inline const Stmt* schedule_of(const Launch& launch) {
 
 class ScheduleMaterializer {
  public:
-  ScheduleMaterializer(const Function& function, const Stmt& launch, const Stmt& schedule, std::vector<Note>& report)
+  ScheduleMaterializer(const Function& function, const Stmt& launch, const Stmt& schedule, List<Note>& report)
       : function_(function),
         launch_(*launch.as<Launch>()),
         where_(schedule.location()),
@@ -62,7 +62,7 @@ class ScheduleMaterializer {
   }
 
   void add_ring(const SchedulePipeline& pipeline) {
-    std::vector<Ring::Tile> tiles;
+    List<Ring::Tile> tiles;
     const bool one_consumer = schedule_.roles_with(StepKind::Wait, pipeline.name).size() == 1;
     for (const Access& access : pipeline.tiles) {
       const Buffer& written = access.buffer;
@@ -80,13 +80,13 @@ class ScheduleMaterializer {
       tile.plan = plan;
       report_.push_back({load->where, plan.note});
     }
-    plan_.rings.emplace(pipeline.name, Ring{pipeline.name, integer_of(pipeline.depth), std::move(tiles)});
+    plan_.rings.insert(pipeline.name, Ring{pipeline.name, integer_of(pipeline.depth), std::move(tiles)});
   }
 
   /// The one operation of the producer that touches the tile, if that stands beside the pipeline's points.
   const Task* only_use_by_producer(const SchedulePipeline& pipeline, const Buffer& tile) const {
     const ScheduleRole& producer = *schedule_.roles_with(StepKind::Acquire, pipeline.name)[0];
-    std::vector<const Task*> uses;
+    List<const Task*> uses;
     bool beside = false;
     tree_.root().for_all([&](const Task& scope) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, producer.name);
@@ -106,8 +106,8 @@ class ScheduleMaterializer {
     for (const auto& [name, ring] : plan_.rings) {
       const ScheduleRole* producer = schedule_.roles_with(StepKind::Acquire, name)[0];
       tree_.root().for_all([&](const Task& task) {
-        const std::vector<const ScheduleRole*> roles = schedule_.roles_with(StepKind::Run, task.id);
-        if (task.is_scope || std::find(roles.begin(), roles.end(), producer) == roles.end()) return;
+        const List<const ScheduleRole*> roles = schedule_.roles_with(StepKind::Run, task.id);
+        if (task.is_scope || find_item(roles, producer) == roles.end()) return;
         only = only && task.as_load() && !overlaps(tree_.written(), task.as_load()->source.buffer);
       });
     }
@@ -165,8 +165,8 @@ class ScheduleMaterializer {
   WarpSchedule schedule_;
   TaskTree tree_;
   RolePlan plan_;
-  std::optional<BlockCluster> cluster_;
-  std::vector<Note>& report_;
+  Optional<BlockCluster> cluster_;
+  List<Note>& report_;
 };
 
 /// MaterializeWSSchedule: checks each launch's schedule, and splits the launch into Roles that meet at the mbarriers of

@@ -8,8 +8,7 @@
 namespace tile::detail {
 
 /// For a `value` of the form (word >> shift & 15) - offset, whose shift is 16 more in lane 1 than in lane 0.
-inline std::optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, Expr value,
-                                               const Variable& lane) {
+inline Optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, Expr value, const Variable& lane) {
   const auto exact = [](Expr cast) {
     while (cast->op == Op::Cast && (is_float(cast->type) || is_signed(cast->type))) cast = Expr(cast->args[0]);
     return cast;

@@ -16,7 +16,7 @@ class OverlappedProducts {
   /// Whether pipeline_loops has left `loop` for this: then it has only an AsyncWait, Lets, Allocates, gemms, and a
   /// region of AsyncMoves into other slots than the gemms read, with its commit.
   static bool suits(const For& loop) {
-    return std::any_of(loop.body.begin(), loop.body.end(), [](const Stmt& stmt) {
+    return any_of(loop.body, [](const Stmt& stmt) {
       const auto* gemm = stmt.as<Gemm>();
       return gemm != nullptr && gemm->plan.left_in_flight && gemm->plan.instruction == GemmInstruction::WarpMma;
     });
@@ -81,9 +81,8 @@ class OverlappedProducts {
 
   /// One of `parts` shares of each unrolled loop of copies. A block of anything else goes whole into the first.
   static Block part_of(const Block& copies, int64_t part, int64_t parts) {
-    const bool divides = std::all_of(copies.begin(), copies.end(), [](const Stmt& stmt) {
-      return stmt.is<For>() && stmt.as<For>()->kind == LoopKind::Unrolled;
-    });
+    const bool divides =
+        all_of(copies, [](const Stmt& stmt) { return stmt.is<For>() && stmt.as<For>()->kind == LoopKind::Unrolled; });
     if (!divides) return part == 0 ? copies : Block{};
     Block share;
     for (const Stmt& stmt : copies) {
@@ -99,7 +98,7 @@ class OverlappedProducts {
 
   const For& loop_;
   const RegisterFile& registers_;
-  std::vector<Step> steps_;
+  List<Step> steps_;
   Block preamble_;
   Block copies_;
 };

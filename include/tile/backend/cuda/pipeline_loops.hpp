@@ -48,7 +48,7 @@ class Pipeline {
     const Block ahead = start(loop_.variable + (stages_ - 1));
     Block trip = wait_for_moves(work);
     if (is_only_products(work, GemmInstruction::WarpgroupMma)) {
-      const std::vector<Access> operands = leave_in_flight(work, trip);
+      const List<Access> operands = leave_in_flight(work, trip);
       append(trip, ahead);
       append(block, {For{loop_.variable, loop_.extent, trip}, WarpgroupWait{0, operands}});
     } else if (can_overlap_warp_products(work)) {
@@ -133,7 +133,7 @@ class Pipeline {
     }
     if (wait.tiles.empty()) return {};
     // Here the fence shares the barrier that follows.
-    return std::any_of(work.begin(), work.end(), is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
+    return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
   }
 
   /// The body on this trip's slots, with a wait in place of each TMA copy.
@@ -141,8 +141,7 @@ class Pipeline {
     const Expr slot = slot_of(loop_.variable);
     Block work;
     for (size_t position = 0; position < loop_.body.size(); ++position) {
-      const auto ring =
-          std::find_if(rings_.begin(), rings_.end(), [&](const Ring& r) { return r.prefetch.position == position; });
+      const auto ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
       if (ring == rings_.end()) {
         work.push_back(loop_.body[position]);
       } else if (ring->barriers) {
@@ -169,8 +168,7 @@ class Pipeline {
       const bool declares_tile = stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
       return can_stay_in_flight(stmt) || stmt.is<MbarrierWait>() || declares_tile || (stmt.is<Let>() && !on_chip);
     };
-    return std::any_of(work.begin(), work.end(), can_stay_in_flight) &&
-           std::all_of(work.begin(), work.end(), leaves_operands_alone);
+    return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
   }
 
   /// OverlappedProducts starts copies later, which two stages cannot afford, and holds the operands of two steps.
@@ -203,15 +201,15 @@ class Pipeline {
   }
 
   /// Appends `work` to `trip`, with a wait for the previous trip's products only. Gives what the last ones use.
-  static std::vector<Access> leave_in_flight(const Block& work, Block& trip) {
-    std::vector<Access> operands;
+  static List<Access> leave_in_flight(const Block& work, Block& trip) {
+    List<Access> operands;
     int64_t products = 0;
     for (const Stmt& stmt : marked_in_flight(work)) {
       trip.push_back(stmt);
       const auto* gemm = stmt.as<Gemm>();
       if (gemm == nullptr) continue;
-      operands.insert(operands.end(),
-                      {origin(gemm->accumulator.buffer), origin(gemm->a.buffer), origin(gemm->b.buffer)});
+      for (const Region* operand : {&gemm->accumulator, &gemm->a, &gemm->b})
+        operands.push_back(origin(operand->buffer));
       ++products;
     }
     trip.emplace_back(WarpgroupWait{products, {}});
@@ -221,13 +219,13 @@ class Pipeline {
   const Launch& launch_;
   For loop_;
   int64_t stages_;
-  std::vector<Ring> rings_;
+  List<Ring> rings_;
   Expr first_trip_ = 0;
 };
 
 class PipelinePlanner final : public ContextRewriter {
  public:
-  PipelinePlanner(const Function& function, int64_t stage_limit, std::vector<Note>& report)
+  PipelinePlanner(const Function& function, int64_t stage_limit, List<Note>& report)
       : ContextRewriter(function), function_(function), gpu_(function), stage_limit_(stage_limit), report_(report) {}
 
  private:
@@ -263,7 +261,7 @@ class PipelinePlanner final : public ContextRewriter {
     const Analyzer::Scope scope(analyzer());
     analyzer().bind_range(loop.variable, loop.extent);
     for (const Prefetch& prefetch :
-         gpu_.async_copy&& stages > 1 ? find_prefetches(launch().body, loop) : std::vector<Prefetch>()) {
+         gpu_.async_copy&& stages > 1 ? find_prefetches(launch().body, loop) : List<Prefetch>()) {
       report_.push_back({loop.body[prefetch.position].location(), add_to(pipeline, prefetch)});
     }
     if (pipeline.empty()) return {For{loop.variable, loop.extent, loop.body}};
@@ -285,7 +283,7 @@ class PipelinePlanner final : public ContextRewriter {
   const Function& function_;
   Abilities gpu_;
   int64_t stage_limit_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
   SharedLayouts layouts_;
   BufferSet written_;
   Block setup_;
@@ -294,7 +292,7 @@ class PipelinePlanner final : public ContextRewriter {
 
 /// Lets the copies of each Pipelined loop run ahead, with at most `stage_limit` stages. Shared layouts must be known.
 inline Function pipeline_loops(const Function& function, int64_t stage_limit) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   Function result = PipelinePlanner(function, stage_limit, report).run(function);
   result.report = std::move(report);
   return result;

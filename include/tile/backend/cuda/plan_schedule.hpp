@@ -26,7 +26,7 @@ class SchedulePlanner {
   }
 
   /// Nothing if the launch is better left whole, and then notes() may say why.
-  std::optional<WarpSchedule> plan() {
+  Optional<WarpSchedule> plan() {
     if (contains<PerThread>(launch_.body) || contains<GridBarrier>(launch_.body))
       return refused("it has Threads() or sync_grid()");
     find_loads(tree_.root(), false);
@@ -44,10 +44,10 @@ class SchedulePlanner {
     }
     return schedule_;
   }
-  const std::vector<Note>& notes() const { return notes_; }
+  const List<Note>& notes() const { return notes_; }
 
  private:
-  using Tasks = std::vector<const Task*>;
+  using Tasks = List<const Task*>;
   static constexpr const char* producer = "producer";
   static constexpr const char* consumer = "consumer";
 
@@ -88,8 +88,8 @@ class SchedulePlanner {
                                                  depth, integer_of(loop->stages), Abilities(function_).name)});
     }
     for (const Prefetch& prefetch : find_prefetches(launch_.body, *loop)) {
-      const auto is_it = [&](const auto& load) { return load.first->as_load()->tile == prefetch.load.tile; };
-      if (std::any_of(loads_.begin(), loads_.end(), is_it)) continue;
+      const auto is_it = [&](const auto& load) { return load.key->as_load()->tile == prefetch.load.tile; };
+      if (any_of(loads_, is_it)) continue;
       if (prefetch.obstacle.empty())
         obstacle_ = fmt::format("a producer could not load `{}` by itself", prefetch.load.tile->name);
       notes_.push_back(
@@ -107,7 +107,7 @@ class SchedulePlanner {
         notes_.push_back({tree_.root().where,
                           "ping_pong needs a multiple of 256 threads, and a launch that is one Persistent loop"});
     }
-    const bool moves = std::any_of(loads_.begin(), loads_.end(), [](const auto& load) { return !load.second.by_tma; });
+    const bool moves = any_of(loads_, [](const auto& load) { return !load.value.by_tma; });
     const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
     const int64_t even = registers_at_launch(threads + warpgroup_threads, blocks);
     const auto rest_beside = [&](int64_t producers) {
@@ -152,7 +152,7 @@ class SchedulePlanner {
   bool can_rotate(const Task& scope, const Tasks& work) const {
     const auto is_gemm = [](const Task* task) { return contains<Gemm>(task->body); };
     if (depths_.at(&scope) < 2 || !scope.allows_stages() || work.size() < 3 || work.front()->as<Gemm>() == nullptr ||
-        work.back()->as<Gemm>() == nullptr || std::count_if(work.begin(), work.end(), is_gemm) != 2 ||
+        work.back()->as<Gemm>() == nullptr || count_if(work, is_gemm) != 2 ||
         conflict_between(work.front()->effects, work.back()->effects))
       return false;
     int64_t bytes = bytes_in(work.front()->as<Gemm>()->accumulator.buffer);
@@ -168,8 +168,8 @@ class SchedulePlanner {
   };
 
   /// Tiles that are needed for the same time share their barriers. In a deep ring all can afford to.
-  std::vector<Group> groups_of(const Task& scope, const Tasks& work, bool together) {
-    std::vector<Group> groups;
+  List<Group> groups_of(const Task& scope, const Tasks& work, bool together) {
+    List<Group> groups;
     for (const Task& task : scope.tasks) {
       if (!loads_.contains(&task)) continue;
       Group own{{&task}, together ? 0 : work.size(), together ? work.size() - 1 : 0};
@@ -210,30 +210,27 @@ class SchedulePlanner {
       if (!loads_.contains(&task)) work.push_back(&task);
     }
     const int64_t depth = depths_.at(&scope);
-    const bool lags = depth >= 3 && scope.allows_stages() && std::all_of(work.begin(), work.end(), can_stay_in_flight);
+    const bool lags = depth >= 3 && scope.allows_stages() && all_of(work, can_stay_in_flight);
     const Task* late = can_rotate(scope, work) ? work.back() : nullptr;
     if (late != nullptr) std::rotate(work.begin() + 1, work.end() - 1, work.end());
-    const std::vector<Group> groups = groups_of(scope, work, lags || (depth >= 4 && late == nullptr));
+    const List<Group> groups = groups_of(scope, work, lags || (depth >= 4 && late == nullptr));
     schedule_.sequences.push_back({scope.id, consumer, consumer_steps(work, groups, late, lags)});
     schedule_.sequences.push_back({scope.id, producer, producer_steps(scope, groups, late != nullptr)});
   }
 
   /// The `late` task, which is second if there is one, acts for the trip before. So do all releases, if the loop
   /// `lags`.
-  static ScheduleSteps consumer_steps(const Tasks& work, const std::vector<Group>& groups, const Task* late,
-                                      bool lags) {
-    std::vector<ScheduleSteps> before(work.size() + 1);
+  static ScheduleSteps consumer_steps(const Tasks& work, const List<Group>& groups, const Task* late, bool lags) {
+    List<ScheduleSteps> before(work.size() + 1);
     for (const Group& group : groups) {
       const auto reads = [&](const Task* task) {
-        return task != nullptr && std::any_of(group.loads.begin(), group.loads.end(), [&](const Task* load) {
-                 return task->effects.touches(load->as_load()->tile);
-               });
+        return task != nullptr &&
+               any_of(group.loads, [&](const Task* load) { return task->effects.touches(load->as_load()->tile); });
       };
-      const bool only_late = reads(late) && std::count_if(work.begin(), work.end(), reads) == 1;
+      const bool only_late = reads(late) && count_if(work, reads) == 1;
       before[group.first_reader].push_back({StepKind::Wait, group.name, only_late ? 1 : 0});
       ScheduleSteps& place = before[release_point(work, reads(late) ? 1 : group.last_reader)];
-      const auto first_wait = std::find_if(place.begin(), place.end(),
-                                           [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
+      const auto first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
       place.insert(first_wait, {StepKind::Release, group.name, lags || reads(late) ? 1 : 0});
     }
     ScheduleSteps steps;
@@ -245,15 +242,14 @@ class SchedulePlanner {
   }
 
   /// Moves must land before their commit, which therefore comes some trips late.
-  ScheduleSteps producer_steps(const Task& scope, const std::vector<Group>& groups, bool rotated) const {
+  ScheduleSteps producer_steps(const Task& scope, const List<Group>& groups, bool rotated) const {
     const int64_t lag = scope.allows_stages() ? std::clamp<int64_t>(depths_.at(&scope) - (rotated ? 2 : 1), 0, 3) : 0;
     ScheduleSteps steps;
     for (const Task& task : scope.tasks) {
       if (task.is_scope) steps.push_back({StepKind::Run, task.id});
       for (const Group& group : groups) {
         if (group.loads.back() != &task) continue;
-        const bool late = lag > 0 && std::any_of(group.loads.begin(), group.loads.end(),
-                                                 [&](const Task* load) { return !loads_.at(load).by_tma; });
+        const bool late = lag > 0 && any_of(group.loads, [&](const Task* load) { return !loads_.at(load).by_tma; });
         if (late) steps.push_back({StepKind::Commit, group.name, lag});
         steps.push_back({StepKind::Acquire, group.name});
         for (const Task* load : group.loads) steps.push_back({StepKind::Run, load->id});
@@ -268,13 +264,13 @@ class SchedulePlanner {
   int64_t depth_limit_;
   TaskTree tree_;
   WarpSchedule schedule_;
-  std::map<const Task*, AsyncPlan> loads_;
-  std::map<const Task*, int64_t> depths_;
+  Map<const Task*, AsyncPlan> loads_;
+  Map<const Task*, int64_t> depths_;
   bool feeds_a_loop_ = false;
   int64_t sets_ = 1;
   int64_t registers_ = 0;
   std::string obstacle_;
-  std::vector<Note> notes_;
+  List<Note> notes_;
 };
 
 /// The body after the schedule, and that after the declarations of the tiles that it names.
@@ -303,7 +299,7 @@ inline Function plan_schedules(const Function& function, int64_t depth_limit) {
     launch.body = without_schedule(launch.body);
     const Stmt plain(launch, stmt.location());
     SchedulePlanner planner(function, plain, depth_limit);
-    const std::optional<WarpSchedule> schedule = planner.plan();
+    const Optional<WarpSchedule> schedule = planner.plan();
     result.report.insert(result.report.end(), planner.notes().begin(), planner.notes().end());
     if (!schedule) continue;
     launch.body = with_schedule(launch.body, {schedule->statement(), stmt.location()});

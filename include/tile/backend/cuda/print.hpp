@@ -9,11 +9,11 @@ namespace tile::detail {
 TILE_API std::string print_cuda(const Function& function);
 
 /// The tensor maps that a launch takes after its dynamic extents, in order.
-inline std::vector<TensorMap> tensor_maps(const Launch& launch) {
-  std::vector<TensorMap> maps;
+inline List<TensorMap> tensor_maps(const Launch& launch) {
+  List<TensorMap> maps;
   walk(launch.body, [&](const Stmt& stmt) {
     KindList<TensorLoad, TensorStore>::dispatch(stmt, [&](const auto& copy) {
-      if (std::find(maps.begin(), maps.end(), copy.map()) == maps.end()) maps.push_back(copy.map());
+      if (find_item(maps, copy.map()) == maps.end()) maps.push_back(copy.map());
     });
   });
   return maps;

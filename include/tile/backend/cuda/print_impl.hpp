@@ -19,8 +19,8 @@ class CudaPrinter final : CudaInstructionPrinter {
   void print_kernel(const Launch& launch, const std::string& symbol) {
     maps_ = tensor_maps(launch);
     // With __restrict__ on any pointer, CUDA 13.0 forwards a store past one through another pointer that lacks it.
-    const bool aliased = std::any_of(function().parameters.begin(), function().parameters.end(),
-                                     [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
+    const bool aliased =
+        any_of(function().parameters, [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
     const bool cooperative = contains<GridBarrier>(launch.body);
     // What other blocks, or a launch that is still running, write reaches this one by no pointer of its own.
     const bool shares = cooperative || launch.dependent || contains<MemoryFence>(launch.body);
@@ -75,7 +75,7 @@ class CudaPrinter final : CudaInstructionPrinter {
   }
 
   std::string tensor_map_name(const TensorMap& map) override {
-    return fmt::format("tile_map_{}", std::find(maps_.begin(), maps_.end(), map) - maps_.begin());
+    return fmt::format("tile_map_{}", find_item(maps_, map) - maps_.begin());
   }
 
   void print_allocation(const Allocate& tile) {
@@ -115,7 +115,7 @@ class CudaPrinter final : CudaInstructionPrinter {
     return true;
   }
 
-  std::vector<TensorMap> maps_;
+  List<TensorMap> maps_;
   int64_t threads_ = 0;
   Variable thread_;  // if its warp has a name
 };

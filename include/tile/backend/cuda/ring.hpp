@@ -13,13 +13,13 @@ namespace tile::detail {
 inline SharedLayout ring_layout(const Block& launch_body, const Buffer& tile) {
   const SharedLayouts annotated = shared_layouts(launch_body);
   if (annotated.contains(tile)) return annotated.at(tile);
-  const std::vector<int64_t> shape = integers_of(tile->shape);
+  const List<int64_t> shape = integers_of(tile->shape);
   return shape.size() == 2 ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);
 }
 
 /// How the task can load its tile without waiting, if it is such a load.
 inline AsyncPlan plan_async(const Task& task, TaskTree& tree, const Launch& launch, const Function& function) {
-  const std::optional<TileLoad> load = task.as_load();
+  const Optional<TileLoad> load = task.as_load();
   if (!load || load->source.buffer->type != load->tile->type || !starts_by_overwriting(task.body, load->tile) ||
       overlaps(tree.written(), load->source.buffer) || reads_scope(load->source.indices, Scope::Fragment) ||
       reads_scope(load->source.indices, Scope::Shared))
@@ -55,7 +55,7 @@ struct Ring {
 
   std::string name;
   int64_t depth;
-  std::vector<Tile> tiles;
+  List<Tile> tiles;
   Buffer full = make_mbarriers(name + "_full", depth);
   Buffer empty = make_mbarriers(name + "_empty", depth);
   int64_t sharing_blocks = 1;  // the cluster's, if any tile is multicast
@@ -66,7 +66,7 @@ struct Ring {
     return bytes;
   }
   bool is_only_tma() const {
-    return std::all_of(tiles.begin(), tiles.end(), [](const Tile& tile) { return tile.plan.by_tma; });
+    return all_of(tiles, [](const Tile& tile) { return tile.plan.by_tma; });
   }
 
   Expr slot(const Expr& version) const { return floor_mod(version, depth); }

@@ -11,7 +11,7 @@ struct RolePlan {
   const WarpSchedule& schedule;
   const Task& root;
   Launch launch;
-  std::map<std::string, Ring> rings{};
+  Map<std::string, Ring> rings{};
   const BlockCluster* cluster = nullptr;
   Buffer turns{};  // an mbarrier for each set of a role that has several
 
@@ -56,15 +56,14 @@ class RoleBuilder {
 
   const ScheduleSteps& steps_in(const Task& scope) const { return plan_.schedule.steps(scope.id, role_.name); }
   bool has(StepKind kind, const std::string& name) const {
-    const std::vector<const ScheduleRole*> roles = plan_.schedule.roles_with(kind, name);
-    return std::find(roles.begin(), roles.end(), &role_) != roles.end();
+    const List<const ScheduleRole*> roles = plan_.schedule.roles_with(kind, name);
+    return find_item(roles, &role_) != roles.end();
   }
   bool takes_part_in(const std::string& ring) const {
     return has(StepKind::Acquire, ring) || has(StepKind::Wait, ring);
   }
   bool produces() const {
-    return std::any_of(plan_.rings.begin(), plan_.rings.end(),
-                       [&](const auto& ring) { return has(StepKind::Acquire, ring.first); });
+    return any_of(plan_.rings, [&](const auto& ring) { return has(StepKind::Acquire, ring.key); });
   }
 
   bool only_starts_tma() const {
@@ -73,9 +72,8 @@ class RoleBuilder {
       only = only && !has(StepKind::Wait, name) && (ring.is_only_tma() || !has(StepKind::Acquire, name));
     plan_.root.for_all([&](const Task& task) {
       if (task.is_scope || !has(StepKind::Run, task.id) || plan_.load_of(task).first != nullptr) return;
-      only = only && std::all_of(task.body.begin(), task.body.end(), KindList<Let, Store>::holds) &&
-             std::all_of(task.effects.written.begin(), task.effects.written.end(),
-                         [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
+      only = only && all_of(task.body, KindList<Let, Store>::holds) &&
+             all_of(task.effects.written, [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
     });
     return only;
   }
@@ -90,7 +88,7 @@ class RoleBuilder {
     const Block kept = rewrite(body, [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
       if (tile != nullptr && versioned.contains(tile->buffer)) return Block();
-      if (tile != nullptr) own.try_emplace(tile->buffer, make_buffer(*tile->buffer));
+      if (tile != nullptr) own.insert(tile->buffer, make_buffer(*tile->buffer));
       return Block{stmt};
     });
     return replace_buffers(kept, own);
@@ -264,7 +262,7 @@ class RoleBuilder {
   /// How many groups of cp.async are sure to have started after those that the commit is for.
   int64_t newer_groups(const Task& scope, size_t place) const {
     const ScheduleSteps& steps = steps_in(scope);
-    std::vector<WarpSchedule::Position> moves;
+    List<WarpSchedule::Position> moves;
     std::optional<WarpSchedule::Position> last_own;
     for (size_t i = 0; i < steps.size(); ++i) {
       if (steps[i].kind != StepKind::Run) continue;
@@ -288,9 +286,9 @@ class RoleBuilder {
   const ScheduleRole& role_;
   int64_t set_;
   Launch block_;  // the role, as a block of its own
-  std::map<std::string, Access> positions_;
-  std::map<std::string, Variable> firsts_;
-  std::map<std::string, Expr> versions_;  // that the step in hand uses
+  Map<std::string, Access> positions_;
+  Map<std::string, Variable> firsts_;
+  Map<std::string, Expr> versions_;  // that the step in hand uses
   const ScheduleStep* ends_turn_ = nullptr;
 };
 

@@ -44,8 +44,8 @@ inline Block join_roles(Block launches, const Block& parts) {
       if (!inner.is<Role>()) continue;
       Role role = *inner.as<Role>();
       role.body = (part++)->as<Launch>()->body;
-      std::erase_if(role.body,
-                    [&](const Stmt& own) { return own.is<Allocate>() && shared.contains(own.as<Allocate>()->buffer); });
+      role.body.erase_if(
+          [&](const Stmt& own) { return own.is<Allocate>() && shared.contains(own.as<Allocate>()->buffer); });
       inner = Stmt(std::move(role), inner.location());
     }
     stmt = part == first ? *part++ : Stmt(std::move(whole), stmt.location());
@@ -97,10 +97,10 @@ inline Block role_as_threads(const Role& role, const Launch& launch, int64_t bar
 inline Function lower_roles(Function function) {
   return map_launches(std::move(function), [](const Launch& launch) {
     const auto is_role = [](const Stmt& stmt) { return stmt.is<Role>(); };
-    const auto first = std::find_if(launch.body.begin(), launch.body.end(), is_role);
+    const auto first = find_if(launch.body, is_role);
     const auto end = std::find_if_not(first, launch.body.end(), is_role);
     Block roles(first, end);
-    std::sort(roles.begin(), roles.end(), [](const Stmt& a, const Stmt& b) {
+    sort_stably(roles, [](const Stmt& a, const Stmt& b) {
       return a.as<Role>()->warps.first_warp > b.as<Role>()->warps.first_warp;
     });
     Block chain;
@@ -129,11 +129,10 @@ inline Function await_previous_launches(Function function) {
     Launch launch = *stmt.as<Launch>();
     if (!launch.dependent) continue;
     launch.dependent = Abilities(function).dependent_launch && !contains<GridBarrier>(launch.body);
-    const auto role =
-        std::find_if(launch.body.begin(), launch.body.end(), [](const Stmt& one) { return one.is<Role>(); });
+    const auto role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
     if (launch.dependent)
-      launch.body.emplace(role != launch.body.end() ? role : launch.body.begin(), AwaitPreviousLaunch{},
-                          stmt.location());
+      launch.body.insert(role != launch.body.end() ? role : launch.body.begin(),
+                         {AwaitPreviousLaunch{}, stmt.location()});
     stmt = Stmt(std::move(launch), stmt.location());
   }
   return function;

@@ -1,6 +1,7 @@
 // Runs a schedule's pipeline points alone, to see whether its roles can wait for each other for ever.
 #pragma once
 
+#include <array>
 #include "tile/backend/cuda/task_tree.hpp"
 #include "tile/backend/cuda/warp_schedule.hpp"
 
@@ -23,11 +24,11 @@ class PointRun {
       for (Runner& runner : runners_) {
         for (; runner.next < runner.points.size() && can_pass(runner); moved = true) {
           const ScheduleStep& point = *runner.points[runner.next++];
-          ++runner.passed[{point.kind, point.name}];
+          ++runner.passed(point.kind, point.name);
         }
       }
     }
-    std::erase_if(runners_, [](const Runner& runner) { return runner.next == runner.points.size(); });
+    runners_.erase_if([](const Runner& runner) { return runner.next == runner.points.size(); });
     return join(runners_, ", while ", [](const Runner& runner) {
       return fmt::format("role `{}` stands at `{}`", runner.role, to_string(*runner.points[runner.next]));
     });
@@ -36,9 +37,13 @@ class PointRun {
  private:
   struct Runner {
     std::string role;
-    std::vector<const ScheduleStep*> points{};
+    List<const ScheduleStep*> points{};
     size_t next = 0;
-    std::map<std::pair<StepKind, std::string>, int64_t> passed{};
+    Map<std::string, std::array<int64_t, 5>> counts{};  // by pipeline and StepKind
+
+    int64_t& passed(StepKind kind, const std::string& pipeline) {
+      return counts[pipeline].at(static_cast<size_t>(kind));
+    }
   };
 
   int64_t trips_of(const Task& scope) const {
@@ -70,17 +75,17 @@ class PointRun {
     if (point.kind != StepKind::Acquire && point.kind != StepKind::Wait) return true;
     const bool acquires = point.kind == StepKind::Acquire;
     const StepKind awaited = acquires ? StepKind::Release : StepKind::Commit;
-    const int64_t needed = runner.passed[{point.kind, point.name}] + 1 -
-                           (acquires ? integer_of(schedule_.pipeline(point.name)->depth) : 0);
-    const std::vector<const ScheduleRole*> roles = schedule_.roles_with(awaited, point.name);
-    return std::all_of(roles.begin(), roles.end(), [&](const ScheduleRole* role) {
-      return runners_[role - schedule_.roles.data()].passed[{awaited, point.name}] >= needed;
+    const int64_t needed =
+        runner.passed(point.kind, point.name) + 1 - (acquires ? integer_of(schedule_.pipeline(point.name)->depth) : 0);
+    const List<const ScheduleRole*> roles = schedule_.roles_with(awaited, point.name);
+    return all_of(roles, [&](const ScheduleRole* role) {
+      return runners_[role - schedule_.roles.data()].passed(awaited, point.name) >= needed;
     });
   }
 
   const WarpSchedule& schedule_;
   bool one_trip_;
-  std::vector<Runner> runners_;
+  List<Runner> runners_;
 };
 
 inline std::string deadlock_in(const WarpSchedule& schedule, const Task& root) {

@@ -8,8 +8,7 @@ namespace tile::detail {
 /// A condition without the loop's variables, under which `condition` holds in every iteration.
 inline Expr holds_throughout(const Expr& condition, const ParallelFor& loop) {
   const auto varies = [&](const Expr& value) {
-    return std::any_of(loop.variables.begin(), loop.variables.end(),
-                       [&](const Variable& one) { return uses(value, one); });
+    return any_of(loop.variables, [&](const Variable& one) { return uses(value, one); });
   };
   const Exprs& args = condition->args;
   if (!varies(condition)) return may_fault(condition) ? truth(false) : condition;
@@ -31,7 +30,7 @@ inline Expr holds_throughout(const Expr& condition, const ParallelFor& loop) {
 inline Function skip_masks(Function function) {
   function.body = rewrite(function.body, [](const Stmt& stmt) -> Block {
     const auto* loop = stmt.as<ParallelFor>();
-    const std::optional<Stmt> only = loop != nullptr && loop->layout ? sole_statement(loop->body) : std::nullopt;
+    const Optional<Stmt> only = loop != nullptr && loop->layout ? sole_statement(loop->body) : std::nullopt;
     const auto* store = only ? only->as<Store>() : nullptr;
     if (store == nullptr || store->target.buffer->scope != Scope::Fragment || store->value->op != Op::Select ||
         !same(store->value->args[1], load(store->target)))

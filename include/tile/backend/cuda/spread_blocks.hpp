@@ -34,7 +34,7 @@ inline Function widen_spread_blocks(Function function) {
 }
 
 /// The 16-bit arrays that the statements from `first` on read, and that are declared before.
-inline KeepPacked packed_registers_at(const Block& body, Block::const_iterator first) {
+inline KeepPacked packed_registers_at(const Block& body, const Stmt* first) {
   const BufferSet written = effects_of({body.begin(), first}).written;
   const BufferSet read = effects_of({first, body.end()}).read;
   KeepPacked keep;

@@ -18,7 +18,7 @@ struct OutputRoom {
 
 class OutputStager final : public ContextRewriter {
  public:
-  OutputStager(const Function& function, OutputRoom room, std::vector<Note>& report)
+  OutputStager(const Function& function, OutputRoom room, List<Note>& report)
       : ContextRewriter(function), function_(function), room_(room), report_(report) {}
 
  private:
@@ -53,8 +53,8 @@ class OutputStager final : public ContextRewriter {
     return {inner};
   }
 
-  std::optional<Block> staged(const ParallelFor& loop, SourceLocation where) {
-    const std::optional<Stmt> only =
+  Optional<Block> staged(const ParallelFor& loop, SourceLocation where) {
+    const Optional<Stmt> only =
         loop.layout && warp_columns(*loop.layout) > 0 ? sole_statement(loop.body) : std::nullopt;
     const auto* store = only ? only->as<Store>() : nullptr;
     const auto* atomic = only ? only->as<Atomic>() : nullptr;
@@ -67,7 +67,7 @@ class OutputStager final : public ContextRewriter {
         !uses(output.target.indices.back(), loop.variables[1]) || reads_scope(output.target.indices, Scope::Fragment))
       return std::nullopt;
 
-    if (std::optional<Block> sent = by_tma(output)) {
+    if (Optional<Block> sent = by_tma(output)) {
       report_.push_back({where, fmt::format("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
       return sent;
     }
@@ -95,7 +95,7 @@ class OutputStager final : public ContextRewriter {
            !contains<GridBarrier>(launch().body);
   }
 
-  std::optional<Block> by_tma(const Output& output) {
+  Optional<Block> by_tma(const Output& output) {
     const ParallelFor& loop = output.loop;
     const Buffer& tensor = output.target.buffer;
     if (room_.slabs == 0 || !Abilities(function_).tma || is_padded(*loop.layout) ||
@@ -103,7 +103,7 @@ class OutputStager final : public ContextRewriter {
       return std::nullopt;
     Region box{{tensor}};
     Expr plain = truth(true);  // TMA knows no window, and no negative corner
-    std::vector<size_t> spanned;
+    List<size_t> spanned;
     for (Expr index : output.target.indices) {
       for (; index->op == Op::Select; index = Expr(index->args[1]))
         plain = both(plain, holds_throughout(index->args[0], loop));
@@ -116,7 +116,7 @@ class OutputStager final : public ContextRewriter {
       box.extents.push_back(spans ? loop.extents[axis] : Expr());
       plain = both(plain, less_equal(0, start));
     }
-    if (spanned != std::vector<size_t>{0, 1} || !tensor_map_obstacle(analyzer(), box, function_).empty() ||
+    if (spanned != List<size_t>{0, 1} || !tensor_map_obstacle(analyzer(), box, function_).empty() ||
         !analyzer().is_multiple(tensor->shape.back(), 16 / bytes_of(tensor->type)))
       return std::nullopt;
     const Buffer rounded = make_tile("rounded", tensor->type, Scope::Fragment, loop.extents);
@@ -128,13 +128,13 @@ class OutputStager final : public ContextRewriter {
 
   const Function& function_;
   OutputRoom room_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
   int repeating_loops_ = 0;
 };
 
 /// Fragments must have their layouts.
 inline Function stage_outputs(const Function& function, OutputRoom room) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   Function result = OutputStager(function, room, report).run(function);
   result.report = std::move(report);
   return result;

@@ -26,7 +26,7 @@ struct MergePartials {
   static constexpr const char* keyword = "merge_partials";
   Op op;
   Access partials;
-  std::optional<FragmentLayout> layout;
+  Optional<FragmentLayout> layout;
   int64_t axis;
   void fields(Fields& f) {
     f.operation("op", op);

@@ -16,20 +16,20 @@ inline Stmt with_turn_per_part(const Stmt& gemm, int64_t groups) {
 
 /// In a trip that starts its two products and then works on the first, a turn is held while they are started.
 inline Block with_turn(Block trip, int64_t groups) {
-  const auto gemms = std::count_if(trip.begin(), trip.end(), starts_products);
+  const auto gemms = count_if(trip, starts_products);
   for (Stmt& stmt : trip) {
     if (gemms == 1 && starts_products(stmt) && contains<WarpgroupWait>({stmt})) stmt = with_turn_per_part(stmt, groups);
   }
   if (gemms != 2) return trip;
-  std::vector<int64_t> products;
+  List<int64_t> products;
   for (int64_t i = 0; i < std::ssize(trip); ++i) {
     const Stmt stmt = trip[i];
     const auto* wait = stmt.as<WarpgroupWait>();
     if (starts_products(stmt) && !contains<WarpgroupWait>({stmt})) {
       products.push_back(i);
     } else if (wait != nullptr && wait->pending == 1 && products.size() == 2) {
-      trip.emplace(trip.begin() + products[1] + 1, TakeTurn{groups, true}, stmt.location());
-      trip.emplace(trip.begin() + products[0], TakeTurn{groups, false}, stmt.location());
+      trip.insert(trip.begin() + products[1] + 1, {TakeTurn{groups, true}, stmt.location()});
+      trip.insert(trip.begin() + products[0], {TakeTurn{groups, false}, stmt.location()});
       break;
     } else if (!KindList<Let, Allocate, MbarrierWait>::holds(stmt)) {
       products.clear();

@@ -1,8 +1,6 @@
 // A launch as a schedule sees it: scopes of tasks, each after a header that every role runs for itself.
 #pragma once
 
-#include <set>
-
 #include "tile/arith/context.hpp"
 #include "tile/backend/cuda/tile_load.hpp"
 #include "tile/ir/rename.hpp"
@@ -18,16 +16,16 @@ struct Task {
   Effects effects{};  // a name for a value that only one role knows counts as a Local
   bool is_scope = false;
   Block header{};  // names, tiles, first values of Vars and early exits
-  std::vector<Task> tasks{};
+  List<Task> tasks{};
   Block control{};  // what decides how often the tasks run
 
   template <StatementKind Kind>
   const Kind* as() const {
     return body.size() == 1 ? body[0].as<Kind>() : nullptr;
   }
-  std::optional<TileLoad> as_load() const { return body.size() == 1 ? TileLoad::of(body[0]) : std::nullopt; }
+  Optional<TileLoad> as_load() const { return body.size() == 1 ? TileLoad::of(body[0]) : std::nullopt; }
   const Task* find(const std::string& child) const {
-    const auto found = std::find_if(tasks.begin(), tasks.end(), [&](const Task& task) { return task.id == child; });
+    const auto found = find_if(tasks, [&](const Task& task) { return task.id == child; });
     return found != tasks.end() ? &*found : nullptr;
   }
   /// This one first.
@@ -40,8 +38,8 @@ struct Task {
     const auto is_plain = [](const Stmt& stmt) {
       return stmt.is<Allocate>() || (stmt.is<Let>() && !reads_scope({stmt.as<Let>()->value}, Scope::Local));
     };
-    return as<For>() != nullptr && std::all_of(header.begin(), header.end(), is_plain) &&
-           std::none_of(tasks.begin(), tasks.end(), [](const Task& task) { return task.names_a_value; });
+    return as<For>() != nullptr && all_of(header, is_plain) &&
+           !any_of(tasks, [](const Task& task) { return task.names_a_value; });
   }
 
   bool names_a_value = false;  // for later tasks
@@ -68,7 +66,7 @@ class TaskTree {
  public:
   /// What a statement's values come from, through the headers' names.
   struct Inputs {
-    std::unordered_set<Variable> variables;
+    Set<Variable> variables;
     BufferSet state;  // on the chip
   };
   using Opens = FunctionRef<bool(const Task&)>;
@@ -98,27 +96,26 @@ class TaskTree {
     walk(value, [&](const Expr& node) {
       if (node->buffer && (node->buffer->scope != Scope::Global || overlaps(written_, node->buffer)))
         inputs.state.insert(node->buffer);
-      if (!node->variable || !inputs.variables.insert(node->variable).second) return;
-      const auto found = named_.find(node->variable);
-      if (found == named_.end()) return;
-      inputs.variables.insert(found->second.variables.begin(), found->second.variables.end());
-      inputs.state.insert(found->second.state.begin(), found->second.state.end());
+      if (!node->variable || !inputs.variables.insert(node->variable)) return;
+      const auto* found = named_.find(node->variable);
+      if (found == nullptr) return;
+      inputs.variables.insert_all(found->variables);
+      inputs.state.insert_all(found->state);
     });
   }
 
   /// Whether any role can evaluate the statement's own expressions, given its own copy of each Var, and would get the
   /// same before the `earlier` tasks.
-  bool is_known(const Stmt& stmt, const std::vector<Task>& earlier = {}) const {
+  bool is_known(const Stmt& stmt, const List<Task>& earlier = {}) const {
     bool known = true;
     for_own_exprs(stmt, [&](const Expr& value) {
       walk(value, [&](const Expr& node) {
         known = known && !private_.contains(node->variable);
         if (!node->buffer) return;
         const auto writes_it = [&](const Task& task) { return task.effects.written.contains(node->buffer); };
-        known = known &&
-                (node->buffer->scope == Scope::Global
-                     ? !overlaps(written_, node->buffer)
-                     : node->buffer->scope == Scope::Local && std::none_of(earlier.begin(), earlier.end(), writes_it));
+        known = known && (node->buffer->scope == Scope::Global
+                              ? !overlaps(written_, node->buffer)
+                              : node->buffer->scope == Scope::Local && !any_of(earlier, writes_it));
       });
     });
     return known;
@@ -149,7 +146,7 @@ class TaskTree {
   std::string unused_id(const Stmt& stmt) {
     const std::string plain = fmt::format("{}@{}", stmt.keyword(), stmt.location().line);
     std::string id = plain;
-    for (int count = 2; !ids_.insert(id).second; ++count) id = fmt::format("{}.{}", plain, count);
+    for (int count = 2; !ids_.insert(id); ++count) id = fmt::format("{}.{}", plain, count);
     return id;
   }
 
@@ -174,12 +171,11 @@ class TaskTree {
     const Block written = std::exchange(task.body, without_schedule(task.body));
     task.effects = effects_of(task.body);
     for (const Variable& variable : inputs_of(task.body).variables) {
-      if (const auto found = named_.find(variable); found != named_.end())
-        task.effects.read.insert(found->second.state.begin(), found->second.state.end());
+      if (const auto* found = named_.find(variable); found != nullptr) task.effects.read.insert_all(found->state);
     }
     if (written.size() != 1) return;
     const Stmt& stmt = written[0];
-    for (const Variable& variable : names_escape && !has_blocks(stmt) ? bound_by(stmt) : std::vector<Variable>()) {
+    for (const Variable& variable : names_escape && !has_blocks(stmt) ? bound_by(stmt) : List<Variable>()) {
       const Buffer stand_in = make_tile(variable->name, variable->type, Scope::Local, {});
       private_.insert(variable);
       named_[variable].state.insert(stand_in);
@@ -200,9 +196,9 @@ class TaskTree {
   BufferSet written_;
   Analyzer analyzer_;
   Task root_;
-  std::unordered_map<Variable, Inputs> named_;
-  std::unordered_set<Variable> private_;
-  std::set<std::string> ids_;
+  Map<Variable, Inputs> named_;
+  Set<Variable> private_;
+  Set<std::string> ids_;
 };
 
 }  // namespace tile::detail

@@ -10,7 +10,7 @@ namespace tile::detail {
 inline Block spread_over_threads(const Launch& launch, const Exprs& extents, FunctionRef<Block(const Exprs&)> body) {
   constexpr int64_t unrolled_rounds = 16;
   const int64_t threads = integer_of(launch.threads);
-  const bool fixed = std::all_of(extents.begin(), extents.end(), [](const Expr& extent) { return is_literal(extent); });
+  const bool fixed = all_of(extents, [](const Expr& extent) { return is_literal(extent); });
   Expr points = fixed ? product(integers_of(extents)) : 1;
   for (size_t axis = 0; axis < extents.size() && !fixed; ++axis) points = points * maximum(extents[axis], 0);
 
@@ -107,7 +107,7 @@ inline Stmt added(const Access& total, const Buffer& partial) {
 
 /// Unrolled loops over register digits, the last outermost. `body` gets the offset that they add up to.
 inline Block for_each_register(const Digits& digits, size_t rank, FunctionRef<Block(const Exprs&)> body) {
-  std::vector<Variable> counters;
+  List<Variable> counters;
   Exprs offset(rank, 0);
   for (const Digit& digit : digits)
     offset[digit.axis] = offset[digit.axis] + counters.emplace_back(make_variable("r")) * digit.stride;

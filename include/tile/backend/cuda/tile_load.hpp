@@ -7,7 +7,7 @@
 namespace tile::detail {
 
 /// The last statement of a block that otherwise holds only Lets, with those written out.
-inline std::optional<Stmt> sole_statement(const Block& block) {
+inline Optional<Stmt> sole_statement(const Block& block) {
   constexpr int size_limit = 256;
   Bindings lets;
   for (size_t i = 0; i + 1 < block.size(); ++i) {
@@ -17,10 +17,10 @@ inline std::optional<Stmt> sole_statement(const Block& block) {
     if (value->size > size_limit) return std::nullopt;
     lets[let->variable] = std::move(value);
   }
-  return block.empty() ? std::nullopt : std::optional(substitute({block.back()}, lets)[0]);
+  return block.empty() ? std::nullopt : Optional(substitute({block.back()}, lets)[0]);
 }
 
-inline Bindings bindings_of(const std::vector<Variable>& variables, const Exprs& values) {
+inline Bindings bindings_of(const List<Variable>& variables, const Exprs& values) {
   Bindings bindings;
   for (size_t i = 0; i < variables.size(); ++i) bindings[variables[i]] = values[i];
   return bindings;
@@ -35,11 +35,11 @@ inline bool reads_scope(const Exprs& values, Scope scope) {
 
 struct TileLoad {
   Buffer tile;
-  std::vector<Variable> place;
+  List<Variable> place;
   Access source;  // of the tile's element at `place`
-  std::optional<Copy> copy{};
+  Optional<Copy> copy{};
 
-  static std::optional<TileLoad> of(const Stmt& stmt) {
+  static Optional<TileLoad> of(const Stmt& stmt) {
     if (const auto* whole_copy = stmt.as<Copy>()) {
       if (whole_copy->source.buffer->scope != Scope::Global || whole_copy->target.buffer->scope != Scope::Shared)
         return std::nullopt;
@@ -50,7 +50,7 @@ struct TileLoad {
       return found;
     }
     const auto* loop = stmt.as<ParallelFor>();
-    const std::optional<Stmt> only = loop != nullptr ? sole_statement(loop->body) : std::nullopt;
+    const Optional<Stmt> only = loop != nullptr ? sole_statement(loop->body) : std::nullopt;
     const auto* store = only ? only->as<Store>() : nullptr;
     if (store == nullptr || store->target.buffer->scope != Scope::Shared || store->value->op != Op::Load ||
         store->value->buffer->scope != Scope::Global || !same_shape(store->target.indices, to_exprs(loop->variables)))

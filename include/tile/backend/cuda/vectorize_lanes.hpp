@@ -32,7 +32,7 @@ class LaneVectorizer {
 
   Block result() {
     const Block& statements = body_.per_lane();
-    std::unordered_map<Buffer, size_t> last_use;
+    Map<Buffer, size_t> last_use;
     const auto key = [](const Buffer& buffer) { return buffer->may_alias ? nullptr : buffer; };
     for (size_t i = 0; i < statements.size(); ++i) {
       for_accesses({statements[i]}, [&](const Access& access, Use) { last_use[key(access.buffer)] = i; });
@@ -44,13 +44,13 @@ class LaneVectorizer {
       Stmt stmt = statements[i];
       if (stmt.is<Let>() || stmt.is<Store>() || stmt.is<Atomic>())
         stmt = map_own_exprs(stmt, [&](const Expr& value) { return load_early(value, true); });
-      written_.merge(effects_of({stmt}).written);
+      written_.insert_all(effects_of({stmt}).written);
       if (const auto* store = stmt.as<Store>(); store != nullptr && last_use[key(store->target.buffer)] == i) {
         stmt = Stmt(Store{store_late(store->target), store->value}, stmt.location());
       }
       if (tensors_.adds_as_vector(stmt) && last_use[key(stmt.as<Atomic>()->target.buffer)] == i) {
         const Atomic add = *stmt.as<Atomic>();
-        if (const std::optional<Access> held = through_registers(add.target, Use::Update, after_))
+        if (const Optional<Access> held = through_registers(add.target, Use::Update, after_))
           stmt = Stmt(Store{*held, add.value}, stmt.location());
       }
       lanes.push_back(stmt);
@@ -64,10 +64,10 @@ class LaneVectorizer {
 
  private:
   /// Puts Moves between `access` and new registers into `moves`, and gives this lane's register.
-  std::optional<Access> through_registers(const Access& access, Use use, Block& moves) {
+  Optional<Access> through_registers(const Access& access, Use use, Block& moves) {
     const bool loads = use == Use::Read;
     if (access.buffer->scope != Scope::Global && access.buffer->scope != Scope::Shared) return std::nullopt;
-    const std::optional<Access> start = contiguous_start(analyzer_, access, lane_);
+    const Optional<Access> start = contiguous_start(analyzer_, access, lane_);
     if (!start || !body_.is_invariant(start->indices)) return std::nullopt;
     const int64_t count = aligned_count(analyzer_, *start, run_, tensors_.aligned);
     if (count == 1) return std::nullopt;
@@ -86,7 +86,7 @@ class LaneVectorizer {
   /// Whether a load is harmless where the kernel would not make it: it will be guarded, and it races with nothing.
   bool can_speculate(const Expr& value) const {
     return value->buffer->scope == Scope::Global && !overlaps(tensors_.written, value->buffer) &&
-           std::none_of(value->args.begin(), value->args.end(), may_fault);
+           !any_of(value->args, may_fault);
   }
 
   Expr load_early(const Expr& value, bool certain) {
@@ -95,7 +95,7 @@ class LaneVectorizer {
       if (same(original, value) && !overlaps(written_, value->buffer)) return early;
     }
     if (value->op == Op::Load && !overlaps(written_, value->buffer) && (certain || can_speculate(value))) {
-      if (const std::optional<Access> held = through_registers({value->buffer, value->args}, Use::Read, before_)) {
+      if (const Optional<Access> held = through_registers({value->buffer, value->args}, Use::Read, before_)) {
         return loaded_.emplace_back(value, load(*held)).second;
       }
     }
@@ -112,13 +112,13 @@ class LaneVectorizer {
     if (store == nullptr || store->target.buffer->scope != Scope::Local || store->value->op != Op::Cast ||
         !is_narrow_float(store->value->type) || (!is_float16(store->value->type) && !tensors_.float8_pairs))
       return {};
-    const bool declared_per_lane = std::any_of(lanes.begin(), lanes.end(), [&](const Stmt& stmt) {
+    const bool declared_per_lane = any_of(lanes, [&](const Stmt& stmt) {
       return stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == store->target.buffer;
     });
-    const std::optional<Access> start = contiguous_start(analyzer_, store->target, lane_);
+    const Optional<Access> start = contiguous_start(analyzer_, store->target, lane_);
     if (declared_per_lane || !start || !analyzer_.is_multiple(start->indices[0], 2)) return {};
-    if (const std::optional<Stmt> only = tensors_.widens_nibbles && run_ == 2 ? sole_statement(lanes) : std::nullopt) {
-      if (const std::optional<WidenPair> pair = as_nibble_pair(analyzer_, *start, only->as<Store>()->value, lane_)) {
+    if (const Optional<Stmt> only = tensors_.widens_nibbles && run_ == 2 ? sole_statement(lanes) : std::nullopt) {
+      if (const Optional<WidenPair> pair = as_nibble_pair(analyzer_, *start, only->as<Store>()->value, lane_)) {
         lanes.clear();
         return {*pair};
       }
@@ -138,7 +138,7 @@ class LaneVectorizer {
   int64_t run_;
   const TensorFacts& tensors_;
   BufferSet written_;  // by this lane so far
-  std::vector<std::pair<Expr, Expr>> loaded_;
+  List<std::pair<Expr, Expr>> loaded_;
   Block before_;
   Block after_;
 };

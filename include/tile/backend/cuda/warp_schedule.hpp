@@ -13,7 +13,7 @@ namespace tile::detail {
 inline constexpr int64_t warpgroup_threads = 128;
 inline constexpr int64_t warpgroup_warps = warpgroup_threads / warp_size;
 
-using ScheduleSteps = std::vector<ScheduleStep>;
+using ScheduleSteps = List<ScheduleStep>;
 
 /// Of one set of a role's warps.
 inline int64_t warps_of(const ScheduleRole& role) { return (role.end_warp - role.first_warp) / role.sets; }
@@ -31,9 +31,9 @@ struct WarpSchedule {
   };
 
   int64_t warps = 0;
-  std::vector<ScheduleRole> roles;
-  std::vector<SchedulePipeline> pipelines;
-  std::vector<Sequence> sequences;
+  List<ScheduleRole> roles;
+  List<SchedulePipeline> pipelines;
+  List<Sequence> sequences;
 
   static WarpSchedule of(const Schedule& statement) {
     WarpSchedule schedule{statement.warps, {}, {}, {}};
@@ -66,21 +66,20 @@ struct WarpSchedule {
     return none;
   }
   bool has_scope(const std::string& id) const {
-    return std::any_of(sequences.begin(), sequences.end(), [&](const Sequence& one) { return one.scope == id; });
+    return any_of(sequences, [&](const Sequence& one) { return one.scope == id; });
   }
   const SchedulePipeline* pipeline(const std::string& name) const {
-    const auto found =
-        std::find_if(pipelines.begin(), pipelines.end(), [&](const auto& one) { return one.name == name; });
+    const auto found = find_if(pipelines, [&](const auto& one) { return one.name == name; });
     return found != pipelines.end() ? &*found : nullptr;
   }
   /// The roles that have a step of this kind and name.
-  std::vector<const ScheduleRole*> roles_with(StepKind kind, const std::string& name) const {
-    std::vector<const ScheduleRole*> found;
+  List<const ScheduleRole*> roles_with(StepKind kind, const std::string& name) const {
+    List<const ScheduleRole*> found;
     for (const ScheduleRole& role : roles) {
       const auto has_step = [&](const Sequence& sequence) {
         return sequence.role == role.name && position_of(sequence.steps, kind, name).has_value();
       };
-      if (std::any_of(sequences.begin(), sequences.end(), has_step)) found.push_back(&role);
+      if (any_of(sequences, has_step)) found.push_back(&role);
     }
     return found;
   }
