@@ -96,7 +96,7 @@ TEST_CASE("deleting any one barrier, wait or fence from an example is caught") {
   const tile::Dims heads{1, 200, 1, 32};
   const tile::Arguments narrow = tile::Arguments::of(set<"BN">(64));
   const tile::Arguments small = tile::Arguments::of(set<"BM">(16), set<"BN">(32), set<"BK">(8));
-  CHECK(survivors(matmul("cuda -arch=sm_80")) == "of 6:");
+  CHECK(survivors(matmul("cuda -arch=sm_80")) == "of 9:");
 
   CHECK(survivors({"attention", "cuda -arch=sm_80", {heads, heads, heads, heads}, narrow}) == "of 6:");
   CHECK(survivors({"matmul_float", "cuda -arch=sm_75", {{16, 32}, {32, 32}, {16, 32}}, small}) == "of 2:");
