@@ -128,6 +128,89 @@ TILE_KERNEL(clustered_grid, Tensor<half, 192, 32> A, Tensor<half, 48, 32> B, Ten
   }
 }
 
+constexpr Const<"blocks"> blocks;
+constexpr Const<"cluster_rows"> cluster_rows{1};
+constexpr Const<"alternate", bool> alternate{false};
+
+using Tall = Tensor<half, 384, 32>;
+using Square = Tensor<half, 32, 32>;
+using Sums = Fragment<float, 64, 32>;
+
+/// Adds the product of B and a tile of A's rows to `sums`.
+void add_product(const Tall& A, const Square& B, const Index& row, Sums& sums) {
+  Shared<half, 64, 16> a;
+  Shared<half, 32, 16> b;
+  for (auto k : Pipelined(2)) {
+    copy(A(row * 64, k * 16), a);
+    copy(B(0, k * 16), b);
+    gemm(a, b, sums, transpose_b);
+  }
+}
+
+auto tile_takers() { return Kernel(blocks, threads(256), cluster(cluster_rows), ping_pong(alternate)); }
+
+TILE_KERNEL(running_sums, Tall A, Square B, Tensor<float, 384, 32> C) {
+  for (auto block : tile_takers()) {
+    Sums sums;
+    for (auto [row, column] : Persistent(6, 1)) {
+      If(row < blocks, [&] { clear(sums); });
+      add_product(A, B, row, sums);
+      copy(sums, C(row * 64, 0));
+    }
+  }
+}
+
+TILE_KERNEL(through_scratch, Tall A, Square B, Tensor<float, blocks, 64, 32> Scratch, Tensor<float, 384, 32> C) {
+  for (auto block : tile_takers()) {
+    for (auto [row, column] : Persistent(6, 1)) {
+      Sums sums;
+      clear(sums);
+      add_product(A, B, row, sums);
+      copy(sums, Scratch(block, All, All));
+      for (auto [i, j] : Parallel(64, 32)) C(row * 64 + i, j) = Scratch(block, 63 - i, j);
+    }
+  }
+}
+
+TILE_KERNEL(last_tile_stays, Tall A, Square B, Tensor<half, blocks, 64, 32> C) {
+  for (auto block : tile_takers()) {
+    for (auto [row, column] : Persistent(6, 1)) {
+      Sums sums;
+      clear(sums);
+      add_product(A, B, row, sums);
+      copy(sums, C(block, All, All));
+    }
+  }
+}
+
+constexpr Const<"returns", bool> returns;
+
+// Leaves from inside a branch, in a trip that has begun to load a tile for later.
+TILE_KERNEL(leaves_midway, Tall A, Square B, Tensor<float, 384, 32> C) {
+  for (auto block : Kernel(1)) {
+    for (auto pass : Serial(3)) {
+      for (auto row : Serial(3)) {
+        Shared<half, 64, 32> residual;
+        Sums sums;
+        copy(A(row * 64, 0), residual);
+        clear(sums);
+        If(row > 0, [&] {
+          If(returns && row == 2, [&] { Return(); });
+          If(row == 2, [&] { Break(); });
+          add_product(A, B, pass + row, sums);
+        });
+        for (auto [i, j] : Parallel(64, 32)) C(pass * 128 + row * 64 + i, j) = sums(i, j) + residual(i, j);
+      }
+    }
+  }
+}
+
+/// How the simulated kernel differs from the interpreted one.
+template <class... Keywords>
+std::string fault_of(const PrimFunc& kernel, const Keywords&... keywords) {
+  return error_of([&] { verify(kernel, hopper, keywords...); });
+}
+
 std::string report_of(const PrimFunc& kernel, const Target& target, const Arguments& constants = {}) {
   return lower(specialize(kernel, constants), target).report();
 }
@@ -246,4 +329,23 @@ TEST_CASE("without warp specialisation, or without TMA too, the code changes and
     simulate(clustered_grid, target, a, b, c);
     check_elements(c, [&](int64_t i) { return product_element(a, b, i); });
   }
+}
+
+TEST_CASE("a block's tiles stay together and in order where one can see what another left") {
+  for (const PrimFunc& kernel : std::initializer_list<PrimFunc>{running_sums, through_scratch, last_tile_stays}) {
+    for (const int64_t count : {1, 2}) {
+      INFO(kernel.name() << " on " << count << " blocks");
+      CHECK(fault_of(kernel, blocks = count) == "no error");
+      CHECK(fault_of(kernel, blocks = count, alternate = true) == "no error");
+      CHECK(fault_of(kernel, blocks = count, cluster_rows = 2) == "no error");
+    }
+  }
+  check_contains(report_of(running_sums, hopper, Arguments::of(blocks = 2, cluster_rows = 2, alternate = true)),
+                 {"role producer", "form no cluster, because a tile may read what the one before left in",
+                  "no ping_pong, because a tile may read"});
+}
+
+TEST_CASE("a jump from an inner scope leaves no ring half used") {
+  CHECK(fault_of(leaves_midway, returns = false) == "no error");
+  CHECK(fault_of(leaves_midway, returns = true) == "no error");
 }

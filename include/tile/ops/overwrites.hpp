@@ -39,4 +39,15 @@ inline bool starts_by_overwriting(const Block& block, const Buffer& tile) {
   return false;
 }
 
+/// Whether `block` may read what `tile` held before it.
+inline bool may_read_earlier(const Block& block, const Buffer& tile) {
+  for (const Stmt& stmt : block) {
+    if (overwrites(stmt, tile)) return false;
+    bool reads = effects_of({map_blocks(stmt, [](const Block&) { return Block(); })}).read.contains(tile);
+    for_blocks(stmt, [&](const Block& inner) { reads = reads || may_read_earlier(inner, tile); });
+    if (reads) return true;
+  }
+  return false;
+}
+
 }  // namespace tile::detail

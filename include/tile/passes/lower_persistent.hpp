@@ -6,6 +6,17 @@
 
 namespace tile::detail {
 
+/// Whether the kernel can tell that two tiles fall to one block, and so may let them meet in a tensor.
+inline bool knows_its_block(const Launch& launch) {
+  bool knows = std::all_of(launch.grid.begin(), launch.grid.end(), [](const Expr& one) { return is_literal(one, 1); });
+  walk(launch.body, [&](const Stmt& stmt) {
+    for_own_exprs(stmt, [&](const Expr& value) {
+      for (const Variable& block : launch.blocks) knows = knows || uses(value, block);
+    });
+  });
+  return knows;
+}
+
 /// A loop in which the launch's blocks take the tiles in turn.
 inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
   Expr worker = 0;
@@ -21,7 +32,8 @@ inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
   append(body, {Let{loop.row, maximum(minimum(point.along, loop.rows - 1), 0)},
                 Let{loop.column, maximum(minimum(point.across, loop.columns - 1), 0)}});
   append(body, loop.body);
-  return {trip, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body), LoopKind::Persistent};
+  return {trip, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body),
+          knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
 }
 
 inline Block lower_persistent_loops(const Launch& launch) {

@@ -3,6 +3,7 @@
 
 #include "tile/backend/cuda/async_copy.hpp"
 #include "tile/backend/cuda/task_tree.hpp"
+#include "tile/ops/overwrites.hpp"
 
 namespace tile::detail {
 
@@ -15,6 +16,18 @@ inline const Task* sole_persistent_loop(const TaskTree& tree) {
         plain && task.as<Loop>() == nullptr && !may_jump_out(task.header) && tree.inputs_of(task.control).state.empty();
   });
   return plain && !contains<PersistentFor>(root.tasks[0].as<PersistentFor>()->body) ? root.tasks.data() : nullptr;
+}
+
+/// Why the tiles of a sole Persistent loop must stay with their blocks and in their order, or "".
+inline std::string reassignment_obstacle(const Launch& launch, const TaskTree& tree) {
+  if (knows_its_block(launch)) return "the launch has one block, or uses the block's index";
+  const Task& tiles = tree.root().tasks[0];
+  for (const Stmt& stmt : tree.root().header) {
+    const auto* kept = stmt.as<Allocate>();
+    if (kept != nullptr && tiles.effects.written.contains(kept->buffer) && may_read_earlier(tiles.body, kept->buffer))
+      return fmt::format("a tile may read what the one before left in `{}`", kept->buffer->name);
+  }
+  return "";
 }
 
 /// Clusters over the grid's axes, or over a Persistent loop's. A cluster at the edge has blocks with no tile of their
@@ -110,10 +123,7 @@ class BlockCluster {
     if (sizes_.size() > coordinates_.size()) return "it has more axes than there are to share";
     if (persistent_ == nullptr && contains<PersistentFor>(launch.body))
       return "the launch does more than its Persistent loop";
-    const Set<Variable> used = tree_.inputs_of(launch.body).variables;
-    for (const Variable& block : launch.blocks) {
-      if (persistent_ != nullptr && used.contains(block)) return "the Persistent loop uses the block's index";
-    }
+    if (std::string why = persistent_ != nullptr ? reassignment_obstacle(launch, tree_) : ""; !why.empty()) return why;
     bool in_step = true;
     tree_.root().for_all([&](const Task& task) {
       const TaskTree::Inputs inputs = tree_.inputs_of(task.control);

@@ -19,6 +19,7 @@ class ScheduleChecker {
     check_names();
     for (const SchedulePipeline& pipeline : schedule_.pipelines) check_pipeline(pipeline);
     tree_.root().for_all([&](const Task& task) { task.is_scope ? check_scope(task) : check_operation(task); });
+    check_jumps(tree_.root());
     if (const std::string waits = deadlock_in(schedule_, tree_.root()); !waits.empty())
       refuse("would deadlock: {}. Release a version before waiting for more than the pipeline's depth", waits);
   }
@@ -232,6 +233,22 @@ class ScheduleChecker {
         }
         earlier.emplace_back(&task, *position, effects);
       }
+    }
+  }
+
+  /// A trip that has passed a pipeline's point must pass the rest, so only its own header may end it.
+  void check_jumps(const Task& scope) const {
+    const auto is_plain = [](const ScheduleStep& step) { return step.kind == StepKind::Run && step.stage == 0; };
+    const bool may_end_early =
+        std::all_of(schedule_.roles.begin(), schedule_.roles.end(), [&](const ScheduleRole& role) {
+          const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
+          return std::all_of(steps.begin(), steps.end(), is_plain);
+        });
+    for (const Task& task : scope.tasks) {
+      if (!may_end_early && may_jump_out(task.body))
+        refuse("lets {} end a trip of {}, which has pipelines or stage offsets. Move the jump to the start of the trip",
+               named(task), named(scope));
+      if (task.is_scope) check_jumps(task);
     }
   }
 

@@ -102,10 +102,12 @@ class SchedulePlanner {
   void assign_roles() {
     const int64_t threads = integer_of(launch_.threads);
     if (launch_.ping_pong.defined()) {
-      sets_ = threads % (2 * warpgroup_threads) == 0 && sole_persistent_loop(tree_) != nullptr ? 2 : 1;
-      if (sets_ == 1)
-        notes_.push_back({tree_.root().where,
-                          "ping_pong needs a multiple of 256 threads, and a launch that is one Persistent loop"});
+      const std::string obstacle =
+          threads % (2 * warpgroup_threads) == 0 && sole_persistent_loop(tree_) != nullptr
+              ? reassignment_obstacle(launch_, tree_)
+              : "that needs a multiple of 256 threads, and a launch that is one Persistent loop";
+      sets_ = obstacle.empty() ? 2 : 1;
+      if (sets_ == 1) notes_.push_back({tree_.root().where, "there is no ping_pong, because " + obstacle});
     }
     const bool moves = any_of(loads_, [](const auto& load) { return !load.value.by_tma; });
     const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
