@@ -205,6 +205,24 @@ TILE_KERNEL(leaves_midway, Tall A, Square B, Tensor<float, 384, 32> C) {
   }
 }
 
+// The producer has a warpgroup for the gather, and a ring that one of its threads fills.
+TILE_KERNEL(gathered_beside_tma, Tall A, Square B, Tensor<int32_t, 32> Ids, Tensor<float, 384, 32> C) {
+  for (auto block : Kernel(1)) {
+    for (auto row : Serial(3)) {
+      Shared<half, 64, 32> a;
+      Shared<half, 32, 32> b;
+      Sums sums;
+      clear(sums);
+      copy(A(row * 64, 0), a);
+      for (auto k : Pipelined(row)) {
+        copy(B(Gather(Ids), All), b);
+        gemm(a, b, sums, transpose_b);
+      }
+      copy(sums, C(row * 64, 0));
+    }
+  }
+}
+
 /// How the simulated kernel differs from the interpreted one.
 template <class... Keywords>
 std::string fault_of(const PrimFunc& kernel, const Keywords&... keywords) {
@@ -348,4 +366,9 @@ TEST_CASE("a block's tiles stay together and in order where one can see what ano
 TEST_CASE("a jump from an inner scope leaves no ring half used") {
   CHECK(fault_of(leaves_midway, returns = false) == "no error");
   CHECK(fault_of(leaves_midway, returns = true) == "no error");
+}
+
+TEST_CASE("a producer's idle threads cannot miss the phase of a ring that TMA fills") {
+  check_contains(report_of(gathered_beside_tma, hopper), {"role producer", "by TMA", "by cp.async"});
+  CHECK(fault_of(gathered_beside_tma) == "no error");
 }

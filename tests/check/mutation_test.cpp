@@ -141,6 +141,18 @@ TEST_CASE("each kind of fault in a lowered program has its own report") {
                  {"data in flight", "warpgroup_mma at "});
   check_contains(hopper.report_on_changed<MbarrierExpect>([](MbarrierExpect& expect) { expect.bytes += 16; }),
                  {"deadlock: 256 threads from 0 at the mbarrier_wait of", "matmul.cpp:21"});
+  Block free_slot;  // a wait for the ring's first slot, here also by lanes that nothing waits for in turn
+  walk(hopper.body(), [&](const Stmt& stmt) {
+    const auto* wait = stmt.as<MbarrierWait>();
+    if (wait != nullptr && wait->barrier.buffer->name == "ring0_empty")
+      free_slot = {MbarrierWait{origin(wait->barrier.buffer), 1}};
+  });
+  check_contains(hopper.report_on([&](const Stmt& stmt) {
+    Block block{stmt};
+    if (stmt.is<Barrier>() && stmt.as<Barrier>()->threads == 0) append(block, free_slot);
+    return block;
+  }),
+                 {"deadlock", "may miss the phase"});
   check_contains(hopper.report_on_changed<TensorLoad>([](TensorLoad& load) { load.corner.indices[1] = 1; }),
                  {"TMA copy", "multiples of 16 bytes"});
   CHECK_THROWS_AS(

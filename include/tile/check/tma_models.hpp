@@ -41,7 +41,7 @@ class TmaModels : public AsyncModels {
     emit([this, &expect, barrier = machine().compile(expect.barrier)](Thread& thread) {
       Mbarrier& state = mbarrier_at(thread, barrier, thread.rank);
       state.bytes_left += expect.bytes;
-      expect.arrives ? arrive(thread, state) : state.complete_if_ready();
+      expect.arrives ? arrive(thread, state) : complete_if_ready(state);
     });
   }
   void model(const MbarrierArrive& arrival) {
@@ -57,7 +57,7 @@ class TmaModels : public AsyncModels {
           if (state.phase % 2 == machine().decide(thread, parity)) return false;
           machine().ordering().acquire(thread, state.released);
           for (Flight* flight : state.completed) wait_for(thread, *flight);
-
+          state.waits.emplace_back(machine().ordering().now(thread), &machine().site(thread));
           return true;
         });
   }
@@ -81,7 +81,7 @@ class TmaModels : public AsyncModels {
           machine().set(thread, tile, in_tile,
                         in_tensor != Machine::outside ? machine().read(thread, *corner.storage, in_tensor) : Datum());
         });
-        state.land(flight, product(load.box) * bytes_of(to.type));
+        land(state, flight, product(load.box) * bytes_of(to.type));
       }
     });
   }
@@ -122,7 +122,7 @@ class TmaModels : public AsyncModels {
       const int64_t element = machine().locate(thread, to);
       machine().touch(thread, tile, element, 1, Touch::Write, flight);
       machine().set(thread, tile, element, machine().evaluate(thread, value));
-      if (flight != nullptr) mbarrier_at(thread, barrier, receiver, flight).land(*flight, bytes_of(to.type));
+      if (flight != nullptr) land(mbarrier_at(thread, barrier, receiver, flight), *flight, bytes_of(to.type));
     });
   }
 
@@ -148,19 +148,7 @@ class TmaModels : public AsyncModels {
     // Of the phase before this one.
     List<Flight*> completed{};
     Clock released{};
-
-    void land(Flight& flight, int64_t bytes) {
-      arriving.push_back(&flight);
-      bytes_left -= bytes;
-      complete_if_ready();
-    }
-    void complete_if_ready() {
-      if (arrivals_left != 0 || bytes_left != 0) return;
-      ++phase;
-      arrivals_left = arrivals;
-      completed = std::exchange(arriving, {});
-      released = std::exchange(arrived, {}).clock();
-    }
+    std::vector<Sent> waits{};
   };
 
   struct Box {
@@ -174,7 +162,29 @@ class TmaModels : public AsyncModels {
       fail(machine().where(thread), "thread {} arrives at an mbarrier whose phase has all its arrivals", thread.agent);
     machine().ordering().release(thread, state.arrived);
     --state.arrivals_left;
-    state.complete_if_ready();
+    complete_if_ready(state);
+  }
+  void land(Mbarrier& state, Flight& flight, int64_t bytes) {
+    state.arriving.push_back(&flight);
+    state.bytes_left -= bytes;
+    complete_if_ready(state);
+  }
+
+  /// A wait knows its phase only by parity, so one that the next phase can overtake may never end.
+  void complete_if_ready(Mbarrier& state) {
+    if (state.arrivals_left != 0 || state.bytes_left != 0) return;
+    ++state.phase;
+    state.arrivals_left = state.arrivals;
+    state.completed = std::exchange(state.arriving, {});
+    state.released = std::exchange(state.arrived, {}).clock();
+    const Agent completion{.block = -1, .known = state.released};
+    for (const auto& [moment, wait] : state.waits) {
+      if (!machine().ordering().precedes(moment, completion))
+        fail(wait->location(),
+             "deadlock: thread {} may miss the phase of this mbarrier, since the next does not wait for it",
+             moment.agent);
+    }
+    state.waits.clear();
   }
 
   /// What is in flight is known to have arrived once the receiver has waited for it.

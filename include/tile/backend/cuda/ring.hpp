@@ -88,10 +88,12 @@ struct Ring {
 
   /// TMA's bytes complete the phase themselves, so its share of the commit is made here.
   Block acquire(const Expr& thread, const Expr& version) const {
-    Block block{MbarrierWait{{empty, {slot(version)}}, parity(version + depth)}};
-    if (tma_bytes() > 0)
-      block.emplace_back(PerThread{only_if(equal(thread, 0), {MbarrierExpect{{full, {slot(version)}}, tma_bytes()}})});
-    return block;
+    const Stmt wait = MbarrierWait{{empty, {slot(version)}}, parity(version + depth)};
+    if (tma_bytes() == 0) return {wait};
+    const Stmt expect = MbarrierExpect{{full, {slot(version)}}, tma_bytes()};
+    // A thread with no part in the commit holds nothing back, so the phase that it waited for could pass it by.
+    if (is_only_tma()) return {PerThread{only_if(equal(thread, 0), {wait, expect})}};
+    return {wait, PerThread{only_if(equal(thread, 0), {expect})}};
   }
   /// `newer_groups` of cp.async may stay in flight.
   Block commit(const Expr& thread, const Expr& version, int64_t newer_groups) const {
