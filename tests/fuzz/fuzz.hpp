@@ -15,6 +15,8 @@ struct Case {
 Case generate(uint64_t seed);
 /// What generate() gives for every fourth seed.
 Case generate_with_views(uint64_t seed);
+/// What it gives for every eighth.
+Case generate_with_pipelines(uint64_t seed);
 
 struct Verdict {
   enum Kind : uint8_t { Agrees, DoesNotFit, Invalid, Fails };

@@ -495,6 +495,9 @@ class Generator : OperandMaker {
 
 }  // namespace
 
-Case generate(uint64_t seed) { return seed % 4 == 3 ? generate_with_views(seed) : Generator(seed).result(); }
+Case generate(uint64_t seed) {
+  if (seed % 8 == 5) return generate_with_pipelines(seed);
+  return seed % 4 == 3 ? generate_with_views(seed) : Generator(seed).result();
+}
 
 }  // namespace tile::testing

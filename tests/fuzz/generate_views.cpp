@@ -1,23 +1,12 @@
 // Kernels that go through the tracer: tile operations between chains of views, on annotated tiles and 4-bit types.
-#include "fuzz.hpp"
-#include "tile/lang/tracer.hpp"
-#include "tile/support/random.hpp"
+#include "traced_kernel.hpp"
 
 namespace tile::testing {
 namespace {
 
-using namespace detail;
-using Sizes = List<int64_t>;
-
-std::vector<std::string> tensor_names() {
-  std::vector<std::string> names;
-  while (names.size() < 100) names.push_back(fmt::format("T{}", names.size()));
-  return names;
-}
-
-class ViewGenerator {
+class ViewGenerator : TracedKernel {
  public:
-  explicit ViewGenerator(uint64_t seed) : random_(seed), tracer_("fuzz", tensor_names(), here()) {}
+  explicit ViewGenerator(uint64_t seed) : TracedKernel(seed) {}
 
   Case result() {
     threads_ = random_.pick({1, 32, 48, 64, 128, 128, 128, 256});
@@ -33,7 +22,7 @@ class ViewGenerator {
       if (looped) tracer_.close();
     }
     tracer_.close();
-    return {tracer_.finish(), std::move(data_)};
+    return finish();
   }
 
  private:
@@ -50,30 +39,8 @@ class ViewGenerator {
     Sizes shape;
   };
 
-  SourceLocation here() { return {"generated", ++line_}; }
-  ExprRef index(int64_t value) { return tracer_.literal(index_type, to_bits(value)); }
   ExprRef apply(Op op, ExprRef a, ExprRef b) { return tracer_.apply(op, index_type, {a, b}); }
   ExprRef small_number() { return index(random_.between(-4, 4)); }
-  Extents list(const Sizes& values) {
-    Extents all;
-    for (const int64_t value : values) all.items[all.count++] = index(value);
-    return all;
-  }
-
-  /// The Recorder takes lists in braces, as a kernel's body has them.
-  template <class T, class Take>
-  static auto in_braces(const List<T>& all, const Take& take) {
-    if (all.size() == 1) return take({all[0]});
-    if (all.size() == 2) return take({all[0], all[1]});
-    return all.size() == 3 ? take({all[0], all[1], all[2]}) : take({all[0], all[1], all[2], all[3]});
-  }
-  List<ExprRef> indices(const Sizes& values) {
-    const Extents all = list(values);
-    return {all.items, all.items + all.count};
-  }
-  RegionRef part(RegionRef whole, const List<AxisPart>& parts) {
-    return in_braces(parts, [&](std::initializer_list<AxisPart> all) { return tracer_.restricted(whole, all); });
-  }
 
   Sizes any_shape() {
     Sizes shape;
@@ -94,13 +61,7 @@ class ViewGenerator {
   DType any_type() { return random_.chance(10) ? random_.pick({DType::UInt4, DType::UInt8}) : signed_type(); }
 
   RegionRef tensor(DType type, const Sizes& shape, int percent_dynamic = 0) {
-    List<ExprRef> extents = indices(shape);
-    for (ExprRef& extent : extents) {
-      if (random_.chance(percent_dynamic)) extent = tracer_.dynamic(fmt::format("n{}", ++line_).c_str());
-    }
-    const int64_t lowest = is_unsigned(held_as(type)) ? 0 : -7;
-    data_.add_tensor(type, shape, {}, [&] { return static_cast<double>(random_.between(lowest, 7)); });
-    return in_braces(extents, [&](ExprRefs all) { return tracer_.tensor(type, all, {}, Provision::Caller); });
+    return tensor_between(is_unsigned(held_as(type)) ? 0 : -7, 7, type, shape, percent_dynamic);
   }
 
   /// A region of a tensor that may reach past its edges.
@@ -116,11 +77,6 @@ class ViewGenerator {
     if (!wanted.is_target && random_.chance(25)) tracer_.set_safe_value(whole, index(random_.between(1, 5)), here());
     if (random_.chance(12)) whole = tracer_.window(whole, 0, counter_, index(random_.between(0, shape[0])), here());
     return part(whole, parts);
-  }
-
-  RegionRef tile(DType type, Scope scope, const Sizes& shape) {
-    return in_braces(indices(shape),
-                     [&](ExprRefs all) { return tracer_.allocate("t", type, scope, all, false, here()); });
   }
 
   void lay_out(RegionRef matrix, const Wanted& wanted, const Sizes& shape) {
@@ -274,10 +230,6 @@ class ViewGenerator {
     tracer_.gemm(a, b, sums, options, here());
   }
 
-  Random random_;
-  int line_ = 0;
-  Tracer tracer_;
-  HostData data_;
   List<Written> written_;  // the tiles behind this operation's target
   ExprRef counter_;
   int64_t threads_ = 1;

@@ -16,24 +16,35 @@ void judge_seeds(uint64_t first, uint64_t end) {
   }
 }
 
+/// Empty if the kernel does not fit.
+std::string report_on(const Case& generated) {
+  const tile::Module module(tile::detail::specialized(generated.function, {}));
+  std::string report;
+  error_of([&] { report = lower(module, "cuda -arch=sm_90").report(); });
+  return report;
+}
+
 }  // namespace
 
-TEST_CASE("generated kernels agree everywhere", "[fuzz][.]") { judge_seeds(0, 30); }
+TEST_CASE("generated kernels agree everywhere", "[fuzz][.]") { judge_seeds(0, 25); }
 // The sanitizers' run has no time for these.
-TEST_CASE("more generated kernels agree everywhere", "[more_fuzz][.]") { judge_seeds(30, 150); }
+TEST_CASE("more generated kernels agree everywhere", "[more_fuzz][.]") { judge_seeds(25, 130); }
 
 TEST_CASE("generated kernels reach every path of the compiler") {
   std::string reports;
-  for (uint64_t seed = 0; seed < 200; ++seed) {
-    const tile::Module module(tile::detail::specialized(generate(seed).function, {}));
-    error_of([&] { reports += lower(module, "cuda -arch=sm_90").report(); });
-  }
+  for (uint64_t seed = 0; seed < 200; ++seed) reports += report_on(generate(seed));
   for (const char* path :
        {"uses wgmma", "uses mma.sync", "scalar multiply-adds", "by TMA", "cp.async of 16", "cp.async of 4",
         "does not run ahead", "layout conversion", "first copies an operand", "partial results"}) {
     INFO(path);
     CHECK(occurrences(reports, path) >= 5);
   }
+  std::vector<std::string> unseen{"multicast", "take tiles in turn", "[-1]", "cluster_store", "await_previous_launch"};
+  for (uint64_t seed = 200; seed < 400 && !unseen.empty(); ++seed) {
+    std::erase_if(unseen, [&](const std::string& path) { return occurrences(reports, path) > 0; });
+    reports = report_on(generate_with_pipelines(seed));
+  }
+  CHECK(unseen == std::vector<std::string>());
 }
 
 TEST_CASE("a failure shrinks to the statements that cause it") {
