@@ -223,6 +223,41 @@ TILE_KERNEL(gathered_beside_tma, Tall A, Square B, Tensor<int32_t, 32> Ids, Tens
   }
 }
 
+/// A maker that builds a tile in a loop, and a writer that stores it unless the block has returned.
+PrimFunc handed_over(void (*how)(WSSchedule&)) {
+  static void (*change)(WSSchedule&) = nullptr;
+  change = how;
+  const auto body = [](Tensor<int32_t, 3, 32> X, Tensor<int32_t, 2, 32> Y, Tensor<int32_t, 1> Done) {
+    for (auto block : Kernel(2)) {
+      Shared<int32_t, 32> t{"t"};
+      WSSchedule schedule{2,
+                          {{"maker", 0, 1}, {"writer", 1, 2}},
+                          {{"ring", 2, {t}}},
+                          {{ws_root, {{"maker", {"check", "rows"}}, {"writer", {"check", "rows", "publish"}}}},
+                           {"check", {{"maker", {}}, {"writer", {}}}},
+                           {"rows",
+                            {{"maker", {ws_acquire("ring"), "clear", "terms", ws_commit("ring")}},
+                             {"writer", {ws_wait("ring"), "store", ws_release("ring")}}}},
+                           {"terms", {{"maker", {"add", "double"}}}}}};
+      change(schedule);
+      annotate_ws_schedule(schedule);
+      ws_op("check", [&] { If(block > 0, [&] { If(X(0, 0) < 8, [&] { Return(); }); }); });
+      for (auto row : Serial(2, ws_id("rows"))) {
+        clear(t, ws_id("clear"));
+        for (auto k : Serial(3, ws_id("terms"))) {
+          for (auto i : Parallel(32, ws_id("add"))) t(i) += X(k, i);
+          for (auto i : Parallel(32, ws_id("double"))) t(i) *= 2;
+        }
+        copy(t, Y(row, All), ws_id("store"));
+      }
+      ws_op("publish", [&] { atomic_add(Done(0), 1, MemoryOrder::Release); });
+    }
+  };
+  PrimFunc kernel = prim_func("handed_over", +body, {"X", "Y", "Done"});
+  kernel.script();
+  return kernel;
+}
+
 /// How the simulated kernel differs from the interpreted one.
 template <class... Keywords>
 std::string fault_of(const PrimFunc& kernel, const Keywords&... keywords) {
@@ -371,4 +406,26 @@ TEST_CASE("a jump from an inner scope leaves no ring half used") {
 TEST_CASE("a producer's idle threads cannot miss the phase of a ring that TMA fills") {
   check_contains(report_of(gathered_beside_tma, hopper), {"role producer", "by TMA", "by cp.async"});
   CHECK(fault_of(gathered_beside_tma) == "no error");
+}
+
+TEST_CASE("a schedule cannot move work across a jump, a fence, or trips that share a version") {
+  CHECK(fault_of(handed_over([](WSSchedule&) {})) == "no error");
+  check_contains(fault_of(handed_over([](WSSchedule& s) {
+                   for (const size_t role : {0, 1}) std::swap(steps(s, 0, role)[0], steps(s, 0, role)[1]);
+                 })),
+                 {"role `maker` must run `check`", "in its place"});
+  check_contains(fault_of(handed_over([](WSSchedule& s) {
+                   steps(s, 0, 1) = {"rows", "publish"};
+                   s.scopes[1].sequences.pop_back();
+                 })),
+                 {"role `writer` must run `check`"});
+  check_contains(fault_of(handed_over([](WSSchedule& s) { steps(s, 3, 0)[1].stage = 1; })),
+                 {"reorders `add`", "`double`", "`t`"});
+  check_contains(fault_of(handed_over([](WSSchedule& s) { std::swap(steps(s, 0, 1)[1], steps(s, 0, 1)[2]); })),
+                 {"reorders `rows`", "`publish`", "`Y`"});
+  check_contains(fault_of(handed_over([](WSSchedule& s) {
+                   steps(s, 0, 1).pop_back();
+                   steps(s, 0, 0).emplace_back("publish");
+                 })),
+                 {"`publish`", "has a memory order", "role `writer`", "`Y`"});
 }

@@ -19,7 +19,6 @@ class ScheduleChecker {
     check_names();
     for (const SchedulePipeline& pipeline : schedule_.pipelines) check_pipeline(pipeline);
     tree_.root().for_all([&](const Task& task) { task.is_scope ? check_scope(task) : check_operation(task); });
-    check_jumps(tree_.root());
     if (const std::string waits = deadlock_in(schedule_, tree_.root()); !waits.empty())
       refuse("would deadlock: {}. Release a version before waiting for more than the pipeline's depth", waits);
   }
@@ -217,17 +216,24 @@ class ScheduleChecker {
   }
 
   void check_scope(const Task& scope) const {
+    BufferSet new_each_trip;
+    for (const SchedulePipeline& pipeline : schedule_.pipelines) {
+      if (&scope_of(pipeline) != &scope) continue;
+      for (const Access& tile : pipeline.tiles) new_each_trip.insert(tile.buffer);
+    }
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
       List<std::tuple<const Task*, Position, Effects>> earlier;
       for (const Task& task : scope.tasks) {
+        if (task.is_scope && may_jump_out(task.body)) check_jump(scope, task, role);
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         if (!position) continue;
-        const Effects effects = effects_in(task, role);
+        Effects effects = effects_in(task, role);
+        if (contains<MemoryFence>(task.body)) effects.written.merge(published_in(effects_in(scope, role)));
         for (const auto& [other, before, its_effects] : earlier) {
           const bool swapped = *position < before;
           if (!swapped && *position < Position{before.first + 1, before.second}) continue;
-          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : versioned_))
+          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : new_each_trip))
             refuse("leaves a dependency unprotected: role `{}` reorders {} and {}, which both use `{}`", role.name,
                    named(*other), named(task), shared->name);
         }
@@ -236,25 +242,44 @@ class ScheduleChecker {
     }
   }
 
-  /// A trip that has passed a pipeline's point must pass the rest, so only its own header may end it.
-  void check_jumps(const Task& scope) const {
-    const auto is_plain = [](const ScheduleStep& step) { return step.kind == StepKind::Run && step.stage == 0; };
-    const bool may_end_early =
-        std::all_of(schedule_.roles.begin(), schedule_.roles.end(), [&](const ScheduleRole& role) {
-          const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
-          return std::all_of(steps.begin(), steps.end(), is_plain);
-        });
-    for (const Task& task : scope.tasks) {
-      if (!may_end_early && may_jump_out(task.body))
+  /// An inner scope that may end this one's trip: all roles must leave at the same point, with no version in hand.
+  void check_jump(const Task& scope, const Task& jump, const ScheduleRole& role) const {
+    const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
+    const std::optional<Position> own = WarpSchedule::position_of(steps, StepKind::Run, jump.id);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (steps[i].kind != StepKind::Run || steps[i].stage != 0)
         refuse("lets {} end a trip of {}, which has pipelines or stage offsets. Move the jump to the start of the trip",
-               named(task), named(scope));
-      if (task.is_scope) check_jumps(task);
+               named(jump), named(scope));
+      if (!own || (scope.find(steps[i].name) < &jump) != (i < own->second))
+        refuse("omits or moves a jump: role `{}` must run {} in its place", role.name, named(jump));
+    }
+  }
+
+  /// The tensors that `effects` touches, of those that other blocks may see or change.
+  BufferSet published_in(const Effects& effects) const {
+    BufferSet tensors;
+    for (const Buffer& buffer : tree_.written()) {
+      if (buffer->scope == Scope::Global && (overlaps(effects.read, buffer) || overlaps(effects.written, buffer)))
+        tensors.insert(buffer);
+    }
+    return tensors;
+  }
+
+  /// A fence orders only its own role's accesses.
+  void check_fence(const Task& fence) const {
+    for (const ScheduleRole& role : schedule_.roles) {
+      const Effects others = effects_in(tree_.root(), role);
+      const Buffer tensor = runs(role, fence) ? nullptr : conflict_between({{}, published_in(others)}, others);
+      if (tensor)
+        refuse("leaves a dependency unprotected: {} has a memory order, but role `{}` uses `{}`. Give both to one role",
+               named(fence), role.name, tensor->name);
     }
   }
 
   void check_operation(const Task& task) const {
     if (may_jump_out(task.body) || contains<GridBarrier>(task.body))
       refuse("cannot give {} to one role, since it ends a loop or waits for the grid", named(task));
+    if (contains<MemoryFence>(task.body)) check_fence(task);
     for (const ScheduleRole& role : schedule_.roles) {
       const int64_t threads = warps_of(role) * warp_size;
       if (runs(role, task) && contains<PerThread>(task.body) && threads != integer_of(launch_.threads))
