@@ -133,7 +133,13 @@ class PipelineGenerator : TracedKernel {
     return part(whole, {down, {columns.first.expr(), index(columns.length)}});
   }
   RegionRef loaded(const Span& rows, const Span& columns, RegionRef into) {
-    if (into.trace == 0) into = tile(type_, Scope::Shared, {rows.length, columns.length});
+    if (into.trace == 0) {
+      into = tile(type_, Scope::Shared, {rows.length, columns.length});
+      const bool swizzles = columns.length * bytes_of(type_) % 32 == 0 && random_.chance(50);
+      if (random_.chance(10))
+        tracer_.set_layout(into, swizzles ? LayoutKind::Swizzled : LayoutKind::Padded,
+                           {index(swizzles ? 32 : random_.pick({1, 2, 8}))}, here());
+    }
     const RegionRef from = source(random_.chance(3) ? DType::Int16 : type_, rows, columns);
     copy(from, into, random_.chance(10) ? index(1) : ExprRef());
     if (random_.chance(3))
@@ -149,11 +155,12 @@ class PipelineGenerator : TracedKernel {
         const int64_t kind = random_.between(0, 4);
         if (kind == 0) return tracer_.reduce(Op::Max, Fold::Values, scores, totals, 1, true, here());
         const Index limit = looked_up(0, 3 * n_);
-        const RegionRef bias = kind == 4 ? loaded({trip * 8, 8, 32}, {0, n_, n_}, {}) : RegionRef();
+        const int64_t height = random_.pick({1, 3, 8, 12, 16});
+        const RegionRef bias = kind == 4 ? loaded({trip * height, height, 32}, {0, n_, n_}, {}) : RegionRef();
         assign(scores, {m_, n_}, [&](const Index& i, const Index& j) -> Number {
           const Number old = number_at(at(scores, i, j));
           if (kind == 1) return small(old - number_at(at(totals, i)));
-          if (kind == 4) return old + number_at(at(bias, i % 8, j));
+          if (kind == 4) return old + number_at(at(bias, i % height, j));
           if (kind == 2) return select(trip * n_ + j < limit, old, 1.0F);
           return select(trip * n_ + j <= place.row * m_ + i && j - i < limit, old, -1.0F);
         });
@@ -299,7 +306,7 @@ class PipelineGenerator : TracedKernel {
     const int64_t sets = persistent_ && random_.chance(45) ? 2 : 1;
     const int64_t groups = random_.pick({1, 1, 2, 2, sets == 1 ? 3 : 1});
     m_ = 64 * (random_.chance(80) ? groups : random_.between(1, 2));
-    n_ = random_.pick({16, 16, 32, 32, 48, 64});
+    n_ = random_.chance(85) ? random_.pick({16, 16, 32, 32, 48, 64}) : random_.pick({8, 24, 40, 96});
     k_ = random_.pick({32, 32, 32, 64, n_ == 16 ? 96 : 64, n_ == 16 ? 256 : 32}) / bytes_of(type_);
     rows_ = random_.between(1, m_ > 64 ? 2 : 3);
     columns_ = random_.between(1, 3);
