@@ -148,7 +148,7 @@ class TmaModels : public AsyncModels {
     // Of the phase before this one.
     List<Flight*> completed{};
     Clock released{};
-    std::vector<Sent> waits{};
+    List<Sent> waits{};
   };
 
   struct Box {

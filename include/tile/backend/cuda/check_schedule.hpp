@@ -229,7 +229,7 @@ class ScheduleChecker {
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         if (!position) continue;
         Effects effects = effects_in(task, role);
-        if (contains<MemoryFence>(task.body)) effects.written.merge(published_in(effects_in(scope, role)));
+        if (contains<MemoryFence>(task.body)) effects.written.insert_all(published_in(effects_in(scope, role)));
         for (const auto& [other, before, its_effects] : earlier) {
           const bool swapped = *position < before;
           if (!swapped && *position < Position{before.first + 1, before.second}) continue;
