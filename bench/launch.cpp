@@ -94,13 +94,13 @@ void launch_cost(const char* name, const Dims& shape, void* own_stream) {
   };
   compare("an Executable on 4 sets of tensors", executable, 4);
   compare("a JitKernel on 4 sets", specializing, 4);
-  compare("an Executable on 64 sets, too many to remember", executable, sets);
+  compare("an Executable on 64 sets", executable, sets);
   if (shape.size() == 1) return;
   const auto shortened = [&](const View& a, const View& b, const View& c, Stream on) {
-    const Dims fewer{shape[0] - (a.data() == memory.data() ? 1 : 0), shape[1]};
+    const Dims fewer{shape[0] - (static_cast<T*>(a.data()) - memory.data()) / (3 * size), shape[1]};
     executable(View(a.data(), a.dtype(), fewer), b, View(c.data(), c.dtype(), fewer), on);
   };
-  compare("an Executable whose rows change at each call", shortened, 2);
+  compare("an Executable on 64 sets, each with other rows", shortened, sets);
 }
 
 }  // namespace

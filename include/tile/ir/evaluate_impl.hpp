@@ -132,6 +132,13 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
     if (op == Op::BitXor) return a ^ b;
     if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
   }
+  // And that of grids and of what fast code assumes, which a call with another extent works out again.
+  if (operand_type == DType::Int64) {
+    if (op == Op::Add) return a + b;
+    if (op == Op::Mul) return a * b;
+    if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
+    if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
+  }
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
   if (op == Op::Keep || op == Op::Exchange) return op == Op::Keep ? a : b;

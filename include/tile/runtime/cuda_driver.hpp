@@ -25,6 +25,8 @@ inline constexpr int portable_cluster_size = 8;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
 inline constexpr int pointer_memory_type = 2;
+inline constexpr int pointer_range_start = 11;
+inline constexpr int pointer_range_size = 12;
 inline constexpr int limit_persisting_l2_bytes = 6;
 inline constexpr int access_streaming = 1;
 inline constexpr int access_persisting = 2;
@@ -176,9 +178,10 @@ class CudaDriver {
   DriverCall<cu::EncodedTensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*,
              const uint32_t*, int, int, int, int>
       encode_tensor_map{"cuTensorMapEncodeTiled"};
+  DriverCall<cu::EncodedTensorMap*, void*> readdress_tensor_map{"cuTensorMapReplaceAddress"};
 
  private:
-  CudaDriver() {
+  [[gnu::noinline]] CudaDriver() {
     const SharedLibrary library = open_cuda_driver();
     if (!library.loaded()) {
       fail({},
@@ -191,7 +194,7 @@ class CudaDriver {
         set_context, context_device, context_id, get_limit, set_limit, synchronize, stream_context, load_module,
         unload_module, module_function, set_function_attribute, launch, allocate, free, allocate_async, free_async,
         fill_async, copy, fill, pointer_attribute, create_event, destroy_event, record_event, wait_for_event,
-        elapsed_time, encode_tensor_map);
+        elapsed_time, encode_tensor_map, readdress_tensor_map);
     if (const int status = initialize.raw(0); status != 0)
       fail({}, "no GPU can be used: {}. Check nvidia-smi, or use the target \"c\"", describe(status));
   }

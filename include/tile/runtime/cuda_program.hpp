@@ -158,11 +158,9 @@ class CudaProgram final : public Program {
     const Launch& launch = *plan.launch;
     const Bits blocks = *derived++;
     if (blocks == 0) return;
-    SmallVector<cu::EncodedTensorMap, usual_parameters> maps;
-    for (const PreparedTensorMap& map : plan.maps) maps.push_back(map.encode(call, derived));
     SmallVector<void*, 5 * usual_parameters> parameters;
     for (const Bits& value : call.values) parameters.push_back(const_cast<Bits*>(&value));
-    for (cu::EncodedTensorMap& map : maps) parameters.push_back(&map);
+    for (const PreparedTensorMap& map : plan.maps) parameters.push_back(&map.encode(call, derived));
 
     SmallVector<cu::LaunchAttribute, 3> attributes;
     if (launch.l2_tensor.buffer && loaded.window_limit > 0) {

@@ -57,17 +57,34 @@ inline Provided provide_on_stream(Stream stream, Provision provision, size_t byt
   return provided;
 }
 
-/// Whether CUDA knows this memory. Asking takes a lock in the driver, so each thread keeps the latest that it knew.
+/// Whether CUDA knows this memory. Asking takes a lock in the driver, so each thread keeps the allocations that it has
+/// met, sorted, and starts again when they are too many.
 inline bool is_known_to_cuda(const void* address) {
-  static thread_local std::array<const void*, 32> recent{};
-  static thread_local size_t oldest = 0;
-  if (find_item(recent, address) != recent.end()) return true;
+  struct Allocation {
+    uintptr_t start;
+    size_t bytes;
+  };
+  constexpr size_t most = 1024;
+  static thread_local Allocation known[most];
+  static thread_local size_t count = 0;
+  static thread_local Allocation latest;
+  const auto place = reinterpret_cast<uintptr_t>(address);
+  if (place - latest.start < latest.bytes) return true;
+  Allocation* next =
+      std::partition_point(known, known + count, [&](const Allocation& one) { return one.start <= place; });
+  if (next != known && place - next[-1].start < next[-1].bytes) return latest = next[-1], true;
+
   const CudaDriver& driver = CudaDriver::instance();
-  unsigned kind = 0;
-  const int status = driver.pointer_attribute.raw(&kind, cu::pointer_memory_type, address);
-  if (status == cu::invalid_value) return false;
+  Allocation found{};
+  const int status = driver.pointer_attribute.raw(&found.start, cu::pointer_range_start, address);
+  // Memory that CUDA can reach may be in no allocation of its own.
+  if (unsigned kind = 0; status == cu::invalid_value)
+    return driver.pointer_attribute.raw(&kind, cu::pointer_memory_type, address) == 0;
   driver.pointer_attribute.check(status);
-  recent[oldest++ % recent.size()] = address;
+  driver.pointer_attribute(&found.bytes, cu::pointer_range_size, address);
+  if (count == most) count = 0;
+  for (next = known + count++; next != known && next[-1].start > found.start; --next) *next = next[-1];
+  *next = found;
   return true;
 }
 

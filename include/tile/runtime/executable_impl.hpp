@@ -40,7 +40,8 @@ class Variants {
       : module_(module),
         target_(with_detected_architecture(target)),
         written_(written_parameters(ir_of(module))),
-        fast_(build(Variant::Fast)) {}
+        fast_(build(Variant::Fast)),
+        remembered_(ir_of(module_)) {}
 
   const Target& target() const { return target_; }
   Program& fast() { return *fast_; }
@@ -60,7 +61,7 @@ class Variants {
   /// False, having done nothing, unless the call is like the remembered one. No thread waits for that.
   bool run_again(const Arguments& arguments) {
     const std::unique_lock lock(remembering_, std::try_to_lock);
-    Call* call = lock ? remembered_.readdressed(arguments, written_) : nullptr;
+    Call* call = lock ? remembered_.updated(arguments) : nullptr;
     if (call != nullptr) remembered_program_->run(*call, arguments);
     return call != nullptr;
   }
@@ -72,7 +73,7 @@ class Variants {
     Program& program = can_run(fast_->function(), call) ? fast() : general();
     program.run(call, arguments);
     if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(ir_of(module_), arguments, call);
+      remembered_.remember(arguments, call, &program == fast_.get() ? &fast_->function() : nullptr);
       remembered_program_ = &program;
     }
   }

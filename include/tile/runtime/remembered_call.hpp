@@ -1,4 +1,5 @@
-// Checking a call takes a good part of a launch's time, and most calls differ from the last only in their addresses.
+// Checking a call takes a good part of a launch's time, and most calls differ from the last only in their addresses,
+// their scalars and a dynamic extent.
 #pragma once
 
 #include "tile/ir/binding.hpp"
@@ -7,56 +8,124 @@ namespace tile::detail {
 
 class RememberedCall {
  public:
-  /// `function` must outlive this.
-  void remember(const Function& function, const Arguments& arguments, const Call& checked) {
-    positional_.clear();
+  /// `function` is specialised, and must outlive this.
+  explicit RememberedCall(const Function& function) : function_(function) {
+    const List<bool> written = written_parameters(function);
+    for (const Parameter& parameter : function.parameters) {
+      Slot& slot = slots_.emplace_back(Slot{written[slots_.size()]});
+      if (!parameter.tensor) continue;
+      slot.dense = parameter.tensor->strides.empty();
+      can_reshape_ = can_reshape_ && slot.dense;
+      for (const Expr& extent : parameter.tensor->shape) {
+        const auto place =
+            static_cast<size_t>(find_item(function.dynamic, extent->variable) - function.dynamic.begin());
+        const bool is_dynamic = place < function.dynamic.size();
+        slot.dynamic.push_back(is_dynamic ? static_cast<int64_t>(place) : -1);
+        can_reshape_ = can_reshape_ && (is_dynamic ? place < 64 : is_literal(extent));
+      }
+    }
+  }
+
+  /// `fast` is the variant that ran the call, or null if that was the general one.
+  void remember(const Arguments& arguments, const Call& checked, const Function* fast) {
     keywords_.clear();
-    for (const Argument& argument : arguments.positional()) positional_.push_back(argument);
     for (Keyword keyword : arguments.keywords()) {
-      for (const Constant& constant : function.constants) {
+      for (const Constant& constant : function_.constants) {
         if (constant.variable->name == keyword.name) keyword.name = constant.variable->name.c_str();
       }
       keywords_.push_back(keyword);
     }
-    spans_.clear();
-    for (const Argument& argument : arguments.positional())
-      spans_.push_back(argument.tensor ? to_bits(argument.tensor->span_bytes()) : 0);
+    for (size_t i = 0; i < slots_.size(); ++i) slots_[i].argument = arguments.positional()[i];
     call_ = checked;
+    fast_ = fast;
     is_set_ = true;
   }
 
-  /// The remembered call with the addresses of `arguments`, if they differ in nothing else, and those are beyond doubt:
-  /// aligned as before, and apart where one is written. Null otherwise.
-  Call* readdressed(const Arguments& arguments, const List<bool>& written) {
+  /// The remembered call, changed into `arguments` if it is beyond doubt that they are valid and for the same variant.
+  /// Null otherwise.
+  Call* updated(const Arguments& arguments) {
     const std::span<const Argument> given = arguments.positional();
-    if (!is_set_ || !std::equal(given.begin(), given.end(), positional_.begin(), positional_.end(), same_but_address) ||
+    if (!is_set_ || given.size() != slots_.size() ||
         !std::equal(arguments.keywords().begin(), arguments.keywords().end(), keywords_.begin(), keywords_.end(),
                     same_keyword))
       return nullptr;
-    Bits* const starts = call_.values.data();
-    const Bits* const spans = spans_.data();
-    for (size_t a = 0; a < given.size(); ++a) {
-      if (!given[a].tensor) continue;
-      starts[a] = reinterpret_cast<Bits>(given[a].tensor->data());
-      for (size_t b = 0; b < a; ++b) {
-        if (std::max(starts[a], starts[b]) < std::min(starts[a] + spans[a], starts[b] + spans[b]) &&
-            (written[a] || written[b]))
-          return nullptr;
-      }
+    is_set_ = false;  // until all of it has been changed
+    changed_ = false;
+    extents_met_ = 0;
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (!(given[i].tensor ? take_tensor(i, *given[i].tensor) : take_scalar(i, given[i]))) return nullptr;
     }
+    if (changed_) {
+      const auto holds = [&](const Requirement& one) { return evaluate_in(function_, call_, one.condition) != 0; };
+      if (fast_ == nullptr || !all_of(function_.requirements, holds) || !can_run(*fast_, call_)) return nullptr;
+      call_.derived_for = nullptr;
+    }
+    is_set_ = true;
     return &call_;
   }
 
  private:
-  static bool same_but_address(const Argument& a, const Argument& b) {
-    if (!a.tensor || !b.tensor) return !a.tensor && !b.tensor && a.scalar_type == b.scalar_type && a.scalar == b.scalar;
-    const View& x = *a.tensor;
-    const View& y = *b.tensor;
-    bool same = x.dtype() == y.dtype() && x.writable() == y.writable() && x.shape().size() == y.shape().size() &&
-                (x.data() == nullptr) == (y.data() == nullptr) &&
-                reinterpret_cast<Bits>(x.data()) % 16 == reinterpret_cast<Bits>(y.data()) % 16;
-    for (size_t axis = 0; same && axis < x.shape().size(); ++axis)
-      same = x.shape()[axis] == y.shape()[axis] && x.strides()[axis] == y.strides()[axis];
+  struct Slot {
+    bool written;
+    bool dense = false;
+    Dims dynamic{};       // per axis, which of the function's dynamic extents it has, or -1
+    Argument argument{};  // as it was remembered
+    Bits start = 0;
+    Bits end = 0;
+  };
+
+  void set_value(size_t place, Bits value) { changed_ |= std::exchange(call_.values[place], value) != value; }
+
+  bool take_scalar(size_t parameter, const Argument& given) {
+    const Argument& old = slots_[parameter].argument;
+    if (old.tensor || given.scalar_type != old.scalar_type) return false;
+    if (given.scalar_type != function_.parameters[parameter].scalar->type) return given.scalar == old.scalar;
+    set_value(parameter, given.scalar);
+    return true;
+  }
+
+  /// It must be aligned as before, and apart from the earlier tensors where one is written.
+  bool take_tensor(size_t parameter, const View& view) {
+    Slot& slot = slots_[parameter];
+    if (!slot.argument.tensor) return false;
+    const View& old = *slot.argument.tensor;
+    slot.start = call_.values[parameter] = reinterpret_cast<Bits>(view.data());
+    if (view.dtype() != old.dtype() || view.writable() != old.writable() || view.shape().size() != old.shape().size() ||
+        (slot.start == 0 && view.size() > 0) || slot.start % 16 != reinterpret_cast<Bits>(old.data()) % 16 ||
+        !(can_reshape_ ? take_shape(slot, view) : same_shape(view, old)))
+      return false;
+    slot.end = slot.start + to_bits(slot.dense ? bytes_for(view.dtype(), view.size()) : view.span_bytes());
+    for (const Slot* other = slots_.begin(); other != &slot; ++other) {
+      if (std::max(slot.start, other->start) < std::min(slot.end, other->end) && (slot.written || other->written))
+        return false;
+    }
+    return true;
+  }
+
+  bool take_shape(const Slot& slot, const View& view) {
+    if (slot.argument.tensor->size() == 0) return false;  // little of that was checked
+    int64_t stride = 1;
+    for (size_t axis = view.shape().size(); axis-- > 0;) {
+      const int64_t extent = view.shape()[axis];
+      if (extent == 0 || (extent > 1 && view.strides()[axis] != stride)) return false;
+      stride *= extent;
+      if (slot.dynamic[axis] < 0) {
+        if (extent != slot.argument.tensor->shape()[axis]) return false;
+        continue;
+      }
+      const size_t place = slots_.size() + static_cast<size_t>(slot.dynamic[axis]);
+      const Bits bit = Bits{1} << to_bits(slot.dynamic[axis]);
+      if (extent > dynamic_limit || ((extents_met_ & bit) != 0 && call_.values[place] != to_bits(extent))) return false;
+      extents_met_ |= bit;
+      set_value(place, to_bits(extent));
+    }
+    return true;
+  }
+
+  static bool same_shape(const View& a, const View& b) {
+    bool same = true;
+    for (size_t axis = 0; same && axis < a.shape().size(); ++axis)
+      same = a.shape()[axis] == b.shape()[axis] && a.strides()[axis] == b.strides()[axis];
     return same;
   }
 
@@ -64,11 +133,16 @@ class RememberedCall {
     return a.type == b.type && a.bits == b.bits && std::string_view(a.name) == b.name;
   }
 
+  const Function& function_;
+  List<Slot> slots_;         // per parameter
+  bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;
-  SmallVector<Argument, usual_parameters> positional_;
+  const Function* fast_ = nullptr;
   SmallVector<Keyword, usual_parameters> keywords_;
-  CallValues spans_;  // per parameter, in bytes
   Call call_;
+  // While a call is updated.
+  bool changed_ = false;
+  Bits extents_met_ = 0;
 };
 
 }  // namespace tile::detail

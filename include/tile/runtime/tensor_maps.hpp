@@ -1,7 +1,9 @@
-// Tensor maps for a call. Encoding one takes a good part of a launch's time, so each thread keeps its latest.
+// Tensor maps for a call. Encoding one takes a good part of a launch's time, so each thread keeps the latest of each
+// map, which usually needs no more than another address.
 #pragma once
 
 #include <array>
+#include <atomic>
 
 #include "tile/ir/binding.hpp"
 #include "tile/ir/instructions.hpp"
@@ -10,83 +12,87 @@
 
 namespace tile::detail {
 
-/// All that a map depends on. The lists start at the fastest axis.
-struct TensorMapFields {
-  static constexpr size_t max_rank = 5;
-
-  void* address = nullptr;
-  std::array<uint64_t, max_rank> extents{};
-  std::array<uint64_t, max_rank> pitches{};  // in bytes
-  std::array<uint32_t, max_rank> box{};
-  uint32_t rank = 0;
-  int type = 0;
-  int swizzle = 0;
-
-  bool operator==(const TensorMapFields&) const = default;
-};
-
-/// Valid until the thread's next call of this.
-inline const cu::EncodedTensorMap& encoded(const TensorMapFields& fields) {
-  struct Recent {
-    std::array<TensorMapFields, 32> fields{};
-    std::array<cu::EncodedTensorMap, 32> maps{};
-    size_t oldest = 0;
-  };
-  static thread_local Recent recent;
-  for (size_t i = 0; i < recent.fields.size(); ++i) {
-    if (recent.fields[i] == fields) return recent.maps[i];
-  }
-  const uint32_t steps[TensorMapFields::max_rank]{1, 1, 1, 1, 1};
-  cu::EncodedTensorMap map{};
-  CudaDriver::instance().encode_tensor_map(&map, fields.type, fields.rank, fields.address, fields.extents.data(),
-                                           fields.pitches.data() + 1, fields.box.data(), steps, 0, fields.swizzle,
-                                           cu::tensor_map_l2_promotion_128, 0);
-  const size_t place = std::exchange(recent.oldest, (recent.oldest + 1) % recent.fields.size());
-  recent.fields[place] = fields;
-  return recent.maps[place] = map;
-}
-
-/// A map of a function, with the work done that no call changes.
+/// A map of a function, with the work done that no call changes. The driver's lists start at the fastest axis.
 class PreparedTensorMap {
  public:
   PreparedTensorMap(const TensorMap& map, const Function& function)
       : parameter_(parameter_index(function, map.tensor)),
-        element_bytes_(bytes_of(map.tensor->type)),
-        shape_(map.tensor->shape),
-        strides_(strides_of(map.tensor)) {  // the kernel's, since a view's mean nothing on an axis of extent 1
-    fixed_.rank = static_cast<uint32_t>(map.box.size());
-    for (size_t i = 0; i < fixed_.rank; ++i) fixed_.box[i] = static_cast<uint32_t>(map.box[fixed_.rank - 1 - i]);
-    // Elements go as unsigned integers of their size, and the swizzles are numbered 32, 64, 128.
-    // Unsigned integers of the size, but floats for 4 bytes, since TMA may add those.
-    fixed_.type = element_bytes_ == 4 ? 7 : static_cast<int>(element_bytes_ / 2);
-    fixed_.swizzle = map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16));
+        rank_(static_cast<uint32_t>(map.box.size())),
+        // Elements go as unsigned integers of their size, but as floats for 4 bytes, since TMA may add those.
+        type_(bytes_of(map.tensor->type) == 4 ? 7 : static_cast<int>(bytes_of(map.tensor->type) / 2)),
+        swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))) {
+    const Exprs strides = strides_of(map.tensor);  // the kernel's, since a view's mean nothing on an axis of extent 1
+    for (size_t i = 0; i < rank_; ++i) {
+      const size_t axis = rank_ - 1 - i;
+      box_[i] = static_cast<uint32_t>(map.box[axis]);
+      add_size(i, map.tensor->shape[axis], 1);
+      add_size(max_rank + i, strides[axis], bytes_of(map.tensor->type));
+    }
   }
 
-  /// Appends the extents and pitches that the call gives it.
+  /// Appends the extents and pitches that depend on the call.
   void derive(const Function& function, Call& call) const {
-    for (size_t axis = shape_.size(); axis-- > 0;) {
-      call.derived.push_back(to_bits(evaluate_in(function, call, shape_[axis])));
-      call.derived.push_back(to_bits(evaluate_in(function, call, strides_[axis]) * element_bytes_));
-    }
+    for (const Varying& size : varying_)
+      call.derived.push_back(to_bits(evaluate_in(function, call, size.value) * size.unit));
   }
 
-  /// From those, which `derived` then moves past.
-  const cu::EncodedTensorMap& encode(const Call& call, const Bits*& derived) const {
-    TensorMapFields fields = fixed_;
-    fields.address = call.address(parameter_);
-    for (size_t i = 0; i < fields.rank; ++i) {
-      fields.extents[i] = *derived++;
-      fields.pitches[i] = *derived++;
+  /// From those, which `derived` then moves past. The map lasts until the thread has encoded those of another launch.
+  cu::EncodedTensorMap& encode(const Call& call, const Bits*& derived) const {
+    struct Latest {
+      cu::EncodedTensorMap map;
+      Sizes sizes;
+      size_t serial;
+      void* address;
+    };
+    static thread_local std::array<Latest, 128> all{};  // more than a launch's parameters have room for
+    Latest& latest = all[serial_ % all.size()];
+    bool alike = std::exchange(latest.serial, 0) == serial_;  // no one's, in case the driver fails
+    if (!alike) latest.sizes = sizes_;
+    for (const Varying& size : varying_) {
+      alike = alike && latest.sizes[size.place] == *derived;
+      latest.sizes[size.place] = *derived++;
     }
-    return encoded(fields);
+    void* const address = call.address(parameter_);
+    if (!alike) {
+      const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
+      CudaDriver::instance().encode_tensor_map(&latest.map, type_, rank_, address, latest.sizes.data(),
+                                               &latest.sizes[max_rank + 1], box_.data(), steps, 0, swizzle_,
+                                               cu::tensor_map_l2_promotion_128, 0);
+    } else if (latest.address != address) {
+      CudaDriver::instance().readdress_tensor_map(&latest.map, address);
+    }
+    latest.address = address;
+    latest.serial = serial_;
+    return latest.map;
   }
 
  private:
+  static constexpr size_t max_rank = 5;
+  using Sizes = std::array<uint64_t, 2 * max_rank>;  // the extents, and then the pitches in bytes
+  struct Varying {
+    size_t place;
+    Expr value;
+    int64_t unit;
+  };
+
+  void add_size(size_t place, const Expr& value, int64_t unit) {
+    if (is_literal(value)) {
+      sizes_[place] = to_bits(integer_of(value) * unit);
+    } else {
+      varying_.push_back({place, value, unit});
+    }
+  }
+
+  static inline std::atomic<size_t> made = 0;
+
+  size_t serial_ = ++made;
   size_t parameter_;
-  int64_t element_bytes_;
-  Exprs shape_;
-  Exprs strides_;
-  TensorMapFields fixed_;
+  uint32_t rank_;
+  int type_;
+  int swizzle_;
+  std::array<uint32_t, max_rank> box_{};
+  Sizes sizes_{};
+  List<Varying> varying_;
 };
 
 }  // namespace tile::detail

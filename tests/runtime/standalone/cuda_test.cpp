@@ -57,8 +57,8 @@ TEST_CASE("each launch has the tensor maps of its own call, however many came be
   const Executable exe = compile(multiplied, "cuda", N = 64);
   for (int round = 0; round < 2; ++round) {
     for (int64_t call = 0; call < 80; call += round + 1) {
-      const int64_t rows = 100 + call % 20;
-      const uintptr_t start = 0x1000000 + call / 20 * 16;
+      const int64_t rows = 100 + call / 4 % 7;
+      const uintptr_t start = 0x1000000 + call / 3 % 5 * 16;
       start_recording(4, 2);
       exe(operands(rows, start));
       check_contains(stand_in::take_record(), {fmt::format("[{:#x} {}x256 of uint16, pitch 512, box ", start, rows),
@@ -131,7 +131,7 @@ TEST_CASE("every failure of the driver or NVRTC is an error, and the next call w
         "cuTensorMapEncodeTiled", "cuLaunchKernelEx"}) {
     INFO(function);
     const JitKernel run = jit(multiplied, "cuda -arch=sm_90");
-    const Arguments call = Arguments::of(operands(8, unseen += 16), stream(stand_in::stream_on(0)));
+    const Arguments call = Arguments::of(operands(8, unseen += 256), stream(stand_in::stream_on(0)));
     stand_in::fail_once(function);
     const std::string error = error_of([&] { run(call); });
     CHECK_FALSE(stand_in::failure_is_pending());

@@ -49,6 +49,20 @@ TEST_CASE("a call that is nearly the last one is still checked in full") {
   CHECK(after_a_good_call(from, to, 4) == "no error");
   for (int i = 0; i < 8; ++i) CHECK(x[24 + i] == static_cast<float>(15 - i));
 
+  // Other extents and scalars are checked, and used.
+  const auto of_length = [&](int64_t length, auto* result, int64_t chunk) {
+    return error_of([&] { mirror(View(x, {length}), View(result, {length}), View(x + 32, {length}), chunk); });
+  };
+  for (const int64_t length : {8, 3, 16, 0, 5}) {
+    CHECK(of_length(length, x + 16, length + 6) == "no error");
+    for (int i = 0; i < length; ++i) CHECK(x[16 + i] == x[length - 1 - i]);
+  }
+  check_contains(of_length(5, x + 16, 5), {"breaks require"});
+  CHECK(of_length(8, x + 8, 4) == "no error");
+  check_contains(of_length(9, x + 8, 4), {"overlap"});
+  CHECK(of_length(0, std::as_const(memory).data() + 16, 4) == "no error");
+  check_contains(of_length(4, std::as_const(memory).data() + 16, 4), {"points to const"});
+
   const JitKernel advance = jit(stepped, "c");
   std::vector<float> y(1);
   std::string name = "step";

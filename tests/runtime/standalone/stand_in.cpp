@@ -212,8 +212,19 @@ CUresult cuMemFreeAsync(CUdeviceptr, CUstream) { return note("free on the stream
 CUresult cuMemsetD8(CUdeviceptr, unsigned char, size_t) { return outcome(); }
 CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) { return outcome(); }
 CUresult cuMemcpy(CUdeviceptr, CUdeviceptr, size_t) { return outcome(); }
-CUresult cuPointerGetAttribute(void*, CUpointer_attribute which, CUdeviceptr address) {
-  return which == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address >> 32U == 0 ? outcome() : CUDA_ERROR_INVALID_VALUE;
+/// The device's memory is the first 4 GB, in allocations of 256 bytes.
+CUresult cuPointerGetAttribute(void* answer, CUpointer_attribute which, CUdeviceptr address) {
+  if (address >> 32U != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (which == CU_POINTER_ATTRIBUTE_RANGE_SIZE) return give(static_cast<size_t*>(answer), size_t{256});
+  if (which != CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) return CUDA_ERROR_INVALID_VALUE;
+  return give(static_cast<CUdeviceptr*>(answer), address / 256 * 256);
+}
+
+CUresult cuTensorMapReplaceAddress(CUtensorMap* map, void* tensor) {
+  const CUtensorMap old = *map;
+  const char* rest = std::strchr(reinterpret_cast<const char*>(&old), ' ');
+  *fmt::format_to_n(reinterpret_cast<char*>(map), sizeof *map - 1, "{}{}", tensor, rest).out = '\0';
+  return outcome();
 }
 
 /// An event holds the count of launches, each of which takes a quarter of a millisecond.
