@@ -117,3 +117,45 @@ TEST_CASE("an exported matmul is right in both variants, as machine code and as 
     check_elements(y.to_host(), [](int64_t i) { return 999 - i; });
   }
 }
+
+TEST_CASE("exported launches form clusters, and overlap each other", "[gpu][runtime][.]") {
+  const OwnStream own;
+  const std::string target = "--target=" + detail::with_detected_architecture("cuda").str();
+  const Array<bfloat16> a = small_integers<bfloat16>({300, 192}, 1);
+  const Array<bfloat16> b = small_integers<bfloat16>({520, 192}, 2);
+  const Array<bfloat16> operands[] = {a.to(Device::cuda()), b.to(Device::cuda())};
+  const ExportedLibrary products({find_kernel("gemm_nt")},
+                                 {target, "--const=N=520", "--const=K=192", "--const=depth=2"});
+  Array<bfloat16> c({300, 520}, Device::cuda());
+  for (const int64_t count : {10, 300}) {
+    CHECK(products.call("gemm_nt_launch", operands[0].data(), operands[1].data(), c.data(), count, own.handle) ==
+          "success");
+  }
+  check_elements(c.to_host(), [&](int64_t i) { return bfloat16(static_cast<float>(product_element(a, b, i))); });
+
+  constexpr int64_t width = 65536;
+  const ExportedLibrary rows({find_kernel("softmax_rows")}, {target, fmt::format("--const=N={}", width)});
+  const Array<bfloat16> x = filled<bfloat16>({3, width}, 2).to(Device::cuda());
+  Array<bfloat16> y({3, width}, Device::cuda());
+  CHECK(rows.call("softmax_rows_launch", x.data(), y.data(), int64_t{3}, own.handle) == "success");
+  check_elements(y.to_host(), [](int64_t) { return 1.0 / width; });
+}
+
+TEST_CASE("a call takes managed and pinned memory, and refuses the host's own", "[gpu][runtime][.]") {
+  const OwnStream own;
+  const Executable advance = compile(stepped, "cuda");
+  float* managed = nullptr;
+  float* pinned = nullptr;
+  cuda("cuMemAllocManaged", &managed, size_t{4096}, 1U);
+  cuda("cuMemAllocHost_v2", &pinned, size_t{4096});
+  for (float* memory : {managed, pinned}) {
+    std::fill_n(memory, 1024, 0.0F);
+    for (const int start : {512, 0, 1000}) advance(View(memory + start, {1024 - start}), stream(own.handle));
+    cuda("cuStreamSynchronize", own.handle);
+    CHECK(std::array{memory[0], memory[512], memory[1023]} == std::array{1.0F, 2.0F, 3.0F});
+  }
+  cuda("cuMemFree_v2", managed);
+  cuda("cuMemFreeHost", pinned);
+  std::vector<float> pageable(8);
+  check_contains(error_of([&] { advance(pageable); }), {"host memory that the GPU cannot reach"});
+}
