@@ -103,6 +103,8 @@ std::vector<double> compare(const OpenBlas& blas, const Target& target, bool rel
 
 void cpu_matmul(const Target& target) {
   const OpenBlas blas(target);
+  const Sizes middling{1536, 1536, 1536};
+  compare(blas, target, false, middling, tiles_to_try(middling));
   const std::vector<Sizes> shapes{
       {256, 256, 256}, {1024, 1024, 1024}, {2048, 2048, 2048}, {1000, 1030, 1010}, {16, 4096, 4096}};
   std::array<double, 2> means{1, 1};
