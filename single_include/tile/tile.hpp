@@ -891,6 +891,280 @@ enum class WarpSplit : uint8_t { Automatic, Rows, Columns };
 
 }  // namespace tile::detail
 
+// ---- tile/support/list.hpp
+// The compiler's own containers are List, Map, Set and Optional. Each type of a standard container brings about a
+// hundred functions with it, which together were most of the time that header-only mode took to compile.
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <new>
+#include <stdexcept>
+
+namespace tile::detail {
+
+/// What a List does that needs no knowledge of its items.
+class ListStorage {
+ public:
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+  ListStorage(const ListStorage&) = delete;
+  ListStorage& operator=(const ListStorage&) = delete;
+
+ protected:
+  ListStorage() = default;
+  ListStorage(ListStorage&& other) noexcept { exchange(other); }
+  ~ListStorage() { ::operator delete(items_); }
+
+  void exchange(ListStorage& other) noexcept {
+    void* const items = items_;
+    const size_t size = size_;
+    const size_t capacity = capacity_;
+    items_ = other.items_, size_ = other.size_, capacity_ = other.capacity_;
+    other.items_ = items, other.size_ = size, other.capacity_ = capacity;
+  }
+
+  static void* allocate(size_t count, size_t item_bytes) {
+    if (count > PTRDIFF_MAX / item_bytes) throw std::bad_alloc();
+    return ::operator new(count* item_bytes);
+  }
+
+  size_t checked(size_t index) const {
+    if (index >= size_) throw std::out_of_range("internal error in tile: a list has no such item");
+    return index;
+  }
+
+  void* items_ = nullptr;
+  size_t size_ = 0;
+  size_t capacity_ = 0;
+};
+
+/// The part of std::vector that the compiler uses, with pointers for iterators. Moving an item must not throw.
+template <class T>
+class List : public ListStorage {
+ public:
+  using value_type = T;
+
+  List() = default;
+  explicit List(size_t count) { resize(count); }
+  List(size_t count, const T& item) { assign(count, item); }
+  List(std::initializer_list<T> items) { copy_from(items.begin(), items.size()); }
+  template <class Iterator>
+    requires requires(Iterator one) { *one; }
+  List(Iterator first, Iterator last) {
+    for (; first != last; ++first) push_back(T(*first));
+  }
+  List(const List& other) : ListStorage() { copy_from(other.begin(), other.size_); }
+  List(List&&) noexcept = default;
+  List& operator=(List other) noexcept { return exchange(other), *this; }
+  ~List() { cut_to(0); }
+
+  T* data() { return static_cast<T*>(items_); }
+  const T* data() const { return static_cast<const T*>(items_); }
+  T* begin() { return static_cast<T*>(items_); }
+  const T* begin() const { return static_cast<const T*>(items_); }
+  T* end() { return static_cast<T*>(items_) + size_; }
+  const T* end() const { return static_cast<const T*>(items_) + size_; }
+  T& operator[](size_t index) { return static_cast<T*>(items_)[index]; }
+  const T& operator[](size_t index) const { return static_cast<const T*>(items_)[index]; }
+  T& at(size_t index) { return (*this)[checked(index)]; }
+  const T& at(size_t index) const { return (*this)[checked(index)]; }
+  T& front() { return *static_cast<T*>(items_); }
+  const T& front() const { return *static_cast<const T*>(items_); }
+  T& back() { return static_cast<T*>(items_)[size_ - 1]; }
+  const T& back() const { return static_cast<const T*>(items_)[size_ - 1]; }
+
+  void reserve(size_t capacity) {
+    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+    if (capacity <= capacity_) return;
+    T* const old = static_cast<T*>(items_);
+    T* const fresh = static_cast<T*>(allocate(capacity, sizeof(T)));  // NOLINT(bugprone-sizeof-expression)
+    for (size_t i = 0; i < size_; ++i) {
+      ::new (static_cast<void*>(fresh + i)) T(static_cast<T&&>(old[i]));
+      old[i].~T();
+    }
+    ::operator delete(items_);
+    items_ = fresh;
+    capacity_ = capacity;
+  }
+
+  /// By value, so that it may be one of this list's own.
+  void push_back(T item) {
+    if (size_ == capacity_) reserve(size_ < 2 ? size_ + 2 : 2 * size_);
+    ::new (static_cast<void*>(static_cast<T*>(items_) + size_++)) T(static_cast<T&&>(item));
+  }
+
+  template <class... Args>
+  T& emplace_back(Args&&... args) {
+    push_back(T(static_cast<Args&&>(args)...));
+    return back();
+  }
+
+  void insert(const T* place, T item) {
+    List tail = take_from(place);
+    push_back(static_cast<T&&>(item));
+    put_back(tail);
+  }
+
+  /// The range must not be this list's own.
+  template <class Iterator>
+  void insert(const T* place, Iterator first, Iterator last) {
+    List tail = take_from(place);
+    for (; first != last; ++first) push_back(*first);
+    put_back(tail);
+  }
+
+  T* erase(const T* first, const T* last) {
+    T* const place = begin() + (first - begin());
+    T* into = place;
+    for (T* from = place + (last - first); first != last && from != end(); ++from) *into++ = static_cast<T&&>(*from);
+    cut_to(size_ - static_cast<size_t>(last - first));
+    return place;
+  }
+  T* erase(const T* place) { return erase(place, place + 1); }
+
+  template <class Test>
+  void erase_if(const Test& test) {
+    size_t kept = 0;
+    for (T& item : *this) {
+      if (test(item)) continue;
+      if (T& into = (*this)[kept++]; &into != &item) into = static_cast<T&&>(item);
+    }
+    cut_to(kept);
+  }
+
+  void pop_back() { cut_to(size_ - 1); }
+  void clear() { cut_to(0); }
+  void cut_to(size_t size) {
+    while (size_ > size) static_cast<T*>(items_)[--size_].~T();
+  }
+
+  void resize(size_t size) {
+    cut_to(size);
+    if (size > capacity_) reserve(size < 2 * size_ ? 2 * size_ : size);
+    for (; size_ < size; ++size_) ::new (static_cast<void*>(end())) T();
+  }
+
+  void assign(size_t count, T item) {
+    cut_to(0);
+    reserve(count);
+    for (; size_ < count; ++size_) ::new (static_cast<void*>(end())) T(item);
+  }
+
+  bool operator==(const List& other) const {
+    bool equal = size_ == other.size_;
+    for (size_t i = 0; equal && i < size_; ++i) equal = (*this)[i] == other[i];
+    return equal;
+  }
+
+  bool operator<(const List& other) const {
+    for (size_t i = 0; i < size_ && i < other.size_; ++i) {
+      if (!((*this)[i] == other[i])) return (*this)[i] < other[i];
+    }
+    return size_ < other.size_;
+  }
+
+ private:
+  void copy_from(const T* items, size_t count) {
+    reserve(count);
+    for (; size_ < count; ++size_) ::new (static_cast<void*>(static_cast<T*>(items_) + size_)) T(items[size_]);
+  }
+
+  List take_from(const T* place) {
+    const auto index = static_cast<size_t>(place - begin());
+    List tail;
+    tail.reserve(size_ - index);
+    for (size_t i = index; i < size_; ++i) tail.push_back(static_cast<T&&>((*this)[i]));
+    cut_to(index);
+    return tail;
+  }
+
+  void put_back(List& tail) {
+    for (T& item : tail) push_back(static_cast<T&&>(item));
+  }
+};
+
+}  // namespace tile::detail
+
+// ---- tile/support/algorithms.hpp
+// Searching and sorting whole ranges, at one function a use. See list.hpp for why.
+
+
+namespace tile::detail {
+
+/// An iterator, which is the range's end if no item passes.
+template <class Range, class Test>
+auto find_if(Range&& range, const Test& test) {
+  auto item = range.begin();
+  for (const auto end = range.end(); item != end && !test(*item);) ++item;
+  return item;
+}
+
+template <class Range, class Value>
+auto find_item(Range&& range, const Value& value) {
+  auto item = range.begin();
+  for (const auto end = range.end(); item != end && !(*item == value);) ++item;
+  return item;
+}
+
+template <class Range, class Test>
+bool any_of(const Range& range, const Test& test) {
+  for (const auto& item : range) {  // NOLINT(readability-use-anyofallof)
+    if (test(item)) return true;
+  }
+  return false;
+}
+
+template <class Range, class Test>
+bool all_of(const Range& range, const Test& test) {
+  for (const auto& item : range) {  // NOLINT(readability-use-anyofallof)
+    if (!test(item)) return false;
+  }
+  return true;
+}
+
+template <class Range, class Test>
+int64_t count_if(const Range& range, const Test& test) {
+  int64_t count = 0;
+  for (const auto& item : range) count += test(item) ? 1 : 0;
+  return count;
+}
+
+template <class T>
+List<T> reversed(const List<T>& items) {
+  List<T> result;
+  result.reserve(items.size());
+  for (size_t i = items.size(); i-- > 0;) result.push_back(items[i]);
+  return result;
+}
+
+/// Items of which neither comes `before` the other keep their order.
+template <class T, class Before>
+void sort_stably(List<T>& items, const Before& before) {
+  constexpr size_t few = 16;
+  if (items.size() <= few) {
+    for (size_t next = 1; next < items.size(); ++next) {
+      if (!before(items[next], items[next - 1])) continue;
+      T item = static_cast<T&&>(items[next]);
+      size_t place = next;
+      for (; place > 0 && before(item, items[place - 1]); --place) items[place] = static_cast<T&&>(items[place - 1]);
+      items[place] = static_cast<T&&>(item);
+    }
+    return;
+  }
+  List<T> early;
+  List<T> late;
+  for (T& item : items) (early.size() < items.size() / 2 ? early : late).push_back(static_cast<T&&>(item));
+  sort_stably(early, before);
+  sort_stably(late, before);
+  T* a = early.begin();
+  T* b = late.begin();
+  for (T& item : items) item = static_cast<T&&>(a == early.end() || (b != late.end() && before(*b, *a)) ? *b++ : *a++);
+}
+
+}  // namespace tile::detail
+
 // ---- tile/support/config.hpp
 // The switch between header-only and compiled mode.
 //
@@ -903,12 +1177,327 @@ enum class WarpSplit : uint8_t { Automatic, Rows, Columns };
 #define TILE_API inline
 #endif
 
+// ---- tile/support/map.hpp
+// Hash tables that list their entries in the order of insertion, so that no output depends on an address. An entry
+// never moves. See list.hpp for why they are not the standard ones.
+
+#include <memory>
+#include <string_view>
+
+
+namespace tile::detail {
+
+struct KeyTraits {
+  static size_t hash(const void* key) { return reinterpret_cast<size_t>(key); }
+  static size_t hash(uint64_t key) { return key; }
+  static size_t hash(std::string_view key) { return std::hash<std::string_view>()(key); }
+  template <class T>
+  static size_t hash(const std::shared_ptr<T>& key) {
+    return reinterpret_cast<size_t>(key.get());
+  }
+  static size_t hash(const List<int64_t>& key) {
+    size_t mixed = 0;
+    for (const int64_t item : key) mixed = mixed * 1000003 + static_cast<size_t>(item);
+    return mixed;
+  }
+  template <class Key>
+  static bool equal(const Key& a, const Key& b) {
+    return a == b;
+  }
+};
+
+/// What a table does that needs no knowledge of its entries.
+class TableLinks {
+ public:
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+  TableLinks(const TableLinks&) = delete;
+  TableLinks& operator=(const TableLinks&) = delete;
+
+ protected:
+  struct Link {
+    size_t hash;
+    Link* in_bucket = nullptr;
+    Link* earlier = nullptr;
+    Link* later = nullptr;
+  };
+
+  TableLinks() = default;
+  TableLinks(TableLinks&& other) noexcept { exchange(other); }
+  ~TableLinks() = default;
+
+  void exchange(TableLinks& other) noexcept {
+    std::swap(buckets_, other.buckets_);
+    std::swap(first_, other.first_);
+    std::swap(last_, other.last_);
+    std::swap(size_, other.size_);
+  }
+
+  Link* first() const { return first_; }
+  Link* candidates(size_t hash) const { return size_ == 0 ? nullptr : buckets_[bucket_of(hash)]; }
+
+  void make_room() {
+    if (size_ < buckets_.size()) return;
+    buckets_ = List<Link*>(size_ == 0 ? 8 : 2 * size_);
+    for (Link* link = first_; link != nullptr; link = link->later) put_in_bucket(link);
+  }
+
+  /// After make_room().
+  void attach(Link* link) {
+    put_in_bucket(link);
+    link->earlier = last_;
+    (last_ != nullptr ? last_->later : first_) = link;
+    last_ = link;
+    ++size_;
+  }
+
+  void detach(const Link* link) {
+    Link** place = &buckets_[bucket_of(link->hash)];
+    while (*place != link) place = &(*place)->in_bucket;
+    *place = link->in_bucket;
+    (link->earlier != nullptr ? link->earlier->later : first_) = link->later;
+    (link->later != nullptr ? link->later->earlier : last_) = link->earlier;
+    --size_;
+  }
+
+ private:
+  size_t bucket_of(size_t hash) const { return hash * 0x9e3779b97f4a7c15U >> 32U & (buckets_.size() - 1); }
+  void put_in_bucket(Link* link) {
+    Link*& bucket = buckets_[bucket_of(link->hash)];
+    link->in_bucket = bucket;
+    bucket = link;
+  }
+
+  List<Link*> buckets_;  // a power of two of them
+  Link* first_ = nullptr;
+  Link* last_ = nullptr;
+  size_t size_ = 0;
+};
+
+template <class Key, class Value>
+struct MapEntry {
+  const Key key;
+  Value value{};
+};
+
+template <class Key>
+struct SetEntry {
+  const Key key;
+};
+
+/// What Map and Set share.
+template <class Key, class Entry, class Traits>
+class Table : public TableLinks {
+ public:
+  Table() = default;
+  Table(const Table& other) : Table() {
+    for (const Link* link = other.first(); link != nullptr; link = link->later) {
+      make_room();
+      attach(new Node{{link->hash}, static_cast<const Node*>(link)->entry});
+    }
+  }
+  Table(Table&&) noexcept = default;
+  Table& operator=(Table other) noexcept { return exchange(other), *this; }
+  ~Table() { clear(); }
+
+  bool contains(const Key& key) const { return node_of(key) != nullptr; }
+  /// Whether the key was there.
+  bool erase(const Key& key) {
+    const Node* node = node_of(key);
+    if (node != nullptr) remove(node);
+    return node != nullptr;
+  }
+  void clear() {
+    while (!empty()) remove(static_cast<Node*>(first()));
+  }
+
+ protected:
+  struct Node : Link {
+    Entry entry;
+  };
+
+  Node* node_of(const Key& key) const {
+    const size_t hash = Traits::hash(key);
+    Link* link = candidates(hash);
+    while (link != nullptr && !(link->hash == hash && Traits::equal(static_cast<Node*>(link)->entry.key, key)))
+      link = link->in_bucket;
+    return static_cast<Node*>(link);
+  }
+
+  void remove(const Node* node) {
+    detach(node);
+    delete node;
+  }
+};
+
+template <class Key, class Value, class Traits = KeyTraits>
+class Map : public Table<Key, MapEntry<Key, Value>, Traits> {
+  using Link = TableLinks::Link;
+  using Node = typename Table<Key, MapEntry<Key, Value>, Traits>::Node;
+
+ public:
+  using Entry = MapEntry<Key, Value>;
+  template <class Shown>
+  struct Iterator {
+    Link* link;
+    Shown& operator*() const { return static_cast<Node*>(link)->entry; }
+    void operator++() { link = link->later; }
+    bool operator==(const Iterator&) const = default;
+  };
+
+  Map() = default;
+  Map(std::initializer_list<Entry> entries) {
+    for (const Entry& entry : entries) insert(entry.key, entry.value);
+  }
+
+  Iterator<Entry> begin() { return {this->first()}; }
+  Iterator<Entry> end() { return {nullptr}; }
+  Iterator<const Entry> begin() const { return {this->first()}; }
+  Iterator<const Entry> end() const { return {nullptr}; }
+
+  /// Null if the key is absent.
+  Value* find(const Key& key) {
+    Node* node = this->node_of(key);
+    return node != nullptr ? &node->entry.value : nullptr;
+  }
+  const Value* find(const Key& key) const { return const_cast<Map*>(this)->find(key); }
+
+  Value& at(const Key& key) {
+    Node* node = this->node_of(key);
+    if (node == nullptr) throw std::out_of_range("internal error in tile: a table has no such key");
+    return node->entry.value;
+  }
+  const Value& at(const Key& key) const { return const_cast<Map*>(this)->at(key); }
+
+  Value& operator[](const Key& key) {
+    Node* node = this->node_of(key);
+    if (node != nullptr) return node->entry.value;
+    this->make_room();
+    this->attach(node = new Node{{Traits::hash(key)}, {key, Value()}});
+    return node->entry.value;
+  }
+
+  /// False, having changed nothing, if the key is there already.
+  bool insert(const Key& key, Value value) {
+    if (this->node_of(key) != nullptr) return false;
+    this->make_room();
+    this->attach(new Node{{Traits::hash(key)}, {key, static_cast<Value&&>(value)}});
+    return true;
+  }
+};
+
+template <class Key, class Traits = KeyTraits>
+class Set : public Table<Key, SetEntry<Key>, Traits> {
+  using Link = TableLinks::Link;
+  using Node = typename Table<Key, SetEntry<Key>, Traits>::Node;
+
+ public:
+  struct Iterator {
+    const Link* link;
+    const Key& operator*() const { return static_cast<const Node*>(link)->entry.key; }
+    void operator++() { link = link->later; }
+    bool operator==(const Iterator&) const = default;
+  };
+
+  Set() = default;
+  Set(std::initializer_list<Key> keys) { insert_all(keys); }
+
+  Iterator begin() const { return {this->first()}; }
+  Iterator end() const { return {nullptr}; }
+
+  /// Whether the key is new.
+  bool insert(const Key& key) {
+    if (this->node_of(key) != nullptr) return false;
+    this->make_room();
+    this->attach(new Node{{Traits::hash(key)}, {key}});
+    return true;
+  }
+
+  template <class Keys>
+  void insert_all(const Keys& keys) {
+    for (const Key& key : keys) insert(key);
+  }
+
+  template <class Test>
+  void erase_if(const Test& test) {
+    for (const Link* link = this->first(); link != nullptr;) {
+      const auto* node = static_cast<const Node*>(link);
+      link = link->later;
+      if (test(node->entry.key)) this->remove(node);
+    }
+  }
+};
+
+}  // namespace tile::detail
+
+// ---- tile/support/optional.hpp
+#include <new>
+#include <optional>
+#include <type_traits>
+
+namespace tile::detail {
+
+/// The part of std::optional that the compiler uses. See list.hpp for why.
+template <class T>
+class Optional {
+ public:
+  Optional() {}  // NOLINT(modernize-use-equals-default): the union has no default
+  Optional(std::nullopt_t /*none*/) {}
+  Optional(const T& value) : held(value), present_(true) {}
+  Optional(T&& value) : held(static_cast<T&&>(value)), present_(true) {}
+  Optional(const Optional& other) {
+    if (other.present_) emplace(other.held);
+  }
+  Optional(Optional&& other) noexcept {
+    if (other.present_) emplace(static_cast<T&&>(other.held));
+  }
+  Optional& operator=(Optional other) noexcept {
+    reset();
+    if (other.present_) emplace(static_cast<T&&>(other.held));
+    return *this;
+  }
+  ~Optional() { reset(); }
+
+  template <class... Args>
+  T& emplace(Args&&... args) {
+    reset();
+    ::new (static_cast<void*>(&held)) T(static_cast<Args&&>(args)...);
+    present_ = true;
+    return held;
+  }
+
+  void reset() {
+    if (present_) held.~T();
+    present_ = false;
+  }
+
+  explicit operator bool() const { return present_; }
+  bool has_value() const { return present_; }
+  T& operator*() { return held; }
+  const T& operator*() const { return held; }
+  T* operator->() { return &held; }
+  const T* operator->() const { return &held; }
+  const T& value() const { return present_ ? held : throw std::bad_optional_access(); }
+  T value_or(const T& other) const { return present_ ? held : other; }
+  bool operator==(const Optional& other) const {
+    return present_ == other.present_ && (!present_ || held == other.held);
+  }
+
+ private:
+  union {
+    T held;
+  };
+  bool present_ = false;
+};
+
+}  // namespace tile::detail
+
 // ---- tile/ir/expr.hpp
 // Expressions: immutable, shared and free of effects. A variable or buffer is identified by its node; names are hints.
 
 #include <memory>
 #include <string>
-#include <vector>
 
 
 namespace tile::detail {
@@ -941,7 +1530,7 @@ class Expr {
  private:
   std::shared_ptr<const ExprNode> node_;
 };
-using Exprs = std::vector<Expr>;
+using Exprs = List<Expr>;
 
 /// Equal expressions up to this size may or may not be one node, so no result may depend on their addresses.
 inline constexpr int largest_shared_expr = 12;
@@ -1115,7 +1704,7 @@ constexpr bool needs_parentheses(Op parent, Op child, bool is_right) {
 // each digit moves along one axis of the tile.
 
 #include <cstdint>
-#include <vector>
+
 
 namespace tile::detail {
 
@@ -1131,11 +1720,11 @@ struct Digit {
 
   bool operator==(const Digit&) const = default;
 };
-using Digits = std::vector<Digit>;
+using Digits = List<Digit>;
 
 /// Which thread and register hold each element. The digits may cover more than `shape`; the excess is masked.
 struct FragmentLayout {
-  std::vector<int64_t> shape;
+  List<int64_t> shape;
   Digits threads;
   Digits registers;
 
@@ -1157,7 +1746,7 @@ struct SharedLayout {
 // Integer arithmetic that is right for negatives.
 
 #include <cstdint>
-#include <vector>
+
 
 namespace tile::detail {
 
@@ -1172,7 +1761,7 @@ constexpr int64_t power_of_two_factor(int64_t value, int64_t limit) {
   return limit;
 }
 
-inline int64_t product(const std::vector<int64_t>& values) {
+inline int64_t product(const List<int64_t>& values) {
   int64_t result = 1;
   for (const int64_t value : values) result *= value;
   return result;
@@ -1196,7 +1785,6 @@ constexpr uint64_t hash_text(const char* text) {
 // Statements. Each kind is a plain struct that lists its fields once, in `fields`; walking, rewriting, printing,
 // verifying and finding effects all work from that list, so a new kind needs no case in any of them.
 
-#include <optional>
 #include <span>
 #include <string>
 
@@ -1231,7 +1819,7 @@ constexpr bool is_read(Use use) { return use == Use::Read || use == Use::Update 
 constexpr bool is_write(Use use) { return use != Use::Read && use != Use::ProxyRead && use != Use::Name; }
 
 class Stmt;
-using Block = std::vector<Stmt>;
+using Block = List<Stmt>;
 
 /// Receives every field of a statement, by reference, so a visitor can also fill one in. Absent ones are passed too.
 class Fields {
@@ -1244,14 +1832,14 @@ class Fields {
   virtual void number(const char* /*name*/, int64_t& /*number*/) {}
   /// A number that is usually `absent`.
   virtual void option(const char* /*name*/, int64_t& /*number*/, int64_t /*absent*/) {}
-  virtual void numbers(const char* /*name*/, std::vector<int64_t>& /*numbers*/) {}
+  virtual void numbers(const char* /*name*/, List<int64_t>& /*numbers*/) {}
   virtual void flag(const char* /*name*/, bool& /*set*/) {}
   virtual void text(const char* /*name*/, std::string& /*text*/) {}
   virtual void operation(const char* /*name*/, Op& /*op*/) {}
   /// An index into `words`, of which the first is the usual one.
   virtual void choice(const char* /*name*/, uint8_t& /*index*/, std::span<const char* const> /*words*/) {}
-  virtual void layout(const char* /*name*/, std::optional<FragmentLayout>& /*layout*/) {}
-  virtual void layout(const char* /*name*/, std::optional<SharedLayout>& /*layout*/) {}
+  virtual void layout(const char* /*name*/, Optional<FragmentLayout>& /*layout*/) {}
+  virtual void layout(const char* /*name*/, Optional<SharedLayout>& /*layout*/) {}
 
   template <class Enum>
     requires std::same_as<std::underlying_type_t<Enum>, uint8_t>
@@ -1260,14 +1848,14 @@ class Fields {
     choice(name, index, {words.begin(), words.size()});
     if (index != static_cast<uint8_t>(value)) value = static_cast<Enum>(index);  // threads share what they only inspect
   }
-  virtual void binds_each(const char* name, std::vector<Variable>& all) {
+  virtual void binds_each(const char* name, List<Variable>& all) {
     for (Variable& one : all) binds(name, one);
   }
   /// Absent if it has no buffer.
   virtual void optional_access(const char* name, Access& maybe, Use use) {
     if (maybe.buffer) access(name, maybe, use);
   }
-  virtual void accesses(const char* name, std::vector<Access>& all, Use use) {
+  virtual void accesses(const char* name, List<Access>& all, Use use) {
     for (Access& one : all) access(name, one, use);
   }
   virtual void values(const char* name, Exprs& all) {
@@ -1367,8 +1955,6 @@ struct KindList {
 // The statements that kernels are made of at every stage. Tile operations are in ops/, and GPU instructions in
 // instructions.hpp.
 
-#include <optional>
-
 
 namespace tile::detail {
 
@@ -1388,8 +1974,8 @@ struct Let {
 struct Allocate {
   static constexpr const char* keyword = "allocate";
   Buffer buffer;
-  std::optional<FragmentLayout> fragment{};
-  std::optional<SharedLayout> shared{};
+  Optional<FragmentLayout> fragment{};
+  Optional<SharedLayout> shared{};
   int64_t offset = -1;        // bytes into the block's memory, once packed
   bool pinned = false;        // its bytes are never reused
   bool self_ordered = false;  // its users order their accesses themselves, without the block's barriers
@@ -1453,10 +2039,10 @@ struct For {
 /// Independent iterations. With a layout, each runs on the threads that the layout gives its coordinate.
 struct ParallelFor {
   static constexpr const char* keyword = "parallel";
-  std::vector<Variable> variables;
+  List<Variable> variables;
   Exprs extents;
   Block body{};
-  std::optional<FragmentLayout> layout{};
+  Optional<FragmentLayout> layout{};
 
   void fields(Fields& f) {
     f.values("extents", extents);
@@ -1655,7 +2241,7 @@ struct PersistInL2 {
 /// Runs `body` once for each block of the grid.
 struct Launch {
   static constexpr const char* keyword = "launch";
-  std::vector<Variable> blocks;  // one per axis of the grid, until a single number takes their place
+  List<Variable> blocks;  // one per axis of the grid, until a single number takes their place
   Exprs grid;
   Variable thread;
   Expr threads;
@@ -1948,10 +2534,10 @@ enum class Stage : uint8_t { Traced, Specialized, Legalized, Optimized };
 struct Function {
   std::string name;
   SourceLocation location{};
-  std::vector<Parameter> parameters{};
-  std::vector<Constant> constants{};
-  std::vector<Variable> dynamic{};  // extents and strides read at each call, in order of first appearance
-  std::vector<Requirement> requirements{};
+  List<Parameter> parameters{};
+  List<Constant> constants{};
+  List<Variable> dynamic{};  // extents and strides read at each call, in order of first appearance
+  List<Requirement> requirements{};
   Block body{};
 
   Stage stage = Stage::Traced;
@@ -1960,7 +2546,7 @@ struct Function {
   Variant variant = Variant::Fast;
   Exprs assumptions{};
   bool aligned_tensors = false;
-  std::vector<Note> report{};
+  List<Note> report{};
   Variable sm_count{};           // the last of `dynamic`, if the kernel uses it; the runtime gives its value
   size_t first_launch = 0;       // the number of body[0], in a part of a kernel
   bool line_directives = false;  // whether printed source names the line of each statement
@@ -3136,7 +3722,7 @@ class Module {
 // ---- tile/support/text.hpp
 #include <string>
 #include <string_view>
-#include <vector>
+
 
 namespace tile::detail {
 
@@ -3184,8 +3770,8 @@ constexpr bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 constexpr bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == 0x7f; }
 
 /// The pieces of `text` between any of the `separators`, without the empty ones.
-inline std::vector<std::string_view> split_text(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> pieces;
+inline List<std::string_view> split_text(std::string_view text, std::string_view separators) {
+  List<std::string_view> pieces;
   for (size_t first = text.find_first_not_of(separators); first != std::string_view::npos;) {
     const size_t end = text.find_first_of(separators, first);
     pieces.push_back(text.substr(first, end - first));
@@ -3345,7 +3931,7 @@ std::string compile_kernel_source(const PrimFunc& kernel, const Keywords&... key
 
 namespace detail {
 
-TILE_API Function specialized(const Function& traced, const std::vector<Bits>& constants);
+TILE_API Function specialized(const Function& traced, const List<Bits>& constants);
 
 /// Both phases, for one variant.
 inline Module lower_variant(Function function, const Target& target, Variant variant) {
@@ -4804,7 +5390,6 @@ inline JitKernel jit(const PrimFunc& kernel, const Target& target = {}) { return
 
 // ---- tile/support/function_ref.hpp
 #include <type_traits>
-#include <utility>
 
 namespace tile::detail {
 
@@ -4818,21 +5403,23 @@ class FunctionRef<Result(Args...)> {
   template <class Callable>
     requires(std::is_class_v<Callable> && !std::is_same_v<Callable, FunctionRef> &&
              std::is_invocable_r_v<Result, const Callable&, Args...>)
-  FunctionRef(const Callable& callable)
-      : target_{.object = &callable}, call_([](Target target, Args... args) -> Result {
-          return (*static_cast<const Callable*>(target.object))(std::forward<Args>(args)...);
-        }) {}
-  FunctionRef(Result (&function)(Args...))
-      : target_{.function = &function},
-        call_([](Target target, Args... args) { return target.function(std::forward<Args>(args)...); }) {}
+  FunctionRef(const Callable& callable) : target_{.object = &callable}, call_(call_object<Callable>) {}
 
-  Result operator()(Args... args) const { return call_(target_, std::forward<Args>(args)...); }
+  FunctionRef(Result (&function)(Args...)) : target_{.function = &function}, call_(call_function) {}
+
+  Result operator()(Args... args) const { return call_(target_, static_cast<Args&&>(args)...); }
 
  private:
   union Target {
     const void* object;
     Result (*function)(Args...);
   };
+
+  template <class Callable>
+  static Result call_object(Target target, Args... args) {
+    return (*static_cast<const Callable*>(target.object))(static_cast<Args&&>(args)...);
+  }
+  static Result call_function(Target target, Args... args) { return target.function(static_cast<Args&&>(args)...); }
 
   Target target_;
   Result (*call_)(Target, Args...);
@@ -5072,14 +5659,14 @@ inline int64_t integer_of(const Expr& value) {
   ensure(is_literal(value), "an extent or option is a literal once constants are known");
   return as_integer(value->bits);
 }
-inline std::vector<int64_t> integers_of(const Exprs& values) {
-  std::vector<int64_t> integers;
+inline List<int64_t> integers_of(const Exprs& values) {
+  List<int64_t> integers;
   integers.reserve(values.size());
   for (const Expr& value : values) integers.push_back(integer_of(value));
   return integers;
 }
-inline Exprs to_exprs(const std::vector<int64_t>& integers) { return {integers.begin(), integers.end()}; }
-inline Exprs to_exprs(const std::vector<Variable>& variables) { return {variables.begin(), variables.end()}; }
+inline Exprs to_exprs(const List<int64_t>& integers) { return {integers.begin(), integers.end()}; }
+inline Exprs to_exprs(const List<Variable>& variables) { return {variables.begin(), variables.end()}; }
 
 inline Buffer make_tile(std::string name, DType type, Scope scope, Exprs shape) {
   return make_buffer({std::move(name), type, scope, std::move(shape)});
@@ -5138,7 +5725,7 @@ struct Term {
 
 struct Linear {
   int64_t constant = 0;
-  std::vector<Term> terms{};
+  List<Term> terms{};
 
   bool is_constant() const { return terms.empty(); }
   /// Whether this is `atom + constant` for an atom with that operation.
@@ -5153,8 +5740,7 @@ struct Linear {
 
   /// Coefficients wrap, as the machine's arithmetic does.
   Linear& add(const Expr& atom, int64_t coefficient) {
-    const auto found =
-        std::find_if(terms.begin(), terms.end(), [&](const Term& term) { return same(term.atom, atom); });
+    const auto found = find_if(terms, [&](const Term& term) { return same(term.atom, atom); });
     if (found == terms.end()) {
       if (coefficient != 0) terms.push_back({atom, coefficient});
       return *this;
@@ -5198,7 +5784,7 @@ inline Linear to_linear(const Expr& value) {
 
 /// Large steps first and the constant last, as people write indices.
 inline Expr to_expr(Linear value) {
-  std::stable_sort(value.terms.begin(), value.terms.end(), [](const Term& a, const Term& b) {
+  sort_stably(value.terms, [](const Term& a, const Term& b) {
     return a.coefficient != b.coefficient ? a.coefficient > b.coefficient : a.atom->hash < b.atom->hash;
   });
   Expr sum = 0;
@@ -5218,9 +5804,6 @@ inline Expr to_expr(Linear value) {
 
 // ---- tile/arith/analyzer.hpp
 #if !defined(TILE_COMPILED)
-#include <unordered_map>
-
-
 namespace tile::detail {
 
 /// What is known about integers at one point of a kernel: ranges, divisibility and linear inequalities.
@@ -5238,9 +5821,9 @@ class Analyzer {
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
       for (; analyzer_.history_.size() > known_; analyzer_.history_.pop_back()) {
-        const auto found = analyzer_.known_.find(analyzer_.history_.back());
-        found->second.pop_back();
-        if (found->second.empty()) analyzer_.known_.erase(found);
+        List<Known>& versions = analyzer_.known_.at(analyzer_.history_.back());
+        versions.pop_back();
+        if (versions.empty()) analyzer_.known_.erase(analyzer_.history_.back());
       }
       analyzer_.facts_.resize(facts_);
     }
@@ -5276,11 +5859,9 @@ class Analyzer {
     int64_t divisor = 1;
     Expr alias{};
   };
-  struct Hash {
-    size_t operator()(const Expr& value) const { return value->identity; }
-  };
-  struct Same {
-    bool operator()(const Expr& a, const Expr& b) const { return same(a, b); }
+  struct ByStructure {
+    static size_t hash(const Expr& value) { return value->identity; }
+    static bool equal(const Expr& a, const Expr& b) { return same(a, b); }
   };
 
   // analyzer_impl.hpp
@@ -5296,7 +5877,7 @@ class Analyzer {
   // simplify_impl.hpp
   TILE_API Linear linearize(const Expr& value);
   TILE_API Linear linearize_binary(Op op, const Linear& a, const Linear& b) const;
-  TILE_API std::optional<Linear> with_constant_operand(Op op, const Linear& a, int64_t b) const;
+  TILE_API Optional<Linear> with_constant_operand(Op op, const Linear& a, int64_t b) const;
   TILE_API Linear atom(const Expr& value) const;
   TILE_API Linear divide(const Linear& value, int64_t by) const;
   TILE_API Linear remainder(const Linear& value, int64_t by) const;
@@ -5306,9 +5887,9 @@ class Analyzer {
   TILE_API Expr simplify_lazy(const Expr& value);
   TILE_API Expr simplify_comparison(Op op, const Expr& a, const Expr& b);
 
-  std::unordered_map<Expr, std::vector<Known>, Hash, Same> known_;  // per atom, the latest last
-  Exprs history_;              // the atoms, in the order in which they were learnt about
-  std::vector<Linear> facts_;  // each is at least zero
+  Map<Expr, List<Known>, ByStructure> known_;  // per atom, the latest last
+  Exprs history_;                              // the atoms, in the order in which they were learnt about
+  List<Linear> facts_;                         // each is at least zero
 };
 
 }  // namespace tile::detail
@@ -5331,15 +5912,15 @@ inline Interval range_of_type(DType type) {
 }
 
 TILE_API Analyzer::Known Analyzer::known(const Expr& atom) const {
-  const auto found = known_.find(atom);
-  return found != known_.end() ? found->second.back() : Known{};
+  const List<Known>* versions = known_.find(atom);
+  return versions != nullptr ? versions->back() : Known{};
 }
 
 TILE_API void Analyzer::learn(const Expr& atom, const Known& more) {
   if (atom->reads_memory) return;
   const Known before = known(atom);
   const bool small = before.divisor <= INT32_MAX && more.divisor <= INT32_MAX;
-  std::vector<Known>& versions = known_[atom];
+  List<Known>& versions = known_[atom];
   versions.push_back({intersect(before.range, more.range),
                       small ? std::lcm(before.divisor, more.divisor) : before.divisor,
                       more.alias.defined() ? more.alias : before.alias});
@@ -5402,7 +5983,7 @@ TILE_API void Analyzer::assume_non_negative(Linear value) {
   }
 
   // An upper bound that is a quotient or a minimum says something about its operands too.
-  const auto bound = std::find_if(value.terms.begin(), value.terms.end(), [](const Term& term) {
+  const auto bound = find_if(value.terms, [](const Term& term) {
     const Expr& atom = term.atom;
     return term.coefficient == 1 && (atom->op == Op::Min || (atom->op == Op::FloorDiv && is_literal(atom->args[1])));
   });
@@ -5419,7 +6000,7 @@ TILE_API void Analyzer::assume_non_negative(Linear value) {
 
 TILE_API bool Analyzer::proves_non_negative(const Linear& value) const {
   if (range(value).low >= 0) return true;
-  return std::any_of(facts_.begin(), facts_.end(), [&](const Linear& fact) {
+  return any_of(facts_, [&](const Linear& fact) {
     const Term& pivot = fact.terms[0];
     const int64_t coefficient = value.coefficient_of(pivot.atom);
     if (coefficient == 0 || coefficient == INT64_MIN || (coefficient > 0) != (pivot.coefficient > 0)) return false;
@@ -5568,7 +6149,7 @@ struct SchedulePipeline {
   static constexpr const char* keyword = "schedule_pipeline";
   std::string name;
   Expr depth;
-  std::vector<Access> tiles;
+  List<Access> tiles;
   void fields(Fields& f) {
     f.text("name", name);
     f.value("depth", depth);
@@ -5620,7 +6201,7 @@ struct Role {
 /// From here on nothing may still read a pipeline's `tiles`; with `spares_latest`, only the version last waited for.
 struct RetireTiles {
   static constexpr const char* keyword = "retire_tiles";
-  std::vector<Access> tiles;
+  List<Access> tiles;
   bool spares_latest;
   void fields(Fields& f) {
     f.accesses("tiles", tiles, Use::Name);
@@ -5639,16 +6220,14 @@ using ScheduleStatements =
 // Walking and rewriting the IR.
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 
 namespace tile::detail {
 
 using ExprRewrite = FunctionRef<Expr(const Expr&)>;
 using AccessRewrite = FunctionRef<Access(const Access&)>;
-using Bindings = std::unordered_map<Variable, Expr>;
-using BufferSet = std::unordered_set<Buffer>;
+using Bindings = Map<Variable, Expr>;
+using BufferSet = Set<Buffer>;
 
 // One level.
 TILE_API Expr with_args(const Expr& value, Exprs args);
@@ -5679,7 +6258,7 @@ TILE_API Expr map_accesses(const Expr& value, AccessRewrite rewrite);
 TILE_API Block redirect(const Block& block, const Buffer& from, const Buffer& to, const Exprs& prefix = {});
 
 /// Renames buffers, in their Allocates too.
-using BufferMap = std::unordered_map<Buffer, Buffer>;
+using BufferMap = Map<Buffer, Buffer>;
 TILE_API Block replace_buffers(const Block& block, const BufferMap& replacements);
 
 TILE_API Expr substitute(const Expr& value, const Bindings& bindings);
@@ -5835,8 +6414,7 @@ namespace tile::detail {
 inline Expr folded(const Expr& value) {
   const Exprs& args = value->args;
   const auto known = [](const Expr& arg) { return is_literal(arg); };
-  if (args.empty() || value->buffer || value->op == Op::Broadcast || !std::all_of(args.begin(), args.end(), known))
-    return value;
+  if (args.empty() || value->buffer || value->op == Op::Broadcast || !all_of(args, known)) return value;
   const std::optional<Bits> result = apply_op(value->op, value->type, args[0]->type, args[0]->bits, args.back()->bits);
   return result ? literal(value->type, *result) : value;
 }
@@ -5934,7 +6512,7 @@ TILE_API Linear Analyzer::linearize(const Expr& value) {
   return linearize_binary(value->op, a, recombine(linearize(args[1])));
 }
 
-TILE_API std::optional<Linear> Analyzer::with_constant_operand(Op op, const Linear& a, int64_t b) const {
+TILE_API Optional<Linear> Analyzer::with_constant_operand(Op op, const Linear& a, int64_t b) const {
   if (op == Op::Mul) return scaled(a, b);
   if (op == Op::FloorDiv && b > 0) return divide(a, b);
   if (op == Op::FloorMod && b > 0) return remainder(a, b);
@@ -5947,7 +6525,7 @@ TILE_API std::optional<Linear> Analyzer::with_constant_operand(Op op, const Line
 TILE_API Linear Analyzer::linearize_binary(Op op, const Linear& a, const Linear& b) const {
   const bool commutes = op == Op::Mul || (op >= Op::BitAnd && op <= Op::BitXor);
   if (commutes && a.is_constant() && !b.is_constant()) return linearize_binary(op, b, a);
-  if (std::optional<Linear> result = b.is_constant() ? with_constant_operand(op, a, b.constant) : std::nullopt)
+  if (Optional<Linear> result = b.is_constant() ? with_constant_operand(op, a, b.constant) : std::nullopt)
     return *result;
 
   if ((op == Op::Div || op == Op::Mod) && range(b).low > 0 && proves_non_negative(a)) {
@@ -6423,7 +7001,7 @@ struct AsyncCommit {
 struct AsyncWait {
   static constexpr const char* keyword = "async_wait";
   int64_t pending;
-  std::vector<Access> tiles;
+  List<Access> tiles;
 
   void fields(Fields& f) {
     f.number("pending", pending);
@@ -6524,7 +7102,7 @@ struct MbarrierWait {
 /// What the driver needs, beside the tensor's address, extents and strides, to encode a TMA descriptor.
 struct TensorMap {
   Buffer tensor;
-  std::vector<int64_t> box;  // per axis of the tensor
+  List<int64_t> box;  // per axis of the tensor
   int64_t swizzle_bytes;
 
   bool operator==(const TensorMap&) const = default;
@@ -6536,7 +7114,7 @@ struct TensorLoad {
   Access target;
   Access corner;  // keeps one index per axis when other accesses are flattened
   Access barrier;
-  std::vector<int64_t> box;
+  List<int64_t> box;
   int64_t swizzle_bytes;
 
   Expr receivers{};  // if defined, the same happens in each block of the cluster whose bit is set
@@ -6558,7 +7136,7 @@ struct TensorStore {
   static constexpr const char* keyword = "tensor_store";
   Access source;
   Access corner;
-  std::vector<int64_t> box;
+  List<int64_t> box;
   int64_t swizzle_bytes;
   bool adds = false;  // atomically, in place of overwriting
   Eviction eviction = Eviction::Normal;
@@ -6626,7 +7204,7 @@ struct ClusterStore {
 /// Does nothing, but the compiler must hold these 16-bit registers as they are, and not what it has widened them to.
 struct KeepPacked {
   static constexpr const char* keyword = "keep_packed";
-  std::vector<Access> registers;
+  List<Access> registers;
   void fields(Fields& f) { f.accesses("registers", registers, Use::Read); }
 };
 
@@ -6674,7 +7252,7 @@ struct AtomicAddVector {
 /// wgmma.fence: orders ordinary uses of `registers` before the WarpgroupMmas that follow.
 struct WarpgroupFence {
   static constexpr const char* keyword = "warpgroup_fence";
-  std::vector<Access> registers;
+  List<Access> registers;
 
   void fields(Fields& f) { f.accesses("registers", registers, Use::Update); }
 };
@@ -6715,7 +7293,7 @@ struct WarpgroupCommit {
 struct WarpgroupWait {
   static constexpr const char* keyword = "warpgroup_wait";
   int64_t pending;
-  std::vector<Access> operands;
+  List<Access> operands;
   Access after{};  // a few floats that are to be computed first, while the products still run
   void fields(Fields& f) {
     f.number("pending", pending);
@@ -6887,7 +7465,7 @@ struct GemmPlan {
   GemmInstruction instruction = GemmInstruction::Unchosen;
   int64_t row_warps = 1;
   int64_t column_warps = 1;
-  bool left_in_flight = false;  // a later statement waits for it
+  bool left_in_flight = false;  // a later statement waits for it, or does its last step
 };
 
 /// accumulator += a * b, summed in the accumulator's promoted type and in no particular order.
@@ -7056,12 +7634,12 @@ struct Reduce {
   }
 
   /// Per axis of the target, the source's axis that it follows.
-  std::vector<int> kept_axes() const {
-    std::vector<int> kept;
+  List<int> kept_axes() const {
+    List<int> kept;
     for (int other = 0; other < static_cast<int>(shape_of(source).size()); ++other) {
       if (other != axis) kept.push_back(other);
     }
-    return kept.empty() ? std::vector{no_axis} : kept;
+    return kept.empty() ? List{no_axis} : kept;
   }
 
   Exprs kept_shape() const {
@@ -7239,7 +7817,7 @@ inline bool is_plain(const Block& block) {
 }
 
 inline bool overlaps(const BufferSet& some, const BufferSet& others) {
-  return std::any_of(others.begin(), others.end(), [&](const Buffer& buffer) { return overlaps(some, buffer); });
+  return any_of(others, [&](const Buffer& buffer) { return overlaps(some, buffer); });
 }
 
 /// Whether the order of two pieces of code matters.
@@ -7260,7 +7838,7 @@ inline Block part_of(const Block& block, size_t first, size_t end) {
   return {block.begin() + static_cast<int64_t>(first), block.begin() + static_cast<int64_t>(end)};
 }
 
-using AccessCounts = std::unordered_map<Buffer, int64_t>;
+using AccessCounts = Map<Buffer, int64_t>;
 
 inline AccessCounts count_accesses(const Block& block) {
   AccessCounts counts;
@@ -7286,25 +7864,25 @@ inline bool same_element(const Exprs& a, const Exprs& b) {
 }
 
 /// The variables that the block's statements bind, at any depth.
-inline std::unordered_set<Variable> variables_bound_in(const Block& block) {
+inline Set<Variable> variables_bound_in(const Block& block) {
   struct Collector final : Fields {
     void binds(const char* /*name*/, Variable& variable) override {
       if (variable) found.insert(variable);
     }
-    std::unordered_set<Variable> found;
+    Set<Variable> found;
   } collector;
   walk(block, [&](const Stmt& stmt) { stmt.inspect(collector); });
   return std::move(collector.found);
 }
 
-inline bool uses_any(const Expr& value, const std::unordered_set<Variable>& variables) {
+inline bool uses_any(const Expr& value, const Set<Variable>& variables) {
   return (value->variable && variables.contains(value->variable)) ||
-         std::any_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return uses_any(arg, variables); });
+         any_of(value->args, [&](const Expr& arg) { return uses_any(arg, variables); });
 }
 
 /// Whether every access to `buffer` in an iteration is to one element, which no other iteration has.
 inline bool is_private_to_iteration(const Buffer& buffer, const ParallelFor& loop) {
-  std::optional<Exprs> element;
+  Optional<Exprs> element;
   bool single = true;
   for_accesses(loop.body, [&](const Access& access, Use) {
     if (access.buffer != buffer) return;
@@ -7312,16 +7890,16 @@ inline bool is_private_to_iteration(const Buffer& buffer, const ParallelFor& loo
     single = single && same_element(*element, access.indices);
   });
   if (!element || !single) return false;
-  const std::unordered_set<Variable> inner = variables_bound_in(loop.body);
-  if (std::any_of(element->begin(), element->end(), [&](const Expr& index) { return uses_any(index, inner); }))
-    return false;
+  const Set<Variable> inner = variables_bound_in(loop.body);
+  if (any_of(*element, [&](const Expr& index) { return uses_any(index, inner); })) return false;
   for (size_t axis = 0; axis < loop.variables.size(); ++axis) {
-    std::unordered_set<Variable> others(loop.variables.begin(), loop.variables.end());
+    Set<Variable> others;
+    others.insert_all(loop.variables);
     others.erase(loop.variables[axis]);
     const auto follows = [&](const Expr& index) {
       return step_of(index, loop.variables[axis]).value_or(0) != 0 && !uses_any(index, others);
     };
-    if (!is_literal(loop.extents[axis], 1) && std::none_of(element->begin(), element->end(), follows)) return false;
+    if (!is_literal(loop.extents[axis], 1) && !any_of(*element, follows)) return false;
   }
   return true;
 }
@@ -7352,12 +7930,12 @@ inline Block map_every_block(const Block& block, FunctionRef<Block(Block)> chang
 namespace tile::detail {
 
 /// The variables that the statement itself names.
-inline std::vector<Variable> bound_by(const Stmt& stmt) {
+inline List<Variable> bound_by(const Stmt& stmt) {
   struct Collector final : Fields {
     void binds(const char* /*name*/, Variable& variable) override {
       if (variable) bound.push_back(variable);
     }
-    std::vector<Variable> bound;
+    List<Variable> bound;
   } collector;
   stmt.inspect(collector);
   return collector.bound;
@@ -7435,22 +8013,20 @@ class DeadCodeRemover {
  public:
   Block remove_from(const Block& block) {
     Block kept;
-    for (auto stmt = block.rbegin(); stmt != block.rend(); ++stmt) {
-      if (const std::optional<Stmt> needed = trimmed(*stmt)) {
+    for (size_t i = block.size(); i-- > 0;) {
+      if (const Optional<Stmt> needed = trimmed(block[i])) {
         note_uses(*needed);
         kept.push_back(*needed);
       }
     }
-    return {kept.rbegin(), kept.rend()};
+    return reversed(kept);
   }
 
  private:
-  std::optional<Stmt> trimmed(const Stmt& stmt) {
-    if (const auto* let = stmt.as<Let>())
-      return live_.erase(let->variable.get()) > 0 ? std::optional(stmt) : std::nullopt;
-    if (const auto* tile = stmt.as<Allocate>())
-      return live_.erase(tile->buffer.get()) > 0 ? std::optional(stmt) : std::nullopt;
-    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && live_.erase(atomic->result.get()) == 0) {
+  Optional<Stmt> trimmed(const Stmt& stmt) {
+    if (const auto* let = stmt.as<Let>()) return live_.erase(let->variable.get()) ? Optional(stmt) : std::nullopt;
+    if (const auto* tile = stmt.as<Allocate>()) return live_.erase(tile->buffer.get()) ? Optional(stmt) : std::nullopt;
+    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && !live_.erase(atomic->result.get())) {
       return Stmt(Atomic{atomic->op, atomic->target, atomic->value}, stmt.location());
     }
     bool has_work = !stmt.is<For>() && !stmt.is<ParallelFor>() && !stmt.is<Branch>() && !stmt.is<PerThread>();
@@ -7459,7 +8035,7 @@ class DeadCodeRemover {
       has_work = has_work || !kept.empty();
       return kept;
     });
-    return has_work ? std::optional(std::move(result)) : std::nullopt;
+    return has_work ? Optional(std::move(result)) : std::nullopt;
   }
 
   void note_uses(const Stmt& stmt) {
@@ -7472,7 +8048,7 @@ class DeadCodeRemover {
     });
   }
 
-  std::unordered_set<const void*> live_;
+  Set<const void*> live_;
 };
 
 /// Simplifies every expression with what is known where it stands, and drops what can have no effect.
@@ -7495,7 +8071,7 @@ inline Block without_dead_code(Block body) {
     changed = false;
     body = DeadCodeRemover().remove_from(body);
     const BufferSet read = effects_of(body).read;
-    std::unordered_set<Variable> used;
+    Set<Variable> used;
     walk(body, [&](const Stmt& stmt) {
       for_own_exprs(stmt,
                     [&](const Expr& value) { walk(value, [&](const Expr& node) { used.insert(node->variable); }); });
@@ -7521,7 +8097,7 @@ inline Block without_dead_code(Block body) {
 namespace tile::detail::cpu {
 
 /// The body with each value stored to `tile` named instead, if every store stands directly in it and one comes first.
-inline std::optional<Block> with_values_named(const Block& body, const Buffer& tile) {
+inline Optional<Block> with_values_named(const Block& body, const Buffer& tile) {
   Block result;
   Expr current;
   bool possible = true;
@@ -7541,7 +8117,7 @@ inline std::optional<Block> with_values_named(const Block& body, const Buffer& t
       result.push_back(stmt);
     }
   }
-  return possible ? std::optional(std::move(result)) : std::nullopt;
+  return possible ? Optional(std::move(result)) : std::nullopt;
 }
 
 /// A tile that only carries a value from one statement of an iteration to a later one needs no memory. After fusion
@@ -7599,7 +8175,7 @@ struct Matrix {
   }
 
   /// The box that the matrix is, up to conversions. Vectors can be loaded from it where `is_inside()` holds.
-  std::optional<Access> box() const {
+  Optional<Access> box() const {
     Expr inner = value;
     while (inner->op == Op::Cast && inner->args[0]->type != DType::Bool) inner = inner->args[0];
     if (inner->op != Op::Load || !is_box({inner->buffer, inner->args})) return std::nullopt;
@@ -7614,8 +8190,8 @@ struct Matrix {
   }
 
   /// The boxes of tensors that it reads.
-  std::vector<Access> tensor_boxes() const {
-    std::vector<Access> boxes;
+  List<Access> tensor_boxes() const {
+    List<Access> boxes;
     walk(value, [&](const Expr& node) {
       if (node->op == Op::Load && node->buffer->scope == Scope::Global && is_box({node->buffer, node->args}))
         boxes.push_back({node->buffer, node->args});
@@ -7646,14 +8222,14 @@ struct Matrix {
 
 /// The elements of a region of rank 2, as `type`.
 inline Matrix matrix_of(const Region& region, DType type) {
-  const std::vector<int64_t> shape = integers_of(shape_of(region));
+  const List<int64_t> shape = integers_of(shape_of(region));
   Matrix matrix{make_variable("row"), make_variable("column"), shape[0], shape[1], {}};
   matrix.value = cast_to(type, load(element_of(region, {matrix.row, matrix.column})));
   return matrix;
 }
 
 /// What `stmt` stores in `tile`, as `type`, if it is a loop that fills all of that tile and does nothing else.
-inline std::optional<Matrix> matrix_stored_by(const Stmt& stmt, const Buffer& tile, DType type) {
+inline Optional<Matrix> matrix_stored_by(const Stmt& stmt, const Buffer& tile, DType type) {
   constexpr int largest_expression = 256;
   const auto* loop = stmt.as<ParallelFor>();
   const Store* store = loop != nullptr && !loop->body.empty() ? loop->body.back().as<Store>() : nullptr;
@@ -7693,43 +8269,42 @@ namespace tile::detail::cpu {
 /// Whether `value` depends on the two variables only through `trip * depth + k`.
 inline bool only_continues(const Expr& value, const Variable& trip, const Variable& k, int64_t depth) {
   const auto in_operands = [&](const Expr& node) {
-    return std::all_of(node->args.begin(), node->args.end(),
-                       [&](const Expr& arg) { return only_continues(arg, trip, k, depth); });
+    return all_of(node->args, [&](const Expr& arg) { return only_continues(arg, trip, k, depth); });
   };
   if (value->type != index_type) return in_operands(value);
   const Linear sum = to_linear(value);
   const int64_t per_trip = sum.coefficient_of(trip);
   return per_trip % depth == 0 && per_trip / depth == sum.coefficient_of(k) &&
-         std::all_of(sum.terms.begin(), sum.terms.end(), [&](const Term& term) { return in_operands(term.atom); });
+         all_of(sum.terms, [&](const Term& term) { return in_operands(term.atom); });
 }
 
 /// A loop that only fills a gemm's two operands and multiplies them.
 class GemmLoop {
  public:
   /// Nothing if the loop does more, or its trips are not consecutive parts of one product.
-  static std::optional<GemmLoop> of(const For& loop, const AccessCounts& counts) {
+  static Optional<GemmLoop> of(const For& loop, const AccessCounts& counts) {
     Block body = loop.body;
-    std::erase_if(body, [](const Stmt& stmt) { return stmt.is<Allocate>(); });
+    body.erase_if([](const Stmt& stmt) { return stmt.is<Allocate>(); });
     const Gemm* gemm = body.size() == 3 && is_literal(loop.extent) ? body[2].as<Gemm>() : nullptr;
     if (gemm == nullptr || gemm->clears || gemm->depth() == 0 || integer_of(loop.extent) > INT32_MAX)
       return std::nullopt;
-    const auto operand = [&](const Region& region, bool k_is_row) -> std::optional<Matrix> {
+    const auto operand = [&](const Region& region, bool k_is_row) -> Optional<Matrix> {
       if (!is_whole(region) || counts.at(region.buffer) != 2) return std::nullopt;
-      std::optional<Matrix> matrix = matrix_stored_by(body[0], region.buffer, region.buffer->type);
+      Optional<Matrix> matrix = matrix_stored_by(body[0], region.buffer, region.buffer->type);
       if (!matrix) matrix = matrix_stored_by(body[1], region.buffer, region.buffer->type);
       const bool continues =
           matrix && !buffers_read_by(matrix->value).contains(gemm->accumulator.buffer) &&
           only_continues(matrix->value, loop.variable, k_is_row ? matrix->row : matrix->column, gemm->depth());
       return continues ? matrix : std::nullopt;
     };
-    const std::optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
-    const std::optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
+    const Optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
+    const Optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
     const auto declares_another = [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
       return tile != nullptr && tile->buffer != gemm->a.buffer && tile->buffer != gemm->b.buffer &&
              counts.contains(tile->buffer);
     };
-    if (!a || !b || std::any_of(loop.body.begin(), loop.body.end(), declares_another)) return std::nullopt;
+    if (!a || !b || any_of(loop.body, declares_another)) return std::nullopt;
     return GemmLoop(loop, body[2], *a, *b);
   }
 
@@ -7777,7 +8352,7 @@ inline Function deepen_gemms(Function function) {
   return map_launches(std::move(function), [&](const Launch& launch) {
     const AccessCounts counts = count_accesses(launch.body);
     return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
-      const std::optional<GemmLoop> loop = stmt.is<For>() ? GemmLoop::of(*stmt.as<For>(), counts) : std::nullopt;
+      const Optional<GemmLoop> loop = stmt.is<For>() ? GemmLoop::of(*stmt.as<For>(), counts) : std::nullopt;
       if (!loop || std::min(loop->gemm().rows(), loop->gemm().columns()) < narrowest) return {stmt};
       const Gemm& gemm = loop->gemm();
       const int64_t fits = packed_bytes / (gemm.columns() * bytes_of(gemm.sum_type()));
@@ -7857,11 +8432,9 @@ inline ParallelFor without_unit_axes(ParallelFor loop) {
 }
 
 /// One loop that does the work of both, if they have a buffer in common and its iterations are still independent.
-inline std::optional<ParallelFor> fused(const ParallelFor& first, const ParallelFor& second) {
+inline Optional<ParallelFor> fused(const ParallelFor& first, const ParallelFor& second) {
   const auto reads_memory = [](const Expr& extent) { return extent->reads_memory; };
-  if (!same_shape(first.extents, second.extents) ||
-      std::any_of(first.extents.begin(), first.extents.end(), reads_memory))
-    return std::nullopt;
+  if (!same_shape(first.extents, second.extents) || any_of(first.extents, reads_memory)) return std::nullopt;
   ParallelFor loop = first;
   append(loop.body, body_at(second, to_exprs(first.variables)));
   const Effects before = effects_of(first.body);
@@ -7874,7 +8447,7 @@ inline std::optional<ParallelFor> fused(const ParallelFor& first, const Parallel
     if (is_written && !is_private_to_iteration(buffer, loop)) return std::nullopt;
     related = true;
   }
-  return related ? std::optional(std::move(loop)) : std::nullopt;
+  return related ? Optional(std::move(loop)) : std::nullopt;
 }
 
 /// Moves an earlier loop down into the block's last, past statements that do not depend on it. False if none can move.
@@ -7888,7 +8461,7 @@ inline bool fuse_into_last(Block& block) {
     if (!is_plain({block[position]})) return false;
     const auto* earlier = block[position].as<ParallelFor>();
     if (earlier == nullptr || earlier->body.size() + last->body.size() > longest_body) continue;
-    const std::optional<ParallelFor> loop = fused(*earlier, *last);
+    const Optional<ParallelFor> loop = fused(*earlier, *last);
     if (!loop || conflict(effects_of({block[position]}), effects_of(part_of(block, position + 1, block.size() - 1))))
       continue;
     block.back() = Stmt(*loop, block[position].location());
@@ -7937,7 +8510,7 @@ struct Product {
   Expr is_last_trip = truth(true);
 
   /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last trip finishes.
-  std::optional<ParallelFor> epilogue{};
+  Optional<ParallelFor> epilogue{};
   // No element beyond these has an effect.
   Expr live_rows = rows();
   Expr live_columns = columns();
@@ -7954,7 +8527,7 @@ struct Product {
 class GemmContext {
  public:
   /// A block of which some statements have gone.
-  using Slots = std::vector<Block>;
+  using Slots = List<Block>;
 
   /// A statement's place.
   struct Place {
@@ -8013,7 +8586,7 @@ class GemmContext {
     Effects between;
     Block* producer =
         is_whole(region) && counts_.at(region.buffer) == 2 ? previous_use(place, region.buffer, between) : nullptr;
-    const std::optional<Matrix> stored =
+    const Optional<Matrix> stored =
         producer != nullptr ? matrix_stored_by(producer->front(), region.buffer, type) : std::nullopt;
     between.written.insert(place.stmt().as<Gemm>()->accumulator.buffer);
     if (!stored || overlaps(between.written, buffers_read_by(stored->value))) return matrix_of(region, type);
@@ -8024,7 +8597,7 @@ class GemmContext {
   static bool take_clearing(const Place& place, const Buffer& accumulator) {
     Effects between;
     Block* filler = previous_use(place, accumulator, between);
-    const std::optional<Matrix> stored =
+    const Optional<Matrix> stored =
         filler != nullptr ? matrix_stored_by(filler->front(), accumulator, accumulator->type) : std::nullopt;
     if (!stored || !is_literal(stored->value) || stored->value->bits != 0) return false;
     filler->clear();
@@ -8061,8 +8634,8 @@ class GemmContext {
 
   /// The iterations along `axis` after which the loop only writes `sums`, and beyond the ends of tensors.
   static Expr live_extent(const ParallelFor& loop, size_t axis, const Buffer& sums) {
-    std::unordered_set<Variable> varying = variables_bound_in(loop.body);
-    varying.insert(loop.variables.begin(), loop.variables.end());
+    Set<Variable> varying = variables_bound_in(loop.body);
+    varying.insert_all(loop.variables);
     Expr live = 0;
     for_accesses(loop.body, [&](const Access& access, Use use) {
       if (!is_write(use) || access.buffer == sums) return;
@@ -8097,8 +8670,8 @@ struct Gap {
 
 /// `right - left` in two parts. The uniform one cannot overflow, even if an operand is near the end of its range: such
 /// a term is clamped to where it still decides the sign.
-inline std::optional<Gap> gap_of(const Analyzer& analyzer, const Expr& comparison,
-                                 FunctionRef<bool(const Expr&)> is_uniform) {
+inline Optional<Gap> gap_of(const Analyzer& analyzer, const Expr& comparison,
+                            FunctionRef<bool(const Expr&)> is_uniform) {
   constexpr int64_t moderate = int64_t{1} << 58;
   const Linear left = to_linear(comparison->args[0]);
   const Linear right = to_linear(comparison->args[1]);
@@ -8153,7 +8726,7 @@ class LaneIndexNarrower {
   Expr compared(const Expr& value) const {
     const Exprs& args = value->args;
     if (fits(args[0]) && fits(args[1])) return binary(value->op, narrowed(args[0]), narrowed(args[1]));
-    const std::optional<Gap> gap = gap_of(analyzer_, value, is_uniform_);
+    const Optional<Gap> gap = gap_of(analyzer_, value, is_uniform_);
     const Expr steps = gap ? to_expr(scaled(gap->varying, -1)) : Expr();
     if (!gap || !fits(steps)) return map_args(value, [&](const Expr& arg) { return rewritten(arg); });
     const Expr bound = analyzer_.simplify(minimum(maximum(gap->uniform, -half_range), half_range));
@@ -8249,7 +8822,7 @@ class InnerLoop {
       if (is_invariant(test)) {
         inside.exists = both(inside.exists, test);
       } else {
-        const std::optional<Gap> gap = gap_of(analyzer, test, [&](const Expr& part) { return is_invariant(part); });
+        const Optional<Gap> gap = gap_of(analyzer, test, [&](const Expr& part) { return is_invariant(part); });
         const int64_t step = gap && gap->varying.terms.size() == 1 ? gap->varying.coefficient_of(counter_) : 0;
         if (step == 0) continue;
         // The test is step * counter + slack >= 0.
@@ -8268,7 +8841,7 @@ class InnerLoop {
     if (is_invariant(value)) {
       if (!value->reads_memory && (value->args.empty() || !is_float(value->type))) return;
       const auto names_it = [&](const Stmt& let) { return same(let.as<Let>()->value, value); };
-      if (std::any_of(before_.begin(), before_.end(), names_it)) return;
+      if (any_of(before_, names_it)) return;
       const Variable named = make_variable(value->buffer ? value->buffer->name : "fixed", value->type);
       before_.emplace_back(Let{named, value});
       body_ = with_replaced(body_, value, named);
@@ -8283,8 +8856,7 @@ class InnerLoop {
     const auto collect = [&](const auto& self, const Expr& test) -> void {
       if (test->op == Op::And) return self(self, test->args[0]), self(self, test->args[1]);
       const bool orders = (test->op == Op::Less || test->op == Op::LessEqual) && test->args[0]->type == index_type;
-      if (orders && std::none_of(found.begin(), found.end(), [&](const Expr& seen) { return same(seen, test); }))
-        found.push_back(test);
+      if (orders && !any_of(found, [&](const Expr& seen) { return same(seen, test); })) found.push_back(test);
     };
     walk(body_, [&](const Stmt& stmt) {
       if (const auto* branch = stmt.as<Branch>(); branch != nullptr && branch->otherwise.empty())
@@ -8293,8 +8865,7 @@ class InnerLoop {
         walk(value, [&](const Expr& node) {
           if (node->op != Op::Select) return;
           const BufferSet read = buffers_read_by(node->args[1]);
-          if (std::any_of(read.begin(), read.end(),
-                          [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
+          if (any_of(read, [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
             collect(collect, node->args[0]);
         });
       });
@@ -8303,7 +8874,7 @@ class InnerLoop {
   }
 
   Variable counter_;
-  std::unordered_set<Variable> varying_;
+  Set<Variable> varying_;
   BufferSet written_;
   Block before_;
   Block body_;
@@ -8341,16 +8912,16 @@ struct Panels {
 };
 
 /// Panels of up to `widest` vectors that cover `columns`.
-inline std::vector<Panels> panels_for(int64_t columns, int lanes, int widest) {
+inline List<Panels> panels_for(int64_t columns, int lanes, int widest) {
   lanes = std::min<int>(lanes, static_cast<int>(std::bit_floor(to_bits(std::min<int64_t>(columns, INT32_MAX)))));
   const int64_t vectors = ceil_div(columns, lanes);
   const int64_t overlap = vectors * lanes - columns;
   const int last = overlap == 0 ? 0 : std::max(static_cast<int>((vectors - 1) % widest) + 1, 2);
   const int64_t full = (vectors - last) / widest;
-  std::vector<Panels> all{{0, full, widest, lanes},
-                          {full * widest * lanes, 1, static_cast<int>((vectors - last) % widest), lanes},
-                          {(vectors - last) * lanes, 1, last, lanes, overlap}};
-  std::erase_if(all, [](const Panels& panels) { return panels.count * panels.vectors == 0; });
+  List<Panels> all{{0, full, widest, lanes},
+                   {full * widest * lanes, 1, static_cast<int>((vectors - last) % widest), lanes},
+                   {(vectors - last) * lanes, 1, last, lanes, overlap}};
+  all.erase_if([](const Panels& panels) { return panels.count * panels.vectors == 0; });
   return all;
 }
 
@@ -8557,7 +9128,7 @@ class RegisterTiles {
 
   Block with_packing() const {
     Block block;
-    std::vector<Panels> all = panels_;
+    List<Panels> all = panels_;
     for (Panels& panels : all) {
       // The spare row keeps the panels, which are written side by side, out of each other's cache sets.
       panels.packed =
@@ -8570,7 +9141,7 @@ class RegisterTiles {
   }
 
   /// Strips differ in height by at most one, since a much lower one would wait on its loads.
-  Block all_strips(const std::vector<Panels>& all) const {
+  Block all_strips(const List<Panels>& all) const {
     const int64_t tall = product_.rows() - strips_ * (height_ - 1);
     Block block;
     for (const bool is_tall : {true, false}) {
@@ -8586,7 +9157,7 @@ class RegisterTiles {
     return block;
   }
 
-  Block one_strip(Strip strip, const std::vector<Panels>& all) const {
+  Block one_strip(Strip strip, const List<Panels>& all) const {
     Block block;
     if (!product_.a.is_ready()) {
       strip.a = copy_rows(block, "a_strip", product_.a, strip.first, strip.height, product_.depth());
@@ -8610,7 +9181,7 @@ class RegisterTiles {
     Block block;
     Branch start{product_.clears};
     Block finish;
-    std::vector<Access> sums;
+    List<Access> sums;
     for (int64_t i = 0; i < strip.height; ++i) {
       for (int j = 0; j < panels.vectors; ++j) {
         const Access& sum = sums.emplace_back(add_register(block, "sum", product_.type(), lanes));
@@ -8641,7 +9212,7 @@ class RegisterTiles {
   }
 
   Block one_step(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
-                 const std::vector<Access>& sums) const {
+                 const List<Access>& sums) const {
     Block block;
     Exprs row;
     for (int j = 0; j < panels.vectors; ++j) {
@@ -8704,28 +9275,26 @@ class RegisterTiles {
 
   /// Whether its addresses can be computed for a trip that never comes.
   static bool can_look_ahead(const Matrix& matrix) {
-    const std::vector<Access> boxes = matrix.tensor_boxes();
-    return std::none_of(boxes.begin(), boxes.end(), [](const Access& box) {
-      return std::any_of(box.indices.begin(), box.indices.end(), may_fault);
-    });
+    const List<Access> boxes = matrix.tensor_boxes();
+    return !any_of(boxes, [](const Access& box) { return any_of(box.indices, may_fault); });
   }
 
   /// A matrix that reads what the epilogue will touch for this strip.
   Matrix epilogue_tensors(const Strip& strip) const {
     Matrix all{make_variable("row"), make_variable("column"), strip.height, product_.columns(), truth(true)};
     const Block body = body_at(*product_.epilogue, {strip.first + all.row, all.column});
-    const std::unordered_set<Variable> inner = variables_bound_in(body);
+    const Set<Variable> inner = variables_bound_in(body);
     BufferSet seen;
     for_accesses(body, [&](const Access& access, Use) {
       const auto is_known = [&](const Expr& index) { return !uses_any(index, inner) && !may_fault(index); };
-      if (std::all_of(access.indices.begin(), access.indices.end(), is_known) && seen.insert(access.buffer).second)
+      if (all_of(access.indices, is_known) && seen.insert(access.buffer))
         all.value = both(all.value, cast_to(DType::Bool, load(access)));
     });
     return all;
   }
 
   Product product_;
-  std::vector<Panels> panels_;
+  List<Panels> panels_;
   int64_t strips_;
   int64_t height_;    // of the taller strips
   int64_t unrolled_;  // steps of k between prefetches
@@ -8848,8 +9417,6 @@ inline Function lower_operations_to_loops(Function function) {
 // Math functions on vectors of floats, as C. Each is within 4 units in the last place, with or without fused
 // multiply-adds. The polynomials are weighted minimax fits whose coefficients were rounded to float one at a time.
 
-#include <vector>
-
 
 namespace tile::detail::cpu {
 
@@ -8871,7 +9438,7 @@ constexpr bool has_vector_math(Op op, DType type) {
 }
 
 /// Statements that leave in `p` the polynomial in `variable`, lowest coefficient first.
-inline std::string polynomial(const char* variable, const std::vector<float>& coefficients) {
+inline std::string polynomial(const char* variable, const List<float>& coefficients) {
   std::string text;
   for (size_t power = coefficients.size() - 1; power-- > 0;) {
     text += power + 2 == coefficients.size() ? fmt::format("$V p = {:#}f", coefficients.back()) : "p = p";
@@ -8967,7 +9534,7 @@ class PartialFolds {
   Access add_partial(const Fold& fold, int lanes, int chains) {
     const DType type = fold.value->type;
     const Expr identity = Reduce{fold.op, {fold.target}, {fold.target}, 0}.identity();
-    std::vector<Access> partials;
+    List<Access> partials;
     Expr total;
     for (int chain = 0; chain < chains; ++chain) {
       const Access& partial = partials.emplace_back(add_register(before_, "partial", type, lanes));
@@ -9021,23 +9588,22 @@ inline int64_t work_of(const Block& body) {
 }
 
 /// What the loop reads along rows of tensors, and the next block will read elsewhere.
-inline std::vector<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
+inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
   constexpr int64_t smallest = 1024;      // bytes a block, below which the processor's own prefetcher is ahead
   constexpr int64_t largest = 128 << 10;  // and above which the lines would be gone before their use
-  std::vector<Access> reads;
-  if (!std::all_of(loop.extents.begin(), loop.extents.end(), [](const Expr& e) { return is_literal(e); })) return reads;
-  const std::unordered_set<Variable> inner = variables_bound_in(loop.body);
+  List<Access> reads;
+  if (!all_of(loop.extents, [](const Expr& e) { return is_literal(e); })) return reads;
+  const Set<Variable> inner = variables_bound_in(loop.body);
   BufferSet seen;
   for_accesses(loop.body, [&](const Access& access, Use use) {
     const Exprs& at = access.indices;
     if (use != Use::Read || access.buffer->scope != Scope::Global || at.empty()) return;
     auto bytes = static_cast<double>(bytes_of(access.buffer->type));
     for (const Expr& extent : loop.extents) bytes *= static_cast<double>(integer_of(extent));
-    const bool moves = std::any_of(at.begin(), at.end(), [&](const Expr& index) { return uses(index, block); });
-    const bool known = std::none_of(at.begin(), at.end(),
-                                    [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
+    const bool moves = any_of(at, [&](const Expr& index) { return uses(index, block); });
+    const bool known = !any_of(at, [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
     if (moves && known && bytes >= smallest && bytes <= largest && step_of(at.back(), loop.variables.back()) == 1 &&
-        seen.insert(access.buffer).second) {
+        seen.insert(access.buffer)) {
       reads.push_back(access);
     }
   });
@@ -9137,8 +9703,6 @@ inline bool is_reserved_name(const std::string& name) {
 // ---- tile/ir/names.hpp
 #if !defined(TILE_COMPILED)
 #include <string>
-#include <unordered_map>
-#include <vector>
 
 
 namespace tile::detail {
@@ -9163,8 +9727,8 @@ class Names {
 
   /// The printer of a broken function meets names that nothing declared.
   const std::string& of(const void* node, const std::string& hint) {
-    const auto found = names_.find(node);
-    return found != names_.end() ? found->second : declare(node, hint);
+    const auto* found = names_.find(node);
+    return found != nullptr ? *found : declare(node, hint);
   }
 
   size_t open_scope() const { return declared_.size(); }
@@ -9183,9 +9747,9 @@ class Names {
   };
 
   IsReserved is_reserved_;
-  std::unordered_map<const void*, std::string> names_;
-  std::unordered_map<std::string, int> taken_;  // 0 if free, and otherwise the next suffix to try
-  std::vector<Declared> declared_;
+  Map<const void*, std::string> names_;
+  Map<std::string, int> taken_;  // 0 if free, and otherwise the next suffix to try
+  List<Declared> declared_;
 };
 
 }  // namespace tile::detail
@@ -9223,7 +9787,7 @@ class ExprPrinter {
 
   /// Adds `definition` to the top of the file, unless `key` is there already. Gives `key`.
   std::string define(const std::string& key, const std::string& definition) {
-    if (defined_.try_emplace(key).second) preamble_ += definition + "\n";
+    if (defined_.insert(key)) preamble_ += definition + "\n";
     return key;
   }
 
@@ -9315,7 +9879,7 @@ class ExprPrinter {
     const char* wide = bytes_of(type) == 8 ? "ll" : "";
     if (op == Op::PopCount) return fmt::format("__builtin_popcount{}(a)", wide);
     if (op == Op::LeadingZeros) return fmt::format("a ? __builtin_clz{}(a) : {}", wide, bits_of(type));
-    return join(std::vector{0, 8, 16, 24}, " + ", [&](int shift) {
+    return join(List{0, 8, 16, 24}, " + ", [&](int shift) {
       return fmt::format("({0} char)(a >> {1}) * ({0} char)(b >> {1})", is_signed(type) ? "signed" : "unsigned", shift);
     });
   }
@@ -9404,7 +9968,7 @@ class ExprPrinter {
   }
 
   Names names_{is_reserved_name};
-  std::unordered_map<std::string, bool> defined_;
+  Set<std::string> defined_;
   std::string preamble_;
 };
 
@@ -9568,8 +10132,7 @@ class SourcePrinter : public ExprPrinter {
         return inner.is<Let>() || inner.is<Allocate>() || inner.is<Atomic>() || inner.is<Shuffle>() ||
                inner.is<Ballot>();
       };
-      std::any_of(region->body.begin(), region->body.end(), declares) ? print_nested("", region->body)
-                                                                      : print(region->body);
+      any_of(region->body, declares) ? print_nested("", region->body) : print(region->body);
     } else if (stmt.is<BreakLoop>() || stmt.is<ExitBlock>()) {
       line(stmt.is<BreakLoop>() ? "break;" : "return;");
     } else if (!KindList<Print, Fail, CallFunction, MemoryFence>::dispatch(stmt,
@@ -9627,7 +10190,7 @@ class SourcePrinter : public ExprPrinter {
            called.name, is_cuda() ? "cuda" : "c");
     if (to_identifier(called.name) != called.name)
       fail(location_, "`{}` cannot name a function. Use a plain C identifier", called.name);
-    if (sources_.emplace(called.name, source).first->second != source)
+    if (!sources_.insert(called.name, source) && sources_.at(called.name) != source)
       fail(location_, "two different functions are named `{}`. Rename one", called.name);
     std::vector<std::string> parameters;
     std::vector<std::string> passed;
@@ -9647,8 +10210,8 @@ class SourcePrinter : public ExprPrinter {
   std::string out_;
   size_t depth_ = 0;
   SourceLocation location_;
-  std::unordered_map<std::string, std::string> sources_;  // of users' functions, by name
-  std::vector<size_t> scopes_;
+  Map<std::string, std::string> sources_;  // of users' functions, by name
+  List<size_t> scopes_;
 };
 
 }  // namespace tile::detail
@@ -10620,7 +11183,7 @@ class ValueWidener {
   bool is_uniform(const Expr& value) const {
     if (value->variable) return value->variable != lane && !vectors.contains(value->variable);
     return !(value->buffer && overlaps(written, value->buffer)) &&
-           std::all_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return is_uniform(arg); });
+           all_of(value->args, [&](const Expr& arg) { return is_uniform(arg); });
   }
 
   Expr vector_of(const Expr& value) {
@@ -10647,7 +11210,7 @@ class ValueWidener {
   }
 
   /// The access at lane 0, if each next lane has the next element.
-  std::optional<Access> contiguous(const Access& access) const {
+  Optional<Access> contiguous(const Access& access) const {
     if (step_of(access.indices[0], lane) != 1) return std::nullopt;
     const Expr start = to_expr(to_linear(access.indices[0]).add(lane, -1));
     if (!is_uniform(start)) return std::nullopt;
@@ -10805,7 +11368,7 @@ class ValueWidener {
           analyzer.range(value).high >= as_integer(largest_integer(value->type) >> 1U))
         return false;
     }
-    return std::all_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return is_harmless(arg); });
+    return all_of(value->args, [&](const Expr& arg) { return is_harmless(arg); });
   }
 
   bool is_gather(const Expr& value) const {
@@ -10846,7 +11409,7 @@ class ValueWidener {
     const Access access{value->buffer, value->args};
     if (access.indices.empty()) return cast_to(type, by_lane(value));
     const bool whole = !mask.defined() || is_harmless(value);
-    if (const std::optional<Access> start = contiguous(access)) {
+    if (const Optional<Access> start = contiguous(access)) {
       if (whole) return cast_to(type, vector_load(*start, lanes));
       const Variable part = make_variable("part", value->type, lanes);
       out.emplace_back(MaskedLoad{part, *start, mask});
@@ -10860,9 +11423,9 @@ class ValueWidener {
   Expr loaded_nearby(const Access& access, DType type) {
     Linear start = to_linear(access.indices[0]);
     Linear varying;
-    std::erase_if(start.terms,
-                  [&](const Term& term) { return !is_uniform(term.atom) && (varying.terms.push_back(term), true); });
-    std::vector<int64_t> steps;
+    start.terms.erase_if(
+        [&](const Term& term) { return !is_uniform(term.atom) && (varying.terms.push_back(term), true); });
+    List<int64_t> steps;
     for (int64_t number = 0; number < lanes; ++number) {
       const Expr step = analyzer.simplify(substitute(to_expr(varying), {{lane, number}}));
       if (!is_literal(step) || std::abs(integer_of(step)) > INT32_MAX) return {};
@@ -10923,12 +11486,12 @@ class StatementWidener final : public ValueWidener {
 
   /// The code for the lanes where `counts` holds, of which there must be one. Nothing if a statement has no vector
   /// form.
-  std::optional<Block> result(const Expr& counts) {
+  Optional<Block> result(const Expr& counts) {
     const Analyzer::Scope scope(analyzer);
     analyzer.bind_range(lane, lanes);
     if (!analyzer.proves(counts)) mask = add_let(out, "active", vector_of(analyzer.simplify(counts)));
     emit(body_);
-    return obstacle_ == nullptr ? std::optional(std::move(out)) : std::nullopt;
+    return obstacle_ == nullptr ? Optional(std::move(out)) : std::nullopt;
   }
 
   /// Why there was no result.
@@ -10960,7 +11523,7 @@ class StatementWidener final : public ValueWidener {
       analyzer.bind_range(loop->variable, loop->extent);
       out.emplace_back(For{loop->variable, loop->extent, nested(mask, [&] { emit(loop->body); }), loop->kind});
     } else if (const auto* prefetch = stmt.as<Prefetch>()) {
-      if (const std::optional<Access> start = contiguous(prefetch->element)) out.emplace_back(Prefetch{*start});
+      if (const Optional<Access> start = contiguous(prefetch->element)) out.emplace_back(Prefetch{*start});
     } else {
       obstacle_ = stmt.keyword();
     }
@@ -10972,8 +11535,7 @@ class StatementWidener final : public ValueWidener {
       const Access target{registers.at(buffer)};
       const Expr value = vector_of(store.value);
       out.emplace_back(Store{target, mask.defined() ? choose(mask, value, load(target)) : value});
-    } else if (const std::optional<Access> start =
-                   store.target.indices.empty() ? std::nullopt : contiguous(store.target)) {
+    } else if (const Optional<Access> start = store.target.indices.empty() ? std::nullopt : contiguous(store.target)) {
       const Expr value = vector_of(store.value);
       out.push_back(mask.defined() ? Stmt(MaskedStore{*start, value, mask}) : Stmt(Store{*start, value}));
     } else if (store.target.indices.empty() || overlaps(read_, buffer)) {
@@ -11030,19 +11592,19 @@ class LoopVectorizer final : public ContextRewriter {
       : ContextRewriter(function),
         vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0) {}
 
-  const std::vector<Note>& notes() const { return notes_; }
+  const List<Note>& notes() const { return notes_; }
 
  private:
   static constexpr int chains = 4;  // of partial results in a long reduction
 
   struct Attempt {
-    std::optional<Block> code;
+    Optional<Block> code;
     int64_t widest = 4;
     std::string obstacle{};
 
     /// The widener's code for the lanes where `counts` holds, with a note of what it needs and what hinders it.
     Block widened(StatementWidener& widener, const Expr& counts, bool must_pay) {
-      const std::optional<Block> wide = widener.result(counts);
+      const Optional<Block> wide = widener.result(counts);
       if (!wide) obstacle = fmt::format("it holds a statement with no vector form ({})", widener.obstacle());
       if (wide && must_pay && !widener.pays()) obstacle = "most of its accesses or functions go lane by lane";
       widest = std::max(widest, widener.widest());
@@ -11091,7 +11653,7 @@ class LoopVectorizer final : public ContextRewriter {
   /// The interior in groups of `lanes` iterations, and then the groups at either edge with their tests as masks.
   Attempt attempt(const Variable& counter, const Expr& extent, Block body, int lanes) {
     const Analyzer::Scope scope(analyzer());
-    if (lanes == 1) std::erase_if(body, [](const Stmt& stmt) { return stmt.is<Prefetch>(); });
+    if (lanes == 1) body.erase_if([](const Stmt& stmt) { return stmt.is<Prefetch>(); });
     const bool is_long = lanes > 1 && analyzer().range(extent).high >= 16 * lanes;
     const PartialFolds folds(body, counter, lanes, is_long ? chains : 1);
     Block block = folds.before();
@@ -11148,11 +11710,10 @@ class LoopVectorizer final : public ContextRewriter {
 
   /// Partial results that take turns cost a move each per step, unless a whole round of steps is unrolled.
   static Block loop_of(const Variable& step, const Expr& trips, const Block& code, bool takes_turns) {
-    const bool needs_scope = std::any_of(code.begin(), code.end(), [](const Stmt& made) { return !made.is<Store>(); });
+    const bool needs_scope = any_of(code, [](const Stmt& made) { return !made.is<Store>(); });
     if (is_literal(trips, 1) && !needs_scope) return code;
     const BufferSet written = effects_of(code).written;
-    const bool may_stream = std::any_of(written.begin(), written.end(),
-                                        [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
+    const bool may_stream = any_of(written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
     if (!takes_turns || may_stream || !is_literal(trips) || integer_of(trips) % chains != 0)
       return {For{step, trips, code}};
     return {make_loop("round", integer_of(trips) / chains, LoopKind::Serial, [&](const Expr& round) -> Block {
@@ -11172,7 +11733,7 @@ class LoopVectorizer final : public ContextRewriter {
   }
 
   int64_t vector_bytes_;
-  std::vector<Note> notes_;
+  List<Note> notes_;
 };
 
 /// Turns Parallel loops over flat, guarded buffers into serial ones whose innermost works on explicit vectors. The
@@ -11231,15 +11792,15 @@ inline int64_t span(const Digits& digits) {
 }
 
 /// Adds what `number` contributes to `coordinate`.
-inline void advance(std::vector<int64_t>& coordinate, const Digits& digits, int64_t number) {
+inline void advance(List<int64_t>& coordinate, const Digits& digits, int64_t number) {
   for (const Digit& digit : digits) {
     if (digit.axis != no_axis) coordinate[digit.axis] += number % digit.extent * digit.stride;
     number /= digit.extent;
   }
 }
 
-inline std::vector<int64_t> coordinate_of(const FragmentLayout& layout, int64_t thread, int64_t reg) {
-  std::vector<int64_t> coordinate(layout.shape.size());
+inline List<int64_t> coordinate_of(const FragmentLayout& layout, int64_t thread, int64_t reg) {
+  List<int64_t> coordinate(layout.shape.size());
   advance(coordinate, layout.threads, thread);
   advance(coordinate, layout.registers, reg);
   return coordinate;
@@ -11304,11 +11865,11 @@ inline int64_t replicas(const FragmentLayout& layout) {
 /// The layout of a tile of `shape` whose axis `a` follows axis `source_axes[a]` of `source`, or has extent 1 where that
 /// is no_axis. A thread that holds an element of `source` holds the matching element of the result: axes that are
 /// dropped become replication. This is a transpose, the result of a reduction and the operand of a broadcast.
-inline FragmentLayout project(const FragmentLayout& source, const std::vector<int>& source_axes) {
+inline FragmentLayout project(const FragmentLayout& source, const List<int>& source_axes) {
   FragmentLayout result;
   for (const int axis : source_axes) result.shape.push_back(axis == no_axis ? 1 : source.shape[axis]);
   const auto moved = [&](Digit digit) {
-    const auto found = std::find(source_axes.begin(), source_axes.end(), digit.axis);
+    const auto found = find_item(source_axes, digit.axis);
     const bool kept = digit.axis != no_axis && found != source_axes.end();
     digit.axis = kept ? static_cast<int>(found - source_axes.begin()) : no_axis;
     return digit;
@@ -11328,7 +11889,7 @@ inline bool same_owners(const FragmentLayout& a, const FragmentLayout& b) {
 }
 
 /// The element offset before the swizzle: the number that `digits` write for `coordinate`.
-inline int64_t linear_offset(const Digits& digits, const std::vector<int64_t>& coordinate) {
+inline int64_t linear_offset(const Digits& digits, const List<int64_t>& coordinate) {
   int64_t offset = 0;
   int64_t place = 1;
   for (const Digit& digit : digits) {
@@ -11380,16 +11941,16 @@ constexpr int64_t fragment_threads(int64_t threads) {
 
 /// Each thread holds runs of `run` elements along `fast_axis`, and neighbouring lanes hold neighbouring runs. Warps go
 /// to the slow axes first, which keeps reductions along the fast axis within a warp where there are enough rows.
-inline FragmentLayout coalesced_layout(const std::vector<int64_t>& shape, int64_t threads, int fast_axis, int64_t run) {
+inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threads, int fast_axis, int64_t run) {
   FragmentLayout layout{shape, {}, {}};
-  std::vector<int64_t> covered(shape.size(), 1);
+  List<int64_t> covered(shape.size(), 1);
   const auto remaining = [&](int axis) { return ceil_div(shape[axis], covered[axis]); };
   const auto take = [&](Digits& digits, int axis, int64_t extent) {
     digits.push_back({extent, axis, covered[axis]});
     covered[axis] *= extent;
     return extent;
   };
-  std::vector<int> fast_to_slow{fast_axis};
+  List<int> fast_to_slow{fast_axis};
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
     if (axis != fast_axis) fast_to_slow.push_back(axis);
   }
@@ -11402,9 +11963,7 @@ inline FragmentLayout coalesced_layout(const std::vector<int64_t>& shape, int64_
     lanes /= take(layout.threads, axis, std::min(lanes, wanted));
   }
   layout.threads.push_back({lanes, no_axis, 0});
-  for (auto axis = fast_to_slow.rbegin(); axis != fast_to_slow.rend(); ++axis) {
-    warps /= take(layout.threads, *axis, std::gcd(warps, remaining(*axis)));
-  }
+  for (const int axis : reversed(fast_to_slow)) warps /= take(layout.threads, axis, std::gcd(warps, remaining(axis)));
   const int longest = *std::max_element(fast_to_slow.begin(), fast_to_slow.end(),
                                         [&](int a, int b) { return remaining(a) < remaining(b); });
   if (remaining(longest) > 1) warps /= take(layout.threads, longest, warps);
@@ -11433,7 +11992,7 @@ inline FragmentLayout left_operand_layout(int64_t rows, int64_t depth, int64_t r
   return layout;
 }
 
-inline SharedLayout row_major_layout(const std::vector<int64_t>& shape) {
+inline SharedLayout row_major_layout(const List<int64_t>& shape) {
   SharedLayout layout;
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis)
     layout.digits.push_back({shape[axis], axis, 1});
@@ -11475,7 +12034,7 @@ inline int64_t alignment_of(const SharedLayout& layout) { return std::max<int64_
 
 namespace tile::detail {
 
-using FragmentLayouts = std::unordered_map<Buffer, FragmentLayout>;
+using FragmentLayouts = Map<Buffer, FragmentLayout>;
 
 inline FragmentLayouts fragment_layouts(const Block& block) {
   FragmentLayouts layouts;
@@ -11486,7 +12045,7 @@ inline FragmentLayouts fragment_layouts(const Block& block) {
   return layouts;
 }
 
-using SharedLayouts = std::unordered_map<Buffer, SharedLayout>;
+using SharedLayouts = Map<Buffer, SharedLayout>;
 
 inline SharedLayouts shared_layouts(const Block& block) {
   SharedLayouts layouts;
@@ -11499,14 +12058,14 @@ inline SharedLayouts shared_layouts(const Block& block) {
 
 /// Per axis of the fragment, the axis of the loop that runs over all of it; no_axis where its extent is 1 and the loop
 /// has no such axis. Nothing if the access is irregular, and so cannot stay in registers.
-inline std::optional<std::vector<int>> loop_axes_of(const Access& access, const ParallelFor& loop) {
-  std::vector<int> axes;
+inline Optional<List<int>> loop_axes_of(const Access& access, const ParallelFor& loop) {
+  List<int> axes;
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
     const Expr& extent = access.buffer->shape[axis];
     const bool is_only_index = is_literal(extent, 1) && is_literal(access.indices[axis], 0);
     int match = no_axis;
     for (int candidate = static_cast<int>(loop.variables.size()); candidate-- > 0;) {
-      const bool unused = std::find(axes.begin(), axes.end(), candidate) == axes.end();
+      const bool unused = find_item(axes, candidate) == axes.end();
       if (unused && same(loop.extents[candidate], extent) &&
           (is_only_index || access.indices[axis]->variable == loop.variables[candidate])) {
         match = candidate;
@@ -11520,15 +12079,14 @@ inline std::optional<std::vector<int>> loop_axes_of(const Access& access, const 
 
 struct FragmentUse {
   Buffer fragment;
-  std::optional<std::vector<int>> axes;
+  Optional<List<int>> axes;
   bool writes;
   bool spans_loop;  // each iteration has an element of its own
 };
 
-inline std::vector<FragmentUse> fragment_uses(const ParallelFor& loop) {
-  const bool fixed =
-      std::all_of(loop.extents.begin(), loop.extents.end(), [](const Expr& extent) { return is_literal(extent); });
-  std::vector<FragmentUse> uses;
+inline List<FragmentUse> fragment_uses(const ParallelFor& loop) {
+  const bool fixed = all_of(loop.extents, [](const Expr& extent) { return is_literal(extent); });
+  List<FragmentUse> uses;
   for_accesses(loop.body, [&](const Access& access, Use use) {
     if (access.buffer->scope != Scope::Fragment) return;
     FragmentUse found{access.buffer, fixed ? loop_axes_of(access, loop) : std::nullopt, is_write(use), false};
@@ -11548,8 +12106,8 @@ inline bool stays_in_registers(const FragmentUse& use, const FragmentLayout& loo
 }
 
 /// The layout of a loop that follows a fragment which spans it.
-inline FragmentLayout loop_layout_from(const FragmentLayout& fragment, const std::vector<int>& axes, size_t loop_rank) {
-  std::vector<int> fragment_axes(loop_rank, no_axis);
+inline FragmentLayout loop_layout_from(const FragmentLayout& fragment, const List<int>& axes, size_t loop_rank) {
+  List<int> fragment_axes(loop_rank, no_axis);
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (axes[axis] != no_axis) fragment_axes[axes[axis]] = static_cast<int>(axis);
   }
@@ -11588,23 +12146,23 @@ namespace tile::detail {
 inline Block spread_over_threads(const Launch& launch, const Exprs& extents, FunctionRef<Block(const Exprs&)> body) {
   constexpr int64_t unrolled_rounds = 16;
   const int64_t threads = integer_of(launch.threads);
-  const bool fixed = std::all_of(extents.begin(), extents.end(), [](const Expr& extent) { return is_literal(extent); });
+  const bool fixed = all_of(extents, [](const Expr& extent) { return is_literal(extent); });
   Expr points = fixed ? product(integers_of(extents)) : 1;
   for (size_t axis = 0; axis < extents.size() && !fixed; ++axis) points = points * maximum(extents[axis], 0);
 
   const bool unrolled = fixed && integer_of(points) <= unrolled_rounds * threads;
-  return {make_loop("round", ceil_div(points, threads), unrolled ? LoopKind::Unrolled : LoopKind::Serial,
-                    [&](const Expr& round) {
-                      const Expr point = round * threads + launch.thread;
-                      Exprs coordinate(extents.size());
-                      Expr rest = point;
-                      for (size_t axis = extents.size(); axis-- > 1;) {
-                        coordinate[axis] = floor_mod(rest, extents[axis]);
-                        rest = floor_div(rest, extents[axis]);
-                      }
-                      coordinate[0] = rest;
-                      return only_if(less(point, points), body(coordinate));
-                    })};
+  const Expr rounds = fixed ? Expr(ceil_div(integer_of(points), threads)) : ceil_div(points, threads);
+  return {make_loop("round", rounds, unrolled ? LoopKind::Unrolled : LoopKind::Serial, [&](const Expr& round) {
+    const Expr point = round * threads + launch.thread;
+    Exprs coordinate(extents.size());
+    Expr rest = point;
+    for (size_t axis = extents.size(); axis-- > 1;) {
+      coordinate[axis] = floor_mod(rest, extents[axis]);
+      rest = floor_div(rest, extents[axis]);
+    }
+    coordinate[0] = rest;
+    return only_if(less(point, points), body(coordinate));
+  })};
 }
 
 /// The register arrays that stand for a launch's fragments.
@@ -11666,9 +12224,26 @@ class RegisterFile {
   BufferMap arrays_;
 };
 
+inline Stmt unrolled(const char* name, int64_t extent, FunctionRef<Block(const Expr&)> body) {
+  return make_loop(name, extent, LoopKind::Unrolled, body);
+}
+
+inline Stmt zeroed(const Buffer& array) {
+  return unrolled("r", integer_of(array->shape[0]), [&](const Expr& r) -> Block {
+    return {Store{{array, {r}}, number(array->type, 0)}};
+  });
+}
+
+/// Adds all of `partial` to the registers from `total`.
+inline Stmt added(const Access& total, const Buffer& partial) {
+  return unrolled("r", integer_of(partial->shape[0]), [&](const Expr& r) -> Block {
+    return {Store{shifted(total, r), binary(Op::Add, load(shifted(total, r)), load(partial, {r}))}};
+  });
+}
+
 /// Unrolled loops over register digits, the last outermost. `body` gets the offset that they add up to.
 inline Block for_each_register(const Digits& digits, size_t rank, FunctionRef<Block(const Exprs&)> body) {
-  std::vector<Variable> counters;
+  List<Variable> counters;
   Exprs offset(rank, 0);
   for (const Digit& digit : digits)
     offset[digit.axis] = offset[digit.axis] + counters.emplace_back(make_variable("r")) * digit.stride;
@@ -11689,7 +12264,7 @@ inline Block for_each_register(const Digits& digits, size_t rank, FunctionRef<Bl
 namespace tile::detail {
 
 /// The last statement of a block that otherwise holds only Lets, with those written out.
-inline std::optional<Stmt> sole_statement(const Block& block) {
+inline Optional<Stmt> sole_statement(const Block& block) {
   constexpr int size_limit = 256;
   Bindings lets;
   for (size_t i = 0; i + 1 < block.size(); ++i) {
@@ -11699,10 +12274,10 @@ inline std::optional<Stmt> sole_statement(const Block& block) {
     if (value->size > size_limit) return std::nullopt;
     lets[let->variable] = std::move(value);
   }
-  return block.empty() ? std::nullopt : std::optional(substitute({block.back()}, lets)[0]);
+  return block.empty() ? std::nullopt : Optional(substitute({block.back()}, lets)[0]);
 }
 
-inline Bindings bindings_of(const std::vector<Variable>& variables, const Exprs& values) {
+inline Bindings bindings_of(const List<Variable>& variables, const Exprs& values) {
   Bindings bindings;
   for (size_t i = 0; i < variables.size(); ++i) bindings[variables[i]] = values[i];
   return bindings;
@@ -11717,11 +12292,11 @@ inline bool reads_scope(const Exprs& values, Scope scope) {
 
 struct TileLoad {
   Buffer tile;
-  std::vector<Variable> place;
+  List<Variable> place;
   Access source;  // of the tile's element at `place`
-  std::optional<Copy> copy{};
+  Optional<Copy> copy{};
 
-  static std::optional<TileLoad> of(const Stmt& stmt) {
+  static Optional<TileLoad> of(const Stmt& stmt) {
     if (const auto* whole_copy = stmt.as<Copy>()) {
       if (whole_copy->source.buffer->scope != Scope::Global || whole_copy->target.buffer->scope != Scope::Shared)
         return std::nullopt;
@@ -11732,7 +12307,7 @@ struct TileLoad {
       return found;
     }
     const auto* loop = stmt.as<ParallelFor>();
-    const std::optional<Stmt> only = loop != nullptr ? sole_statement(loop->body) : std::nullopt;
+    const Optional<Stmt> only = loop != nullptr ? sole_statement(loop->body) : std::nullopt;
     const auto* store = only ? only->as<Store>() : nullptr;
     if (store == nullptr || store->target.buffer->scope != Scope::Shared || store->value->op != Op::Load ||
         store->value->buffer->scope != Scope::Global || !same_shape(store->target.indices, to_exprs(loop->variables)))
@@ -11808,7 +12383,7 @@ inline Function bind_target(Function function, const Target& target) {
 namespace tile::detail {
 
 /// The access at lane 0, if each next lane is the next element in memory.
-inline std::optional<Access> contiguous_start(Analyzer& analyzer, Access access, const Variable& lane) {
+inline Optional<Access> contiguous_start(Analyzer& analyzer, Access access, const Variable& lane) {
   if (access.indices.empty() || !is_literal(strides_of(access.buffer).back(), 1)) return std::nullopt;
   access.indices.back() = access.indices.back() - lane;
   for (Expr& index : access.indices) {
@@ -11855,13 +12430,13 @@ class LaneBody {
     return !(value->buffer && (fenced_ || overlaps(written_, value->buffer))) && is_invariant(value->args);
   }
   bool is_invariant(const Exprs& values) const {
-    return std::all_of(values.begin(), values.end(), [&](const Expr& value) { return is_invariant(value); });
+    return all_of(values, [&](const Expr& value) { return is_invariant(value); });
   }
 
  private:
   BufferSet written_;
   bool fenced_ = false;  // no later load may move to the front
-  std::unordered_set<Variable> varying_;
+  Set<Variable> varying_;
   Block invariant_;
   Block per_lane_;
 };
@@ -11930,7 +12505,7 @@ inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const 
     Exprs at;
     for (size_t axis = 0; axis < shape.size(); ++axis) at.emplace_back(make_variable("i"));
     at.back() = at.back() * count + lane;
-    const std::optional<Access> start = contiguous_start(analyzer, load.source_at(at), lane);
+    const Optional<Access> start = contiguous_start(analyzer, load.source_at(at), lane);
     if (start && aligned_count(analyzer, *start, count, function.aligned_tensors) == count &&
         never_straddles(analyzer, *start, count)) {
       return count * bytes >= 4 ? count : 0;
@@ -11969,7 +12544,7 @@ inline Stmt start_tma_boxes(const TileLoad& load, const SharedLayout& layout, co
   const int64_t slab = layout.digits[0].extent;
   int64_t box_rows = std::min<int64_t>(rows, 256);
   while (rows % box_rows != 0) box_rows -= 8;
-  std::vector<int64_t> box;
+  List<int64_t> box;
   for (const Expr& extent : source.extents) box.push_back(extent.defined() ? box_rows : 1);
   box.back() = slab;
   return make_loop("slab", integer_of(load.tile->shape[1]) / slab, LoopKind::Unrolled,
@@ -12364,8 +12939,7 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
   }
 
   void add_coordinates(const Access& corner, Texts& arguments) {
-    for (auto index = corner.indices.rbegin(); index != corner.indices.rend(); ++index)
-      arguments.push_back(text(cast_to(DType::Int32, *index)));
+    for (const Expr& index : reversed(corner.indices)) arguments.push_back(text(cast_to(DType::Int32, index)));
   }
   void spell(const TensorLoad& load) {
     const int64_t rank = std::ssize(load.box);
@@ -12511,6 +13085,17 @@ inline GridPoint panel_order(const Expr& position, const Expr& across, const Exp
 #if !defined(TILE_COMPILED)
 namespace tile::detail {
 
+/// Whether the kernel can tell that two tiles fall to one block, and so may let them meet in a tensor.
+inline bool knows_its_block(const Launch& launch) {
+  bool knows = std::all_of(launch.grid.begin(), launch.grid.end(), [](const Expr& one) { return is_literal(one, 1); });
+  walk(launch.body, [&](const Stmt& stmt) {
+    for_own_exprs(stmt, [&](const Expr& value) {
+      for (const Variable& block : launch.blocks) knows = knows || uses(value, block);
+    });
+  });
+  return knows;
+}
+
 /// A loop in which the launch's blocks take the tiles in turn.
 inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
   Expr worker = 0;
@@ -12526,7 +13111,8 @@ inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
   append(body, {Let{loop.row, maximum(minimum(point.along, loop.rows - 1), 0)},
                 Let{loop.column, maximum(minimum(point.across, loop.columns - 1), 0)}});
   append(body, loop.body);
-  return {trip, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body), LoopKind::Persistent};
+  return {trip, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body),
+          knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
 }
 
 inline Block lower_persistent_loops(const Launch& launch) {
@@ -12554,8 +13140,6 @@ inline Function run_as_written(Function function) {
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // A launch as a schedule sees it: scopes of tasks, each after a header that every role runs for itself.
 
-#include <set>
-
 
 namespace tile::detail {
 
@@ -12567,16 +13151,16 @@ struct Task {
   Effects effects{};  // a name for a value that only one role knows counts as a Local
   bool is_scope = false;
   Block header{};  // names, tiles, first values of Vars and early exits
-  std::vector<Task> tasks{};
+  List<Task> tasks{};
   Block control{};  // what decides how often the tasks run
 
   template <StatementKind Kind>
   const Kind* as() const {
     return body.size() == 1 ? body[0].as<Kind>() : nullptr;
   }
-  std::optional<TileLoad> as_load() const { return body.size() == 1 ? TileLoad::of(body[0]) : std::nullopt; }
+  Optional<TileLoad> as_load() const { return body.size() == 1 ? TileLoad::of(body[0]) : std::nullopt; }
   const Task* find(const std::string& child) const {
-    const auto found = std::find_if(tasks.begin(), tasks.end(), [&](const Task& task) { return task.id == child; });
+    const auto found = find_if(tasks, [&](const Task& task) { return task.id == child; });
     return found != tasks.end() ? &*found : nullptr;
   }
   /// This one first.
@@ -12589,8 +13173,8 @@ struct Task {
     const auto is_plain = [](const Stmt& stmt) {
       return stmt.is<Allocate>() || (stmt.is<Let>() && !reads_scope({stmt.as<Let>()->value}, Scope::Local));
     };
-    return as<For>() != nullptr && std::all_of(header.begin(), header.end(), is_plain) &&
-           std::none_of(tasks.begin(), tasks.end(), [](const Task& task) { return task.names_a_value; });
+    return as<For>() != nullptr && all_of(header, is_plain) &&
+           !any_of(tasks, [](const Task& task) { return task.names_a_value; });
   }
 
   bool names_a_value = false;  // for later tasks
@@ -12617,7 +13201,7 @@ class TaskTree {
  public:
   /// What a statement's values come from, through the headers' names.
   struct Inputs {
-    std::unordered_set<Variable> variables;
+    Set<Variable> variables;
     BufferSet state;  // on the chip
   };
   using Opens = FunctionRef<bool(const Task&)>;
@@ -12647,27 +13231,26 @@ class TaskTree {
     walk(value, [&](const Expr& node) {
       if (node->buffer && (node->buffer->scope != Scope::Global || overlaps(written_, node->buffer)))
         inputs.state.insert(node->buffer);
-      if (!node->variable || !inputs.variables.insert(node->variable).second) return;
-      const auto found = named_.find(node->variable);
-      if (found == named_.end()) return;
-      inputs.variables.insert(found->second.variables.begin(), found->second.variables.end());
-      inputs.state.insert(found->second.state.begin(), found->second.state.end());
+      if (!node->variable || !inputs.variables.insert(node->variable)) return;
+      const auto* found = named_.find(node->variable);
+      if (found == nullptr) return;
+      inputs.variables.insert_all(found->variables);
+      inputs.state.insert_all(found->state);
     });
   }
 
   /// Whether any role can evaluate the statement's own expressions, given its own copy of each Var, and would get the
   /// same before the `earlier` tasks.
-  bool is_known(const Stmt& stmt, const std::vector<Task>& earlier = {}) const {
+  bool is_known(const Stmt& stmt, const List<Task>& earlier = {}) const {
     bool known = true;
     for_own_exprs(stmt, [&](const Expr& value) {
       walk(value, [&](const Expr& node) {
         known = known && !private_.contains(node->variable);
         if (!node->buffer) return;
         const auto writes_it = [&](const Task& task) { return task.effects.written.contains(node->buffer); };
-        known = known &&
-                (node->buffer->scope == Scope::Global
-                     ? !overlaps(written_, node->buffer)
-                     : node->buffer->scope == Scope::Local && std::none_of(earlier.begin(), earlier.end(), writes_it));
+        known = known && (node->buffer->scope == Scope::Global
+                              ? !overlaps(written_, node->buffer)
+                              : node->buffer->scope == Scope::Local && !any_of(earlier, writes_it));
       });
     });
     return known;
@@ -12698,7 +13281,7 @@ class TaskTree {
   std::string unused_id(const Stmt& stmt) {
     const std::string plain = fmt::format("{}@{}", stmt.keyword(), stmt.location().line);
     std::string id = plain;
-    for (int count = 2; !ids_.insert(id).second; ++count) id = fmt::format("{}.{}", plain, count);
+    for (int count = 2; !ids_.insert(id); ++count) id = fmt::format("{}.{}", plain, count);
     return id;
   }
 
@@ -12723,12 +13306,11 @@ class TaskTree {
     const Block written = std::exchange(task.body, without_schedule(task.body));
     task.effects = effects_of(task.body);
     for (const Variable& variable : inputs_of(task.body).variables) {
-      if (const auto found = named_.find(variable); found != named_.end())
-        task.effects.read.insert(found->second.state.begin(), found->second.state.end());
+      if (const auto* found = named_.find(variable); found != nullptr) task.effects.read.insert_all(found->state);
     }
     if (written.size() != 1) return;
     const Stmt& stmt = written[0];
-    for (const Variable& variable : names_escape && !has_blocks(stmt) ? bound_by(stmt) : std::vector<Variable>()) {
+    for (const Variable& variable : names_escape && !has_blocks(stmt) ? bound_by(stmt) : List<Variable>()) {
       const Buffer stand_in = make_tile(variable->name, variable->type, Scope::Local, {});
       private_.insert(variable);
       named_[variable].state.insert(stand_in);
@@ -12749,10 +13331,64 @@ class TaskTree {
   BufferSet written_;
   Analyzer analyzer_;
   Task root_;
-  std::unordered_map<Variable, Inputs> named_;
-  std::unordered_set<Variable> private_;
-  std::set<std::string> ids_;
+  Map<Variable, Inputs> named_;
+  Set<Variable> private_;
+  Set<std::string> ids_;
 };
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/ops/overwrites.hpp
+#if !defined(TILE_COMPILED)
+// Whether a tile's earlier contents can still matter.
+
+
+namespace tile::detail {
+
+inline bool starts_by_overwriting(const Block& block, const Buffer& tile);
+
+/// Whether `stmt` is sure to write all of `tile`, and reads none of it first.
+inline bool overwrites(const Stmt& stmt, const Buffer& tile) {
+  if (const auto* named = stmt.as<Named>()) return starts_by_overwriting(named->body, tile);
+  if (effects_of({stmt}).read.contains(tile)) return false;
+  if (const auto* store = stmt.as<Store>()) return store->target.buffer == tile && tile->shape.empty();
+  if (const auto* loop = stmt.as<ParallelFor>()) {
+    return same_shape(loop->extents, tile->shape) && any_of(loop->body, [&](const Stmt& inner) {
+             const auto* store = inner.as<Store>();
+             return store != nullptr && store->target.buffer == tile &&
+                    same_shape(store->target.indices, to_exprs(loop->variables));
+           });
+  }
+  struct Finder final : Fields {
+    void region(const char* /*name*/, Region& region, Use use) override {
+      found = found || (region.buffer == tile && use == Use::Write && is_whole(region));
+    }
+    Buffer tile;
+    bool found = false;
+  } finder;
+  finder.tile = tile;
+  stmt.inspect(finder);
+  return finder.found;
+}
+
+inline bool starts_by_overwriting(const Block& block, const Buffer& tile) {
+  for (const Stmt& stmt : block) {
+    if (effects_of({stmt}).touches(tile)) return overwrites(stmt, tile);
+  }
+  return false;
+}
+
+/// Whether `block` may read what `tile` held before it.
+inline bool may_read_earlier(const Block& block, const Buffer& tile) {
+  for (const Stmt& stmt : block) {
+    if (overwrites(stmt, tile)) return false;
+    bool reads = effects_of({map_blocks(stmt, [](const Block&) { return Block(); })}).read.contains(tile);
+    for_blocks(stmt, [&](const Block& inner) { reads = reads || may_read_earlier(inner, tile); });
+    if (reads) return true;
+  }
+  return false;
+}
 
 }  // namespace tile::detail
 #endif
@@ -12775,6 +13411,18 @@ inline const Task* sole_persistent_loop(const TaskTree& tree) {
   return plain && !contains<PersistentFor>(root.tasks[0].as<PersistentFor>()->body) ? root.tasks.data() : nullptr;
 }
 
+/// Why the tiles of a sole Persistent loop must stay with their blocks and in their order, or "".
+inline std::string reassignment_obstacle(const Launch& launch, const TaskTree& tree) {
+  if (knows_its_block(launch)) return "the launch has one block, or uses the block's index";
+  const Task& tiles = tree.root().tasks[0];
+  for (const Stmt& stmt : tree.root().header) {
+    const auto* kept = stmt.as<Allocate>();
+    if (kept != nullptr && tiles.effects.written.contains(kept->buffer) && may_read_earlier(tiles.body, kept->buffer))
+      return fmt::format("a tile may read what the one before left in `{}`", kept->buffer->name);
+  }
+  return "";
+}
+
 /// Clusters over the grid's axes, or over a Persistent loop's. A cluster at the edge has blocks with no tile of their
 /// own, which still copy their part for the others.
 class BlockCluster {
@@ -12782,10 +13430,11 @@ class BlockCluster {
   BlockCluster(const Launch& launch, const TaskTree& tree)
       : tree_(tree), persistent_(sole_persistent_loop(tree)), sizes_(integers_of(launch.cluster)) {
     const auto* loop = persistent_ != nullptr ? persistent_->as<PersistentFor>() : nullptr;
-    coordinates_ = loop != nullptr ? std::vector{loop->row, loop->column} : launch.blocks;
+    coordinates_ = loop != nullptr ? List{loop->row, loop->column} : launch.blocks;
     extents_ = loop != nullptr ? Exprs{loop->rows, loop->columns} : launch.grid;
     obstacle_ = find_obstacle(launch);
-    sizes_.resize(coordinates_.size(), 1);
+    while (sizes_.size() < coordinates_.size()) sizes_.push_back(1);
+    sizes_.cut_to(coordinates_.size());
   }
 
   /// Why the blocks cannot run in step, or "".
@@ -12867,10 +13516,7 @@ class BlockCluster {
     if (sizes_.size() > coordinates_.size()) return "it has more axes than there are to share";
     if (persistent_ == nullptr && contains<PersistentFor>(launch.body))
       return "the launch does more than its Persistent loop";
-    const std::unordered_set<Variable> used = tree_.inputs_of(launch.body).variables;
-    for (const Variable& block : launch.blocks) {
-      if (persistent_ != nullptr && used.contains(block)) return "the Persistent loop uses the block's index";
-    }
+    if (std::string why = persistent_ != nullptr ? reassignment_obstacle(launch, tree_) : ""; !why.empty()) return why;
     bool in_step = true;
     tree_.root().for_all([&](const Task& task) {
       const TaskTree::Inputs inputs = tree_.inputs_of(task.control);
@@ -12883,10 +13529,10 @@ class BlockCluster {
 
   const TaskTree& tree_;
   const Task* persistent_;
-  std::vector<int64_t> sizes_;
-  std::vector<Variable> coordinates_;
+  List<int64_t> sizes_;
+  List<Variable> coordinates_;
   Exprs extents_;
-  std::vector<Variable> outer_;
+  List<Variable> outer_;
   Variable rank_ = make_variable("rank");
   std::string obstacle_;
 };
@@ -12896,9 +13542,6 @@ class BlockCluster {
 
 // ---- tile/backend/cuda/check_registers.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-#include <map>
-
-
 namespace tile::detail {
 
 inline constexpr int64_t registers_per_block = 65536;
@@ -12908,32 +13551,33 @@ class FragmentLives {
  public:
   explicit FragmentLives(const Launch& launch) {
     int64_t now = 0;
-    std::unordered_map<Buffer, size_t> index;
+    Map<Buffer, size_t> index;
     walk(launch.body, [&](const Stmt& stmt) {
       ++now;
       for_own_accesses(stmt, [&](const Access& access, Use) {
         if (access.buffer->scope != Scope::Fragment) return;
-        const auto [entry, is_new] = index.emplace(access.buffer, lives_.size());
-        if (is_new)
+        if (index.insert(access.buffer, lives_.size()))
           lives_.push_back({access.buffer,
                             ceil_div(product(integers_of(access.buffer->shape)) * bytes_of(access.buffer->type), 4),
                             now, now});
-        Life& life = lives_[entry->second];
+        Life& life = lives_[index.at(access.buffer)];
         // Terms that are reduced as soon as they are made are never all held.
         if (life.first == now - 1 && stmt.is<Reduce>()) life.reduced_at = now;
         life.last = now;
       });
     });
-    std::erase_if(lives_, [](const Life& life) { return life.reduced_at == life.last; });
-    std::map<int64_t, int64_t> changes;
+    lives_.erase_if([](const Life& life) { return life.reduced_at == life.last; });
+    List<int64_t> changes(now + 1, 0);
     for (const Life& life : lives_) {
       changes[life.first] += life.registers;
       changes[life.last] -= life.registers;
     }
     int64_t live = 0;
-    for (const auto& [moment, change] : changes) {
-      live += change;
-      if (live > peak_) std::tie(peak_, peak_moment_) = std::pair(live, moment);
+    for (int64_t moment = 0; moment <= now; ++moment) {
+      live += changes[moment];
+      if (live <= peak_) continue;
+      peak_ = live;
+      peak_moment_ = moment;
     }
   }
 
@@ -12941,9 +13585,9 @@ class FragmentLives {
   int64_t peak() const { return peak_; }
 
   std::string largest() const {
-    std::vector<Life> live = lives_;
-    std::erase_if(live, [&](const Life& life) { return life.first > peak_moment_ || life.last <= peak_moment_; });
-    std::stable_sort(live.begin(), live.end(), [](const Life& a, const Life& b) { return a.registers > b.registers; });
+    List<Life> live = lives_;
+    live.erase_if([&](const Life& life) { return life.first > peak_moment_ || life.last <= peak_moment_; });
+    sort_stably(live, [](const Life& a, const Life& b) { return a.registers > b.registers; });
     live.resize(std::min<size_t>(live.size(), 3));
     return join(live, ", ", [](const Life& life) {
       return fmt::format("`{}` from {} ({} registers)", life.fragment->name, to_string(life.fragment->location),
@@ -12959,7 +13603,7 @@ class FragmentLives {
     int64_t last;
     int64_t reduced_at = -1;
   };
-  std::vector<Life> lives_;
+  List<Life> lives_;
   int64_t peak_ = 0;
   int64_t peak_moment_ = 0;
 };
@@ -13014,7 +13658,7 @@ namespace tile::detail {
 inline constexpr int64_t warpgroup_threads = 128;
 inline constexpr int64_t warpgroup_warps = warpgroup_threads / warp_size;
 
-using ScheduleSteps = std::vector<ScheduleStep>;
+using ScheduleSteps = List<ScheduleStep>;
 
 /// Of one set of a role's warps.
 inline int64_t warps_of(const ScheduleRole& role) { return (role.end_warp - role.first_warp) / role.sets; }
@@ -13032,9 +13676,9 @@ struct WarpSchedule {
   };
 
   int64_t warps = 0;
-  std::vector<ScheduleRole> roles;
-  std::vector<SchedulePipeline> pipelines;
-  std::vector<Sequence> sequences;
+  List<ScheduleRole> roles;
+  List<SchedulePipeline> pipelines;
+  List<Sequence> sequences;
 
   static WarpSchedule of(const Schedule& statement) {
     WarpSchedule schedule{statement.warps, {}, {}, {}};
@@ -13067,21 +13711,20 @@ struct WarpSchedule {
     return none;
   }
   bool has_scope(const std::string& id) const {
-    return std::any_of(sequences.begin(), sequences.end(), [&](const Sequence& one) { return one.scope == id; });
+    return any_of(sequences, [&](const Sequence& one) { return one.scope == id; });
   }
   const SchedulePipeline* pipeline(const std::string& name) const {
-    const auto found =
-        std::find_if(pipelines.begin(), pipelines.end(), [&](const auto& one) { return one.name == name; });
+    const auto found = find_if(pipelines, [&](const auto& one) { return one.name == name; });
     return found != pipelines.end() ? &*found : nullptr;
   }
   /// The roles that have a step of this kind and name.
-  std::vector<const ScheduleRole*> roles_with(StepKind kind, const std::string& name) const {
-    std::vector<const ScheduleRole*> found;
+  List<const ScheduleRole*> roles_with(StepKind kind, const std::string& name) const {
+    List<const ScheduleRole*> found;
     for (const ScheduleRole& role : roles) {
       const auto has_step = [&](const Sequence& sequence) {
         return sequence.role == role.name && position_of(sequence.steps, kind, name).has_value();
       };
-      if (std::any_of(sequences.begin(), sequences.end(), has_step)) found.push_back(&role);
+      if (any_of(sequences, has_step)) found.push_back(&role);
     }
     return found;
   }
@@ -13134,6 +13777,7 @@ constexpr int64_t registers_at_launch(int64_t threads, int64_t blocks) {
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // Runs a schedule's pipeline points alone, to see whether its roles can wait for each other for ever.
 
+#include <array>
 
 namespace tile::detail {
 
@@ -13154,11 +13798,11 @@ class PointRun {
       for (Runner& runner : runners_) {
         for (; runner.next < runner.points.size() && can_pass(runner); moved = true) {
           const ScheduleStep& point = *runner.points[runner.next++];
-          ++runner.passed[{point.kind, point.name}];
+          ++runner.passed(point.kind, point.name);
         }
       }
     }
-    std::erase_if(runners_, [](const Runner& runner) { return runner.next == runner.points.size(); });
+    runners_.erase_if([](const Runner& runner) { return runner.next == runner.points.size(); });
     return join(runners_, ", while ", [](const Runner& runner) {
       return fmt::format("role `{}` stands at `{}`", runner.role, to_string(*runner.points[runner.next]));
     });
@@ -13167,9 +13811,13 @@ class PointRun {
  private:
   struct Runner {
     std::string role;
-    std::vector<const ScheduleStep*> points{};
+    List<const ScheduleStep*> points{};
     size_t next = 0;
-    std::map<std::pair<StepKind, std::string>, int64_t> passed{};
+    Map<std::string, std::array<int64_t, 5>> counts{};  // by pipeline and StepKind
+
+    int64_t& passed(StepKind kind, const std::string& pipeline) {
+      return counts[pipeline].at(static_cast<size_t>(kind));
+    }
   };
 
   int64_t trips_of(const Task& scope) const {
@@ -13201,66 +13849,22 @@ class PointRun {
     if (point.kind != StepKind::Acquire && point.kind != StepKind::Wait) return true;
     const bool acquires = point.kind == StepKind::Acquire;
     const StepKind awaited = acquires ? StepKind::Release : StepKind::Commit;
-    const int64_t needed = runner.passed[{point.kind, point.name}] + 1 -
-                           (acquires ? integer_of(schedule_.pipeline(point.name)->depth) : 0);
-    const std::vector<const ScheduleRole*> roles = schedule_.roles_with(awaited, point.name);
-    return std::all_of(roles.begin(), roles.end(), [&](const ScheduleRole* role) {
-      return runners_[role - schedule_.roles.data()].passed[{awaited, point.name}] >= needed;
+    const int64_t needed =
+        runner.passed(point.kind, point.name) + 1 - (acquires ? integer_of(schedule_.pipeline(point.name)->depth) : 0);
+    const List<const ScheduleRole*> roles = schedule_.roles_with(awaited, point.name);
+    return all_of(roles, [&](const ScheduleRole* role) {
+      return runners_[role - schedule_.roles.data()].passed(awaited, point.name) >= needed;
     });
   }
 
   const WarpSchedule& schedule_;
   bool one_trip_;
-  std::vector<Runner> runners_;
+  List<Runner> runners_;
 };
 
 inline std::string deadlock_in(const WarpSchedule& schedule, const Task& root) {
   const std::string waits = PointRun(schedule, root, true).result();
   return !waits.empty() ? waits : PointRun(schedule, root, false).result();
-}
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/ops/overwrites.hpp
-#if !defined(TILE_COMPILED)
-// Whether a tile's earlier contents can still matter.
-
-
-namespace tile::detail {
-
-inline bool starts_by_overwriting(const Block& block, const Buffer& tile);
-
-/// Whether `stmt` is sure to write all of `tile`, and reads none of it first.
-inline bool overwrites(const Stmt& stmt, const Buffer& tile) {
-  if (const auto* named = stmt.as<Named>()) return starts_by_overwriting(named->body, tile);
-  if (effects_of({stmt}).read.contains(tile)) return false;
-  if (const auto* store = stmt.as<Store>()) return store->target.buffer == tile && tile->shape.empty();
-  if (const auto* loop = stmt.as<ParallelFor>()) {
-    return same_shape(loop->extents, tile->shape) &&
-           std::any_of(loop->body.begin(), loop->body.end(), [&](const Stmt& inner) {
-             const auto* store = inner.as<Store>();
-             return store != nullptr && store->target.buffer == tile &&
-                    same_shape(store->target.indices, to_exprs(loop->variables));
-           });
-  }
-  struct Finder final : Fields {
-    void region(const char* /*name*/, Region& region, Use use) override {
-      found = found || (region.buffer == tile && use == Use::Write && is_whole(region));
-    }
-    Buffer tile;
-    bool found = false;
-  } finder;
-  finder.tile = tile;
-  stmt.inspect(finder);
-  return finder.found;
-}
-
-inline bool starts_by_overwriting(const Block& block, const Buffer& tile) {
-  for (const Stmt& stmt : block) {
-    if (effects_of({stmt}).touches(tile)) return overwrites(stmt, tile);
-  }
-  return false;
 }
 
 }  // namespace tile::detail
@@ -13299,12 +13903,10 @@ class ScheduleChecker {
   static std::string named(const Task& task) {
     return task.id.empty() ? "the launch" : fmt::format("`{}` ({})", task.id, to_string(task.where));
   }
-  std::vector<const ScheduleRole*> roles_of(const Task& task) const {
-    return schedule_.roles_with(StepKind::Run, task.id);
-  }
+  List<const ScheduleRole*> roles_of(const Task& task) const { return schedule_.roles_with(StepKind::Run, task.id); }
   bool runs(const ScheduleRole& role, const Task& task) const {
-    const std::vector<const ScheduleRole*> roles = roles_of(task);
-    return task.id.empty() || std::find(roles.begin(), roles.end(), &role) != roles.end();
+    const List<const ScheduleRole*> roles = roles_of(task);
+    return task.id.empty() || find_item(roles, &role) != roles.end();
   }
 
   void check_roles() const {
@@ -13330,7 +13932,7 @@ class ScheduleChecker {
 
   void check_registers() const {
     const auto has_budget = [](const ScheduleRole& role) { return role.registers != 0; };
-    if (std::none_of(schedule_.roles.begin(), schedule_.roles.end(), has_budget)) return;
+    if (!any_of(schedule_.roles, has_budget)) return;
     int64_t total = 0;
     int64_t warps = 0;
     for (const ScheduleRole& role : schedule_.roles) {
@@ -13351,12 +13953,12 @@ class ScheduleChecker {
 
   void check_names() {
     tree_.root().for_all([&](const Task& task) {
-      if (!tasks_.emplace(task.id, &task).second)
+      if (!tasks_.insert(task.id, &task))
         refuse("cannot tell {} from {}. Give each its own id", named(*tasks_.at(task.id)), named(task));
     });
     for (const auto& [scope, role, steps] : schedule_.sequences) {
-      const auto known = std::find_if(schedule_.roles.begin(), schedule_.roles.end(),
-                                      [&, &name = role](const ScheduleRole& one) { return one.name == name; });
+      const auto known =
+          find_if(schedule_.roles, [&, &name = role](const ScheduleRole& one) { return one.name == name; });
       if (known == schedule_.roles.end()) refuse("names the unknown role `{}`", role);
       if (!tasks_.contains(scope)) refuse("names the unknown id `{}` as a scope", scope);
       const Task& loop = *tasks_.at(scope);
@@ -13400,10 +14002,10 @@ class ScheduleChecker {
         found = tasks_.at(scope);
       }
     }
-    const std::vector<const ScheduleRole*> producers = schedule_.roles_with(StepKind::Acquire, pipeline.name);
-    const std::vector<const ScheduleRole*> consumers = schedule_.roles_with(StepKind::Wait, pipeline.name);
+    const List<const ScheduleRole*> producers = schedule_.roles_with(StepKind::Acquire, pipeline.name);
+    const List<const ScheduleRole*> consumers = schedule_.roles_with(StepKind::Wait, pipeline.name);
     if (found == nullptr || producers.size() != 1 || consumers.empty() ||
-        std::find(consumers.begin(), consumers.end(), producers[0]) != consumers.end()) {
+        find_item(consumers, producers[0]) != consumers.end()) {
       refuse("leaves pipeline `{}` unprotected. One role must acquire it, and others wait for it", pipeline.name);
     }
     if (schedule_.roles_with(StepKind::Commit, pipeline.name) != producers ||
@@ -13420,7 +14022,7 @@ class ScheduleChecker {
     if (pipeline.tiles.empty()) refuse("gives pipeline `{}` no tile", pipeline.name);
     const Task& scope = scope_of(pipeline);
     for (const Access& tile : pipeline.tiles) {
-      if (!versioned_.insert(tile.buffer).second) refuse("puts `{}` in a pipeline twice", tile.buffer->name);
+      if (!versioned_.insert(tile.buffer)) refuse("puts `{}` in a pipeline twice", tile.buffer->name);
       check_versions(scope, tile.buffer);
     }
     for (const ScheduleRole& role : schedule_.roles) {
@@ -13432,7 +14034,7 @@ class ScheduleChecker {
       if (last < first) refuse("has role `{}` hand on pipeline `{}` before it holds it", role.name, pipeline.name);
       for (const Task& task : scope.tasks) {
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
-        for (const Access& tile : position ? pipeline.tiles : std::vector<Access>()) {
+        for (const Access& tile : position ? pipeline.tiles : List<Access>()) {
           const Effects effects = effects_in(task, role);
           const bool held = first && first < position && position < last;
           if (!effects.touches(tile.buffer) || (held && (produces || !effects.written.contains(tile.buffer)))) continue;
@@ -13447,7 +14049,7 @@ class ScheduleChecker {
 
   /// Each trip has a version of its own, so it must write the tile anew before anything else reads it.
   void check_versions(const Task& scope, const Buffer& tile) const {
-    std::set<const Task*> inside;
+    Set<const Task*> inside;
     scope.for_all([&](const Task& task) { inside.insert(&task); });
     tree_.root().for_all([&](const Task& task) {
       if (!task.is_scope && !inside.contains(&task) && task.effects.touches(tile))
@@ -13465,8 +14067,7 @@ class ScheduleChecker {
       if (!writes && roles_of(task) != roles_of(*first)) reader = &task;
     }
     const auto declares = [&](const Stmt& stmt) { return stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == tile; };
-    if (first != nullptr && !starts_by_overwriting(first->body, tile) &&
-        std::none_of(scope.header.begin(), scope.header.end(), declares)) {
+    if (first != nullptr && !starts_by_overwriting(first->body, tile) && !any_of(scope.header, declares)) {
       refuse("keeps versions of `{}`, but {} does not write all of it first. Declare it inside the loop", tile->name,
              named(*first));
     }
@@ -13477,25 +14078,32 @@ class ScheduleChecker {
     task.for_all([&](const Task& inner) {
       if (!runs(role, inner)) return;
       const BufferSet read = inner.is_scope ? tree_.inputs_of(inner.control).state : inner.effects.read;
-      all.read.insert(read.begin(), read.end());
+      all.read.insert_all(read);
       const BufferSet written = inner.is_scope ? effects_of(inner.control).written : inner.effects.written;
-      all.written.insert(written.begin(), written.end());
+      all.written.insert_all(written);
     });
     return all;
   }
 
   void check_scope(const Task& scope) const {
+    BufferSet new_each_trip;
+    for (const SchedulePipeline& pipeline : schedule_.pipelines) {
+      if (&scope_of(pipeline) != &scope) continue;
+      for (const Access& tile : pipeline.tiles) new_each_trip.insert(tile.buffer);
+    }
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
-      std::vector<std::tuple<const Task*, Position, Effects>> earlier;
+      List<std::tuple<const Task*, Position, Effects>> earlier;
       for (const Task& task : scope.tasks) {
+        if (task.is_scope && may_jump_out(task.body)) check_jump(scope, task, role);
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         if (!position) continue;
-        const Effects effects = effects_in(task, role);
+        Effects effects = effects_in(task, role);
+        if (contains<MemoryFence>(task.body)) effects.written.insert_all(published_in(effects_in(scope, role)));
         for (const auto& [other, before, its_effects] : earlier) {
           const bool swapped = *position < before;
           if (!swapped && *position < Position{before.first + 1, before.second}) continue;
-          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : versioned_))
+          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : new_each_trip))
             refuse("leaves a dependency unprotected: role `{}` reorders {} and {}, which both use `{}`", role.name,
                    named(*other), named(task), shared->name);
         }
@@ -13504,9 +14112,44 @@ class ScheduleChecker {
     }
   }
 
+  /// An inner scope that may end this one's trip: all roles must leave at the same point, with no version in hand.
+  void check_jump(const Task& scope, const Task& jump, const ScheduleRole& role) const {
+    const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
+    const std::optional<Position> own = WarpSchedule::position_of(steps, StepKind::Run, jump.id);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (steps[i].kind != StepKind::Run || steps[i].stage != 0)
+        refuse("lets {} end a trip of {}, which has pipelines or stage offsets. Move the jump to the start of the trip",
+               named(jump), named(scope));
+      if (!own || (scope.find(steps[i].name) < &jump) != (i < own->second))
+        refuse("omits or moves a jump: role `{}` must run {} in its place", role.name, named(jump));
+    }
+  }
+
+  /// The tensors that `effects` touches, of those that other blocks may see or change.
+  BufferSet published_in(const Effects& effects) const {
+    BufferSet tensors;
+    for (const Buffer& buffer : tree_.written()) {
+      if (buffer->scope == Scope::Global && (overlaps(effects.read, buffer) || overlaps(effects.written, buffer)))
+        tensors.insert(buffer);
+    }
+    return tensors;
+  }
+
+  /// A fence orders only its own role's accesses.
+  void check_fence(const Task& fence) const {
+    for (const ScheduleRole& role : schedule_.roles) {
+      const Effects others = effects_in(tree_.root(), role);
+      const Buffer tensor = runs(role, fence) ? nullptr : conflict_between({{}, published_in(others)}, others);
+      if (tensor)
+        refuse("leaves a dependency unprotected: {} has a memory order, but role `{}` uses `{}`. Give both to one role",
+               named(fence), role.name, tensor->name);
+    }
+  }
+
   void check_operation(const Task& task) const {
     if (may_jump_out(task.body) || contains<GridBarrier>(task.body))
       refuse("cannot give {} to one role, since it ends a loop or waits for the grid", named(task));
+    if (contains<MemoryFence>(task.body)) check_fence(task);
     for (const ScheduleRole& role : schedule_.roles) {
       const int64_t threads = warps_of(role) * warp_size;
       if (runs(role, task) && contains<PerThread>(task.body) && threads != integer_of(launch_.threads))
@@ -13516,7 +14159,7 @@ class ScheduleChecker {
         refuse("gives a gemm to role `{}`, so that must start at a multiple of 4 warps", role.name);
       // Each role has its own registers, so it must make every write to those that it reads.
       const Effects others = effects_in(tree_.root(), role);
-      std::map<std::string, Buffer> unprotected;
+      Map<std::string, Buffer> unprotected;
       for (const Buffer& buffer : task.effects.written) {
         const bool in_registers = buffer->scope == Scope::Local || buffer->scope == Scope::Fragment;
         const bool alone = runs(role, task) && roles_of(task).size() == 1;
@@ -13528,7 +14171,7 @@ class ScheduleChecker {
       refuse(
           "leaves a dependency unprotected: {} writes `{}`, which role `{}` also uses. Pass it in a pipeline's Shared "
           "tile",
-          named(task), unprotected.begin()->first, role.name);
+          named(task), (*unprotected.begin()).key, role.name);
     }
   }
 
@@ -13536,7 +14179,7 @@ class ScheduleChecker {
   const TaskTree& tree_;
   const Launch& launch_;
   SourceLocation where_;
-  std::map<std::string, const Task*> tasks_;
+  Map<std::string, const Task*> tasks_;
   BufferSet versioned_;
 };
 
@@ -13653,9 +14296,9 @@ class GemmPlanner {
                : "no split over the warpgroups gives each 8 to 256 aligned columns that fit its registers";
   }
 
-  std::optional<GemmPlan> best_plan(GemmInstruction instruction) const {
+  Optional<GemmPlan> best_plan(GemmInstruction instruction) const {
     const int64_t warps = threads_ / warp_size;
-    std::optional<GemmPlan> best;
+    Optional<GemmPlan> best;
     for (int64_t row_warps = warps; row_warps >= 1; --row_warps) {
       const GemmPlan plan{instruction, row_warps, warps / row_warps};
       if (warps % row_warps != 0 || (instruction == GemmInstruction::WarpgroupMma && !suits_warpgroups(plan))) continue;
@@ -13698,7 +14341,7 @@ class GemmPlanner {
 
 class InstructionChooser {
  public:
-  InstructionChooser(const Launch& launch, const Abilities& gpu, std::vector<Note>& report)
+  InstructionChooser(const Launch& launch, const Abilities& gpu, List<Note>& report)
       : gpu_(gpu),
         threads_(integer_of(launch.threads)),
         registers_(launch.registers),
@@ -13810,13 +14453,13 @@ class InstructionChooser {
   int64_t registers_;
   SharedLayouts annotated_;
   BufferSet rings_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
   bool wants_whole_rows_ = false;
 };
 
 /// Leaves only gemms that have a tensor-core plan and whole operands, and reductions between whole fragments.
 inline Function choose_instructions(Function function) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   const Abilities gpu(function);
   function = map_launches(std::move(function), [&](const Launch& launch) {
     return InstructionChooser(launch, gpu, report).choose(launch.body);
@@ -13866,7 +14509,7 @@ struct MergePartials {
   static constexpr const char* keyword = "merge_partials";
   Op op;
   Access partials;
-  std::optional<FragmentLayout> layout;
+  Optional<FragmentLayout> layout;
   int64_t axis;
   void fields(Fields& f) {
     f.operation("op", op);
@@ -13908,7 +14551,7 @@ class DeferredReduction {
   const Buffer& total() const { return total_; }
 
   /// What replaces `loop`; nothing if it uses the total in any other way.
-  std::optional<Block> around(const Stmt& loop) {
+  Optional<Block> around(const Stmt& loop) {
     if (!same_owners(layouts_.at(total_), layouts_.at(first_.target.buffer))) return std::nullopt;
     const Stmt deferred = map_blocks(loop, [&](const Block& body) { return defer(body); });
     if (!possible_) return std::nullopt;
@@ -13976,10 +14619,10 @@ class DeferredReduction {
   bool possible_ = true;
 };
 
-inline Block defer_in(const Block& block, const FragmentLayouts& layouts, std::vector<Note>& report) {
+inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<Note>& report) {
   Block result;
   for (const Stmt& stmt : block) {
-    std::vector<DeferredReduction> candidates;
+    List<DeferredReduction> candidates;
     const auto look_in = [&](const Block& body) {
       for (size_t i = 0; i < body.size(); ++i) {
         if (DeferredReduction::starts_at(body, i))
@@ -13991,7 +14634,7 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, std::v
     Block after;
     BufferSet tried;
     for (DeferredReduction& candidate : candidates) {
-      const std::optional<Block> parts = tried.insert(candidate.total()).second ? candidate.around(loop) : std::nullopt;
+      const Optional<Block> parts = tried.insert(candidate.total()) ? candidate.around(loop) : std::nullopt;
       if (!parts) continue;
       append(result, located({(*parts)[0], (*parts)[1]}, stmt.location()));
       loop = (*parts)[2];
@@ -14008,7 +14651,7 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, std::v
 
 /// Fragments must have their layouts, and be used only where they are held.
 inline Function defer_reductions(Function function) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   function = map_launches(std::move(function), [&](const Launch& launch) {
     return defer_in(launch.body, fragment_layouts(launch.body), report);
   });
@@ -14059,14 +14702,16 @@ class WaitPlacer {
 
   /// Products end in order, so this waits for the last that `must_end`, and all before it.
   void retire(FunctionRef<bool(const Product&)> must_end, Block& out) {
-    const auto end = std::find_if(flying_.rbegin(), flying_.rend(), must_end).base();
+    const Product* end = flying_.end();
+    while (end != flying_.begin() && !must_end(end[-1])) --end;
     if (end == flying_.begin()) return;
     WarpgroupWait wait{flying_.end() - end, {}};
     BufferSet listed;
-    for (auto later = end; later != flying_.end(); ++later) listed.insert({later->accumulator, later->a, later->b});
-    for (auto product = flying_.begin(); product != end; ++product) {
+    for (const Product* later = end; later != flying_.end(); ++later)
+      listed.insert_all(List{later->accumulator, later->a, later->b});
+    for (const Product* product = flying_.begin(); product != end; ++product) {
       for (const Buffer& operand : {product->accumulator, product->a, product->b}) {
-        if (listed.insert(operand).second) wait.operands.push_back(origin(operand));
+        if (listed.insert(operand)) wait.operands.push_back(origin(operand));
       }
     }
     if (const auto* reduce = out.empty() ? nullptr : out.back().as<Reduce>();
@@ -14091,8 +14736,7 @@ class WaitPlacer {
       retire(
           [&](const Product& product) {
             return (!release->spares_latest || product.waited_for_since.contains(release->tiles[0].buffer)) &&
-                   std::any_of(release->tiles.begin(), release->tiles.end(),
-                               [&](const Access& tile) { return product.reads(tile.buffer); });
+                   any_of(release->tiles, [&](const Access& tile) { return product.reads(tile.buffer); });
           },
           out);
     } else if (const auto* wait = stmt.as<MbarrierWait>()) {
@@ -14130,7 +14774,7 @@ class WaitPlacer {
         if (const auto* wait = inner.as<MbarrierWait>()) product.waited_for_since.insert(wait->tile.buffer);
       });
     }
-    const std::vector<Product> at_start = inside.flying_;
+    const List<Product> at_start = inside.flying_;
     const Stmt loop = map_blocks(stmt, [&](const Block& body) { return inside.place(body, false); });
     if (inside.flying_ != flying_) return false;
     flying_ = at_start;
@@ -14138,7 +14782,7 @@ class WaitPlacer {
     return true;
   }
 
-  std::vector<Product> flying_;
+  List<Product> flying_;
 };
 
 /// In a role, leaves each wgmma in flight until something needs its registers, or releases or changes its tiles.
@@ -14161,7 +14805,7 @@ namespace tile::detail {
 
 /// Whether anything in `block` outside `loop` may see what that loop leaves in `tile`.
 inline bool is_used_elsewhere(const Block& block, const For& loop, const Buffer& tile) {
-  return std::any_of(block.begin(), block.end(), [&](const Stmt& stmt) {
+  return any_of(block, [&](const Stmt& stmt) {
     if (const auto* other = stmt.as<For>()) {
       if (other->variable == loop.variable) return false;
       bool encloses = false;
@@ -14183,7 +14827,7 @@ struct Prefetch {
 };
 
 inline std::string prefetch_obstacle(const Block& launch_body, const For& loop, const Stmt& stmt,
-                                     const std::unordered_set<Variable>& opaque) {
+                                     const Set<Variable>& opaque) {
   const TileLoad load = TileLoad::of(stmt).value();
   const Buffer& tile = load.tile;
   const BufferSet written = effects_of(loop.body).written;
@@ -14209,10 +14853,10 @@ inline std::string prefetch_obstacle(const Block& launch_body, const For& loop, 
 }
 
 /// Every load of a shared tile that stands directly in the loop.
-inline std::vector<Prefetch> find_prefetches(const Block& launch_body, const For& loop) {
-  std::vector<Prefetch> found;
+inline List<Prefetch> find_prefetches(const Block& launch_body, const For& loop) {
+  List<Prefetch> found;
   Bindings lets;
-  std::unordered_set<Variable> opaque;
+  Set<Variable> opaque;
   for (size_t position = 0; position < loop.body.size(); ++position) {
     const Stmt& stmt = loop.body[position];
     if (const auto* let = stmt.as<Let>()) {
@@ -14223,7 +14867,7 @@ inline std::vector<Prefetch> find_prefetches(const Block& launch_body, const For
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) opaque.insert(atomic->result);
     if (!TileLoad::of(stmt)) continue;
     const Stmt expanded = substitute({stmt}, lets)[0];
-    if (const std::optional<TileLoad> load = TileLoad::of(expanded))
+    if (const Optional<TileLoad> load = TileLoad::of(expanded))
       found.push_back({position, *load, prefetch_obstacle(launch_body, loop, expanded, opaque)});
   }
   return found;
@@ -14286,14 +14930,14 @@ namespace tile::detail {
 
 /// Whether `region` gives `array` the same values in every trip of `loop`, and nothing else writes that.
 inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop, const BufferSet& written) {
-  std::unordered_set<Variable> varying{loop.variable};
+  Set<Variable> varying{loop.variable};
   int64_t writers = 0;
   for (const Stmt& stmt : loop.body) {
-    for (const Variable& variable : has_blocks(stmt) ? std::vector<Variable>() : bound_by(stmt))
-      varying.insert(variable);
+    for (const Variable& variable : has_blocks(stmt) ? List<Variable>() : bound_by(stmt)) varying.insert(variable);
     writers += effects_of({stmt}).written.contains(array) ? 1 : 0;
   }
-  bool alike = writers == 1 && effects_of({region}).written == BufferSet{array};
+  const BufferSet written_there = effects_of({region}).written;
+  bool alike = writers == 1 && written_there.size() == 1 && written_there.contains(array);
   walk({region}, [&](const Stmt& stmt) {
     alike = alike && KindList<PerThread, For, Branch, Store>::holds(stmt);
     for_own_exprs(stmt, [&](const Expr& value) {
@@ -14301,7 +14945,7 @@ inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop
         const bool is_steady_load =
             node->buffer && node->buffer->scope == Scope::Global && !overlaps(written, node->buffer);
         alike = alike && !varying.contains(node->variable) &&
-                (is_steady_load ? std::none_of(node->args.begin(), node->args.end(), may_fault) : !node->buffer);
+                (is_steady_load ? !any_of(node->args, may_fault) : !node->buffer);
       });
     });
   });
@@ -14406,7 +15050,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
   ///
   /// With `renames`, sums also move to registers of a new name, at no cost. ptxas 13.0 otherwise takes an expression on
   /// an accumulator to be the same before and after a wgmma.
-  void pin_registers(const std::vector<Access>& operands, bool renames = false) {
+  void pin_registers(const List<Access>& operands, bool renames = false) {
     for (const Access& operand : operands) {
       const Buffer& array = operand.buffer;
       if (array->scope != Scope::Local) continue;
@@ -14489,22 +15133,22 @@ struct DeviceImage {
 /// Launches that are compiled together.
 struct ExportedUnit {
   Function lowered;
-  std::optional<DeviceImage> image{};  // without one, the launcher's user defines it
+  Optional<DeviceImage> image{};  // without one, the launcher's user defines it
 };
 
 struct ExportedVariant {
   Function lowered;
-  std::vector<ExportedUnit> units;
+  List<ExportedUnit> units;
 };
 
 struct ExportedSpecialization {
   Function function;
-  std::vector<ExportedVariant> variants{};  // for one platform; a call takes the first that suits it
+  List<ExportedVariant> variants{};  // for one platform; a call takes the first that suits it
 };
 
 struct ExportedKernel {
   Function declared;  // as its author wrote it
-  std::vector<ExportedSpecialization> specializations{};
+  List<ExportedSpecialization> specializations{};
 };
 
 enum class Platform : uint8_t { Cpu, Cuda };
@@ -14518,7 +15162,7 @@ namespace tile::detail {
 
 /// C, which is also C++, that defines `add_launch` for `add`. It loads the CUDA driver itself, and includes nothing of
 /// CUDA's.
-TILE_API std::string print_cuda_launcher(const std::vector<ExportedKernel>& kernels);
+TILE_API std::string print_cuda_launcher(const List<ExportedKernel>& kernels);
 
 }  // namespace tile::detail
 #endif
@@ -14754,11 +15398,11 @@ namespace tile::detail {
 TILE_API std::string print_cuda(const Function& function);
 
 /// The tensor maps that a launch takes after its dynamic extents, in order.
-inline std::vector<TensorMap> tensor_maps(const Launch& launch) {
-  std::vector<TensorMap> maps;
+inline List<TensorMap> tensor_maps(const Launch& launch) {
+  List<TensorMap> maps;
   walk(launch.body, [&](const Stmt& stmt) {
     KindList<TensorLoad, TensorStore>::dispatch(stmt, [&](const auto& copy) {
-      if (std::find(maps.begin(), maps.end(), copy.map()) == maps.end()) maps.push_back(copy.map());
+      if (find_item(maps, copy.map()) == maps.end()) maps.push_back(copy.map());
     });
   });
   return maps;
@@ -14775,12 +15419,12 @@ inline std::vector<TensorMap> tensor_maps(const Launch& launch) {
 namespace tile::detail {
 
 /// The places of the constants that differ between specialisations, which a call therefore passes.
-inline std::vector<size_t> selectors_of(const ExportedKernel& kernel) {
-  const std::vector<Constant>& first = kernel.specializations.at(0).function.constants;
-  std::vector<size_t> places;
+inline List<size_t> selectors_of(const ExportedKernel& kernel) {
+  const List<Constant>& first = kernel.specializations.at(0).function.constants;
+  List<size_t> places;
   for (size_t i = 0; i < first.size(); ++i) {
     const auto differs = [&](const auto& other) { return !same(other.function.constants[i].value, first[i].value); };
-    if (std::any_of(kernel.specializations.begin(), kernel.specializations.end(), differs)) places.push_back(i);
+    if (any_of(kernel.specializations, differs)) places.push_back(i);
   }
   return places;
 }
@@ -14839,7 +15483,7 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   }
 
   /// "N = 64, K = 128", for each specialisation.
-  static std::string spell_constants(const Function& function, const std::vector<size_t>& places) {
+  static std::string spell_constants(const Function& function, const List<size_t>& places) {
     return join(places, ", ", [&](size_t place) {
       const Constant& constant = function.constants[place];
       return to_identifier(constant.variable->name) + " = " + to_script(constant.value);
@@ -14847,7 +15491,7 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   }
 
   static bool is_written(const ExportedKernel& kernel, size_t parameter) {
-    return std::any_of(kernel.specializations.begin(), kernel.specializations.end(), [&](const auto& one) {
+    return any_of(kernel.specializations, [&](const auto& one) {
       return effects_of(one.function.body).written.contains(one.function.parameters[parameter].tensor);
     });
   }
@@ -14929,11 +15573,11 @@ inline Expr can_evaluate(const Expr& value) {
 
 class LauncherPrinter : protected SignaturePrinter {
  public:
-  std::string result(const std::vector<ExportedKernel>& kernels) {
+  std::string result(const List<ExportedKernel>& kernels) {
     size_t workspaces = 1;
     for (const ExportedKernel& kernel : kernels) {
-      const std::vector<Parameter>& all = kernel.declared.parameters;
-      workspaces = std::max<size_t>(workspaces, std::count_if(all.begin(), all.end(), is_workspace));
+      const List<Parameter>& all = kernel.declared.parameters;
+      workspaces = std::max<size_t>(workspaces, count_if(all, is_workspace));
       print_kernel(kernel);
     }
     return fmt::format(
@@ -14987,8 +15631,8 @@ class LauncherPrinter : protected SignaturePrinter {
 
   int64_t status_for(const std::string& cause) {
     const std::string message = fmt::format("kernel `{}`: {}", kernel_->declared.name, cause);
-    if (std::find(messages_.begin(), messages_.end(), message) == messages_.end()) messages_.push_back(message);
-    return messages_.begin() - std::find(messages_.begin(), messages_.end(), message);
+    if (find_item(messages_, message) == messages_.end()) messages_.push_back(message);
+    return messages_.begin() - find_item(messages_, message);
   }
 
   void refuse_if(const std::string& condition, const std::string& cause) {
@@ -15074,7 +15718,7 @@ class LauncherPrinter : protected SignaturePrinter {
       refuse_if(fmt::format("{0} < 0 || {0} > {1}", name(variable), dynamic_limit),
                 fmt::format("`{}` is negative or above 2^48", variable->name));
     }
-    const std::vector<Parameter>& all = function.parameters;
+    const List<Parameter>& all = function.parameters;
     for (size_t i = 0; i < all.size(); ++i) {
       if (all[i].tensor) check_tensor(all[i], i);
     }
@@ -15098,7 +15742,7 @@ class LauncherPrinter : protected SignaturePrinter {
   }
 
   /// Strided tensors may interleave.
-  bool must_be_apart(const std::vector<Parameter>& all, size_t a, size_t b) const {
+  bool must_be_apart(const List<Parameter>& all, size_t a, size_t b) const {
     const Buffer& first = all[a].tensor;
     const Buffer& second = all[b].tensor;
     return first && second && first->strides.empty() && second->strides.empty() &&
@@ -15143,7 +15787,7 @@ class LauncherPrinter : protected SignaturePrinter {
     const Function& first = kernel.specializations.at(0).function;
     const Signature passed = enter(kernel, first);
     const Signature signature = made_public(passed, kernel, first, platform_);
-    const std::vector<size_t> selectors = selectors_of(kernel);
+    const List<size_t> selectors = selectors_of(kernel);
     const char* linkage = "\n#ifdef __cplusplus\nextern \"C\"\n#endif\n";
     put(fmt::format("{}int32_t {}({}) {{", linkage, launcher_name(kernel, platform_), signature.list()));
     put(fmt::format("  tile_call tile_on;\n  TILE_TRY(tile_enter(&tile_on{}));",
@@ -15241,8 +15885,7 @@ class CudaLauncherPrinter final : public LauncherPrinter {
   std::string print_tensor_map(const TensorMap& map, size_t number) {
     const int64_t bytes = bytes_of(map.tensor->type);
     const auto fastest_first = [&](const Exprs& values, const std::string& factor) {
-      return join(Exprs(values.rbegin(), values.rend()), ", ",
-                  [&](const Expr& e) { return factor + unsigned_text(e); });
+      return join(reversed(values), ", ", [&](const Expr& e) { return factor + unsigned_text(e); });
     };
     std::string symbol = fmt::format("tile_map_{}", number);
     put(fmt::format("    tile_tensor_map {};", symbol));
@@ -15285,190 +15928,8 @@ class CudaLauncherPrinter final : public LauncherPrinter {
   size_t first_image_ = 0;  // of the variant that is being printed
 };
 
-TILE_API std::string print_cuda_launcher(const std::vector<ExportedKernel>& kernels) {
+TILE_API std::string print_cuda_launcher(const List<ExportedKernel>& kernels) {
   return CudaLauncherPrinter().result(kernels);
-}
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/backend/cuda/lower_gemm.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// A gemm as mma.sync or wgmma. The register numbers follow accumulator_layout and left_operand_layout.
-
-
-namespace tile::detail {
-
-inline Stmt unrolled(const char* name, int64_t extent, FunctionRef<Block(const Expr&)> body) {
-  return make_loop(name, extent, LoopKind::Unrolled, body);
-}
-
-inline Stmt zeroed(const Buffer& array) {
-  return unrolled("r", integer_of(array->shape[0]), [&](const Expr& r) -> Block {
-    return {Store{{array, {r}}, number(array->type, 0)}};
-  });
-}
-
-/// Adds all of `partial` to the registers from `total`.
-inline Stmt added(const Access& total, const Buffer& partial) {
-  return unrolled("r", integer_of(partial->shape[0]), [&](const Expr& r) -> Block {
-    return {Store{shifted(total, r), binary(Op::Add, load(shifted(total, r)), load(partial, {r}))}};
-  });
-}
-
-inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {
-  const int64_t row_warps = gemm.plan.row_warps;
-  const int64_t row_pieces = ceil_div(gemm.rows(), 16 * row_warps);
-  const int64_t column_pieces = ceil_div(gemm.columns(), 8 * gemm.plan.column_warps);
-  const int64_t pieces_per_load = column_pieces % 2 == 0 ? 2 : 1;
-  const int64_t step = gemm.step();
-  const int64_t piece = step / 2;  // the elements in 16 bytes
-  const Buffer& sums = registers.array(gemm.accumulator.buffer);
-  const bool a_in_registers = gemm.a.buffer->scope == Scope::Fragment;
-  const Buffer a = a_in_registers ? registers.array(gemm.a.buffer)
-                                  : make_tile("a", gemm.a.buffer->type, Scope::Local, {piece * row_pieces});
-  const Buffer b = make_tile("b", gemm.b.buffer->type, Scope::Local, {piece / 2 * pieces_per_load});
-
-  // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
-  const Expr warp = floor_div(registers.thread(), warp_size);
-  const Expr row_in_matrix = floor_mod(registers.thread(), 8);
-  const Expr odd_matrix = floor_mod(floor_div(registers.thread(), 8), 2);
-  const Expr upper_matrix = floor_mod(floor_div(registers.thread(), 16), 2);
-  const auto load_a = [&](const Expr& k, const Expr& m) -> Block {
-    const Expr row = (m * row_warps + floor_mod(warp, row_warps)) * 16 + odd_matrix * 8;
-    const Access from = gemm.transpose_a
-                            ? gemm.a_at(minimum(row, gemm.rows() - 8), k * step + upper_matrix * piece + row_in_matrix)
-                            : gemm.a_at(minimum(row + row_in_matrix, gemm.rows() - 1), k * step + upper_matrix * piece);
-    return {MoveMatrices{{a, {m * piece}}, from, 4, gemm.transpose_a}};
-  };
-  const auto load_b = [&](const Expr& k, const Expr& n) -> Stmt {
-    const Expr column = (floor_div(warp, row_warps) * column_pieces + n) * 8 + upper_matrix * 8 * (pieces_per_load - 1);
-    const Access from =
-        gemm.transpose_b
-            ? gemm.b_at(k * step + odd_matrix * piece, minimum(column + row_in_matrix, gemm.columns() - 1))
-            : gemm.b_at(k * step + odd_matrix * piece + row_in_matrix, minimum(column, gemm.columns() - 8));
-    return MoveMatrices{origin(b), from, 2 * pieces_per_load, !gemm.transpose_b};
-  };
-
-  Block block;
-  if (gemm.clears) block.push_back(zeroed(sums));
-  block.push_back(unrolled("step", gemm.depth() / step, [&](const Expr& k) {
-    Block one;
-    if (!a_in_registers) one = {Allocate{a}, unrolled("m", row_pieces, [&](const Expr& m) { return load_a(k, m); })};
-    one.push_back(unrolled("n", column_pieces / pieces_per_load, [&](const Expr& n) -> Block {
-      const Stmt products = unrolled("part", pieces_per_load, [&](const Expr& part) -> Block {
-        return {unrolled("m", row_pieces, [&](const Expr& m) -> Block {
-          const Expr left = a_in_registers ? m * (gemm.depth() / 2) + k * 8 : m * piece;
-          const Access total{sums, {(m * column_pieces + n * pieces_per_load + part) * 4}};
-          const Access right{b, {part * (piece / 2)}};
-          if (!gemm.sums_in_parts()) return {WarpMma{total, {a, {left}}, right}};
-          const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {4}));
-          return {Allocate{partial.buffer}, zeroed(partial.buffer), WarpMma{partial, {a, {left}}, right},
-                  added(total, partial.buffer)};
-        })};
-      });
-      return {Allocate{b}, load_b(k, n * pieces_per_load), products};
-    }));
-    return one;
-  }));
-  return registers.on_holders(std::move(block));
-}
-
-/// A shared operand of wgmma. Its descriptor follows from its layout.
-class DescribedOperand {
- public:
-  DescribedOperand(const char* name, const Buffer& tile, const SharedLayouts& layouts, bool mn_major)
-      : variable_(make_variable(name, DType::UInt64)),
-        layout_(layouts.at(tile)),
-        piece_(16 / bytes_of(tile->type)),
-        mn_major_(mn_major) {}
-
-  Let declare(const Access& corner) const {
-    const int64_t width = layout_.swizzle_bytes;
-    const Bits mode = width == 128 ? 1 : width == 64 ? 2 : 3;
-    const Bits slab_stride = mn_major_ ? to_bits(width * layout_.digits[1].extent / 16) : 1;
-    const Bits eight_rows = to_bits(8 * width / 16);
-    const Expr address(
-        ExprNode{.op = Op::Address, .type = DType::UInt32, .args = corner.indices, .buffer = corner.buffer});
-    const Expr start =
-        binary(Op::ShiftRight, binary(Op::BitAnd, address, literal(DType::UInt32, 0x3ffff)), literal(DType::UInt32, 4));
-    return {variable_, binary(Op::BitOr, cast_to(DType::UInt64, start),
-                              literal(DType::UInt64, mode << 62U | eight_rows << 32U | slab_stride << 16U))};
-  }
-
-  /// The descriptor of the matrix `mn` rows or columns and `k` steps further on.
-  Expr moved(const Expr& mn, const Expr& k) const {
-    Exprs coordinate = mn_major_ ? Exprs{k, mn} : Exprs{mn, k};
-    if (layout_.digits.size() > 3) coordinate.insert(coordinate.begin(), 0);  // the slot of a ring
-    return variable_ + cast_to(DType::UInt64, floor_div(number_of(layout_.digits, coordinate), piece_));
-  }
-
- private:
-  Variable variable_;
-  const SharedLayout& layout_;
-  int64_t piece_;
-  bool mn_major_;
-};
-
-inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers, const SharedLayouts& layouts) {
-  const int64_t rows_per_piece = 16 * gemm.plan.row_warps;
-  const int64_t row_groups = gemm.plan.row_warps / 4;
-  const int64_t columns = gemm.columns() / gemm.plan.column_warps;
-  const Expr group = floor_div(registers.thread(), 128);
-  const Buffer& sums = registers.array(gemm.accumulator.buffer);
-
-  const DescribedOperand b("b_descriptor", gemm.b.buffer, layouts, !gemm.transpose_b);
-  Block block{b.declare(gemm.b_at(0, floor_div(group, row_groups) * columns))};
-  std::vector<Access> held{origin(sums)};
-  std::optional<DescribedOperand> a;
-  if (gemm.a.buffer->scope == Scope::Shared) {
-    a.emplace("a_descriptor", gemm.a.buffer, layouts, gemm.transpose_a);
-    block.emplace_back(a->declare(gemm.a_at(floor_mod(group, row_groups) * 64, 0)));
-  } else {
-    held.push_back(origin(registers.array(gemm.a.buffer)));
-  }
-
-  const auto product = [&](const Access& into, const Expr& m, const Expr& column, int64_t width, const Expr& k,
-                           const Expr& accumulates) {
-    return WarpgroupMma{into,
-                        a ? origin(gemm.a.buffer) : shifted(held[1], m * (gemm.depth() / 2) + k * 8),
-                        origin(gemm.b.buffer),
-                        a ? a->moved(m * rows_per_piece, k * gemm.step()) : Expr(),
-                        b.moved(column, k * gemm.step()),
-                        accumulates,
-                        width,
-                        gemm.transpose_a,
-                        !gemm.transpose_b};
-  };
-  const int64_t steps = gemm.depth() / gemm.step();
-  const int64_t pieces = gemm.rows() / rows_per_piece;
-  if (!gemm.sums_in_parts()) {
-    const Stmt products = unrolled("step", steps, [&](const Expr& k) -> Block {
-      return {unrolled("m", pieces, [&](const Expr& m) -> Block {
-        return {product({sums, {m * (columns / 2)}}, m, 0, columns, k, gemm.clears ? less(0, k) : truth(true))};
-      })};
-    });
-    append(block, {WarpgroupFence{held}, products, WarpgroupCommit{}});
-    if (!gemm.plan.left_in_flight) block.emplace_back(WarpgroupWait{0, held});
-    return PerThread{std::move(block)};
-  }
-
-  const int64_t width = part_columns(columns);
-  const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {width / 2}));
-  block.emplace_back(Allocate{partial.buffer});
-  if (gemm.clears) block.push_back(zeroed(sums));
-  for (int64_t first = 0; first < steps; first += Gemm::part_depth / gemm.step()) {
-    block.push_back(unrolled("part", pieces * (columns / width), [&](const Expr& part) -> Block {
-      const Stmt products =
-          unrolled("step", std::min(steps - first, Gemm::part_depth / gemm.step()), [&](const Expr& k) -> Block {
-            return {product(partial, floor_div(part, columns / width), floor_mod(part, columns / width) * width, width,
-                            k + first, less(0, k))};
-          });
-      return {WarpgroupFence{{partial}}, products, WarpgroupCommit{}, WarpgroupWait{0, {partial}},
-              added({sums, {part * (width / 2)}}, partial.buffer)};
-    }));
-  }
-  return PerThread{std::move(block)};
 }
 
 }  // namespace tile::detail
@@ -15482,8 +15943,7 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
 namespace tile::detail {
 
 /// For a `value` of the form (word >> shift & 15) - offset, whose shift is 16 more in lane 1 than in lane 0.
-inline std::optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, Expr value,
-                                               const Variable& lane) {
+inline Optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, Expr value, const Variable& lane) {
   const auto exact = [](Expr cast) {
     while (cast->op == Op::Cast && (is_float(cast->type) || is_signed(cast->type))) cast = Expr(cast->args[0]);
     return cast;
@@ -15543,7 +16003,7 @@ class LaneVectorizer {
 
   Block result() {
     const Block& statements = body_.per_lane();
-    std::unordered_map<Buffer, size_t> last_use;
+    Map<Buffer, size_t> last_use;
     const auto key = [](const Buffer& buffer) { return buffer->may_alias ? nullptr : buffer; };
     for (size_t i = 0; i < statements.size(); ++i) {
       for_accesses({statements[i]}, [&](const Access& access, Use) { last_use[key(access.buffer)] = i; });
@@ -15555,13 +16015,13 @@ class LaneVectorizer {
       Stmt stmt = statements[i];
       if (stmt.is<Let>() || stmt.is<Store>() || stmt.is<Atomic>())
         stmt = map_own_exprs(stmt, [&](const Expr& value) { return load_early(value, true); });
-      written_.merge(effects_of({stmt}).written);
+      written_.insert_all(effects_of({stmt}).written);
       if (const auto* store = stmt.as<Store>(); store != nullptr && last_use[key(store->target.buffer)] == i) {
         stmt = Stmt(Store{store_late(store->target), store->value}, stmt.location());
       }
       if (tensors_.adds_as_vector(stmt) && last_use[key(stmt.as<Atomic>()->target.buffer)] == i) {
         const Atomic add = *stmt.as<Atomic>();
-        if (const std::optional<Access> held = through_registers(add.target, Use::Update, after_))
+        if (const Optional<Access> held = through_registers(add.target, Use::Update, after_))
           stmt = Stmt(Store{*held, add.value}, stmt.location());
       }
       lanes.push_back(stmt);
@@ -15575,10 +16035,10 @@ class LaneVectorizer {
 
  private:
   /// Puts Moves between `access` and new registers into `moves`, and gives this lane's register.
-  std::optional<Access> through_registers(const Access& access, Use use, Block& moves) {
+  Optional<Access> through_registers(const Access& access, Use use, Block& moves) {
     const bool loads = use == Use::Read;
     if (access.buffer->scope != Scope::Global && access.buffer->scope != Scope::Shared) return std::nullopt;
-    const std::optional<Access> start = contiguous_start(analyzer_, access, lane_);
+    const Optional<Access> start = contiguous_start(analyzer_, access, lane_);
     if (!start || !body_.is_invariant(start->indices)) return std::nullopt;
     const int64_t count = aligned_count(analyzer_, *start, run_, tensors_.aligned);
     if (count == 1) return std::nullopt;
@@ -15597,7 +16057,7 @@ class LaneVectorizer {
   /// Whether a load is harmless where the kernel would not make it: it will be guarded, and it races with nothing.
   bool can_speculate(const Expr& value) const {
     return value->buffer->scope == Scope::Global && !overlaps(tensors_.written, value->buffer) &&
-           std::none_of(value->args.begin(), value->args.end(), may_fault);
+           !any_of(value->args, may_fault);
   }
 
   Expr load_early(const Expr& value, bool certain) {
@@ -15606,7 +16066,7 @@ class LaneVectorizer {
       if (same(original, value) && !overlaps(written_, value->buffer)) return early;
     }
     if (value->op == Op::Load && !overlaps(written_, value->buffer) && (certain || can_speculate(value))) {
-      if (const std::optional<Access> held = through_registers({value->buffer, value->args}, Use::Read, before_)) {
+      if (const Optional<Access> held = through_registers({value->buffer, value->args}, Use::Read, before_)) {
         return loaded_.emplace_back(value, load(*held)).second;
       }
     }
@@ -15623,13 +16083,13 @@ class LaneVectorizer {
     if (store == nullptr || store->target.buffer->scope != Scope::Local || store->value->op != Op::Cast ||
         !is_narrow_float(store->value->type) || (!is_float16(store->value->type) && !tensors_.float8_pairs))
       return {};
-    const bool declared_per_lane = std::any_of(lanes.begin(), lanes.end(), [&](const Stmt& stmt) {
+    const bool declared_per_lane = any_of(lanes, [&](const Stmt& stmt) {
       return stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == store->target.buffer;
     });
-    const std::optional<Access> start = contiguous_start(analyzer_, store->target, lane_);
+    const Optional<Access> start = contiguous_start(analyzer_, store->target, lane_);
     if (declared_per_lane || !start || !analyzer_.is_multiple(start->indices[0], 2)) return {};
-    if (const std::optional<Stmt> only = tensors_.widens_nibbles && run_ == 2 ? sole_statement(lanes) : std::nullopt) {
-      if (const std::optional<WidenPair> pair = as_nibble_pair(analyzer_, *start, only->as<Store>()->value, lane_)) {
+    if (const Optional<Stmt> only = tensors_.widens_nibbles && run_ == 2 ? sole_statement(lanes) : std::nullopt) {
+      if (const Optional<WidenPair> pair = as_nibble_pair(analyzer_, *start, only->as<Store>()->value, lane_)) {
         lanes.clear();
         return {*pair};
       }
@@ -15649,7 +16109,7 @@ class LaneVectorizer {
   int64_t run_;
   const TensorFacts& tensors_;
   BufferSet written_;  // by this lane so far
-  std::vector<std::pair<Expr, Expr>> loaded_;
+  List<std::pair<Expr, Expr>> loaded_;
   Block before_;
   Block after_;
 };
@@ -15670,7 +16130,7 @@ class ParallelLowering {
 
   Stmt result() {
     if (!loop_.layout) return PerThread{over_threads()};
-    const std::optional<Block> matrices = store_as_matrices(*loop_.layout);
+    const Optional<Block> matrices = store_as_matrices(*loop_.layout);
     return registers_.on_holders(matrices ? *matrices : over_registers(*loop_.layout));
   }
 
@@ -15692,14 +16152,13 @@ class ParallelLowering {
   int64_t widest_run(size_t axis) {
     constexpr int64_t widest = 16;
     if (!gpu_.vectors) return 1;
-    const bool adds = std::any_of(loop_.body.begin(), loop_.body.end(),
-                                  [&](const Stmt& stmt) { return tensors_.adds_as_vector(stmt); });
+    const bool adds = any_of(loop_.body, [&](const Stmt& stmt) { return tensors_.adds_as_vector(stmt); });
     const Variable lane = make_variable("lane");
     const Bindings split{{loop_.variables[axis], make_variable("run") * widest + lane}};
     int64_t run = 1;
     for_accesses(loop_.body, [&](const Access& access, Use use) {
       if ((use == Use::Update && !adds) || access.buffer->scope == Scope::Local) return;
-      const std::optional<Access> start =
+      const Optional<Access> start =
           contiguous_start(analyzer_, {access.buffer, substitute(access.indices, split)}, lane);
       if (start) run = std::max(run, aligned_count(analyzer_, *start, widest, tensors_.aligned));
     });
@@ -15710,7 +16169,7 @@ class ParallelLowering {
       run /= 2;
     // Accesses under a branch or in a loop stay scalar, and are then coalesced only without runs.
     const auto is_simple = [](const Stmt& stmt) { return stmt.is<Store>() || stmt.is<Let>(); };
-    return adds || std::any_of(loop_.body.begin(), loop_.body.end(), is_simple) ? run : 1;
+    return adds || any_of(loop_.body, is_simple) ? run : 1;
   }
 
   /// For a loop that touches no fragment, of any extents. A run that the extent cuts short goes lane by lane.
@@ -15736,7 +16195,7 @@ class ParallelLowering {
     return map_accesses(loop_.body, [&](const Access& access) {
       if (access.buffer->scope != Scope::Fragment) return access;
       Exprs own_offset;
-      for (const int axis : loop_axes_of(access, loop_).value_or(std::vector<int>()))
+      for (const int axis : loop_axes_of(access, loop_).value_or(List<int>()))
         own_offset.push_back(axis == no_axis ? Expr(0) : offset[axis]);
       ensure(own_offset.size() == access.indices.size(), "a fragment in a lowered loop is used regularly");
       return registers_.at(access.buffer, own_offset);
@@ -15746,9 +16205,8 @@ class ParallelLowering {
   /// Every replica of an iteration updates its own registers, and only the first writes to memory.
   Block once_per_element(const Block& block, const FragmentLayout& layout) const {
     const Expr first = registers_.is_first_replica(layout.threads);
-    const std::vector<FragmentUse> uses = fragment_uses(loop_);
-    if (std::none_of(uses.begin(), uses.end(), [](const FragmentUse& use) { return use.writes; }))
-      return only_if(first, block);
+    const List<FragmentUse> uses = fragment_uses(loop_);
+    if (!any_of(uses, [](const FragmentUse& use) { return use.writes; })) return only_if(first, block);
     return rewrite(block, [&](const Stmt& stmt) {
       bool writes_memory = stmt.is<Print>();
       for_own_accesses(stmt, [&](const Access& access, Use use) {
@@ -15779,7 +16237,7 @@ class ParallelLowering {
   }
 
   /// stmatrix, for a plain copy of a 16-bit accumulator-shaped fragment to a shared matrix.
-  std::optional<Block> store_as_matrices(const FragmentLayout& layout) const {
+  Optional<Block> store_as_matrices(const FragmentLayout& layout) const {
     const auto* store = loop_.body.size() == 1 ? loop_.body[0].as<Store>() : nullptr;
     if (!gpu_.hopper || registers_.launch().spread.defined() || store == nullptr || store->value->op != Op::Load)
       return std::nullopt;
@@ -16008,7 +16466,7 @@ inline Block lower_warp_store(const WarpStore& store, const RegisterFile& regist
   const Expr warp = floor_div(registers.thread(), warp_size);
   const Expr lane = floor_mod(registers.thread(), warp_size);
   const Exprs warp_corner = coordinate_of(layout.threads, warp * warp_size, 2);
-  std::vector<int64_t> box;
+  List<int64_t> box;
   for (const Expr& extent : store.target.extents) box.push_back(extent.defined() ? rows : 1);
   box.back() = width;
 
@@ -16046,6 +16504,322 @@ inline Block lower_warp_store(const WarpStore& store, const RegisterFile& regist
                    .self_ordered = true},
           registers.on_holders({all})};
 }
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/backend/cuda/lower_warpgroup_gemm.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A gemm as wgmma. The register numbers follow accumulator_layout and left_operand_layout.
+
+
+namespace tile::detail {
+
+/// A shared operand of wgmma. Its descriptor follows from its layout.
+class DescribedOperand {
+ public:
+  DescribedOperand(const char* name, const Buffer& tile, const SharedLayouts& layouts, bool mn_major)
+      : variable_(make_variable(name, DType::UInt64)),
+        layout_(layouts.at(tile)),
+        piece_(16 / bytes_of(tile->type)),
+        mn_major_(mn_major) {}
+
+  Let declare(const Access& corner) const {
+    const int64_t width = layout_.swizzle_bytes;
+    const Bits mode = width == 128 ? 1 : width == 64 ? 2 : 3;
+    const Bits slab_stride = mn_major_ ? to_bits(width * layout_.digits[1].extent / 16) : 1;
+    const Bits eight_rows = to_bits(8 * width / 16);
+    const Expr address(
+        ExprNode{.op = Op::Address, .type = DType::UInt32, .args = corner.indices, .buffer = corner.buffer});
+    const Expr start =
+        binary(Op::ShiftRight, binary(Op::BitAnd, address, literal(DType::UInt32, 0x3ffff)), literal(DType::UInt32, 4));
+    return {variable_, binary(Op::BitOr, cast_to(DType::UInt64, start),
+                              literal(DType::UInt64, mode << 62U | eight_rows << 32U | slab_stride << 16U))};
+  }
+
+  /// The descriptor of the matrix `mn` rows or columns and `k` steps further on.
+  Expr moved(const Expr& mn, const Expr& k) const {
+    Exprs coordinate = mn_major_ ? Exprs{k, mn} : Exprs{mn, k};
+    if (layout_.digits.size() > 3) coordinate.insert(coordinate.begin(), 0);  // the slot of a ring
+    return variable_ + cast_to(DType::UInt64, floor_div(number_of(layout_.digits, coordinate), piece_));
+  }
+
+ private:
+  Variable variable_;
+  const SharedLayout& layout_;
+  int64_t piece_;
+  bool mn_major_;
+};
+
+inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers, const SharedLayouts& layouts) {
+  const int64_t rows_per_piece = 16 * gemm.plan.row_warps;
+  const int64_t row_groups = gemm.plan.row_warps / 4;
+  const int64_t columns = gemm.columns() / gemm.plan.column_warps;
+  const Expr group = floor_div(registers.thread(), 128);
+  const Buffer& sums = registers.array(gemm.accumulator.buffer);
+
+  const DescribedOperand b("b_descriptor", gemm.b.buffer, layouts, !gemm.transpose_b);
+  Block block{b.declare(gemm.b_at(0, floor_div(group, row_groups) * columns))};
+  List<Access> held{origin(sums)};
+  Optional<DescribedOperand> a;
+  if (gemm.a.buffer->scope == Scope::Shared) {
+    a.emplace("a_descriptor", gemm.a.buffer, layouts, gemm.transpose_a);
+    block.emplace_back(a->declare(gemm.a_at(floor_mod(group, row_groups) * 64, 0)));
+  } else {
+    held.push_back(origin(registers.array(gemm.a.buffer)));
+  }
+
+  const auto product = [&](const Access& into, const Expr& m, const Expr& column, int64_t width, const Expr& k,
+                           const Expr& accumulates) {
+    return WarpgroupMma{into,
+                        a ? origin(gemm.a.buffer) : shifted(held[1], m * (gemm.depth() / 2) + k * 8),
+                        origin(gemm.b.buffer),
+                        a ? a->moved(m * rows_per_piece, k * gemm.step()) : Expr(),
+                        b.moved(column, k * gemm.step()),
+                        accumulates,
+                        width,
+                        gemm.transpose_a,
+                        !gemm.transpose_b};
+  };
+  const int64_t steps = gemm.depth() / gemm.step();
+  const int64_t pieces = gemm.rows() / rows_per_piece;
+  if (!gemm.sums_in_parts()) {
+    const Stmt products = unrolled("step", steps, [&](const Expr& k) -> Block {
+      return {unrolled("m", pieces, [&](const Expr& m) -> Block {
+        return {product({sums, {m * (columns / 2)}}, m, 0, columns, k, gemm.clears ? less(0, k) : truth(true))};
+      })};
+    });
+    append(block, {WarpgroupFence{held}, products, WarpgroupCommit{}});
+    if (!gemm.plan.left_in_flight) block.emplace_back(WarpgroupWait{0, held});
+    return PerThread{std::move(block)};
+  }
+
+  const int64_t width = part_columns(columns);
+  const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {width / 2}));
+  block.emplace_back(Allocate{partial.buffer});
+  if (gemm.clears) block.push_back(zeroed(sums));
+  for (int64_t first = 0; first < steps; first += Gemm::part_depth / gemm.step()) {
+    block.push_back(unrolled("part", pieces * (columns / width), [&](const Expr& part) -> Block {
+      const Stmt products =
+          unrolled("step", std::min(steps - first, Gemm::part_depth / gemm.step()), [&](const Expr& k) -> Block {
+            return {product(partial, floor_div(part, columns / width), floor_mod(part, columns / width) * width, width,
+                            k + first, less(0, k))};
+          });
+      return {WarpgroupFence{{partial}}, products, WarpgroupCommit{}, WarpgroupWait{0, {partial}},
+              added({sums, {part * (width / 2)}}, partial.buffer)};
+    }));
+  }
+  return PerThread{std::move(block)};
+}
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/backend/cuda/lower_warp_gemm.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A gemm as mma.sync. The register numbers follow accumulator_layout and left_operand_layout.
+
+
+namespace tile::detail {
+
+/// One warp's share of a gemm: pieces of 16 x 8 sums, and for each step the operands of a row and a column of them.
+class WarpGemm {
+ public:
+  WarpGemm(const Gemm& gemm, const RegisterFile& registers)
+      : gemm_(gemm),
+        registers_(registers),
+        row_pieces_(ceil_div(gemm.rows(), 16 * gemm.plan.row_warps)),
+        column_pieces_(ceil_div(gemm.columns(), 8 * gemm.plan.column_warps)),
+        pieces_per_load_(column_pieces_ % 2 == 0 ? 2 : 1),
+        piece_(gemm.step() / 2) {}
+
+  int64_t steps() const { return gemm_.depth() / gemm_.step(); }
+  /// How many loads bring one step of b.
+  int64_t b_loads() const { return column_pieces_ / pieces_per_load_; }
+  Buffer make_a() const { return make_tile("a", gemm_.a.buffer->type, Scope::Local, {piece_ * row_pieces_}); }
+  Buffer make_b(int64_t loads) const { return make_tile("b", gemm_.b.buffer->type, Scope::Local, {b_size() * loads}); }
+  /// Where load `n` goes in an array for several.
+  Access b_place(const Buffer& b, const Expr& n) const { return {b, {n * b_size()}}; }
+
+  // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
+  Stmt load_a(const Buffer& a, const Expr& step) const {
+    return unrolled("m", row_pieces_, [&](const Expr& m) -> Block {
+      const Expr row = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * 16 + odd_matrix() * 8;
+      const Expr k = step * gemm_.step() + upper_matrix() * piece_;
+      const Access from = gemm_.transpose_a ? gemm_.a_at(minimum(row, gemm_.rows() - 8), k + row_in_matrix())
+                                            : gemm_.a_at(minimum(row + row_in_matrix(), gemm_.rows() - 1), k);
+      return {MoveMatrices{{a, {m * piece_}}, from, 4, gemm_.transpose_a}};
+    });
+  }
+
+  Stmt load_b(const Access& into, const Expr& step, const Expr& n) const {
+    const Expr column = (floor_div(warp(), gemm_.plan.row_warps) * column_pieces_ + n * pieces_per_load_) * 8 +
+                        upper_matrix() * 8 * (pieces_per_load_ - 1);
+    const Expr k = step * gemm_.step() + odd_matrix() * piece_;
+    const Access from = gemm_.transpose_b ? gemm_.b_at(k, minimum(column + row_in_matrix(), gemm_.columns() - 1))
+                                          : gemm_.b_at(k + row_in_matrix(), minimum(column, gemm_.columns() - 8));
+    return MoveMatrices{into, from, 2 * pieces_per_load_, !gemm_.transpose_b};
+  }
+
+  /// The products of load `n` of b with each row's piece of a. Those are `a_stride` apart, or else neighbours.
+  Stmt multiply(const Access& a, const Access& b, const Expr& n, int64_t a_stride = 0) const {
+    return unrolled("part", pieces_per_load_, [&](const Expr& part) -> Block {
+      return {unrolled("m", row_pieces_, [&](const Expr& along) -> Block {
+        // There and back, so that each product shares an operand with the one before.
+        const Expr m = along + part * (row_pieces_ - 1 - along * 2);
+        const Access total{registers_.array(gemm_.accumulator.buffer),
+                           {(m * column_pieces_ + n * pieces_per_load_ + part) * 4}};
+        const Access left = shifted(a, m * (a_stride > 0 ? a_stride : piece_));
+        const Access right = shifted(b, part * (piece_ / 2));
+        if (!gemm_.sums_in_parts()) return {WarpMma{total, left, right}};
+        const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {4}));
+        return {Allocate{partial.buffer}, zeroed(partial.buffer), WarpMma{partial, left, right},
+                added(total, partial.buffer)};
+      })};
+    });
+  }
+
+ private:
+  int64_t b_size() const { return piece_ / 2 * pieces_per_load_; }
+  Expr warp() const { return floor_div(registers_.thread(), warp_size); }
+  Expr row_in_matrix() const { return floor_mod(registers_.thread(), 8); }
+  Expr odd_matrix() const { return floor_mod(floor_div(registers_.thread(), 8), 2); }
+  Expr upper_matrix() const { return floor_mod(floor_div(registers_.thread(), 16), 2); }
+
+  const Gemm& gemm_;
+  const RegisterFile& registers_;
+  int64_t row_pieces_;
+  int64_t column_pieces_;
+  int64_t pieces_per_load_;
+  int64_t piece_;  // the elements in 16 bytes
+};
+
+inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {
+  const WarpGemm warp(gemm, registers);
+  const bool a_in_registers = gemm.a.buffer->scope == Scope::Fragment;
+  const Buffer a = a_in_registers ? registers.array(gemm.a.buffer) : warp.make_a();
+  const Access b = origin(warp.make_b(1));
+  Block block;
+  if (gemm.clears) block.push_back(zeroed(registers.array(gemm.accumulator.buffer)));
+  block.push_back(unrolled("step", warp.steps(), [&](const Expr& k) {
+    Block one;
+    if (!a_in_registers) one = {Allocate{a}, warp.load_a(a, k)};
+    one.push_back(unrolled("n", warp.b_loads(), [&](const Expr& n) -> Block {
+      return {Allocate{b.buffer}, warp.load_b(b, k, n),
+              a_in_registers ? warp.multiply({a, {k * 8}}, b, n, gemm.depth() / 2) : warp.multiply(origin(a), b, n)};
+    }));
+    return one;
+  }));
+  return registers.on_holders(std::move(block));
+}
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/backend/cuda/overlap_products.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A pipelined loop of mma.sync products, arranged so that the tensor cores always have work.
+
+
+namespace tile::detail {
+
+/// Each step's operands are loaded during the products of the step before, and the next trip's copies start among
+/// them. So a trip's last products wait in registers until the next trip's barrier has passed:
+///
+///   held = zeros
+///   for each trip:  wait for its copies;  for each step:  load it;  start some copies;  multiply held;  held = it
+///   multiply held
+class OverlappedProducts {
+ public:
+  /// Whether pipeline_loops has left `loop` for this: then it has only an AsyncWait, Lets, Allocates, gemms, and a
+  /// region of AsyncMoves into other slots than the gemms read, with its commit.
+  static bool suits(const For& loop) {
+    return any_of(loop.body, [](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      return gemm != nullptr && gemm->plan.left_in_flight && gemm->plan.instruction == GemmInstruction::WarpMma;
+    });
+  }
+
+  OverlappedProducts(const For& loop, const RegisterFile& registers) : loop_(loop), registers_(registers) {
+    for (const Stmt& stmt : loop.body) {
+      if (const auto* gemm = stmt.as<Gemm>()) {
+        const WarpGemm warp(*gemm, registers);
+        for (int64_t k = 0; k < warp.steps(); ++k)
+          steps_.push_back({warp, k, warp.make_a(), warp.make_b(warp.b_loads()), stmt.location()});
+      } else if (const auto* region = stmt.as<PerThread>()) {
+        copies_ = region->body;
+      } else if (!stmt.is<AsyncCommit>()) {
+        preamble_.push_back(stmt);
+      }
+    }
+  }
+
+  Block result() const {
+    const Step& last = steps_.back();
+    Block region;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const Step& step = steps_[i];
+      if (&step != &last) append(region, {Allocate{step.a}, Allocate{step.b}});
+      append(region, on_holders(step, load_operands(step)));
+      append(region, part_of(copies_, static_cast<int64_t>(i), static_cast<int64_t>(steps_.size())));
+      const Step& previous = i == 0 ? last : steps_[i - 1];
+      append(region, on_holders(previous, {multiply(previous)}));
+    }
+    Block trip = preamble_;
+    append(trip, {PerThread{region}, AsyncCommit{}});
+    return {Allocate{last.a}, Allocate{last.b}, PerThread{{zeroed(last.a), zeroed(last.b)}},
+            For{loop_.variable, loop_.extent, trip},
+            PerThread{only_if(less(0, loop_.extent), on_holders(last, {multiply(last)}))}};
+  }
+
+ private:
+  struct Step {
+    WarpGemm warp;
+    int64_t number;
+    Buffer a;
+    Buffer b;
+    SourceLocation location;
+  };
+
+  Block on_holders(const Step& step, Block body) const {
+    return located(registers_.on_holders(std::move(body)).as<PerThread>()->body, step.location);
+  }
+
+  static Block load_operands(const Step& step) {
+    return {step.warp.load_a(step.a, step.number), unrolled("n", step.warp.b_loads(), [&](const Expr& n) -> Block {
+              return {step.warp.load_b(step.warp.b_place(step.b, n), step.number, n)};
+            })};
+  }
+
+  static Stmt multiply(const Step& step) {
+    return unrolled("n", step.warp.b_loads(), [&](const Expr& n) -> Block {
+      return {step.warp.multiply(origin(step.a), step.warp.b_place(step.b, n), n)};
+    });
+  }
+
+  /// One of `parts` shares of each unrolled loop of copies. A block of anything else goes whole into the first.
+  static Block part_of(const Block& copies, int64_t part, int64_t parts) {
+    const bool divides =
+        all_of(copies, [](const Stmt& stmt) { return stmt.is<For>() && stmt.as<For>()->kind == LoopKind::Unrolled; });
+    if (!divides) return part == 0 ? copies : Block{};
+    Block share;
+    for (const Stmt& stmt : copies) {
+      const For& rounds = *stmt.as<For>();
+      const int64_t first = ceil_div(integer_of(rounds.extent) * part, parts);
+      const int64_t end = ceil_div(integer_of(rounds.extent) * (part + 1), parts);
+      share.push_back(unrolled("round", end - first, [&](const Expr& round) {
+                        return substitute(rounds.body, {{rounds.variable, round + first}});
+                      }).at(stmt.location()));
+    }
+    return share;
+  }
+
+  const For& loop_;
+  const RegisterFile& registers_;
+  List<Step> steps_;
+  Block preamble_;
+  Block copies_;
+};
 
 }  // namespace tile::detail
 #endif
@@ -16103,6 +16877,8 @@ class ThreadLowering final : public ContextRewriter {
       return {by_warps ? lower_warp_gemm(*gemm, *registers_) : lower_warpgroup_gemm(*gemm, *registers_, shared_)};
     }
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) return lower_atomic(*atomic);
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && OverlappedProducts::suits(*loop))
+      return OverlappedProducts(*loop, *registers_).result();
     const bool is_control_flow = stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>();
     if ((is_control_flow || KindList<Store, Atomic, Print>::holds(stmt)) && is_serial_work(stmt))
       return {on_first_thread({stmt})};
@@ -16123,7 +16899,7 @@ class ThreadLowering final : public ContextRewriter {
 
   Abilities gpu_;
   TensorFacts tensors_;
-  std::optional<RegisterFile> registers_;
+  Optional<RegisterFile> registers_;
   SharedLayouts shared_;
 };
 
@@ -16145,13 +16921,13 @@ namespace tile::detail {
 inline SharedLayout ring_layout(const Block& launch_body, const Buffer& tile) {
   const SharedLayouts annotated = shared_layouts(launch_body);
   if (annotated.contains(tile)) return annotated.at(tile);
-  const std::vector<int64_t> shape = integers_of(tile->shape);
+  const List<int64_t> shape = integers_of(tile->shape);
   return shape.size() == 2 ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);
 }
 
 /// How the task can load its tile without waiting, if it is such a load.
 inline AsyncPlan plan_async(const Task& task, TaskTree& tree, const Launch& launch, const Function& function) {
-  const std::optional<TileLoad> load = task.as_load();
+  const Optional<TileLoad> load = task.as_load();
   if (!load || load->source.buffer->type != load->tile->type || !starts_by_overwriting(task.body, load->tile) ||
       overlaps(tree.written(), load->source.buffer) || reads_scope(load->source.indices, Scope::Fragment) ||
       reads_scope(load->source.indices, Scope::Shared))
@@ -16187,7 +16963,7 @@ struct Ring {
 
   std::string name;
   int64_t depth;
-  std::vector<Tile> tiles;
+  List<Tile> tiles;
   Buffer full = make_mbarriers(name + "_full", depth);
   Buffer empty = make_mbarriers(name + "_empty", depth);
   int64_t sharing_blocks = 1;  // the cluster's, if any tile is multicast
@@ -16198,7 +16974,7 @@ struct Ring {
     return bytes;
   }
   bool is_only_tma() const {
-    return std::all_of(tiles.begin(), tiles.end(), [](const Tile& tile) { return tile.plan.by_tma; });
+    return all_of(tiles, [](const Tile& tile) { return tile.plan.by_tma; });
   }
 
   Expr slot(const Expr& version) const { return floor_mod(version, depth); }
@@ -16220,10 +16996,12 @@ struct Ring {
 
   /// TMA's bytes complete the phase themselves, so its share of the commit is made here.
   Block acquire(const Expr& thread, const Expr& version) const {
-    Block block{MbarrierWait{{empty, {slot(version)}}, parity(version + depth)}};
-    if (tma_bytes() > 0)
-      block.emplace_back(PerThread{only_if(equal(thread, 0), {MbarrierExpect{{full, {slot(version)}}, tma_bytes()}})});
-    return block;
+    const Stmt wait = MbarrierWait{{empty, {slot(version)}}, parity(version + depth)};
+    if (tma_bytes() == 0) return {wait};
+    const Stmt expect = MbarrierExpect{{full, {slot(version)}}, tma_bytes()};
+    // A thread with no part in the commit holds nothing back, so the phase that it waited for could pass it by.
+    if (is_only_tma()) return {PerThread{only_if(equal(thread, 0), {wait, expect})}};
+    return {wait, PerThread{only_if(equal(thread, 0), {expect})}};
   }
   /// `newer_groups` of cp.async may stay in flight.
   Block commit(const Expr& thread, const Expr& version, int64_t newer_groups) const {
@@ -16276,7 +17054,7 @@ struct RolePlan {
   const WarpSchedule& schedule;
   const Task& root;
   Launch launch;
-  std::map<std::string, Ring> rings{};
+  Map<std::string, Ring> rings{};
   const BlockCluster* cluster = nullptr;
   Buffer turns{};  // an mbarrier for each set of a role that has several
 
@@ -16321,15 +17099,14 @@ class RoleBuilder {
 
   const ScheduleSteps& steps_in(const Task& scope) const { return plan_.schedule.steps(scope.id, role_.name); }
   bool has(StepKind kind, const std::string& name) const {
-    const std::vector<const ScheduleRole*> roles = plan_.schedule.roles_with(kind, name);
-    return std::find(roles.begin(), roles.end(), &role_) != roles.end();
+    const List<const ScheduleRole*> roles = plan_.schedule.roles_with(kind, name);
+    return find_item(roles, &role_) != roles.end();
   }
   bool takes_part_in(const std::string& ring) const {
     return has(StepKind::Acquire, ring) || has(StepKind::Wait, ring);
   }
   bool produces() const {
-    return std::any_of(plan_.rings.begin(), plan_.rings.end(),
-                       [&](const auto& ring) { return has(StepKind::Acquire, ring.first); });
+    return any_of(plan_.rings, [&](const auto& ring) { return has(StepKind::Acquire, ring.key); });
   }
 
   bool only_starts_tma() const {
@@ -16338,9 +17115,8 @@ class RoleBuilder {
       only = only && !has(StepKind::Wait, name) && (ring.is_only_tma() || !has(StepKind::Acquire, name));
     plan_.root.for_all([&](const Task& task) {
       if (task.is_scope || !has(StepKind::Run, task.id) || plan_.load_of(task).first != nullptr) return;
-      only = only && std::all_of(task.body.begin(), task.body.end(), KindList<Let, Store>::holds) &&
-             std::all_of(task.effects.written.begin(), task.effects.written.end(),
-                         [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
+      only = only && all_of(task.body, KindList<Let, Store>::holds) &&
+             all_of(task.effects.written, [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
     });
     return only;
   }
@@ -16355,7 +17131,7 @@ class RoleBuilder {
     const Block kept = rewrite(body, [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
       if (tile != nullptr && versioned.contains(tile->buffer)) return Block();
-      if (tile != nullptr) own.try_emplace(tile->buffer, make_buffer(*tile->buffer));
+      if (tile != nullptr) own.insert(tile->buffer, make_buffer(*tile->buffer));
       return Block{stmt};
     });
     return replace_buffers(kept, own);
@@ -16529,7 +17305,7 @@ class RoleBuilder {
   /// How many groups of cp.async are sure to have started after those that the commit is for.
   int64_t newer_groups(const Task& scope, size_t place) const {
     const ScheduleSteps& steps = steps_in(scope);
-    std::vector<WarpSchedule::Position> moves;
+    List<WarpSchedule::Position> moves;
     std::optional<WarpSchedule::Position> last_own;
     for (size_t i = 0; i < steps.size(); ++i) {
       if (steps[i].kind != StepKind::Run) continue;
@@ -16553,9 +17329,9 @@ class RoleBuilder {
   const ScheduleRole& role_;
   int64_t set_;
   Launch block_;  // the role, as a block of its own
-  std::map<std::string, Access> positions_;
-  std::map<std::string, Variable> firsts_;
-  std::map<std::string, Expr> versions_;  // that the step in hand uses
+  Map<std::string, Access> positions_;
+  Map<std::string, Variable> firsts_;
+  Map<std::string, Expr> versions_;  // that the step in hand uses
   const ScheduleStep* ends_turn_ = nullptr;
 };
 
@@ -16578,7 +17354,7 @@ inline const Stmt* schedule_of(const Launch& launch) {
 
 class ScheduleMaterializer {
  public:
-  ScheduleMaterializer(const Function& function, const Stmt& launch, const Stmt& schedule, std::vector<Note>& report)
+  ScheduleMaterializer(const Function& function, const Stmt& launch, const Stmt& schedule, List<Note>& report)
       : function_(function),
         launch_(*launch.as<Launch>()),
         where_(schedule.location()),
@@ -16623,7 +17399,7 @@ class ScheduleMaterializer {
   }
 
   void add_ring(const SchedulePipeline& pipeline) {
-    std::vector<Ring::Tile> tiles;
+    List<Ring::Tile> tiles;
     const bool one_consumer = schedule_.roles_with(StepKind::Wait, pipeline.name).size() == 1;
     for (const Access& access : pipeline.tiles) {
       const Buffer& written = access.buffer;
@@ -16641,13 +17417,13 @@ class ScheduleMaterializer {
       tile.plan = plan;
       report_.push_back({load->where, plan.note});
     }
-    plan_.rings.emplace(pipeline.name, Ring{pipeline.name, integer_of(pipeline.depth), std::move(tiles)});
+    plan_.rings.insert(pipeline.name, Ring{pipeline.name, integer_of(pipeline.depth), std::move(tiles)});
   }
 
   /// The one operation of the producer that touches the tile, if that stands beside the pipeline's points.
   const Task* only_use_by_producer(const SchedulePipeline& pipeline, const Buffer& tile) const {
     const ScheduleRole& producer = *schedule_.roles_with(StepKind::Acquire, pipeline.name)[0];
-    std::vector<const Task*> uses;
+    List<const Task*> uses;
     bool beside = false;
     tree_.root().for_all([&](const Task& scope) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, producer.name);
@@ -16667,8 +17443,8 @@ class ScheduleMaterializer {
     for (const auto& [name, ring] : plan_.rings) {
       const ScheduleRole* producer = schedule_.roles_with(StepKind::Acquire, name)[0];
       tree_.root().for_all([&](const Task& task) {
-        const std::vector<const ScheduleRole*> roles = schedule_.roles_with(StepKind::Run, task.id);
-        if (task.is_scope || std::find(roles.begin(), roles.end(), producer) == roles.end()) return;
+        const List<const ScheduleRole*> roles = schedule_.roles_with(StepKind::Run, task.id);
+        if (task.is_scope || find_item(roles, producer) == roles.end()) return;
         only = only && task.as_load() && !overlaps(tree_.written(), task.as_load()->source.buffer);
       });
     }
@@ -16726,8 +17502,8 @@ class ScheduleMaterializer {
   WarpSchedule schedule_;
   TaskTree tree_;
   RolePlan plan_;
-  std::optional<BlockCluster> cluster_;
-  std::vector<Note>& report_;
+  Optional<BlockCluster> cluster_;
+  List<Note>& report_;
 };
 
 /// MaterializeWSSchedule: checks each launch's schedule, and splits the launch into Roles that meet at the mbarriers of
@@ -16757,7 +17533,7 @@ namespace tile::detail {
 ///
 /// The start refills the slot that the previous trip read, and insert_barriers puts the one barrier before it. Where
 /// the rest is only wgmma, the start comes last instead, after a wait for the previous trip's products alone, so that
-/// the tensor cores always have this trip's queued.
+/// the tensor cores always have this trip's queued. Where it is only mma.sync, OverlappedProducts mixes the two.
 class Pipeline {
  public:
   Pipeline(const Launch& launch, For loop, int64_t stages) : launch_(launch), loop_(std::move(loop)), stages_(stages) {}
@@ -16790,10 +17566,22 @@ class Pipeline {
     const Block work = consumers();
     const Block ahead = start(loop_.variable + (stages_ - 1));
     Block trip = wait_for_moves(work);
-    if (is_only_products(work)) {
-      const std::vector<Access> operands = leave_in_flight(work, trip);
+    if (is_only_products(work, GemmInstruction::WarpgroupMma)) {
+      const List<Access> operands = leave_in_flight(work, trip);
       append(trip, ahead);
       append(block, {For{loop_.variable, loop_.extent, trip}, WarpgroupWait{0, operands}});
+    } else if (can_overlap_warp_products(work)) {
+      // The last trips start no copies. In a loop of their own, they spare the others a branch among the products.
+      const Expr full_trips = maximum(loop_.extent - (stages_ - 1), 0);
+      Block last = trip;
+      last.emplace_back(AsyncCommit{});
+      append(last, work);
+      append(trip, start(loop_.variable + (stages_ - 1), true));
+      append(trip, marked_in_flight(work));
+      append(block, {For{loop_.variable, full_trips, trip},
+                     make_loop("last", loop_.extent - full_trips, LoopKind::Serial, [&](const Expr& k) {
+                       return substitute(last, {{loop_.variable, full_trips + k}});
+                     })});
     } else {
       append(trip, ahead);
       append(trip, work);
@@ -16836,7 +17624,7 @@ class Pipeline {
     return position;
   }
 
-  Block start(const Expr& trip) const {
+  Block start(const Expr& trip, bool surely_exists = false) const {
     Block copies;
     bool moves = false;
     for (const Ring& ring : rings_) {
@@ -16851,7 +17639,7 @@ class Pipeline {
                      loop_.body[ring.prefetch.position].location()));
       moves = moves || !ring.barriers;
     }
-    Block block{PerThread{only_if(less(trip, loop_.extent), copies)}};
+    Block block{PerThread{surely_exists ? copies : only_if(less(trip, loop_.extent), copies)}};
     // Also when the group is empty, so that every trip waits for the same number.
     if (moves) block.emplace_back(AsyncCommit{});
     return block;
@@ -16864,7 +17652,7 @@ class Pipeline {
     }
     if (wait.tiles.empty()) return {};
     // Here the fence shares the barrier that follows.
-    return std::any_of(work.begin(), work.end(), is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
+    return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
   }
 
   /// The body on this trip's slots, with a wait in place of each TMA copy.
@@ -16872,8 +17660,7 @@ class Pipeline {
     const Expr slot = slot_of(loop_.variable);
     Block work;
     for (size_t position = 0; position < loop_.body.size(); ++position) {
-      const auto ring =
-          std::find_if(rings_.begin(), rings_.end(), [&](const Ring& r) { return r.prefetch.position == position; });
+      const auto ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
       if (ring == rings_.end()) {
         work.push_back(loop_.body[position]);
       } else if (ring->barriers) {
@@ -16888,10 +17675,11 @@ class Pipeline {
     return work;
   }
 
-  static bool is_only_products(const Block& work) {
-    const auto can_stay_in_flight = [](const Stmt& stmt) {
-      return is_warpgroup_gemm(stmt) && stmt.as<Gemm>()->a.buffer->scope == Scope::Shared && !stmt.as<Gemm>()->clears &&
-             !stmt.as<Gemm>()->sums_in_parts();
+  static bool is_only_products(const Block& work, GemmInstruction instruction) {
+    const auto can_stay_in_flight = [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      return gemm != nullptr && gemm->plan.instruction == instruction && gemm->a.buffer->scope == Scope::Shared &&
+             !gemm->clears && !gemm->sums_in_parts();
     };
     const auto leaves_operands_alone = [&](const Stmt& stmt) {
       bool on_chip = false;
@@ -16899,21 +17687,48 @@ class Pipeline {
       const bool declares_tile = stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
       return can_stay_in_flight(stmt) || stmt.is<MbarrierWait>() || declares_tile || (stmt.is<Let>() && !on_chip);
     };
-    return std::any_of(work.begin(), work.end(), can_stay_in_flight) &&
-           std::all_of(work.begin(), work.end(), leaves_operands_alone);
+    return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
   }
 
-  /// Appends `work` to `trip`, with a wait for the previous trip's products only. Gives what the last ones use.
-  static std::vector<Access> leave_in_flight(const Block& work, Block& trip) {
-    std::vector<Access> operands;
-    int64_t products = 0;
+  /// OverlappedProducts starts copies later, which two stages cannot afford, and holds the operands of two steps.
+  bool can_overlap_warp_products(const Block& work) const {
+    if (stages_ < 3 || !is_only_products(work, GemmInstruction::WarpMma) || contains<MbarrierWait>(work)) return false;
+    int64_t steps = 0;
+    int64_t operands = 0;
     for (const Stmt& stmt : work) {
-      trip.push_back(stmt);
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) continue;
+      steps += gemm->depth() / gemm->step();
+      operands = std::max(operands, ceil_div(gemm->rows(), 16 * gemm->plan.row_warps) * 4 +
+                                        ceil_div(gemm->columns(), 8 * gemm->plan.column_warps) * 2);
+    }
+    constexpr int64_t for_addresses = 40;
+    const int64_t threads = integer_of(launch_.threads);
+    const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
+    return steps > 1 && FragmentLives(launch_).peak() / threads + 2 * operands + for_addresses <=
+                            std::min<int64_t>(255, registers_per_block / (threads * blocks));
+  }
+
+  static Block marked_in_flight(Block work) {
+    for (Stmt& stmt : work) {
       if (!stmt.is<Gemm>()) continue;
       Gemm gemm = *stmt.as<Gemm>();
       gemm.plan.left_in_flight = true;
-      operands.insert(operands.end(), {origin(gemm.accumulator.buffer), origin(gemm.a.buffer), origin(gemm.b.buffer)});
-      trip.back() = Stmt(gemm, stmt.location());
+      stmt = Stmt(gemm, stmt.location());
+    }
+    return work;
+  }
+
+  /// Appends `work` to `trip`, with a wait for the previous trip's products only. Gives what the last ones use.
+  static List<Access> leave_in_flight(const Block& work, Block& trip) {
+    List<Access> operands;
+    int64_t products = 0;
+    for (const Stmt& stmt : marked_in_flight(work)) {
+      trip.push_back(stmt);
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) continue;
+      for (const Region* operand : {&gemm->accumulator, &gemm->a, &gemm->b})
+        operands.push_back(origin(operand->buffer));
       ++products;
     }
     trip.emplace_back(WarpgroupWait{products, {}});
@@ -16923,13 +17738,13 @@ class Pipeline {
   const Launch& launch_;
   For loop_;
   int64_t stages_;
-  std::vector<Ring> rings_;
+  List<Ring> rings_;
   Expr first_trip_ = 0;
 };
 
 class PipelinePlanner final : public ContextRewriter {
  public:
-  PipelinePlanner(const Function& function, int64_t stage_limit, std::vector<Note>& report)
+  PipelinePlanner(const Function& function, int64_t stage_limit, List<Note>& report)
       : ContextRewriter(function), function_(function), gpu_(function), stage_limit_(stage_limit), report_(report) {}
 
  private:
@@ -16965,7 +17780,7 @@ class PipelinePlanner final : public ContextRewriter {
     const Analyzer::Scope scope(analyzer());
     analyzer().bind_range(loop.variable, loop.extent);
     for (const Prefetch& prefetch :
-         gpu_.async_copy&& stages > 1 ? find_prefetches(launch().body, loop) : std::vector<Prefetch>()) {
+         gpu_.async_copy&& stages > 1 ? find_prefetches(launch().body, loop) : List<Prefetch>()) {
       report_.push_back({loop.body[prefetch.position].location(), add_to(pipeline, prefetch)});
     }
     if (pipeline.empty()) return {For{loop.variable, loop.extent, loop.body}};
@@ -16987,7 +17802,7 @@ class PipelinePlanner final : public ContextRewriter {
   const Function& function_;
   Abilities gpu_;
   int64_t stage_limit_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
   SharedLayouts layouts_;
   BufferSet written_;
   Block setup_;
@@ -16996,7 +17811,7 @@ class PipelinePlanner final : public ContextRewriter {
 
 /// Lets the copies of each Pipelined loop run ahead, with at most `stage_limit` stages. Shared layouts must be known.
 inline Function pipeline_loops(const Function& function, int64_t stage_limit) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   Function result = PipelinePlanner(function, stage_limit, report).run(function);
   result.report = std::move(report);
   return result;
@@ -17030,7 +17845,7 @@ class SchedulePlanner {
   }
 
   /// Nothing if the launch is better left whole, and then notes() may say why.
-  std::optional<WarpSchedule> plan() {
+  Optional<WarpSchedule> plan() {
     if (contains<PerThread>(launch_.body) || contains<GridBarrier>(launch_.body))
       return refused("it has Threads() or sync_grid()");
     find_loads(tree_.root(), false);
@@ -17048,10 +17863,10 @@ class SchedulePlanner {
     }
     return schedule_;
   }
-  const std::vector<Note>& notes() const { return notes_; }
+  const List<Note>& notes() const { return notes_; }
 
  private:
-  using Tasks = std::vector<const Task*>;
+  using Tasks = List<const Task*>;
   static constexpr const char* producer = "producer";
   static constexpr const char* consumer = "consumer";
 
@@ -17092,8 +17907,8 @@ class SchedulePlanner {
                                                  depth, integer_of(loop->stages), Abilities(function_).name)});
     }
     for (const Prefetch& prefetch : find_prefetches(launch_.body, *loop)) {
-      const auto is_it = [&](const auto& load) { return load.first->as_load()->tile == prefetch.load.tile; };
-      if (std::any_of(loads_.begin(), loads_.end(), is_it)) continue;
+      const auto is_it = [&](const auto& load) { return load.key->as_load()->tile == prefetch.load.tile; };
+      if (any_of(loads_, is_it)) continue;
       if (prefetch.obstacle.empty())
         obstacle_ = fmt::format("a producer could not load `{}` by itself", prefetch.load.tile->name);
       notes_.push_back(
@@ -17106,12 +17921,14 @@ class SchedulePlanner {
   void assign_roles() {
     const int64_t threads = integer_of(launch_.threads);
     if (launch_.ping_pong.defined()) {
-      sets_ = threads % (2 * warpgroup_threads) == 0 && sole_persistent_loop(tree_) != nullptr ? 2 : 1;
-      if (sets_ == 1)
-        notes_.push_back({tree_.root().where,
-                          "ping_pong needs a multiple of 256 threads, and a launch that is one Persistent loop"});
+      const std::string obstacle =
+          threads % (2 * warpgroup_threads) == 0 && sole_persistent_loop(tree_) != nullptr
+              ? reassignment_obstacle(launch_, tree_)
+              : "that needs a multiple of 256 threads, and a launch that is one Persistent loop";
+      sets_ = obstacle.empty() ? 2 : 1;
+      if (sets_ == 1) notes_.push_back({tree_.root().where, "there is no ping_pong, because " + obstacle});
     }
-    const bool moves = std::any_of(loads_.begin(), loads_.end(), [](const auto& load) { return !load.second.by_tma; });
+    const bool moves = any_of(loads_, [](const auto& load) { return !load.value.by_tma; });
     const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
     const int64_t even = registers_at_launch(threads + warpgroup_threads, blocks);
     const auto rest_beside = [&](int64_t producers) {
@@ -17156,7 +17973,7 @@ class SchedulePlanner {
   bool can_rotate(const Task& scope, const Tasks& work) const {
     const auto is_gemm = [](const Task* task) { return contains<Gemm>(task->body); };
     if (depths_.at(&scope) < 2 || !scope.allows_stages() || work.size() < 3 || work.front()->as<Gemm>() == nullptr ||
-        work.back()->as<Gemm>() == nullptr || std::count_if(work.begin(), work.end(), is_gemm) != 2 ||
+        work.back()->as<Gemm>() == nullptr || count_if(work, is_gemm) != 2 ||
         conflict_between(work.front()->effects, work.back()->effects))
       return false;
     int64_t bytes = bytes_in(work.front()->as<Gemm>()->accumulator.buffer);
@@ -17172,8 +17989,8 @@ class SchedulePlanner {
   };
 
   /// Tiles that are needed for the same time share their barriers. In a deep ring all can afford to.
-  std::vector<Group> groups_of(const Task& scope, const Tasks& work, bool together) {
-    std::vector<Group> groups;
+  List<Group> groups_of(const Task& scope, const Tasks& work, bool together) {
+    List<Group> groups;
     for (const Task& task : scope.tasks) {
       if (!loads_.contains(&task)) continue;
       Group own{{&task}, together ? 0 : work.size(), together ? work.size() - 1 : 0};
@@ -17214,30 +18031,27 @@ class SchedulePlanner {
       if (!loads_.contains(&task)) work.push_back(&task);
     }
     const int64_t depth = depths_.at(&scope);
-    const bool lags = depth >= 3 && scope.allows_stages() && std::all_of(work.begin(), work.end(), can_stay_in_flight);
+    const bool lags = depth >= 3 && scope.allows_stages() && all_of(work, can_stay_in_flight);
     const Task* late = can_rotate(scope, work) ? work.back() : nullptr;
     if (late != nullptr) std::rotate(work.begin() + 1, work.end() - 1, work.end());
-    const std::vector<Group> groups = groups_of(scope, work, lags || (depth >= 4 && late == nullptr));
+    const List<Group> groups = groups_of(scope, work, lags || (depth >= 4 && late == nullptr));
     schedule_.sequences.push_back({scope.id, consumer, consumer_steps(work, groups, late, lags)});
     schedule_.sequences.push_back({scope.id, producer, producer_steps(scope, groups, late != nullptr)});
   }
 
   /// The `late` task, which is second if there is one, acts for the trip before. So do all releases, if the loop
   /// `lags`.
-  static ScheduleSteps consumer_steps(const Tasks& work, const std::vector<Group>& groups, const Task* late,
-                                      bool lags) {
-    std::vector<ScheduleSteps> before(work.size() + 1);
+  static ScheduleSteps consumer_steps(const Tasks& work, const List<Group>& groups, const Task* late, bool lags) {
+    List<ScheduleSteps> before(work.size() + 1);
     for (const Group& group : groups) {
       const auto reads = [&](const Task* task) {
-        return task != nullptr && std::any_of(group.loads.begin(), group.loads.end(), [&](const Task* load) {
-                 return task->effects.touches(load->as_load()->tile);
-               });
+        return task != nullptr &&
+               any_of(group.loads, [&](const Task* load) { return task->effects.touches(load->as_load()->tile); });
       };
-      const bool only_late = reads(late) && std::count_if(work.begin(), work.end(), reads) == 1;
+      const bool only_late = reads(late) && count_if(work, reads) == 1;
       before[group.first_reader].push_back({StepKind::Wait, group.name, only_late ? 1 : 0});
       ScheduleSteps& place = before[release_point(work, reads(late) ? 1 : group.last_reader)];
-      const auto first_wait = std::find_if(place.begin(), place.end(),
-                                           [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
+      const auto first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
       place.insert(first_wait, {StepKind::Release, group.name, lags || reads(late) ? 1 : 0});
     }
     ScheduleSteps steps;
@@ -17249,15 +18063,14 @@ class SchedulePlanner {
   }
 
   /// Moves must land before their commit, which therefore comes some trips late.
-  ScheduleSteps producer_steps(const Task& scope, const std::vector<Group>& groups, bool rotated) const {
+  ScheduleSteps producer_steps(const Task& scope, const List<Group>& groups, bool rotated) const {
     const int64_t lag = scope.allows_stages() ? std::clamp<int64_t>(depths_.at(&scope) - (rotated ? 2 : 1), 0, 3) : 0;
     ScheduleSteps steps;
     for (const Task& task : scope.tasks) {
       if (task.is_scope) steps.push_back({StepKind::Run, task.id});
       for (const Group& group : groups) {
         if (group.loads.back() != &task) continue;
-        const bool late = lag > 0 && std::any_of(group.loads.begin(), group.loads.end(),
-                                                 [&](const Task* load) { return !loads_.at(load).by_tma; });
+        const bool late = lag > 0 && any_of(group.loads, [&](const Task* load) { return !loads_.at(load).by_tma; });
         if (late) steps.push_back({StepKind::Commit, group.name, lag});
         steps.push_back({StepKind::Acquire, group.name});
         for (const Task* load : group.loads) steps.push_back({StepKind::Run, load->id});
@@ -17272,13 +18085,13 @@ class SchedulePlanner {
   int64_t depth_limit_;
   TaskTree tree_;
   WarpSchedule schedule_;
-  std::map<const Task*, AsyncPlan> loads_;
-  std::map<const Task*, int64_t> depths_;
+  Map<const Task*, AsyncPlan> loads_;
+  Map<const Task*, int64_t> depths_;
   bool feeds_a_loop_ = false;
   int64_t sets_ = 1;
   int64_t registers_ = 0;
   std::string obstacle_;
-  std::vector<Note> notes_;
+  List<Note> notes_;
 };
 
 /// The body after the schedule, and that after the declarations of the tiles that it names.
@@ -17307,7 +18120,7 @@ inline Function plan_schedules(const Function& function, int64_t depth_limit) {
     launch.body = without_schedule(launch.body);
     const Stmt plain(launch, stmt.location());
     SchedulePlanner planner(function, plain, depth_limit);
-    const std::optional<WarpSchedule> schedule = planner.plan();
+    const Optional<WarpSchedule> schedule = planner.plan();
     result.report.insert(result.report.end(), planner.notes().begin(), planner.notes().end());
     if (!schedule) continue;
     launch.body = with_schedule(launch.body, {schedule->statement(), stmt.location()});
@@ -17337,8 +18150,8 @@ class CudaPrinter final : CudaInstructionPrinter {
   void print_kernel(const Launch& launch, const std::string& symbol) {
     maps_ = tensor_maps(launch);
     // With __restrict__ on any pointer, CUDA 13.0 forwards a store past one through another pointer that lacks it.
-    const bool aliased = std::any_of(function().parameters.begin(), function().parameters.end(),
-                                     [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
+    const bool aliased =
+        any_of(function().parameters, [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
     const bool cooperative = contains<GridBarrier>(launch.body);
     // What other blocks, or a launch that is still running, write reaches this one by no pointer of its own.
     const bool shares = cooperative || launch.dependent || contains<MemoryFence>(launch.body);
@@ -17393,7 +18206,7 @@ class CudaPrinter final : CudaInstructionPrinter {
   }
 
   std::string tensor_map_name(const TensorMap& map) override {
-    return fmt::format("tile_map_{}", std::find(maps_.begin(), maps_.end(), map) - maps_.begin());
+    return fmt::format("tile_map_{}", find_item(maps_, map) - maps_.begin());
   }
 
   void print_allocation(const Allocate& tile) {
@@ -17433,7 +18246,7 @@ class CudaPrinter final : CudaInstructionPrinter {
     return true;
   }
 
-  std::vector<TensorMap> maps_;
+  List<TensorMap> maps_;
   int64_t threads_ = 0;
   Variable thread_;  // if its warp has a name
 };
@@ -17486,8 +18299,8 @@ inline Block join_roles(Block launches, const Block& parts) {
       if (!inner.is<Role>()) continue;
       Role role = *inner.as<Role>();
       role.body = (part++)->as<Launch>()->body;
-      std::erase_if(role.body,
-                    [&](const Stmt& own) { return own.is<Allocate>() && shared.contains(own.as<Allocate>()->buffer); });
+      role.body.erase_if(
+          [&](const Stmt& own) { return own.is<Allocate>() && shared.contains(own.as<Allocate>()->buffer); });
       inner = Stmt(std::move(role), inner.location());
     }
     stmt = part == first ? *part++ : Stmt(std::move(whole), stmt.location());
@@ -17539,10 +18352,10 @@ inline Block role_as_threads(const Role& role, const Launch& launch, int64_t bar
 inline Function lower_roles(Function function) {
   return map_launches(std::move(function), [](const Launch& launch) {
     const auto is_role = [](const Stmt& stmt) { return stmt.is<Role>(); };
-    const auto first = std::find_if(launch.body.begin(), launch.body.end(), is_role);
+    const auto first = find_if(launch.body, is_role);
     const auto end = std::find_if_not(first, launch.body.end(), is_role);
     Block roles(first, end);
-    std::sort(roles.begin(), roles.end(), [](const Stmt& a, const Stmt& b) {
+    sort_stably(roles, [](const Stmt& a, const Stmt& b) {
       return a.as<Role>()->warps.first_warp > b.as<Role>()->warps.first_warp;
     });
     Block chain;
@@ -17571,11 +18384,10 @@ inline Function await_previous_launches(Function function) {
     Launch launch = *stmt.as<Launch>();
     if (!launch.dependent) continue;
     launch.dependent = Abilities(function).dependent_launch && !contains<GridBarrier>(launch.body);
-    const auto role =
-        std::find_if(launch.body.begin(), launch.body.end(), [](const Stmt& one) { return one.is<Role>(); });
+    const auto role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
     if (launch.dependent)
-      launch.body.emplace(role != launch.body.end() ? role : launch.body.begin(), AwaitPreviousLaunch{},
-                          stmt.location());
+      launch.body.insert(role != launch.body.end() ? role : launch.body.begin(),
+                         {AwaitPreviousLaunch{}, stmt.location()});
     stmt = Stmt(std::move(launch), stmt.location());
   }
   return function;
@@ -17591,8 +18403,7 @@ namespace tile::detail {
 /// A condition without the loop's variables, under which `condition` holds in every iteration.
 inline Expr holds_throughout(const Expr& condition, const ParallelFor& loop) {
   const auto varies = [&](const Expr& value) {
-    return std::any_of(loop.variables.begin(), loop.variables.end(),
-                       [&](const Variable& one) { return uses(value, one); });
+    return any_of(loop.variables, [&](const Variable& one) { return uses(value, one); });
   };
   const Exprs& args = condition->args;
   if (!varies(condition)) return may_fault(condition) ? truth(false) : condition;
@@ -17614,7 +18425,7 @@ inline Expr holds_throughout(const Expr& condition, const ParallelFor& loop) {
 inline Function skip_masks(Function function) {
   function.body = rewrite(function.body, [](const Stmt& stmt) -> Block {
     const auto* loop = stmt.as<ParallelFor>();
-    const std::optional<Stmt> only = loop != nullptr && loop->layout ? sole_statement(loop->body) : std::nullopt;
+    const Optional<Stmt> only = loop != nullptr && loop->layout ? sole_statement(loop->body) : std::nullopt;
     const auto* store = only ? only->as<Store>() : nullptr;
     if (store == nullptr || store->target.buffer->scope != Scope::Fragment || store->value->op != Op::Select ||
         !same(store->value->args[1], load(store->target)))
@@ -17662,7 +18473,7 @@ inline Function widen_spread_blocks(Function function) {
 }
 
 /// The 16-bit arrays that the statements from `first` on read, and that are declared before.
-inline KeepPacked packed_registers_at(const Block& body, Block::const_iterator first) {
+inline KeepPacked packed_registers_at(const Block& body, const Stmt* first) {
   const BufferSet written = effects_of({body.begin(), first}).written;
   const BufferSet read = effects_of({first, body.end()}).read;
   KeepPacked keep;
@@ -17782,7 +18593,7 @@ struct OutputRoom {
 
 class OutputStager final : public ContextRewriter {
  public:
-  OutputStager(const Function& function, OutputRoom room, std::vector<Note>& report)
+  OutputStager(const Function& function, OutputRoom room, List<Note>& report)
       : ContextRewriter(function), function_(function), room_(room), report_(report) {}
 
  private:
@@ -17817,8 +18628,8 @@ class OutputStager final : public ContextRewriter {
     return {inner};
   }
 
-  std::optional<Block> staged(const ParallelFor& loop, SourceLocation where) {
-    const std::optional<Stmt> only =
+  Optional<Block> staged(const ParallelFor& loop, SourceLocation where) {
+    const Optional<Stmt> only =
         loop.layout && warp_columns(*loop.layout) > 0 ? sole_statement(loop.body) : std::nullopt;
     const auto* store = only ? only->as<Store>() : nullptr;
     const auto* atomic = only ? only->as<Atomic>() : nullptr;
@@ -17831,7 +18642,7 @@ class OutputStager final : public ContextRewriter {
         !uses(output.target.indices.back(), loop.variables[1]) || reads_scope(output.target.indices, Scope::Fragment))
       return std::nullopt;
 
-    if (std::optional<Block> sent = by_tma(output)) {
+    if (Optional<Block> sent = by_tma(output)) {
       report_.push_back({where, fmt::format("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
       return sent;
     }
@@ -17859,7 +18670,7 @@ class OutputStager final : public ContextRewriter {
            !contains<GridBarrier>(launch().body);
   }
 
-  std::optional<Block> by_tma(const Output& output) {
+  Optional<Block> by_tma(const Output& output) {
     const ParallelFor& loop = output.loop;
     const Buffer& tensor = output.target.buffer;
     if (room_.slabs == 0 || !Abilities(function_).tma || is_padded(*loop.layout) ||
@@ -17867,7 +18678,7 @@ class OutputStager final : public ContextRewriter {
       return std::nullopt;
     Region box{{tensor}};
     Expr plain = truth(true);  // TMA knows no window, and no negative corner
-    std::vector<size_t> spanned;
+    List<size_t> spanned;
     for (Expr index : output.target.indices) {
       for (; index->op == Op::Select; index = Expr(index->args[1]))
         plain = both(plain, holds_throughout(index->args[0], loop));
@@ -17880,7 +18691,7 @@ class OutputStager final : public ContextRewriter {
       box.extents.push_back(spans ? loop.extents[axis] : Expr());
       plain = both(plain, less_equal(0, start));
     }
-    if (spanned != std::vector<size_t>{0, 1} || !tensor_map_obstacle(analyzer(), box, function_).empty() ||
+    if (spanned != List<size_t>{0, 1} || !tensor_map_obstacle(analyzer(), box, function_).empty() ||
         !analyzer().is_multiple(tensor->shape.back(), 16 / bytes_of(tensor->type)))
       return std::nullopt;
     const Buffer rounded = make_tile("rounded", tensor->type, Scope::Fragment, loop.extents);
@@ -17892,13 +18703,13 @@ class OutputStager final : public ContextRewriter {
 
   const Function& function_;
   OutputRoom room_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
   int repeating_loops_ = 0;
 };
 
 /// Fragments must have their layouts.
 inline Function stage_outputs(const Function& function, OutputRoom room) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   Function result = OutputStager(function, room, report).run(function);
   result.report = std::move(report);
   return result;
@@ -17923,20 +18734,20 @@ inline Stmt with_turn_per_part(const Stmt& gemm, int64_t groups) {
 
 /// In a trip that starts its two products and then works on the first, a turn is held while they are started.
 inline Block with_turn(Block trip, int64_t groups) {
-  const auto gemms = std::count_if(trip.begin(), trip.end(), starts_products);
+  const auto gemms = count_if(trip, starts_products);
   for (Stmt& stmt : trip) {
     if (gemms == 1 && starts_products(stmt) && contains<WarpgroupWait>({stmt})) stmt = with_turn_per_part(stmt, groups);
   }
   if (gemms != 2) return trip;
-  std::vector<int64_t> products;
+  List<int64_t> products;
   for (int64_t i = 0; i < std::ssize(trip); ++i) {
     const Stmt stmt = trip[i];
     const auto* wait = stmt.as<WarpgroupWait>();
     if (starts_products(stmt) && !contains<WarpgroupWait>({stmt})) {
       products.push_back(i);
     } else if (wait != nullptr && wait->pending == 1 && products.size() == 2) {
-      trip.emplace(trip.begin() + products[1] + 1, TakeTurn{groups, true}, stmt.location());
-      trip.emplace(trip.begin() + products[0], TakeTurn{groups, false}, stmt.location());
+      trip.insert(trip.begin() + products[1] + 1, {TakeTurn{groups, true}, stmt.location()});
+      trip.insert(trip.begin() + products[0], {TakeTurn{groups, false}, stmt.location()});
       break;
     } else if (!KindList<Let, Allocate, MbarrierWait>::holds(stmt)) {
       products.clear();
@@ -17984,12 +18795,11 @@ inline Function take_turns(Function function) {
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
 namespace tile::detail {
 
 /// Per block of the cohort, its epoch and then a time for each thread. All that came earlier is known.
-using Clock = std::shared_ptr<const std::vector<uint32_t>>;
+using Clock = std::shared_ptr<const List<uint32_t>>;
 
 /// A thread, or an iteration of a Parallel.
 struct Agent {
@@ -18015,13 +18825,13 @@ struct Moment {
 class Signal {
  public:
   const Clock& clock() {
-    if (!clock_) clock_ = std::make_shared<const std::vector<uint32_t>>(times_);
+    if (!clock_) clock_ = std::make_shared<const List<uint32_t>>(times_);
     return clock_;
   }
 
  private:
   friend class Ordering;
-  std::vector<uint32_t> times_;
+  List<uint32_t> times_;
   Clock last_merged_;
   Clock clock_;
 };
@@ -18074,10 +18884,10 @@ class Ordering {
     }
     // Neighbouring threads usually know the same.
     if (last_join_.first != who.known || last_join_.second != clock) {
-      std::vector<uint32_t> joined = *clock;
+      List<uint32_t> joined = *clock;
       merge(joined, *who.known);
       last_join_ = {who.known, clock};
-      last_joined_ = std::make_shared<const std::vector<uint32_t>>(std::move(joined));
+      last_joined_ = std::make_shared<const List<uint32_t>>(std::move(joined));
     }
     who.known = last_joined_;
   }
@@ -18090,8 +18900,7 @@ class Ordering {
   }
   template <std::derived_from<Agent> Thread>
   void block_barrier(std::span<Thread> block) {
-    if (std::any_of(block.begin(), block.end(), [](const Agent& thread) { return thread.known != nullptr; }))
-      meet(block);
+    if (any_of(block, [](const Agent& thread) { return thread.known != nullptr; })) meet(block);
     next_epoch(block[0]);
   }
   void next_epoch(const Agent& who) { ++blocks_[static_cast<size_t>(who.rank)].epoch; }
@@ -18124,7 +18933,7 @@ class Ordering {
     Fenced acquired;
   };
 
-  static void merge(std::vector<uint32_t>& into, const std::vector<uint32_t>& more) {
+  static void merge(List<uint32_t>& into, const List<uint32_t>& more) {
     for (size_t i = 0; i < into.size(); ++i) into[i] = std::max(into[i], more[i]);
   }
   static void learn(Fenced& into, const Fenced& more) {
@@ -18135,7 +18944,7 @@ class Ordering {
   size_t slots_;
   int64_t first_block_ = 0;
   uint32_t era_ = 0;
-  std::vector<BlockState> blocks_;
+  List<BlockState> blocks_;
   std::map<const void*, Fenced> published_;
   std::pair<Clock, Clock> last_join_;
   Clock last_joined_;
@@ -18151,7 +18960,6 @@ class Ordering {
 
 #include <algorithm>
 #include <bitset>
-#include <vector>
 
 
 namespace tile::detail {
@@ -18173,7 +18981,7 @@ struct Flight {
   int32_t receiver = 0;   // the block whose threads wait for it
   uint32_t fences = 0;    // how many proxy fences its first waiter had made by then
   std::bitset<max_threads> waited{};
-  std::vector<Moment> waits{};
+  List<Moment> waits{};
 
   bool has_landed() const { return waits.size() >= std::max<size_t>(warps, 1); }
 };
@@ -18291,10 +19099,9 @@ class Memory {
     const Flight* flight = before.flight;
     if (flight == nullptr) return ordering_.precedes(before.when, *who_);
     const auto is_past = [&](const Moment& wait) { return ordering_.precedes(wait, *who_); };
-    if (flight->warps > 0)
-      return flight->has_landed() && std::all_of(flight->waits.begin(), flight->waits.end(), is_past);
+    if (flight->warps > 0) return flight->has_landed() && all_of(flight->waits, is_past);
     return (flight->receiver == who_->block && flight->waited[static_cast<size_t>(who_->agent)]) ||
-           std::any_of(flight->waits.begin(), flight->waits.end(), is_past);
+           any_of(flight->waits, is_past);
   }
   void check(const Event& before, const Event& now, const char* agent) const {
     if (!is_ordered(before)) report_conflict(before, now, agent);
@@ -18328,8 +19135,8 @@ class Memory {
   std::byte* data_;
   int64_t bytes_;
   int64_t granule_;
-  std::vector<Cell> cells_;
-  std::vector<Event> events_ = std::vector<Event>(1);  // 0 stands for none
+  List<Cell> cells_;
+  List<Event> events_ = List<Event>(1);  // 0 stands for none
 };
 
 }  // namespace tile::detail
@@ -18346,12 +19153,12 @@ namespace tile::detail {
 struct Stretch {
   std::byte* first;
   std::byte* end;
-  std::vector<size_t> tensors;  // their positions in the call
+  List<size_t> tensors;  // their positions in the call
 };
 
 /// In order of address.
-inline std::vector<Stretch> stretches_of(const Arguments& arguments) {
-  std::vector<Stretch> each;
+inline List<Stretch> stretches_of(const Arguments& arguments) {
+  List<Stretch> each;
   for (size_t i = 0; i < arguments.positional().size(); ++i) {
     const std::optional<View>& view = arguments.positional()[i].tensor;
     if (!view) continue;
@@ -18360,7 +19167,7 @@ inline std::vector<Stretch> stretches_of(const Arguments& arguments) {
   }
   std::sort(each.begin(), each.end(),
             [](const Stretch& a, const Stretch& b) { return std::pair(a.first, a.end) < std::pair(b.first, b.end); });
-  std::vector<Stretch> merged;
+  List<Stretch> merged;
   for (const Stretch& next : each) {
     if (merged.empty() || next.first >= merged.back().end) {
       merged.push_back(next);
@@ -18387,7 +19194,7 @@ using CallValues = SmallVector<Bits, 4 * usual_parameters>;
 /// One value per entry of `function.constants`: from a tensor, else from a keyword, else the default. `arguments` holds
 /// either the positional arguments of a call or none.
 TILE_API CallValues constant_values(const Function& function, const Arguments& arguments);
-inline std::vector<Bits> resolve_constants(const Function& function, const Arguments& arguments) {
+inline List<Bits> resolve_constants(const Function& function, const Arguments& arguments) {
   const CallValues values = constant_values(function, arguments);
   return {values.begin(), values.end()};
 }
@@ -18407,7 +19214,7 @@ TILE_API Provided provide_on_host(Provision provision, size_t bytes);
 struct CompletedCall {
   Arguments arguments{};
   Outputs outputs{};
-  std::vector<std::shared_ptr<void>> workspaces{};
+  List<std::shared_ptr<void>> workspaces{};
 };
 
 /// `arguments` with new memory for the Outputs and Workspaces that they leave out.
@@ -18428,10 +19235,10 @@ struct Call {
 };
 
 /// Per parameter, whether the kernel may write it.
-TILE_API std::vector<bool> written_parameters(const Function& function);
+TILE_API List<bool> written_parameters(const Function& function);
 
 /// Throws Error, naming the argument, unless the call is valid.
-TILE_API Call bind_call(const Function& function, const std::vector<bool>& written, const Arguments& arguments);
+TILE_API Call bind_call(const Function& function, const List<bool>& written, const Arguments& arguments);
 
 /// Throws Error if an argument is known to be on a GPU.
 TILE_API void expect_host_memory(const Function& function, const Arguments& arguments);
@@ -18474,7 +19281,7 @@ struct Register {
 
 struct Thread : Agent {
   size_t step = 0;
-  std::vector<Register> registers;
+  List<Register> registers;
   uint16_t warpgroup_fences = 0;
   const Stmt* last_product = nullptr;
 };
@@ -18484,8 +19291,8 @@ struct Storage {
   Buffer buffer;
   Memory* memory = nullptr;
   int64_t base = 0;
-  std::vector<int64_t> shape{};
-  std::vector<int64_t> strides{};
+  List<int64_t> shape{};
+  List<int64_t> strides{};
   int64_t elements = 0;
 };
 
@@ -18495,7 +19302,7 @@ struct Code {
   DType type = index_type;
   Bits bits = 0;  // a literal, or a variable's register
   const Storage* storage = nullptr;
-  std::vector<Code> args{};
+  List<Code> args{};
 };
 
 /// One statement, or a part of one. With a `group`, that many neighbouring threads arrive and `together` runs once.
@@ -18536,7 +19343,7 @@ class Machine {
     return static_cast<size_t>(thread.rank) * threads_ + static_cast<size_t>(thread.agent);
   }
   bool lowered() const { return lowered_; }
-  std::vector<Step>& steps() { return steps_; }
+  List<Step>& steps() { return steps_; }
   const Stmt& site(const Thread& thread) const { return *steps_[thread.step].site; }
   SourceLocation where(const Thread& thread) const { return site(thread).location(); }
 
@@ -18557,10 +19364,10 @@ class Machine {
 
   /// In the block's memory at `offset`, or in registers if that is negative.
   const Storage& declare(const Buffer& tile, int64_t offset) {
-    const std::vector<int64_t> shape = integers_of(tile->shape);
-    std::vector<int64_t> strides(shape.size(), 1);
+    const List<int64_t> shape = integers_of(tile->shape);
+    List<int64_t> strides(shape.size(), 1);
     for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
-    if (const auto found = storages_.find(tile); found != storages_.end()) return found->second;
+    if (const auto* found = storages_.find(tile); found != nullptr) return *found;
     const int64_t base = offset >= 0 ? offset : static_cast<int64_t>(new_registers(product(shape)));
     return storages_[tile] = {tile, offset >= 0 ? block_memory_ : nullptr, base, shape, strides, product(shape)};
   }
@@ -18569,9 +19376,9 @@ class Machine {
   Code compile(const Expr& value) {
     Code code{value->op, value->type, value->bits};
     if (value->variable) {
-      const auto constant = constants_.find(value->variable);
-      return constant != constants_.end() ? Code{Op::Literal, value->type, constant->second}
-                                          : Code{Op::Variable, value->type, variables_.at(value->variable)};
+      const auto* constant = constants_.find(value->variable);
+      return constant != nullptr ? Code{Op::Literal, value->type, *constant}
+                                 : Code{Op::Variable, value->type, variables_.at(value->variable)};
     }
     if (value->buffer) code.storage = &storages_.at(value->buffer);
     for (const Expr& arg : value->args) code.args.push_back(compile(arg));
@@ -18581,10 +19388,10 @@ class Machine {
   // Running.
 
   /// Gives `per_block` threads for each block.
-  std::vector<Thread> start_cohort(int64_t first_block, size_t per_block) {
+  List<Thread> start_cohort(int64_t first_block, size_t per_block) {
     ordering_.start_cohort(first_block);
     block_memory_->forget_everything();
-    std::vector<Thread> threads(per_block * static_cast<size_t>(ordering_.cohort_size()));
+    List<Thread> threads(per_block * static_cast<size_t>(ordering_.cohort_size()));
     proxy_fences_.assign(threads.size(), {});
     for (size_t i = 0; i < threads.size(); ++i) {
       threads[i].agent = static_cast<int64_t>(i % per_block);
@@ -18736,7 +19543,7 @@ class Machine {
                         {},     {},      view.span_bytes() / bytes_of(tensor->type)};
         for (const Expr& extent : tensor->shape) storage.shape.push_back(evaluate_in(function, call, extent));
         for (const Expr& stride : strides_of(tensor)) storage.strides.push_back(evaluate_in(function, call, stride));
-        storages_.emplace(tensor, std::move(storage));
+        storages_.insert(tensor, std::move(storage));
       }
     }
   }
@@ -18762,7 +19569,7 @@ class Machine {
   /// An ordinary store reaches the other proxy by its thread's next fence, and another thread by a barrier after that.
   void expect_fenced(const Thread& thread, const Event& write) const {
     if (write.flight != nullptr && write.flight->by_proxy) return;
-    const std::vector<Moment>& fences =
+    const List<Moment>& fences =
         proxy_fences_[static_cast<size_t>(write.when.block - thread.block + thread.rank) * threads_ +
                       static_cast<size_t>(write.when.agent)];
     const uint32_t next = write.flight != nullptr ? write.flight->fences : write.fences;
@@ -18776,16 +19583,16 @@ class Machine {
   bool lowered_;
   size_t threads_;
   Ordering ordering_;
-  std::vector<Step> steps_;
-  std::unordered_map<Variable, Bits> constants_;
-  std::unordered_map<Variable, size_t> variables_;
-  std::unordered_map<Buffer, Storage> storages_;
+  List<Step> steps_;
+  Map<Variable, Bits> constants_;
+  Map<Variable, size_t> variables_;
+  Map<Buffer, Storage> storages_;
   std::deque<Memory> memories_;
-  std::vector<std::byte> block_bytes_;
+  List<std::byte> block_bytes_;
   Memory* block_memory_ = nullptr;
   size_t register_count_ = 0;
   int64_t block_size_ = 0;
-  std::vector<std::vector<Moment>> proxy_fences_;  // per thread
+  List<List<Moment>> proxy_fences_;  // per thread
   const char* agent_noun_ = "thread";
 };
 
@@ -18810,7 +19617,7 @@ class Scheduler {
 
   /// Runs the threads, `block_size` of them for each block, to a step that has nothing to run, which is the end.
   void run(std::span<Thread> threads, size_t block_size) {
-    while (!std::all_of(threads.begin(), threads.end(), [&](const Thread& thread) { return has_ended(thread); })) {
+    while (!all_of(threads, [&](const Thread& thread) { return has_ended(thread); })) {
       bool progress = false;
       for (size_t start = 0; start < threads.size(); start += block_size) {
         const std::span<Thread> block = threads.subspan(start, block_size);
@@ -18864,7 +19671,7 @@ class Scheduler {
   }
 
   [[noreturn]] void report_standstill(std::span<Thread> threads) const {
-    std::map<size_t, std::vector<int64_t>> waiting;
+    std::map<size_t, List<int64_t>> waiting;
     for (const Thread& thread : threads) waiting[thread.step].push_back(thread.agent);
     const Step* culprit = nullptr;
     bool only_barriers = true;
@@ -19099,8 +19906,8 @@ class StepCompiler {
     });
   }
 
-  std::vector<Code> compile_all(const Exprs& values) {
-    std::vector<Code> codes;
+  List<Code> compile_all(const Exprs& values) {
+    List<Code> codes;
     codes.reserve(values.size());
     for (const Expr& value : values) codes.push_back(machine_.compile(value));
     return codes;
@@ -19129,7 +19936,7 @@ class StepCompiler {
       fail(site_->location(), "the function `{}` cannot run on the host. Give its DeviceFunction the member `host`",
            call.name);
     emit([this, body, target = machine_.compile(call.target), arguments = compile_all(call.arguments)](Thread& thread) {
-      std::vector<Bits> values;
+      List<Bits> values;
       values.reserve(arguments.size());
       for (const Code& argument : arguments) values.push_back(to_bits(machine_.decide(thread, argument)));
       machine_.write(thread, *target.storage, machine_.locate(thread, target), {body(values.data())});
@@ -19218,8 +20025,8 @@ namespace tile::detail {
 /// A thread's asynchronous operations in the groups that it has committed, the oldest first.
 template <class Operation>
 struct CommitGroups {
-  std::vector<Operation> open;
-  std::deque<std::vector<Operation>> committed;
+  List<Operation> open;
+  std::deque<List<Operation>> committed;
 
   void commit() { committed.push_back(std::exchange(open, {})); }
 
@@ -19354,7 +20161,7 @@ class AsyncModels : public StepCompiler {
 
   std::deque<std::pair<Flight, const Stmt*>> flights_;
 
-  std::vector<CommitGroups<Flight*>> moves_;
+  List<CommitGroups<Flight*>> moves_;
 };
 
 }  // namespace tile::detail
@@ -19365,7 +20172,7 @@ class AsyncModels : public StepCompiler {
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
-#include <vector>
+
 
 namespace tile::detail {
 
@@ -19393,7 +20200,7 @@ class Random {
   }
 
   template <class T>
-  T pick(const std::vector<T>& choices) {
+  T pick(const List<T>& choices) {
     return choices[next() % choices.size()];
   }
   template <class T>
@@ -19432,13 +20239,13 @@ inline void for_each_element(const View& view, FunctionRef<void(int64_t)> visit)
 
 /// The same call on other memory. `move` gives the new address of each stretch that one or more tensors cover.
 inline Arguments relocated(const Arguments& original, FunctionRef<std::byte*(std::span<std::byte>)> move) {
-  std::vector<std::pair<std::byte*, std::byte*>> moves;  // from, to
+  List<std::pair<std::byte*, std::byte*>> moves;  // from, to
   for (const Stretch& stretch : stretches_of(original))
     moves.emplace_back(stretch.first, move({stretch.first, stretch.end}));
   return original.with_tensors([&](const View& view) {
     auto* first = static_cast<std::byte*>(view.data());
-    const auto found =
-        std::find_if(moves.rbegin(), moves.rend(), [&](const auto& moved) { return moved.first <= first; });
+    const auto* found = &moves.back();
+    while (found->first > first) --found;
     std::byte* data = found->second + (first - found->first);
     return view.writable() ? View(data, view.dtype(), view.shape(), view.strides())
                            : View(static_cast<const void*>(data), view.dtype(), view.shape(), view.strides());
@@ -19482,12 +20289,12 @@ class HostData {
     return memory_.emplace_back(static_cast<size_t>(bytes + misalignment + 1)).data() + misalignment;
   }
 
-  std::deque<std::vector<std::byte>> memory_;
+  std::deque<List<std::byte>> memory_;
   Arguments arguments_;
 };
 
-inline std::vector<double> values_of(const View& view) {
-  std::vector<double> values;
+inline List<double> values_of(const View& view) {
+  List<double> values;
   for_each_element(view, [&](int64_t element) {
     values.push_back(to_double(view.dtype(), read_element(view.dtype(), view.data(), element)));
   });
@@ -19507,13 +20314,13 @@ inline std::string first_difference(const Function& function, const Arguments& e
   for (size_t i = 0; i < function.parameters.size(); ++i) {
     if (!function.parameters[i].tensor || function.parameters[i].provision == Provision::Workspace) continue;
     const View& view = expected.positional()[i].tensor.value();
-    const std::vector<double> wanted = values_of(view);
-    const std::vector<double> got = values_of(actual.positional()[i].tensor.value());
+    const List<double> wanted = values_of(view);
+    const List<double> got = values_of(actual.positional()[i].tensor.value());
     double squares = 0;
     for (const double value : wanted)
       squares += std::isfinite(value) ? value * value / static_cast<double>(wanted.size()) : 0;
     // A double does not hold every 64-bit integer, so integers are compared as they are.
-    std::vector<Bits> integers[2];
+    List<Bits> integers[2];
     for (size_t side = 0; side < 2 && !is_float(view.dtype()); ++side) {
       const View& own = (side == 0 ? expected : actual).positional()[i].tensor.value();
       for_each_element(own, [&](int64_t at) { integers[side].push_back(read_element(own.dtype(), own.data(), at)); });
@@ -19525,7 +20332,7 @@ inline std::string first_difference(const Function& function, const Arguments& e
       if (is_float(view.dtype()) ? got[j] == wanted[j] || close || (std::isnan(got[j]) && std::isnan(wanted[j]))
                                  : integers[0][j] == integers[1][j])
         continue;
-      std::vector<int64_t> place(view.shape().size());
+      List<int64_t> place(view.shape().size());
       for (auto [axis, rest] = std::pair{place.size(), static_cast<int64_t>(j)}; axis-- > 0; rest /= view.shape()[axis])
         place[axis] = rest % view.shape()[axis];
       return fmt::format("{}({}) is {} instead of {}", function.parameters[i].name(), join(place, ", "), got[j],
@@ -19691,7 +20498,8 @@ inline Expr without_approximations(const Expr& value) {
 inline Function remove_gpu_features(Function function) {
   if (function.sm_count) {
     function.body = substitute(function.body, {{function.sm_count, c_sm_count}});
-    std::erase(function.dynamic, std::exchange(function.sm_count, nullptr));
+    function.dynamic.erase_if([&](const Variable& one) { return one == function.sm_count; });
+    function.sm_count = nullptr;
   }
   function.body = rewrite(map_exprs(function.body, without_approximations), [](const Stmt& stmt) -> Block {
     if (stmt.is<Shuffle>() || stmt.is<Ballot>()) {
@@ -19765,7 +20573,9 @@ class NibbleUnpacker {
       node.strides.clear();
       flat_.insert(buffer);
     }
-    return *bytes_.insert(packed_[buffer] = make_buffer(std::move(node))).first;
+    const Buffer& bytes = packed_[buffer] = make_buffer(std::move(node));
+    bytes_.insert(bytes);
+    return bytes;
   }
   Expr half_of(const Expr& value) { return analyzer_.simplify(floor_div(value, 2)); }
 
@@ -19782,7 +20592,7 @@ class NibbleUnpacker {
 
   /// Gives whether any tile has 4-bit elements.
   bool choose_packed_tiles() {
-    std::vector<Buffer> candidates;
+    List<Buffer> candidates;
     BufferSet by_element;
     bool any = false;
     walk(function_.body, [&](const Stmt& stmt) {
@@ -19905,7 +20715,7 @@ class Interpreter final : StepCompiler {
 
   void run() {
     for (int64_t first = 0; first < blocks(); first += machine().ordering().cohort_size()) {
-      std::vector<Thread> cohort = machine().start_cohort(first, 1);
+      List<Thread> cohort = machine().start_cohort(first, 1);
       for (Thread& thread : cohort) {
         int64_t rest = thread.block;
         for (const auto& [index, extent] : grid_) {
@@ -19969,7 +20779,7 @@ class Interpreter final : StepCompiler {
   void compile_threads(const Block& body) {
     const Label after = new_label();
     emit([this, after](Thread& parent) {
-      std::vector<Thread> threads(static_cast<size_t>(integer_of(launch_.threads)), parent);
+      List<Thread> threads(static_cast<size_t>(integer_of(launch_.threads)), parent);
       for (size_t i = 0; i < threads.size(); ++i) {
         threads[i].agent = static_cast<int64_t>(i);
         threads[i].registers[thread_index_].datum = {i};
@@ -20003,9 +20813,9 @@ class Interpreter final : StepCompiler {
         }
       };
       const auto multiply = [&]<class T>(T /*type*/) {
-        std::vector<T> left(rows * depth);
-        std::vector<T> right(depth * columns);
-        std::vector<T> total(rows * columns);
+        List<T> left(rows * depth);
+        List<T> right(depth * columns);
+        List<T> total(rows * columns);
         const auto value = [&](const Code& code) {
           const Bits bits = convert(code.type, type, machine().evaluate(thread, code).bits);
           return std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(bits));
@@ -20028,8 +20838,8 @@ class Interpreter final : StepCompiler {
 
   const Launch& launch_;
 
-  std::unordered_map<Buffer, int64_t> offsets_;
-  std::vector<std::pair<size_t, int64_t>> grid_;  // per axis its register and extent
+  Map<Buffer, int64_t> offsets_;
+  List<std::pair<size_t, int64_t>> grid_;  // per axis its register and extent
   size_t thread_index_ = 0;
 };
 
@@ -20073,9 +20883,7 @@ class TmaModels : public AsyncModels {
       const std::span<Thread> block = threads.subspan(rank * block_size, block_size);
       for (const auto& [sender, signal] : exits_[rank]) {
         const Moment& sent = signal.first;
-        if (std::any_of(block.begin(), block.end(),
-                        [&](const Thread& thread) { return machine().ordering().precedes(sent, thread); }))
-          continue;
+        if (any_of(block, [&](const Thread& thread) { return machine().ordering().precedes(sent, thread); })) continue;
         fail(signal.second->location(), "data in flight: block {} may exit before this {} from block {} reaches it",
              block[0].block, signal.second->keyword(), sent.block);
       }
@@ -20093,7 +20901,7 @@ class TmaModels : public AsyncModels {
     emit([this, &expect, barrier = machine().compile(expect.barrier)](Thread& thread) {
       Mbarrier& state = mbarrier_at(thread, barrier, thread.rank);
       state.bytes_left += expect.bytes;
-      expect.arrives ? arrive(thread, state) : state.complete_if_ready();
+      expect.arrives ? arrive(thread, state) : complete_if_ready(state);
     });
   }
   void model(const MbarrierArrive& arrival) {
@@ -20109,7 +20917,7 @@ class TmaModels : public AsyncModels {
           if (state.phase % 2 == machine().decide(thread, parity)) return false;
           machine().ordering().acquire(thread, state.released);
           for (Flight* flight : state.completed) wait_for(thread, *flight);
-
+          state.waits.emplace_back(machine().ordering().now(thread), &machine().site(thread));
           return true;
         });
   }
@@ -20133,7 +20941,7 @@ class TmaModels : public AsyncModels {
           machine().set(thread, tile, in_tile,
                         in_tensor != Machine::outside ? machine().read(thread, *corner.storage, in_tensor) : Datum());
         });
-        state.land(flight, product(load.box) * bytes_of(to.type));
+        land(state, flight, product(load.box) * bytes_of(to.type));
       }
     });
   }
@@ -20174,7 +20982,7 @@ class TmaModels : public AsyncModels {
       const int64_t element = machine().locate(thread, to);
       machine().touch(thread, tile, element, 1, Touch::Write, flight);
       machine().set(thread, tile, element, machine().evaluate(thread, value));
-      if (flight != nullptr) mbarrier_at(thread, barrier, receiver, flight).land(*flight, bytes_of(to.type));
+      if (flight != nullptr) land(mbarrier_at(thread, barrier, receiver, flight), *flight, bytes_of(to.type));
     });
   }
 
@@ -20195,30 +21003,18 @@ class TmaModels : public AsyncModels {
     int64_t arrivals_left = 0;
     int64_t bytes_left = 0;
     int64_t phase = 0;
-    std::vector<Flight*> arriving{};
+    List<Flight*> arriving{};
     Signal arrived{};
     // Of the phase before this one.
-    std::vector<Flight*> completed{};
+    List<Flight*> completed{};
     Clock released{};
-
-    void land(Flight& flight, int64_t bytes) {
-      arriving.push_back(&flight);
-      bytes_left -= bytes;
-      complete_if_ready();
-    }
-    void complete_if_ready() {
-      if (arrivals_left != 0 || bytes_left != 0) return;
-      ++phase;
-      arrivals_left = arrivals;
-      completed = std::exchange(arriving, {});
-      released = std::exchange(arrived, {}).clock();
-    }
+    List<Sent> waits{};
   };
 
   struct Box {
     TensorMap map;
     const Storage& tensor;
-    std::vector<int64_t> start;
+    List<int64_t> start;
   };
 
   void arrive(Thread& thread, Mbarrier& state) {
@@ -20226,7 +21022,29 @@ class TmaModels : public AsyncModels {
       fail(machine().where(thread), "thread {} arrives at an mbarrier whose phase has all its arrivals", thread.agent);
     machine().ordering().release(thread, state.arrived);
     --state.arrivals_left;
-    state.complete_if_ready();
+    complete_if_ready(state);
+  }
+  void land(Mbarrier& state, Flight& flight, int64_t bytes) {
+    state.arriving.push_back(&flight);
+    state.bytes_left -= bytes;
+    complete_if_ready(state);
+  }
+
+  /// A wait knows its phase only by parity, so one that the next phase can overtake may never end.
+  void complete_if_ready(Mbarrier& state) {
+    if (state.arrivals_left != 0 || state.bytes_left != 0) return;
+    ++state.phase;
+    state.arrivals_left = state.arrivals;
+    state.completed = std::exchange(state.arriving, {});
+    state.released = std::exchange(state.arrived, {}).clock();
+    const Agent completion{.block = -1, .known = state.released};
+    for (const auto& [moment, wait] : state.waits) {
+      if (!machine().ordering().precedes(moment, completion))
+        fail(wait->location(),
+             "deadlock: thread {} may miss the phase of this mbarrier, since the next does not wait for it",
+             moment.agent);
+    }
+    state.waits.clear();
   }
 
   /// What is in flight is known to have arrived once the receiver has waited for it.
@@ -20244,16 +21062,16 @@ class TmaModels : public AsyncModels {
     const int64_t element = locate_aligned(thread, barrier, 1);
     const Storage storage = machine().in_block(thread, *barrier.storage, rank);
     machine().touch(thread, storage, element, 1, Touch::Read, flight);
-    const auto found = mbarriers_.find(machine().place_of(thread, storage, element));
-    if (found == mbarriers_.end())
+    auto* found = mbarriers_.find(machine().place_of(thread, storage, element));
+    if (found == nullptr)
       fail(machine().where(thread), "read of unwritten memory: thread {} uses an mbarrier that nothing has initialised",
            thread.agent);
-    return found->second;
+    return *found;
   }
 
   Box checked_box(Thread& thread, const TensorMap& map, const Code& corner, int64_t shared_address) {
     const Storage& tensor = *corner.storage;
-    std::vector<int64_t> start;
+    List<int64_t> start;
     start.reserve(corner.args.size());
     for (const Code& index : corner.args) start.push_back(machine().decide(thread, index));
     const auto require = [&](bool holds, const char* rule) {
@@ -20277,7 +21095,7 @@ class TmaModels : public AsyncModels {
   /// Visits each element's place in the tile and in the tensor.
   template <std::invocable<int64_t, int64_t> Visit>
   static void for_box(const Box& box, const Storage& tile, int64_t first, const Visit& visit) {
-    const std::vector<int64_t>& sides = box.map.box;
+    const List<int64_t>& sides = box.map.box;
     for (int64_t i = 0, count = product(sides); i < count; ++i) {
       int64_t element = 0;
       bool inside = true;
@@ -20291,9 +21109,9 @@ class TmaModels : public AsyncModels {
     }
   }
 
-  std::unordered_map<int64_t, Mbarrier> mbarriers_;
-  std::vector<CommitGroups<Flight*>> stores_;
-  std::vector<std::map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
+  Map<int64_t, Mbarrier> mbarriers_;
+  List<CommitGroups<Flight*>> stores_;
+  List<std::map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
   Flight never_landing_{true};
 };
 
@@ -20446,10 +21264,9 @@ class MatrixModels : public TmaModels {
                                    b_descriptor = machine().compile(mma.b_descriptor),
                                    accumulates = machine().compile(mma.accumulates)](std::span<Thread> group) {
       Flight& flight = start_flight(group[0], true, warpgroup_size / warp_size);
-      const std::vector<Line> columns =
-          read_described(group, b_descriptor, *b.storage, mma.columns, mma.b_mn_major, flight);
-      std::vector<Line> rows = described ? read_described(group, a_descriptor, *a.storage, 64, mma.a_mn_major, flight)
-                                         : std::vector<Line>(64);
+      const List<Line> columns = read_described(group, b_descriptor, *b.storage, mma.columns, mma.b_mn_major, flight);
+      List<Line> rows =
+          described ? read_described(group, a_descriptor, *a.storage, 64, mma.a_mn_major, flight) : List<Line>(64);
       for (int64_t t = 0; t < warpgroup_size && !described; ++t) {
         const std::span<Register> held = claim(group[t], a, 8, nullptr);
         for (int64_t i = 0; i < 8; ++i)
@@ -20532,8 +21349,8 @@ class MatrixModels : public TmaModels {
   }
 
   /// The `count` lines of 32 bytes that a matrix descriptor describes.
-  std::vector<Line> read_described(std::span<Thread> group, const Code& code, const Storage& tile, int64_t count,
-                                   bool mn_major, const Flight& flight) {
+  List<Line> read_described(std::span<Thread> group, const Code& code, const Storage& tile, int64_t count,
+                            bool mn_major, const Flight& flight) {
     Thread& thread = group[0];
     const Bits descriptor = to_bits(machine().decide(thread, code));
     for (Thread& other : group) {
@@ -20545,7 +21362,7 @@ class MatrixModels : public TmaModels {
     if (mode == 0) internal_error("there is no model of a matrix descriptor without a swizzle");
     const int64_t width = int64_t{256} >> mode;
 
-    std::vector<Line> lines(count);
+    List<Line> lines(count);
     const int64_t bytes = bytes_of(tile.buffer->type);
     const int64_t depth = depth_bytes / bytes;
     const int64_t run = 16 / bytes;
@@ -20567,9 +21384,9 @@ class MatrixModels : public TmaModels {
     return lines;
   }
 
-  std::vector<CommitGroups<Product>> products_;
-  std::vector<int> turns_;                // per thread, those passed to it and not yet taken
-  std::vector<int64_t> registers_taken_;  // per block
+  List<CommitGroups<Product>> products_;
+  List<int> turns_;                // per thread, those passed to it and not yet taken
+  List<int64_t> registers_taken_;  // per block
 };
 
 }  // namespace tile::detail
@@ -20598,7 +21415,7 @@ class Simulator final : MatrixModels {
   void run() {
     const auto block_size = static_cast<size_t>(integer_of(launch_.threads));
     for (int64_t first = 0; first < blocks(); first += machine().ordering().cohort_size()) {
-      std::vector<Thread> threads = machine().start_cohort(first, block_size);
+      List<Thread> threads = machine().start_cohort(first, block_size);
       for (Thread& thread : threads) {
         thread.registers[block_index_].datum = {to_bits(thread.block / launch_.cluster_size)};
         thread.registers[rank_index_].datum = {to_bits(thread.block % launch_.cluster_size)};
@@ -20653,9 +21470,6 @@ TILE_API Outputs simulate_function(const Function& specialized, const Target& ta
 
 // ---- tile/check/verify_impl.hpp
 #if !defined(TILE_COMPILED)
-#include <unordered_map>
-
-
 namespace tile::detail {
 
 /// Seeded random arguments for a kernel.
@@ -20678,10 +21492,9 @@ class RandomCall {
 
  private:
   bool take(const Function& traced, const Keyword& keyword) {
-    std::vector<Variable> run_time = traced.dynamic;
+    List<Variable> run_time = traced.dynamic;
     for (const Parameter& parameter : traced.parameters) run_time.push_back(parameter.scalar);
-    const auto found =
-        std::find_if(run_time.begin(), run_time.end(), [&](const Variable& v) { return v && v->name == keyword.name; });
+    const auto found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
     if (found != run_time.end()) values_[*found] = convert(keyword.type, (*found)->type, keyword.bits);
     return found != run_time.end();
   }
@@ -20696,14 +21509,14 @@ class RandomCall {
     for (const Parameter& parameter : function_.parameters) {
       const Exprs shape = parameter.tensor ? parameter.tensor->shape : Exprs();
       for (size_t axis = 0; axis < shape.size(); ++axis) {
-        if (shape[axis]->variable) values_.try_emplace(shape[axis]->variable, axis == 0 && shape.size() > 2 ? 2 : 144);
+        if (shape[axis]->variable) values_.insert(shape[axis]->variable, axis == 0 && shape.size() > 2 ? 2 : 144);
       }
     }
     for (const Parameter& parameter : function_.parameters) {
       int64_t span = 1;
       for (size_t axis = parameter.tensor ? parameter.tensor->strides.size() : 0; axis-- > 0;) {
         const Expr& stride = parameter.tensor->strides[axis];
-        if (stride->variable) values_.try_emplace(stride->variable, span);
+        if (stride->variable) values_.insert(stride->variable, span);
         span = std::max(span, value_of(stride) * value_of(parameter.tensor->shape[axis]));
       }
     }
@@ -20724,7 +21537,8 @@ class RandomCall {
 
   void add_scalar(const Variable& scalar) {
     const double drawn = draw(scalar->type) + (is_integer(scalar->type) ? 1 : 0);
-    const Bits bits = values_.try_emplace(scalar, convert(DType::Double, scalar->type, to_bits(drawn))).first->second;
+    values_.insert(scalar, convert(DType::Double, scalar->type, to_bits(drawn)));
+    const Bits bits = values_.at(scalar);
     if (is_float(scalar->type)) {
       data_.arguments().add(to_double(scalar->type, bits));
     } else {
@@ -20733,7 +21547,7 @@ class RandomCall {
   }
 
   Function function_;
-  std::unordered_map<Variable, Bits> values_;
+  Map<Variable, Bits> values_;
   Random random_{1};
   HostData data_;
 };
@@ -20804,7 +21618,7 @@ class PassRunner {
   const PassContext& context_;
   LayoutSources layouts_;
   std::vector<std::string> names_run_;
-  std::vector<PassRecord> untold_;
+  List<PassRecord> untold_;
   bool is_trial_ = false;
 };
 
@@ -20915,7 +21729,7 @@ class MemoryPlan {
   MemoryPlan(const Launch& launch, const Function& function)
       : on_gpu_(function.target.value().is_cuda()), merges_(function.switches.should_enable_aggressive_merge) {
     measure(launch.body, false);
-    std::stable_sort(tiles_.begin(), tiles_.end(), [](const Tile& a, const Tile& b) { return a.bytes > b.bytes; });
+    sort_stably(tiles_, [](const Tile& a, const Tile& b) { return a.bytes > b.bytes; });
     for (size_t placed = 0; placed < tiles_.size(); ++placed) place(placed);
   }
 
@@ -20923,7 +21737,7 @@ class MemoryPlan {
   int64_t offset_of(const Buffer& buffer) const { return offsets_.contains(buffer) ? offsets_.at(buffer) : -1; }
 
   std::string largest_tiles() const {
-    const std::vector<Tile> largest(tiles_.begin(), tiles_.begin() + std::min<int64_t>(3, std::ssize(tiles_)));
+    const List<Tile> largest(tiles_.begin(), tiles_.begin() + std::min<int64_t>(3, std::ssize(tiles_)));
     return join(largest, ", ", [](const Tile& tile) {
       return fmt::format("`{}` from {} ({} bytes)", tile.buffer->name, to_string(tile.location), tile.bytes);
     });
@@ -20949,7 +21763,7 @@ class MemoryPlan {
     if (on_gpu_ ? scope != Scope::Shared : scope == Scope::Local && byte_count(tile) <= stack_limit) return;
     // In C, reusing bytes for another type would break the aliasing rules.
     const int64_t alignment = !on_gpu_ ? 64 : tile.shared ? alignment_of(*tile.shared) : 16;
-    if (index_.emplace(tile.buffer, tiles_.size()).second)
+    if (index_.insert(tile.buffer, tiles_.size()))
       tiles_.push_back(
           {tile.buffer, where, byte_count(tile), alignment, tile.pinned || !on_gpu_ || !merges_, now_, role_});
   }
@@ -21000,16 +21814,16 @@ class MemoryPlan {
   bool on_gpu_;
   bool merges_;
   int role_ = 0;
-  std::vector<Tile> tiles_;
-  std::unordered_map<Buffer, size_t> index_;
-  std::unordered_map<Buffer, int64_t> offsets_;
+  List<Tile> tiles_;
+  Map<Buffer, size_t> index_;
+  Map<Buffer, int64_t> offsets_;
   int64_t now_ = 0;
   int64_t total_bytes_ = 0;
 };
 
 inline bool fits_in_memory(const Function& function) {
   const Target& target = function.target.value();
-  return !target.is_cuda() || std::all_of(function.body.begin(), function.body.end(), [&](const Stmt& stmt) {
+  return !target.is_cuda() || all_of(function.body, [&](const Stmt& stmt) {
     return MemoryPlan(*stmt.as<Launch>(), function).total_bytes() <= gpu_of(target).shared_bytes;
   });
 }
@@ -21051,8 +21865,8 @@ inline Function flatten_buffers(Function function) {
     const SharedLayouts layouts = shared_layouts(launch.body);
     const auto flatten = [&](const Access& access) {
       if (access.indices.empty() && access.buffer->scope == Scope::Local) return access;
-      const auto layout = layouts.find(access.buffer);
-      return Access{access.buffer, {offset_of(access, layout != layouts.end() ? &layout->second : nullptr)}};
+      const auto* layout = layouts.find(access.buffer);
+      return Access{access.buffer, {offset_of(access, layout != nullptr ? layout : nullptr)}};
     };
     BufferMap arrays;
     const Block body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
@@ -21060,7 +21874,7 @@ inline Function flatten_buffers(Function function) {
         if (tile->buffer->shape.empty()) return {stmt};
         BufferNode array = *tile->buffer;
         array.shape = {element_count(*tile)};
-        arrays.try_emplace(tile->buffer, make_buffer(std::move(array)));
+        arrays.insert(tile->buffer, make_buffer(std::move(array)));
         return {Allocate{tile->buffer, std::nullopt, std::nullopt, tile->offset, tile->pinned, tile->self_ordered}};
       }
       const auto flatten_loads = [&](const Expr& value) { return map_accesses(value, flatten); };
@@ -21156,7 +21970,7 @@ class IndexNarrower final : public ContextRewriter {
   }
 
   /// A sum that needs 64 bits still adds its small terms in 32.
-  std::optional<Expr> narrow_part_of_sum(const Expr& value) {
+  Optional<Expr> narrow_part_of_sum(const Expr& value) {
     const Linear sum = to_linear(value);
     Linear small;
     Linear large{sum.constant};
@@ -21174,7 +21988,7 @@ class IndexNarrower final : public ContextRewriter {
     if (value->variable && renamed_.contains(value->variable)) return renamed_.at(value->variable);
     const bool small = fits(value);
     if (narrows_ && !small && value->type == index_type && value->op == Op::Add) {
-      if (std::optional<Expr> sum = narrow_part_of_sum(value)) return *sum;
+      if (Optional<Expr> sum = narrow_part_of_sum(value)) return *sum;
     }
     const Expr result = with_narrowed_operands(value, small);
     return small ? cast_to(narrow_type, result) : result;
@@ -21234,7 +22048,7 @@ class IndexNarrower final : public ContextRewriter {
   }
 
   bool narrows_;
-  std::unordered_map<Variable, Variable> renamed_;
+  Map<Variable, Variable> renamed_;
 };
 
 /// On a GPU, computes each index operation in 32 bits where its operands and result are proved to fit. On every
@@ -21339,13 +22153,12 @@ namespace tile::detail {
 
 /// Whether every thread of the block holds this element in a register that is known at compile time.
 inline bool held_by_all(const Access& access, const FragmentLayout& layout, int64_t threads) {
-  return replicas(layout) == threads &&
-         std::all_of(access.indices.begin(), access.indices.end(), [](const Expr& index) { return is_literal(index); });
+  return replicas(layout) == threads && all_of(access.indices, [](const Expr& index) { return is_literal(index); });
 }
 
 class LayoutConverter {
  public:
-  LayoutConverter(const Launch& launch, std::vector<Note>& report)
+  LayoutConverter(const Launch& launch, List<Note>& report)
       : layouts_(fragment_layouts(launch.body)), threads_(integer_of(launch.threads)), report_(report) {}
 
   Block convert(const Block& block) {
@@ -21357,42 +22170,39 @@ class LayoutConverter {
  private:
   /// The fragments that a statement uses, by whether they can stay in registers. One can be in both.
   struct Uses {
-    std::vector<Buffer> moved;
+    List<Buffer> moved;
     BufferSet kept;
 
     void add(const Buffer& fragment, bool stays) {
       if (stays) kept.insert(fragment);
-      if (!stays && std::find(moved.begin(), moved.end(), fragment) == moved.end()) moved.push_back(fragment);
+      if (!stays && find_item(moved, fragment) == moved.end()) moved.push_back(fragment);
     }
   };
 
   static bool is_control_flow(const Stmt& stmt) { return stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>(); }
 
   /// Replicas each update their registers while only the first touches memory, so they must not need its result.
-  static bool replicas_would_race(const ParallelFor& loop, const std::vector<FragmentUse>& uses) {
-    if (replicas(*loop.layout) == 1 ||
-        std::none_of(uses.begin(), uses.end(), [](const FragmentUse& use) { return use.writes; }))
-      return false;
+  static bool replicas_would_race(const ParallelFor& loop, const List<FragmentUse>& uses) {
+    if (replicas(*loop.layout) == 1 || !any_of(uses, [](const FragmentUse& use) { return use.writes; })) return false;
     const Effects effects = effects_of(loop.body);
-    return std::any_of(effects.written.begin(), effects.written.end(), [&](const Buffer& buffer) {
+    return any_of(effects.written, [&](const Buffer& buffer) {
       return (buffer->scope == Scope::Global || buffer->scope == Scope::Shared) && overlaps(effects.read, buffer);
     });
   }
 
   void classify(const ParallelFor& loop, Uses& found) const {
-    const std::vector<FragmentUse> uses = fragment_uses(loop);
+    const List<FragmentUse> uses = fragment_uses(loop);
     Uses own;
     for (const FragmentUse& use : uses)
       own.add(use.fragment, loop.layout && stays_in_registers(use, *loop.layout, layouts_.at(use.fragment)));
     // A fragment that moves to shared memory counts as memory in the test above.
-    const bool moves_a_write = std::any_of(uses.begin(), uses.end(), [&](const FragmentUse& use) {
-      return use.writes && std::find(own.moved.begin(), own.moved.end(), use.fragment) != own.moved.end();
+    const bool moves_a_write = any_of(uses, [&](const FragmentUse& use) {
+      return use.writes && find_item(own.moved, use.fragment) != own.moved.end();
     });
     const bool move_all =
         loop.layout && (replicas_would_race(loop, uses) || (moves_a_write && replicas(*loop.layout) > 1));
     for (const FragmentUse& use : uses) {
-      found.add(use.fragment,
-                !move_all && std::find(own.moved.begin(), own.moved.end(), use.fragment) == own.moved.end());
+      found.add(use.fragment, !move_all && find_item(own.moved, use.fragment) == own.moved.end());
     }
   }
 
@@ -21416,11 +22226,10 @@ class LayoutConverter {
   static bool replaces_all(const Stmt& stmt, const Buffer& fragment) {
     const auto* loop = stmt.as<ParallelFor>();
     if (loop == nullptr || effects_of(loop->body).read.contains(fragment)) return false;
-    return std::any_of(loop->body.begin(), loop->body.end(), [&](const Stmt& inner) {
+    return any_of(loop->body, [&](const Stmt& inner) {
       const auto* store = inner.as<Store>();
       return store != nullptr && store->target.buffer == fragment && loop_axes_of(store->target, *loop).has_value() &&
-             std::all_of(loop->extents.begin(), loop->extents.end(),
-                         [](const Expr& extent) { return is_literal(extent); });
+             all_of(loop->extents, [](const Expr& extent) { return is_literal(extent); });
     });
   }
 
@@ -21457,13 +22266,13 @@ class LayoutConverter {
 
   FragmentLayouts layouts_;
   int64_t threads_;
-  std::vector<Note>& report_;
+  List<Note>& report_;
 };
 
 /// Makes every remaining use of a fragment one that its own threads can do in registers. For any other, the fragment
 /// moves to shared memory for the statement, and the report says so.
 inline Function convert_layouts(Function function) {
-  std::vector<Note> report = function.report;
+  List<Note> report = function.report;
   function = map_launches(std::move(function), [&](const Launch& launch) {
     return rewrite(LayoutConverter(launch, report).convert(launch.body), [](const Stmt& stmt) -> Block {
       const auto* loop = stmt.as<ParallelFor>();
@@ -21480,10 +22289,6 @@ inline Function convert_layouts(Function function) {
 
 // ---- tile/passes/infer_layouts.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-#include <deque>
-#include <map>
-
-
 namespace tile::detail {
 
 class LayoutInference {
@@ -21506,12 +22311,12 @@ class LayoutInference {
  private:
   struct LoopInfo {
     const ParallelFor* loop;
-    std::vector<FragmentUse> uses;
-    std::optional<FragmentLayout> layout{};
+    List<FragmentUse> uses;
+    Optional<FragmentLayout> layout{};
   };
 
   bool demand(const Buffer& fragment, const FragmentLayout& layout) {
-    return layouts_.emplace(fragment, layout).first->second == layout;
+    return layouts_.insert(fragment, layout) || layouts_.at(fragment) == layout;
   }
 
   /// A fragment that an earlier gemm has laid out otherwise is copied, and the copy becomes a conversion.
@@ -21547,16 +22352,19 @@ class LayoutInference {
   }
 
   void collect(const ParallelFor& loop) {
-    std::vector<FragmentUse> uses = fragment_uses(loop);
-    std::erase_if(uses, [](const FragmentUse& use) { return !use.axes; });
+    List<FragmentUse> uses = fragment_uses(loop);
+    uses.erase_if([](const FragmentUse& use) { return !use.axes; });
     if (uses.empty()) return;
     // A loop follows what it writes, if it has the choice.
-    std::stable_partition(uses.begin(), uses.end(), [](const FragmentUse& use) { return use.writes; });
-    LoopInfo& info = loops_.emplace_back(LoopInfo{&loop, std::move(uses)});
+    sort_stably(uses, [](const FragmentUse& a, const FragmentUse& b) { return a.writes && !b.writes; });
+    const size_t number = loops_.size();
+    LoopInfo& info = loops_[number] = {&loop, std::move(uses)};
     by_variable_[loop.variables[0]] = &info;
     for (const FragmentUse& use : info.uses) users_[use.fragment].push_back(&info);
 
-    int64_t& narrowest = narrowest_.try_emplace(integers_of(loop.extents), 16).first->second;
+    const List<int64_t> shape = integers_of(loop.extents);
+    narrowest_.insert(shape, 16);
+    int64_t& narrowest = narrowest_.at(shape);
     for_accesses(loop.body, [&](const Access& access, Use) {
       const bool in_memory = access.buffer->scope == Scope::Global || access.buffer->scope == Scope::Shared;
       if (in_memory) narrowest = std::min(narrowest, bytes_of(access.buffer->type));
@@ -21564,7 +22372,7 @@ class LayoutInference {
   }
 
   void settle(const Buffer& fragment, const FragmentLayout& layout) {
-    if (layouts_.emplace(fragment, layout).second) settled_.push_back(fragment);
+    if (layouts_.insert(fragment, layout)) settled_.push_back(fragment);
   }
 
   void settle(LoopInfo& info, const FragmentLayout& layout) {
@@ -21575,8 +22383,8 @@ class LayoutInference {
   }
 
   void propagate() {
-    for (; !settled_.empty(); settled_.pop_front()) {
-      const Buffer fragment = settled_.front();
+    while (propagated_ < settled_.size()) {
+      const Buffer fragment = settled_[propagated_++];
       // A reducer's layout is its source's, with the reduced digits turned into replication.
       for (const Reduce* reduce : reductions_[fragment])
         settle(reduce->target.buffer, project(layouts_.at(fragment), reduce->kept_axes()));
@@ -21590,9 +22398,9 @@ class LayoutInference {
   }
 
   /// Runs of 16 bytes of the narrowest type that loops of this shape move, unless that would leave threads idle.
-  FragmentLayout default_layout(const std::vector<int64_t>& shape, int fast_axis) const {
-    const auto narrowest = narrowest_.find(shape);
-    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != narrowest_.end() ? 16 / narrowest->second : 1);
+  FragmentLayout default_layout(const List<int64_t>& shape, int fast_axis) const {
+    const int64_t* narrowest = narrowest_.find(shape);
+    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != nullptr ? 16 / *narrowest : 1);
     while (run > 1 && product(shape) / run < fragment_threads(threads_)) run /= 2;
     return coalesced_layout(shape, threads_, fast_axis, run);
   }
@@ -21600,23 +22408,22 @@ class LayoutInference {
   /// The largest first, since a smaller tile can follow a larger one but not the other way round.
   void choose_defaults() {
     struct Candidate {
-      std::vector<int64_t> shape;
+      List<int64_t> shape;
       LoopInfo* loop;
       Buffer fragment;
     };
-    std::vector<Candidate> candidates;
-    for (LoopInfo& info : loops_) {
+    List<Candidate> candidates;
+    for (auto& [number, info] : loops_) {
       const auto follows_reduction = [&](const FragmentUse& use) {
         return use.spans_loop && reduced_.contains(use.fragment);
       };
-      if (std::none_of(info.uses.begin(), info.uses.end(), follows_reduction))
+      if (!any_of(info.uses, follows_reduction))
         candidates.push_back({integers_of(info.loop->extents), &info, nullptr});
     }
     for (const Buffer& fragment : fragments_) {
       if (!reduced_.contains(fragment)) candidates.push_back({integers_of(fragment->shape), nullptr, fragment});
     }
-    std::stable_sort(candidates.begin(), candidates.end(),
-                     [](const Candidate& a, const Candidate& b) { return product(a.shape) > product(b.shape); });
+    sort_stably(candidates, [](const Candidate& a, const Candidate& b) { return product(a.shape) > product(b.shape); });
     for (const auto& [shape, info, fragment] : candidates) {
       if (info != nullptr && !info->layout) settle(*info, default_layout(shape, fast_axis_of(*info->loop)));
       if (fragment && !layouts_.contains(fragment))
@@ -21638,14 +22445,15 @@ class LayoutInference {
 
   int64_t threads_;
   FragmentLayouts layouts_;
-  std::deque<Buffer> settled_;
-  std::vector<Buffer> fragments_;
-  std::deque<LoopInfo> loops_;
-  std::unordered_map<Variable, LoopInfo*> by_variable_;
-  std::unordered_map<Buffer, std::vector<LoopInfo*>> users_;
-  std::unordered_map<Buffer, std::vector<const Reduce*>> reductions_;
+  List<Buffer> settled_;
+  size_t propagated_ = 0;
+  List<Buffer> fragments_;
+  Map<size_t, LoopInfo> loops_;  // by number, in a table so that they never move
+  Map<Variable, LoopInfo*> by_variable_;
+  Map<Buffer, List<LoopInfo*>> users_;
+  Map<Buffer, List<const Reduce*>> reductions_;
   BufferSet reduced_;
-  std::map<std::vector<int64_t>, int64_t> narrowest_;
+  Map<List<int64_t>, int64_t> narrowest_;
 };
 
 /// Gives a layout to every fragment, and to every Parallel loop that uses one regularly: first what annotations and
@@ -21661,13 +22469,13 @@ inline Function infer_shared_layouts(Function function) {
   return map_launches(std::move(function), [](const Launch& launch) {
     BufferSet operands;
     walk(launch.body, [&](const Stmt& stmt) {
-      if (const auto* gemm = stmt.as<Gemm>()) operands.insert({gemm->a.buffer, gemm->b.buffer});
+      if (const auto* gemm = stmt.as<Gemm>()) operands.insert_all(List{gemm->a.buffer, gemm->b.buffer});
     });
     return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
       const auto* allocate = stmt.as<Allocate>();
       if (allocate == nullptr || allocate->buffer->scope != Scope::Shared || allocate->shared) return {stmt};
       const Buffer& tile = allocate->buffer;
-      const std::vector<int64_t> shape = integers_of(tile->shape);
+      const List<int64_t> shape = integers_of(tile->shape);
       const bool swizzle = shape.size() == 2 && (operands.contains(tile) || shape[0] % 8 == 0);
       Allocate laid_out = *allocate;
       laid_out.shared = swizzle ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);
@@ -21685,7 +22493,7 @@ namespace tile::detail {
 
 class BarrierPlanner {
  public:
-  explicit BarrierPlanner(const Launch& launch) {
+  explicit BarrierPlanner(const Launch& launch) : read_(effects_of(launch.body).read) {
     walk(launch.body, [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
       if (tile != nullptr && tile->offset >= 0 && !tile->self_ordered)
@@ -21709,16 +22517,16 @@ class BarrierPlanner {
     bool acquired = false;  // a MemoryFence, which the other threads must not get ahead of
     size_t size() const { return read.size() + written.size() + unfenced.size() + (acquired ? 1 : 0); }
     void merge(const Pending& other) {
-      read.insert(other.read.begin(), other.read.end());
-      written.insert(other.written.begin(), other.written.end());
-      unfenced.insert(other.unfenced.begin(), other.unfenced.end());
+      read.insert_all(other.read);
+      written.insert_all(other.written);
+      unfenced.insert_all(other.unfenced);
       acquired = acquired || other.acquired;
     }
   };
 
   bool meets(const BufferSet& buffers, const Buffer& buffer) const {
     if (buffer->scope == Scope::Global) return overlaps(buffers, buffer);
-    return std::any_of(buffers.begin(), buffers.end(), [&](const Buffer& other) {
+    return any_of(buffers, [&](const Buffer& other) {
       if (other->scope != Scope::Shared) return false;
       return bytes_.at(other).first < bytes_.at(buffer).second && bytes_.at(buffer).first < bytes_.at(other).second;
     });
@@ -21733,7 +22541,7 @@ class BarrierPlanner {
 
   static void apply_fence(Pending& pending) {
     // Others learn of the fence only at the next barrier.
-    pending.written.merge(pending.unfenced);
+    pending.written.insert_all(pending.unfenced);
     pending.unfenced.clear();
   }
 
@@ -21774,6 +22582,14 @@ class BarrierPlanner {
     return count;
   }
 
+  /// A Persistent loop's tiles are independent, so they write different elements of a tensor that nothing reads.
+  Pending seen_by_next_trip(const Stmt& loop, Pending carried) const {
+    if (!loop.is<For>() || loop.as<For>()->kind != LoopKind::Persistent) return carried;
+    carried.written.erase_if(
+        [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
+    return carried;
+  }
+
   /// The body is made safe against its own last trip. What came before is settled once, in front of the loop, unless
   /// the body's barriers do that as well.
   void plan_loop(const Stmt& loop, Pending& pending, Block& out) const {
@@ -21782,7 +22598,7 @@ class BarrierPlanner {
       Pending at_breaks;
       Block planned = body;
       for (bool grew = true; grew;) {
-        Pending state = carried;
+        Pending state = seen_by_next_trip(loop, carried);
         planned = plan(planned, state, at_breaks);
         const size_t before = carried.size();
         carried.merge(state);
@@ -21825,7 +22641,8 @@ class BarrierPlanner {
     return out;
   }
 
-  std::unordered_map<Buffer, std::pair<int64_t, int64_t>> bytes_;
+  BufferSet read_;
+  Map<Buffer, std::pair<int64_t, int64_t>> bytes_;
 };
 
 /// Makes each block-level statement complete before the next: a barrier goes between two that touch the same memory,
@@ -21884,9 +22701,9 @@ inline void map_to_threads_within_memory(PassRunner& run) {
 }
 
 /// Peeled trips and sets of warps repeat a statement, and so its line of the report.
-inline void drop_repeated_notes(std::vector<Note>& report) {
-  std::set<std::string> seen;
-  std::erase_if(report, [&](const Note& note) { return !seen.insert(located(note.location, note.text)).second; });
+inline void drop_repeated_notes(List<Note>& report) {
+  Set<std::string> seen;
+  report.erase_if([&](const Note& note) { return !seen.insert(located(note.location, note.text)); });
 }
 
 TILE_API void legalize_for_cuda(PassRunner& run) {
@@ -22014,7 +22831,7 @@ class LaunchSplitter {
   Block launches_;
   Block repeated_;
   Block current_;
-  std::unordered_set<Variable> lost_;
+  Set<Variable> lost_;
 };
 
 inline Function split_at_grid_barriers(Function function, const char* because) {
@@ -22089,8 +22906,8 @@ inline Function only_launch(const Function& lowered, size_t launch) {
 }
 
 /// What is compiled, each by its target's options: the whole function, unless its launches differ in those.
-inline std::vector<Function> compilation_units(const Function& lowered) {
-  std::vector<Function> parts;
+inline List<Function> compilation_units(const Function& lowered) {
+  List<Function> parts;
   bool alike = true;
   for (size_t launch = 0; launch < lowered.body.size(); ++launch) {
     parts.push_back(only_launch(lowered, launch));
@@ -22119,23 +22936,23 @@ struct NamedTile {
 };
 
 /// The tiles of `body` that `wanted` picks, each once, named apart from those that `names` has already.
-inline std::vector<NamedTile> named_tiles(const Block& body, Names& names, FunctionRef<bool(const Allocate&)> wanted) {
-  std::vector<NamedTile> tiles;
+inline List<NamedTile> named_tiles(const Block& body, Names& names, FunctionRef<bool(const Allocate&)> wanted) {
+  List<NamedTile> tiles;
   BufferSet seen;
   walk(body, [&](const Stmt& stmt) {
     const auto* tile = stmt.as<Allocate>();
-    if (tile == nullptr || !wanted(*tile) || !seen.insert(tile->buffer).second) return;
+    if (tile == nullptr || !wanted(*tile) || !seen.insert(tile->buffer)) return;
     tiles.push_back({names.declare(tile->buffer.get(), tile->buffer->name), stmt.location(), *tile});
   });
   return tiles;
 }
 
 /// Every shared tile and fragment of a module lowered for a GPU, each with a layout.
-inline std::vector<NamedTile> laid_out_tiles(const Module& module) {
+inline List<NamedTile> laid_out_tiles(const Module& module) {
   if (!ir_of(module).target || !ir_of(module).target->is_cuda()) return {};
   const LayoutSources& sources = layout_sources(module);
   Names names;
-  std::vector<NamedTile> tiles =
+  List<NamedTile> tiles =
       named_tiles(sources.shared, names, [](const Allocate& tile) { return tile.buffer->scope == Scope::Shared; });
   for (NamedTile& named : tiles) {
     if (!named.tile.shared) named.tile.shared = row_major_layout(integers_of(named.tile.buffer->shape));
@@ -22158,7 +22975,6 @@ inline std::string type_and_shape(const Buffer& tile) {
 // The compile report: the passes' notes, and what can be read from the lowered IR.
 
 #include <map>
-#include <set>
 
 
 namespace tile::detail {
@@ -22230,7 +23046,7 @@ inline bool is_placed(const Allocate& tile) { return tile.offset >= 0; }
 
 /// How many bytes each thread's loads and stores of memory move at a time.
 inline ReportLines report_vector_widths(const Function& function) {
-  FactsByLine<std::set<std::string>> widths;
+  FactsByLine<Set<std::string>> widths;
   const bool on_gpu = function.target.value().is_cuda();
   Names names;  // as in the map of memory
   named_tiles(function.body, names, is_placed);
@@ -22264,13 +23080,12 @@ inline ReportLines report_memory(const Function& function) {
   Names names;
   for (size_t number = 0; number < function.body.size(); ++number) {
     const Launch& launch = *function.body[number].as<Launch>();
-    std::vector<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
+    List<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
     if (tiles.empty()) continue;
     const Target& target = function.target.value();
     lines.push_back(fmt::format("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
                                 target.is_cuda() ? fmt::format(" of {}", gpu_of(target).shared_bytes) : " per thread"));
-    std::stable_sort(tiles.begin(), tiles.end(),
-                     [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
+    sort_stably(tiles, [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
     const auto end_of = [](const NamedTile& named) { return named.tile.offset + byte_count(named.tile); };
     for (const NamedTile& named : tiles) {
       std::vector<std::string> sharers;
@@ -22335,7 +23150,7 @@ class TilePicture {
   static constexpr int64_t column_limit = 256;
   static constexpr int64_t cell_limit = 65536;
 
-  explicit TilePicture(std::vector<int64_t> shape)
+  explicit TilePicture(List<int64_t> shape)
       : shape_(std::move(shape)),
         elements_(product(shape_)),
         pitch_(std::max<int64_t>(1, shape_.size() < 2 ? std::min(elements_, warp_size) : shape_.back())),
@@ -22343,7 +23158,7 @@ class TilePicture {
         rows_(std::min(ceil_div(elements_, pitch_), cell_limit / columns_)) {}
 
   std::string draw(const std::string& title, std::vector<std::string> captions,
-                   FunctionRef<PictureCell(const std::vector<int64_t>&)> cell_at) const {
+                   FunctionRef<PictureCell(const List<int64_t>&)> cell_at) const {
     if (rows_ * columns_ < elements_)
       captions.push_back(fmt::format("Only the first {} rows and {} columns are shown.", rows_, columns_));
     const int64_t left = margin + letter_width * std::ssize(row_label(rows_ - 1)) + 6;
@@ -22391,19 +23206,19 @@ class TilePicture {
                        '\n');
   }
 
-  std::vector<int64_t> coordinate(int64_t element) const {
-    std::vector<int64_t> at(shape_.size());
+  List<int64_t> coordinate(int64_t element) const {
+    List<int64_t> at(shape_.size());
     for (size_t axis = at.size(); axis-- > 0; element /= shape_[axis]) at[axis] = element % shape_[axis];
     return at;
   }
 
   std::string row_label(int64_t row) const {
-    std::vector<int64_t> first = coordinate(row * pitch_);
+    List<int64_t> first = coordinate(row * pitch_);
     if (first.size() > 1) first.pop_back();
     return join(first, ",");
   }
 
-  std::vector<int64_t> shape_;
+  List<int64_t> shape_;
   int64_t elements_;
   int64_t pitch_;
   int64_t columns_;
@@ -22414,7 +23229,7 @@ inline std::string layout_picture(const std::string& title, const FragmentLayout
   std::vector<std::string> captions{to_string(layout), "T is the thread that holds an element, and r its register."};
   if (replicas(layout) > 1)
     captions.push_back(fmt::format("Each element is in {} threads, of which T is the first.", replicas(layout)));
-  return TilePicture(layout.shape).draw(title, captions, [&](const std::vector<int64_t>& at) -> PictureCell {
+  return TilePicture(layout.shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t thread = linear_offset(layout.threads, at);
     // Lanes 4 apart and neighbouring warps both differ in colour, so that the pattern shows from afar.
     return {fmt::format("T{}", thread), fmt::format("r{}", linear_offset(layout.registers, at)),
@@ -22422,12 +23237,12 @@ inline std::string layout_picture(const std::string& title, const FragmentLayout
   });
 }
 
-inline std::string layout_picture(const std::string& title, const SharedLayout& layout,
-                                  const std::vector<int64_t>& shape, int64_t element_bytes) {
+inline std::string layout_picture(const std::string& title, const SharedLayout& layout, const List<int64_t>& shape,
+                                  int64_t element_bytes) {
   const std::vector<std::string> captions{
       to_string(layout), "B is an element's bank, counted from the tile's first, and below it is its offset in bytes.",
       "A colour is four neighbouring banks, which one 16-byte access covers."};
-  return TilePicture(shape).draw(title, captions, [&](const std::vector<int64_t>& at) -> PictureCell {
+  return TilePicture(shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t byte = swizzled(linear_offset(layout.digits, at) * element_bytes, layout.swizzle_bytes);
     return {fmt::format("B{}", byte / 4 % 32), std::to_string(byte), byte / 16};
   });
@@ -22686,7 +23501,7 @@ TILE_API std::vector<std::string> Module::device_functions() const {
 
 TILE_API Module Module::device_function(std::string_view name) const {
   const std::vector<std::string> names = device_functions();
-  const auto found = std::find(names.begin(), names.end(), name);
+  const auto found = detail::find_item(names, name);
   if (found == names.end()) {
     detail::fail({}, "kernel `{}` has no device function `{}`. It has {}", function_->name, detail::printable(name),
                  detail::join(names, ", "));
@@ -22760,8 +23575,7 @@ class TileUseChecker final : Fields {
     const Exprs extents = loop.is<For>()           ? Exprs{loop.as<For>()->extent}
                           : loop.is<ParallelFor>() ? loop.as<ParallelFor>()->extents
                                                    : Exprs();
-    return std::any_of(extents.begin(), extents.end(),
-                       [&](const Expr& extent) { return analyzer_.proves(less_equal(extent, 0)); });
+    return any_of(extents, [&](const Expr& extent) { return analyzer_.proves(less_equal(extent, 0)); });
   }
 
   /// Whether the statement runs its body for all values of literal ranges.
@@ -22860,28 +23674,27 @@ inline Function check_tile_use(Function function) {
 // From a table of who holds each element to digits.
 
 #include <map>
-#include <optional>
 
 
 namespace tile::detail {
 
 /// The coordinate at each thread and register.
-using Placement = std::map<std::pair<int64_t, int64_t>, std::vector<int64_t>>;
+using Placement = std::map<std::pair<int64_t, int64_t>, List<int64_t>>;
 
 /// The digits that the first `count` threads, or registers, would have if they have any.
 inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t count) {
   const auto at = [&](int64_t number) {
     const auto found =
         placement.find(of_threads ? std::pair<int64_t, int64_t>{number, 0} : std::pair<int64_t, int64_t>{0, number});
-    return found != placement.end() ? found->second : std::vector<int64_t>();
+    return found != placement.end() ? found->second : List<int64_t>();
   };
   Digits digits;
   for (int64_t place = 1; place < count; place *= digits.back().extent) {
-    const std::vector<int64_t> step = at(place);
-    const auto moved = std::find_if(step.begin(), step.end(), [](int64_t index) { return index != 0; });
+    const List<int64_t> step = at(place);
+    const auto moved = find_if(step, [](int64_t index) { return index != 0; });
     if (moved == step.end()) break;
     Digit digit{2, static_cast<int>(moved - step.begin()), *moved};
-    for (std::vector<int64_t> next = step; (next[digit.axis] += digit.stride, at(place * digit.extent) == next);)
+    for (List<int64_t> next = step; (next[digit.axis] += digit.stride, at(place * digit.extent) == next);)
       ++digit.extent;
     digits.push_back(digit);
   }
@@ -22889,8 +23702,8 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
 }
 
 /// The layout that puts every element where `placement` does, repeated over `threads`; nothing if there is none.
-inline std::optional<FragmentLayout> fit_fragment_layout(const std::vector<int64_t>& shape, const Placement& placement,
-                                                         int64_t threads) {
+inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, const Placement& placement,
+                                                    int64_t threads) {
   const auto [last_thread, last_register] = placement.rbegin()->first;
   FragmentLayout layout{shape, guess_digits(placement, true, last_thread + 1),
                         guess_digits(placement, false, last_register + 1)};
@@ -22933,13 +23746,12 @@ class LayoutSettler {
     Block body = take_requests(launch_.body);
     if (annotated_.empty()) return body;
     const Block flat = map_accesses(expand_uses(body), [&](const Access& access) {
-      const auto found = scattered_.find(access.buffer);
-      if (found == scattered_.end()) return access;
+      const auto* found = scattered_.find(access.buffer);
+      if (found == nullptr) return access;
       Bindings at;
-      for (size_t axis = 0; axis < access.indices.size(); ++axis)
-        at[found->second.indices[axis]] = access.indices[axis];
+      for (size_t axis = 0; axis < access.indices.size(); ++axis) at[found->indices[axis]] = access.indices[axis];
       return Access{annotated_.at(access.buffer).buffer,
-                    {choose(is_inside(access), substitute(found->second.values[0], at), -1)}};
+                    {choose(is_inside(access), substitute(found->values[0], at), -1)}};
     });
     return rewrite(flat, [&](const Stmt& stmt) -> Block {
       const auto* tile = stmt.as<Allocate>();
@@ -22949,7 +23761,7 @@ class LayoutSettler {
 
  private:
   struct IndexFunction {
-    std::vector<Variable> indices;
+    List<Variable> indices;
     Exprs values;
   };
 
@@ -22982,7 +23794,7 @@ class LayoutSettler {
 
   Allocate from_number(const LayoutOf& request) {
     const Buffer& tile = request.element.buffer;
-    const std::vector<int64_t> shape = integers_of(tile->shape);
+    const List<int64_t> shape = integers_of(tile->shape);
     const int64_t bytes = bytes_of(tile->type);
     const Expr given = Analyzer().simplify(request.values[0]);
     if (!is_literal(given))
@@ -23004,17 +23816,17 @@ class LayoutSettler {
     padded.digits[0].extent += number;
     // Vector accesses go by the alignment that the tile would have without its padding.
     if (number * bytes % 16 == 0) return {tile, std::nullopt, padded};
-    const std::vector<Variable> indices = make_parallel(tile->shape, [](const Exprs&) { return Block(); }).variables;
+    const List<Variable> indices = make_parallel(tile->shape, [](const Exprs&) { return Block(); }).variables;
     return scattered(tile, {indices, {number_of(padded.digits, to_exprs(indices))}}, span(padded.digits));
   }
 
   Allocate from_function(const LayoutOf& request, const IndexFunction& function) {
     const Buffer& tile = request.element.buffer;
-    const std::vector<int64_t> shape = integers_of(tile->shape);
+    const List<int64_t> shape = integers_of(tile->shape);
     if (product(shape) > offset_limit)
       fail(where_, "a layout's function serves at most {} elements. Make `{}` smaller", offset_limit, tile->name);
     Placement placement;
-    std::vector<int64_t> at(shape.size());
+    List<int64_t> at(shape.size());
     for (int64_t element = 0; element < product(shape); ++element) {
       for (int64_t axis = std::ssize(shape) - 1, rest = element; axis >= 0; rest /= shape[axis--])
         at[axis] = rest % shape[axis];
@@ -23025,7 +23837,7 @@ class LayoutSettler {
     }
     if (request.kind == LayoutKind::Offsets) return scattered(tile, function, placement.rbegin()->first.first + 1);
     const int64_t threads = fragment_threads(integer_of(launch_.threads));
-    const std::optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
+    const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
     if (!layout) {
       fail(where_,
            "the layout does not fit the shape of {} on {} threads. Make the thread and the register sums of quotients "
@@ -23035,12 +23847,12 @@ class LayoutSettler {
     return {tile, layout};
   }
 
-  std::pair<int64_t, int64_t> place_of(const IndexFunction& function, const std::vector<int64_t>& at) const {
+  std::pair<int64_t, int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {
     const auto value_of = [&](const Expr& value) {
       const auto refuse = [&] { fail(where_, "a layout's function may use only its indices and constants"); };
       if (value->reads_memory) refuse();
       const int64_t place = as_integer(evaluate(value, [&](const Variable& variable) {
-        const auto found = std::find(function.indices.begin(), function.indices.end(), variable);
+        const auto found = find_item(function.indices, variable);
         if (found == function.indices.end()) refuse();
         return to_bits(at[found - function.indices.begin()]);
       }));
@@ -23076,8 +23888,8 @@ class LayoutSettler {
   static constexpr int64_t offset_limit = 1 << 18;
   const Launch& launch_;
   SourceLocation where_;
-  std::unordered_map<Buffer, Allocate> annotated_;
-  std::unordered_map<Buffer, IndexFunction> scattered_;
+  Map<Buffer, Allocate> annotated_;
+  Map<Buffer, IndexFunction> scattered_;
 };
 
 inline Function settle_layouts(Function function) {
@@ -23093,7 +23905,7 @@ namespace tile::detail {
 
 class Specializer {
  public:
-  Specializer(Function& function, const std::vector<Bits>& values) : function_(function) {
+  Specializer(Function& function, const List<Bits>& values) : function_(function) {
     for (size_t i = 0; i < values.size(); ++i) {
       Constant& constant = function.constants[i];
       constants_[constant.variable] = constant.value = literal(constant.variable->type, values[i]);
@@ -23107,7 +23919,7 @@ class Specializer {
     walk(function_.body, [&](const Stmt& stmt) {
       if (const auto* allocate = stmt.as<Allocate>()) resize(allocate->buffer);
     });
-    std::erase_if(function_.requirements, [&](Requirement& requirement) {
+    function_.requirements.erase_if([&](Requirement& requirement) {
       const Expr stated = requirement.condition;
       requirement.condition = substitute(stated, constants_);
       const Expr known = analyzer_.simplify(requirement.condition);
@@ -23211,7 +24023,7 @@ class Specializer {
 
 /// Puts `values` for the constants, and reports what is wrong now that they are known. Only shapes and options are
 /// simplified, so that the interpreter, which runs the result, does not depend on the simplifier for values.
-inline Function specialize_constants(Function function, const std::vector<Bits>& values) {
+inline Function specialize_constants(Function function, const List<Bits>& values) {
   Specializer(function, values).run();
   return settle_layouts(std::move(function));
 }
@@ -23223,7 +24035,7 @@ inline Function specialize_constants(Function function, const std::vector<Bits>&
 #if !defined(TILE_COMPILED)
 namespace tile {
 
-TILE_API detail::Function detail::specialized(const Function& traced, const std::vector<Bits>& constants) {
+TILE_API detail::Function detail::specialized(const Function& traced, const List<Bits>& constants) {
   verify_ir(traced, "tracing");
   return check_tile_use(specialize_constants(traced, constants));
 }
@@ -23411,7 +24223,7 @@ class ScriptCursor {
 
   std::string_view text_;
   const char* file_;
-  std::vector<size_t> line_ends_;
+  List<size_t> line_ends_;
   size_t at_ = 0;
 };
 
@@ -23452,8 +24264,6 @@ inline DType usual_type(Op op, const Exprs& args) {
 #if !defined(TILE_COMPILED)
 // Reads what ScriptValuePrinter writes, and knows which names are in scope.
 
-#include <unordered_map>
-
 
 namespace tile::detail {
 
@@ -23478,10 +24288,10 @@ class ScriptValueParser {
     for (; entered_.size() > mark; entered_.pop_back()) in_scope_.erase(entered_.back());
   }
   const ScriptDeclaration& enter(const ScriptDeclaration& declared) {
-    const auto [entry, is_new] = in_scope_.emplace(declared.identifier, declared);
-    if (!is_new) ScriptCursor::refuse_at(declared.offset, "`{}` is already in scope. Rename one", declared.identifier);
+    if (!in_scope_.insert(declared.identifier, declared))
+      ScriptCursor::refuse_at(declared.offset, "`{}` is already in scope. Rename one", declared.identifier);
     entered_.push_back(declared.identifier);
-    return entry->second;
+    return in_scope_.at(declared.identifier);
   }
 
   /// What callers know an identifier as.
@@ -23594,9 +24404,9 @@ class ScriptValueParser {
   const ScriptDeclaration& name_in_scope() {
     const size_t offset = in_.start();
     const std::string_view name = in_.name();
-    const auto found = in_scope_.find(name);
-    if (found == in_scope_.end()) ScriptCursor::refuse_at(offset, "nothing in scope is named `{}`", name);
-    return found->second;
+    const auto* found = in_scope_.find(name);
+    if (found == nullptr) ScriptCursor::refuse_at(offset, "nothing in scope is named `{}`", name);
+    return *found;
   }
 
   Buffer buffer_in_scope() {
@@ -23730,8 +24540,8 @@ class ScriptValueParser {
   }
 
   ScriptCursor& in_;
-  std::unordered_map<std::string_view, ScriptDeclaration> in_scope_;
-  std::vector<std::string_view> entered_;
+  Map<std::string_view, ScriptDeclaration> in_scope_;
+  List<std::string_view> entered_;
   int nesting_ = 0;
 };
 
@@ -23769,13 +24579,13 @@ inline constexpr std::pair<std::string_view, std::string_view> needed_fields[] =
 struct BoundNames {
   size_t offset;
   bool is_list;
-  std::vector<ScriptDeclaration> names{};
+  List<ScriptDeclaration> names{};
 };
 
 class ScriptFieldParser final : public Fields {
  public:
   /// Starts at the opening parenthesis. Fields may come in any order, so it first notes where each is.
-  ScriptFieldParser(ScriptCursor& in, ScriptValueParser& values, std::vector<BoundNames> bound,
+  ScriptFieldParser(ScriptCursor& in, ScriptValueParser& values, List<BoundNames> bound,
                     FunctionRef<Block()> read_block)
       : in_(in), values_(values), bound_(std::move(bound)), read_block_(read_block), opening_(in.start()) {
     in_.list("()", [&] {
@@ -23818,14 +24628,14 @@ class ScriptFieldParser final : public Fields {
   bool is_needed(std::string_view name) const {
     return std::any_of(std::begin(needed_fields), std::end(needed_fields), [&](const auto& row) {
       if (row.first != keyword_) return false;
-      const std::vector<std::string_view> names = split_text(row.second, " ");
-      return std::find(names.begin(), names.end(), name) != names.end();
+      const List<std::string_view> names = split_text(row.second, " ");
+      return find_item(names, name) != names.end();
     });
   }
 
   void read(const char* name, bool needed, FunctionRef<void()> read_value) {
     known_.emplace_back(name);
-    const auto field = std::find_if(given_.begin(), given_.end(), [&](const Given& g) { return g.name == name; });
+    const auto field = find_if(given_, [&](const Given& g) { return g.name == name; });
     if (field == given_.end()) {
       if (needed || is_needed(name)) ScriptCursor::refuse_at(opening_, "`{}` needs the field `{}`", keyword_, name);
       return;
@@ -23838,7 +24648,7 @@ class ScriptFieldParser final : public Fields {
     field->used = true;
   }
 
-  const std::vector<ScriptDeclaration>& next_bound(const char* name, bool is_list, bool needed) {
+  const List<ScriptDeclaration>& next_bound(const char* name, bool is_list, bool needed) {
     if (next_bound_ == bound_.size()) bound_.push_back({opening_, false});
     const BoundNames& item = bound_[next_bound_++];
     if (item.is_list != is_list || (needed && item.names.empty())) {
@@ -23851,7 +24661,7 @@ class ScriptFieldParser final : public Fields {
   void binds(const char* name, Variable& variable) override {
     for (const ScriptDeclaration& one : next_bound(name, false, is_needed(name))) variable = values_.variable_of(one);
   }
-  void binds_each(const char* name, std::vector<Variable>& all) override {
+  void binds_each(const char* name, List<Variable>& all) override {
     for (const ScriptDeclaration& one : next_bound(name, true, false)) all.push_back(values_.variable_of(one));
   }
   void declares(Buffer& buffer) override {
@@ -23877,7 +24687,7 @@ class ScriptFieldParser final : public Fields {
     number = absent;
     read(name, false, [&] { number = in_.integer(); });
   }
-  void numbers(const char* name, std::vector<int64_t>& all) override {
+  void numbers(const char* name, List<int64_t>& all) override {
     read(name, false, [&] { in_.list("[]", [&] { all.push_back(in_.integer()); }); });
   }
   void flag(const char* name, bool& set) override {
@@ -23900,22 +24710,22 @@ class ScriptFieldParser final : public Fields {
   void optional_access(const char* name, Access& access, Use /*use*/) override {
     read(name, false, [&] { access = values_.access(); });
   }
-  void accesses(const char* name, std::vector<Access>& all, Use /*use*/) override {
+  void accesses(const char* name, List<Access>& all, Use /*use*/) override {
     read(name, false, [&] { in_.list("[]", [&] { all.push_back(values_.access()); }); });
   }
   void region(const char* name, Region& region, Use /*use*/) override {
     read(name, true, [&] { region = values_.region(); });
   }
 
-  void layout(const char* name, std::optional<FragmentLayout>& layout) override {
+  void layout(const char* name, Optional<FragmentLayout>& layout) override {
     read(name, false, [&] {
-      std::vector<int64_t>& shape = layout.emplace().shape;
+      List<int64_t>& shape = layout.emplace().shape;
       in_.list("[]", [&] { shape.push_back(in_.integer(1, INT32_MAX)); });
       layout->threads = digits("threads", std::ssize(shape));
       layout->registers = digits("registers", std::ssize(shape));
     });
   }
-  void layout(const char* name, std::optional<SharedLayout>& layout) override {
+  void layout(const char* name, Optional<SharedLayout>& layout) override {
     read(name, false, [&] {
       layout.emplace().digits = digits("offsets", INT32_MAX);
       in_.expect_word("swizzle");
@@ -23944,12 +24754,12 @@ class ScriptFieldParser final : public Fields {
 
   ScriptCursor& in_;
   ScriptValueParser& values_;
-  std::vector<BoundNames> bound_;
+  List<BoundNames> bound_;
   FunctionRef<Block()> read_block_;
   size_t opening_;
   std::string_view keyword_;
-  std::vector<Given> given_;
-  std::vector<std::string_view> known_;
+  List<Given> given_;
+  List<std::string_view> known_;
   size_t next_bound_ = 0;
   size_t blocks_read_ = 0;
 };
@@ -24119,7 +24929,7 @@ class ScriptParser {
     if (in_.take_word("let") && !in_.next_word().empty()) return let();
     in_.go_to(before);
 
-    std::vector<BoundNames> bound;
+    List<BoundNames> bound;
     do bound.push_back(bound_names());
     while (in_.take(","));
     in_.expect("=");
@@ -24144,11 +24954,10 @@ class ScriptParser {
     return item;
   }
 
-  Stmt general_form(std::vector<BoundNames> bound) {
+  Stmt general_form(List<BoundNames> bound) {
     const size_t offset = in_.start();
     const std::string_view keyword = in_.name();
-    const auto blank =
-        std::find_if(blanks_.begin(), blanks_.end(), [&](const Stmt& s) { return s.keyword() == keyword; });
+    const auto blank = find_if(blanks_, [&](const Stmt& s) { return s.keyword() == keyword; });
     if (blank == blanks_.end() || blank->is<Let>() || blank->is<Store>())
       ScriptCursor::refuse_at(offset, "there is no statement `{}(...)`", keyword);
     const auto read_block = [&] {
@@ -24179,11 +24988,9 @@ class ScriptParser {
     const Exprs& shape = tile.buffer->shape;
     if (tile.buffer->scope == Scope::Global) return "a tensor is a parameter, and cannot be allocated";
     const auto is_size = [](const Expr& e) { return is_literal(e) && is_signed(e->type) && as_integer(e->bits) >= 0; };
-    if (function_.stage > Stage::Traced && !std::all_of(shape.begin(), shape.end(), is_size))
-      return "past tracing, a tile's extents are numbers";
+    if (function_.stage > Stage::Traced && !all_of(shape, is_size)) return "past tracing, a tile's extents are numbers";
     const auto has_no_axis = [&](const Digit& digit) { return digit.axis >= std::ssize(shape); };
-    if (tile.shared && std::any_of(tile.shared->digits.begin(), tile.shared->digits.end(), has_no_axis))
-      return "the layout has an axis that the tile lacks";
+    if (tile.shared && any_of(tile.shared->digits, has_no_axis)) return "the layout has an axis that the tile lacks";
     return nullptr;
   }
 
@@ -24343,7 +25150,7 @@ TILE_API Module PassRunner::finish(Stage reached) {
 
 TILE_API void PassRunner::run(const char* name, ErasedPass pass) {
   apply(name, pass);
-  if (std::find(names_run_.begin(), names_run_.end(), name) != names_run_.end()) return;
+  if (find_item(names_run_, name) != names_run_.end()) return;
   names_run_.emplace_back(name);
   run_users_after(name);
 }
@@ -24434,8 +25241,6 @@ TILE_API Module OptimizeForTarget(const Module& module, const Target& target) {
 #if !defined(TILE_COMPILED)
 // Where in a call's tensors a constant or a dynamic extent finds its value.
 
-#include <optional>
-
 
 namespace tile::detail {
 
@@ -24474,9 +25279,9 @@ inline void for_shape_sources(const Function& function, const Variable& variable
 }
 
 /// The first source of `variable`, after checking that the others agree with it.
-inline std::optional<ShapeSource> agreed_source(const Function& function, const Variable& variable,
-                                                const Arguments& arguments) {
-  std::optional<ShapeSource> first;
+inline Optional<ShapeSource> agreed_source(const Function& function, const Variable& variable,
+                                           const Arguments& arguments) {
+  Optional<ShapeSource> first;
   for_shape_sources(function, variable, [&](ShapeSource source) {
     const auto weight = [&](const ShapeSource& one) {
       return std::pair(one.is_binding(arguments), one.is_given(arguments));
@@ -24494,7 +25299,7 @@ inline std::optional<ShapeSource> agreed_source(const Function& function, const 
 /// kind or none, and where the counts allow either, the Workspaces.
 inline Arguments with_every_place(const Function& function, const Arguments& arguments) {
   for (const auto& [outputs, workspaces] : {std::pair{false, true}, {true, true}, {true, false}}) {
-    std::vector<Argument> places;
+    List<Argument> places;
     size_t taken = 0;
     for (const Parameter& parameter : function.parameters) {
       const bool left_out = parameter.provision == Provision::Output
@@ -24558,13 +25363,11 @@ inline Bits exactly_as(const Function& function, const Variable& variable, DType
 inline void check_keyword_names(const Function& function, const Arguments& arguments) {
   for (const Keyword& keyword : arguments.keywords()) {
     const std::string_view name = keyword.name;
-    if (std::count_if(arguments.keywords().begin(), arguments.keywords().end(),
-                      [&](const Keyword& k) { return k.name == name; }) > 1) {
+    if (count_if(arguments.keywords(), [&](const Keyword& k) { return k.name == name; }) > 1) {
       fail({}, "kernel `{}`: the keyword `{}` is given twice. Keep one", function.name, name);
     }
     const auto& constants = function.constants;
-    if (std::any_of(constants.begin(), constants.end(), [&](const Constant& c) { return c.variable->name == name; }))
-      continue;
+    if (any_of(constants, [&](const Constant& c) { return c.variable->name == name; })) continue;
     fail({}, "kernel `{}` has no constant `{}`. The valid keywords are: {}", function.name, name,
          constants.empty() ? "none" : join(constants, ", ", [](const Constant& c) { return c.variable->name; }));
   }
@@ -24581,7 +25384,7 @@ inline std::optional<Bits> keyword_value(const Function& function, const Variabl
 inline Bits resolve_constant(const Function& function, const Constant& constant, const Arguments& arguments) {
   const Variable& variable = constant.variable;
   const std::optional<Bits> keyword = keyword_value(function, variable, arguments);
-  const std::optional<ShapeSource> source = agreed_source(function, variable, arguments);
+  const Optional<ShapeSource> source = agreed_source(function, variable, arguments);
   if (source && source->is_given(arguments)) {
     if (keyword && as_integer(*keyword) != source->value(arguments)) {
       fail({}, "kernel `{}`: the keyword `{} = {}` contradicts {}, which is {}. Leave the keyword out", function.name,
@@ -24616,7 +25419,7 @@ inline Dims shape_to_provide(const Function& function, const Buffer& tensor, con
   Dims shape;
   for (const Expr& extent : tensor->shape) {
     shape.push_back(as_integer(evaluate(extent, [&](const Variable& variable) {
-      const std::optional<ShapeSource> source = agreed_source(function, variable, placed);
+      const Optional<ShapeSource> source = agreed_source(function, variable, placed);
       if (source && source->is_given(placed)) return to_bits(source->value(placed));
       fail({}, "kernel `{}` cannot allocate `{}`, since no argument gives `{}`. Pass that tensor", function.name,
            tensor->name, variable->name);
@@ -24630,7 +25433,7 @@ TILE_API CompletedCall complete_call(const Function& function, const Arguments& 
   const Arguments placed = with_every_place(function, arguments);
   check_argument_kinds(function, placed);
   CompletedCall completed;
-  std::vector<Argument> all(placed.positional().begin(), placed.positional().end());
+  List<Argument> all(placed.positional().begin(), placed.positional().end());
   for (size_t i = 0; i < all.size(); ++i) {
     if (!all[i].left_out) continue;
     const Parameter& parameter = function.parameters[i];
@@ -24658,9 +25461,9 @@ TILE_API Provided provide_on_host(Provision provision, size_t bytes) {
   return {{memory, [](void* allocated) { ::operator delete(allocated, alignment); }}};
 }
 
-TILE_API std::vector<bool> written_parameters(const Function& function) {
+TILE_API List<bool> written_parameters(const Function& function) {
   const BufferSet written = effects_of(function.body).written;
-  std::vector<bool> flags;
+  List<bool> flags;
   flags.reserve(function.parameters.size());
   for (const Parameter& parameter : function.parameters) flags.push_back(written.contains(parameter.tensor));
   return flags;
@@ -24705,7 +25508,7 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
   if (written && !view.writable()) refuse("is written by the kernel, but points to const. Pass writable memory");
 }
 
-inline void check_no_overlap(const Function& function, const Call& call, const std::vector<bool>& written,
+inline void check_no_overlap(const Function& function, const Call& call, const List<bool>& written,
                              const Arguments& arguments) {
   CallValues ends;
   for (size_t i = 0; i < function.parameters.size(); ++i) {
@@ -24725,7 +25528,7 @@ inline void check_no_overlap(const Function& function, const Call& call, const s
   }
 }
 
-TILE_API Call bind_call(const Function& function, const std::vector<bool>& written, const Arguments& arguments) {
+TILE_API Call bind_call(const Function& function, const List<bool>& written, const Arguments& arguments) {
   check_argument_kinds(function, arguments);
   check_keyword_names(function, arguments);
   for (const Constant& constant : function.constants) {
@@ -24790,9 +25593,9 @@ TILE_API int64_t evaluate_in(const Function& function, const Call& call, const E
 }
 
 TILE_API bool can_run(const Function& lowered, const Call& call) {
-  return (call.aligned || !lowered.aligned_tensors) &&
-         std::all_of(lowered.assumptions.begin(), lowered.assumptions.end(),
-                     [&](const Expr& assumption) { return evaluate_in(lowered, call, assumption) != 0; });
+  return (call.aligned || !lowered.aligned_tensors) && all_of(lowered.assumptions, [&](const Expr& assumption) {
+           return evaluate_in(lowered, call, assumption) != 0;
+         });
 }
 
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {
@@ -24810,8 +25613,7 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {
   const auto& parameters = function.parameters;
-  const auto found =
-      std::find_if(parameters.begin(), parameters.end(), [&](const Parameter& p) { return p.tensor == tensor; });
+  const auto found = find_if(parameters, [&](const Parameter& p) { return p.tensor == tensor; });
   ensure(found != parameters.end(), "a tensor is a parameter");
   return static_cast<size_t>(found - parameters.begin());
 }
@@ -24948,6 +25750,13 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
     if (op == Op::BitXor) return a ^ b;
     if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
   }
+  // And that of grids and of what fast code assumes, which a call with another extent works out again.
+  if (operand_type == DType::Int64) {
+    if (op == Op::Add) return a + b;
+    if (op == Op::Mul) return a * b;
+    if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
+    if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
+  }
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
   if (op == Op::Keep || op == Op::Exchange) return op == Op::Keep ? a : b;
@@ -25015,7 +25824,7 @@ class RecentNodes {
   ~RecentNodes() { destroyed = true; }
 
   static inline thread_local bool destroyed = false;  // a static object's destructor may still compile a kernel
-  std::vector<std::shared_ptr<const ExprNode>> nodes_{1024};
+  List<std::shared_ptr<const ExprNode>> nodes_{1024};
 };
 
 TILE_API Expr::Expr(ExprNode node) {
@@ -25208,7 +26017,7 @@ class StatementHead final : public Fields {
   }
 
   std::string line;
-  std::vector<std::pair<const char*, const Block*>> blocks;
+  List<std::pair<const char*, const Block*>> blocks;
 
  private:
   void add(const char* name, const std::string& text) { fields_.push_back(fmt::format("{}: {}", name, text)); }
@@ -25216,7 +26025,7 @@ class StatementHead final : public Fields {
   void binds(const char* /*name*/, Variable& variable) override {
     bound_.push_back(variable ? values_.declare(variable) : "_");
   }
-  void binds_each(const char* /*name*/, std::vector<Variable>& all) override {
+  void binds_each(const char* /*name*/, List<Variable>& all) override {
     bound_.push_back("[" + join(all, ", ", [&](const Variable& one) { return values_.declare(one); }) + "]");
   }
   void declares(Buffer& buffer) override { bound_.push_back(values_.declare(buffer)); }
@@ -25232,7 +26041,7 @@ class StatementHead final : public Fields {
   void option(const char* name, int64_t& given, int64_t absent) override {
     if (given != absent) number(name, given);
   }
-  void numbers(const char* name, std::vector<int64_t>& all) override {
+  void numbers(const char* name, List<int64_t>& all) override {
     if (!all.empty()) add(name, "[" + join(all, ", ") + "]");
   }
   void flag(const char* name, bool& set) override {
@@ -25245,14 +26054,14 @@ class StatementHead final : public Fields {
   void choice(const char* name, uint8_t& index, std::span<const char* const> words) override {
     if (index != 0) add(name, words[index]);
   }
-  void layout(const char* name, std::optional<FragmentLayout>& layout) override {
+  void layout(const char* name, Optional<FragmentLayout>& layout) override {
     if (layout) add(name, fmt::format("[{}] {}", join(layout->shape, ", "), to_string(*layout)));
   }
-  void layout(const char* name, std::optional<SharedLayout>& layout) override {
+  void layout(const char* name, Optional<SharedLayout>& layout) override {
     if (layout) add(name, to_string(*layout));
   }
   void access(const char* name, Access& access, Use /*use*/) override { add(name, values_.text(access)); }
-  void accesses(const char* name, std::vector<Access>& all, Use /*use*/) override {
+  void accesses(const char* name, List<Access>& all, Use /*use*/) override {
     if (!all.empty()) add(name, "[" + join(all, ", ", [&](const Access& one) { return values_.text(one); }) + "]");
   }
   void region(const char* name, Region& region, Use /*use*/) override { add(name, values_.text(region)); }
@@ -25347,9 +26156,6 @@ TILE_API std::string to_script(const Expr& value) { return ScriptValuePrinter().
 
 // ---- tile/ir/verify_impl.hpp
 #if !defined(TILE_COMPILED)
-#include <unordered_set>
-
-
 namespace tile::detail {
 
 class IrVerifier final : Fields {
@@ -25377,7 +26183,7 @@ class IrVerifier final : Fields {
   }
 
   void declare(const void* node) {
-    require(in_scope_.insert(node).second, "a name is not declared again within its scope");
+    require(in_scope_.insert(node), "a name is not declared again within its scope");
     declared_.push_back(node);
   }
   void forget_from(size_t mark) {
@@ -25470,8 +26276,8 @@ class IrVerifier final : Fields {
   const char* stage_;
   const char* keyword_ = "kernel";
   SourceLocation location_;
-  std::unordered_set<const void*> in_scope_;
-  std::vector<const void*> declared_;
+  Set<const void*> in_scope_;
+  List<const void*> declared_;
   size_t blocks_seen_ = 0;
   bool in_loop_ = false;
 };
@@ -25643,8 +26449,8 @@ TILE_API Block redirect(const Block& block, const Buffer& from, const Buffer& to
 
 TILE_API Block replace_buffers(const Block& block, const BufferMap& replacements) {
   const auto replaced = [&](const Buffer& buffer) {
-    const auto found = replacements.find(buffer);
-    return found != replacements.end() ? found->second : buffer;
+    const auto* found = replacements.find(buffer);
+    return found != nullptr ? *found : buffer;
   };
   const Block accessed = map_accesses(block, [&](const Access& access) {
     return Access{replaced(access.buffer), access.indices};
@@ -25659,8 +26465,8 @@ TILE_API Block replace_buffers(const Block& block, const BufferMap& replacements
 
 TILE_API Expr substitute(const Expr& value, const Bindings& bindings) {
   if (value->op != Op::Variable) return map_args(value, [&](const Expr& arg) { return substitute(arg, bindings); });
-  const auto found = bindings.find(value->variable);
-  return found != bindings.end() ? found->second : value;
+  const auto* found = bindings.find(value->variable);
+  return found != nullptr ? *found : value;
 }
 
 TILE_API Exprs substitute(const Exprs& values, const Bindings& bindings) {
@@ -25675,8 +26481,7 @@ TILE_API Block substitute(const Block& block, const Bindings& bindings) {
 }
 
 TILE_API bool uses(const Expr& value, const Variable& variable) {
-  return value->variable == variable ||
-         std::any_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return uses(arg, variable); });
+  return value->variable == variable || any_of(value->args, [&](const Expr& arg) { return uses(arg, variable); });
 }
 
 TILE_API Effects effects_of(const Block& block) {
@@ -25690,19 +26495,17 @@ TILE_API Effects effects_of(const Block& block) {
 
 TILE_API bool overlaps(const BufferSet& buffers, const Buffer& buffer) {
   if (buffers.contains(buffer)) return true;
-  return buffer->may_alias &&
-         std::any_of(buffers.begin(), buffers.end(), [](const Buffer& other) { return other->may_alias; });
+  return buffer->may_alias && any_of(buffers, [](const Buffer& other) { return other->may_alias; });
 }
 
 TILE_API bool may_fault(const Expr& value) {
   const bool partial =
       (is_division(value->op) && !is_float(value->type)) || value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-  return value->reads_memory || (partial && !is_literal(value->args[1])) ||
-         std::any_of(value->args.begin(), value->args.end(), may_fault);
+  return value->reads_memory || (partial && !is_literal(value->args[1])) || any_of(value->args, may_fault);
 }
 
 TILE_API bool may_jump_out(const Block& block) {
-  return std::any_of(block.begin(), block.end(), [](const Stmt& stmt) {
+  return any_of(block, [](const Stmt& stmt) {
     if (const auto* branch = stmt.as<Branch>()) return may_jump_out(branch->then) || may_jump_out(branch->otherwise);
     if (const auto* named = stmt.as<Named>()) return may_jump_out(named->body);
     return stmt.is<BreakLoop>() || contains<ExitBlock>({stmt});
@@ -25724,8 +26527,6 @@ TILE_API Function map_launches(Function function, FunctionRef<Block(const Launch
 // ---- tile/lang/trace.hpp
 #if !defined(TILE_COMPILED)
 // Building the IR while a kernel's body runs.
-
-#include <unordered_map>
 
 
 namespace tile::detail {
@@ -25792,11 +26593,11 @@ class Trace {
 
   struct Frame {
     FrameKind kind;
-    std::optional<Stmt> head;
+    Optional<Stmt> head;
     size_t id;
     size_t outer_names;
-    std::vector<Block> slots{Block()};  // each is a statement and then the Lets for values read after it
-    std::optional<Block> first_block{};
+    List<Block> slots{Block()};  // each is a statement and then the Lets for values read after it
+    Optional<Block> first_block{};
   };
   struct Stamp {
     size_t frame_id;
@@ -25814,10 +26615,10 @@ class Trace {
   Block take_block();
 
   Function function_;
-  std::vector<Frame> frames_;
-  std::vector<Stamp> stamps_;
-  std::vector<const void*> names_;  // in scope, the latest last
-  std::unordered_map<const void*, size_t> depths_;
+  List<Frame> frames_;
+  List<Stamp> stamps_;
+  List<const void*> names_;  // in scope, the latest last
+  Map<const void*, size_t> depths_;
   int64_t statements_ = 0;
   Launch launch_;
   size_t frames_opened_ = 0;
@@ -25837,8 +26638,8 @@ class Trace::BlockFiller final : public Fields {
   }
   void block(const char* /*name*/, Block& block) override {
     if (trace_ != nullptr) return;
-    block.swap(next_);
-    next_.swap(after_);
+    std::swap(block, next_);
+    std::swap(next_, after_);
   }
 
  private:
@@ -25852,7 +26653,7 @@ inline Trace::Trace(const std::string& name, SourceLocation where) : function_{n
 }
 
 inline void Trace::declare(const void* node, size_t depth) {
-  if (depths_.emplace(node, depth).second) names_.push_back(node);
+  if (depths_.insert(node, depth)) names_.push_back(node);
 }
 
 inline void Trace::count_statement(SourceLocation where) {
@@ -25972,7 +26773,7 @@ inline size_t Trace::depth_of(const void* node, const std::string& name, SourceL
   for (const Constant& constant : function_.constants) {
     if (constant.variable.get() == node) return 0;
   }
-  if (const auto found = depths_.find(node); found != depths_.end()) return found->second;
+  if (const auto* found = depths_.find(node); found != nullptr) return *found;
   fail(where, "`{}` is used outside its scope. Keep the value in a Var or tile declared further out", name);
 }
 
@@ -26148,7 +26949,7 @@ class Trace::Resolver final : public Fields {
   }
 
  private:
-  using Nodes = std::unordered_map<const ExprNode*, Expr>;
+  using Nodes = Map<const ExprNode*, Expr>;
   static constexpr int small_size = largest_shared_expr;
   static constexpr int large_size = 96;
   static constexpr int load_depth_limit = 6;
@@ -26171,7 +26972,7 @@ class Trace::Resolver final : public Fields {
     if (value->variable) trace_.depth_of(value->variable.get(), value->variable->name, where_);
     if (value->buffer) trace_.depth_of(value->buffer.get(), value->buffer->name, where_);
     if (value->args.empty()) return value;
-    if (const auto found = named_.find(value.get()); found != named_.end()) return found->second;
+    if (const auto* found = named_.find(value.get()); found != nullptr) return *found;
 
     const bool large = value->size > large_size && frame_.kind != FrameKind::Function;
     if (certain && value->op == Op::Select) name_what_both_sides_use(value);
@@ -26194,17 +26995,14 @@ class Trace::Resolver final : public Fields {
   }
 
   bool is_constant(const Expr& value) const {
-    const std::vector<Constant>& constants = trace_.function_.constants;
-    if (value->variable)
-      return std::any_of(constants.begin(), constants.end(),
-                         [&](const Constant& c) { return c.variable == value->variable; });
-    return !value->buffer &&
-           std::all_of(value->args.begin(), value->args.end(), [&](const Expr& arg) { return is_constant(arg); });
+    const List<Constant>& constants = trace_.function_.constants;
+    if (value->variable) return any_of(constants, [&](const Constant& c) { return c.variable == value->variable; });
+    return !value->buffer && all_of(value->args, [&](const Expr& arg) { return is_constant(arg); });
   }
 
   /// The parts of `value`, but for small ones, that are evaluated whenever it is, outermost first.
   static void collect_certain(const Expr& value, Nodes& seen, Exprs& parts) {
-    if (value->size <= small_size || !seen.emplace(value.get(), value).second) return;
+    if (value->size <= small_size || !seen.insert(value.get(), value)) return;
     parts.push_back(value);
     for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i)
       collect_certain(value->args[i], seen, parts);
@@ -26214,8 +27012,7 @@ class Trace::Resolver final : public Fields {
     std::array<Nodes, 2> seen;
     std::array<Exprs, 2> parts;
     for (size_t side = 0; side < 2; ++side) collect_certain(select->args[side + 1], seen[side], parts[side]);
-    const auto shared =
-        std::find_if(parts[0].begin(), parts[0].end(), [&](const Expr& part) { return seen[1].contains(part.get()); });
+    const auto shared = find_if(parts[0], [&](const Expr& part) { return seen[1].contains(part.get()); });
     if (shared != parts[0].end()) resolve(*shared, true);
   }
 
@@ -26226,7 +27023,7 @@ class Trace::Resolver final : public Fields {
     for (size_t later = slot + 1; later <= slot_; ++later) {
       const Stmt& stmt = frame_.slots[later][0];
       if (has_blocks(stmt) || stmt.is<Barrier>()) return false;
-      written.merge(effects_of({stmt}).written);
+      written.insert_all(effects_of({stmt}).written);
     }
     bool unchanged = true;
     walk(value, [&](const Expr& node) { unchanged = unchanged && !(node->buffer && overlaps(written, node->buffer)); });
@@ -26236,8 +27033,7 @@ class Trace::Resolver final : public Fields {
   Expr resolve_stamp(const Expr& value, bool certain) {
     Stamp& stamp = trace_.stamps_[value->bits];
     const Expr& inner = value->args[0];
-    const auto frame = std::find_if(trace_.frames_.begin(), trace_.frames_.end(),
-                                    [&](const Frame& open) { return open.id == stamp.frame_id; });
+    const auto frame = find_if(trace_.frames_, [&](const Frame& open) { return open.id == stamp.frame_id; });
     if (frame == trace_.frames_.end())
       fail(where_, "this uses a value outside the loop or branch that read it. Keep it in a Var declared further out");
     if (frame->kind == FrameKind::Function) fail(where_, "this uses a value read outside a Kernel. Read it inside");
@@ -26285,7 +27081,6 @@ inline Expr Trace::evaluate_once(const Expr& value, SourceLocation where) {
 // Views while a kernel is traced. Each is a buffer that never reaches the IR: its accesses become its source's.
 
 #include <functional>
-#include <unordered_map>
 
 
 namespace tile::detail {
@@ -26406,7 +27201,7 @@ class ViewTable {
     return views_.at(access.buffer).locate(at);
   }
 
-  std::unordered_map<Buffer, Entry> views_;
+  Map<Buffer, Entry> views_;
 };
 
 /// The element at `coordinate` of `region` if `inside` holds, and otherwise one outside its buffer.
@@ -26484,7 +27279,7 @@ class ValueTracer : public Recorder {
   }
   RegionRef restricted(RegionRef region, std::initializer_list<AxisPart> parts) override {
     Region part = get(region);
-    const std::vector<size_t> axes = axes_of(region);
+    const List<size_t> axes = axes_of(region);
     for (size_t i = 0; i < parts.size(); ++i) {
       const AxisPart& given = parts.begin()[i];
       if (given.first.trace == 0) continue;
@@ -26640,11 +27435,11 @@ class ValueTracer : public Recorder {
     return all;
   }
   /// The buffer's axes that a region spans, or that an element was indexed by.
-  std::vector<size_t> axes_of(RegionRef handle) const {
+  List<size_t> axes_of(RegionRef handle) const {
     const Region& region = get(handle);
     const bool is_point = shape_of(region).empty();
     if (is_point && corner_axes_.contains(handle.index)) return corner_axes_.at(handle.index);
-    std::vector<size_t> axes;
+    List<size_t> axes;
     for (size_t axis = 0; axis < region.extents.size(); ++axis) {
       if (is_point || region.extents[axis].defined()) axes.push_back(axis);
     }
@@ -26652,7 +27447,7 @@ class ValueTracer : public Recorder {
   }
   /// The extents of a tile of `shape` from the element `point`, along the axes that it was indexed by.
   Exprs extents_from(RegionRef point, Exprs shape) const {
-    const std::vector<size_t> axes = axes_of(point);
+    const List<size_t> axes = axes_of(point);
     Exprs extents(get(point).indices.size());
     for (size_t i = 0; i < shape.size(); ++i) extents[axes[i]] = shape[i];
     return extents;
@@ -26707,8 +27502,8 @@ class ValueTracer : public Recorder {
   SourceLocation location_;
   uint32_t id_ = 0;
   Exprs exprs_;
-  std::vector<Region> regions_;
-  std::unordered_map<size_t, std::vector<size_t>> corner_axes_;  // of the regions that index a part of a buffer
+  List<Region> regions_;
+  Map<size_t, List<size_t>> corner_axes_;  // of the regions that index a part of a buffer
 };
 
 }  // namespace tile::detail
@@ -26965,17 +27760,13 @@ class OperationTracer : public ValueTracer {
 
 // ---- tile/lang/safe_values.hpp
 #if !defined(TILE_COMPILED)
-#include <unordered_map>
-
-
 namespace tile::detail {
 
 /// Writes each annotated safe value into every read of its tensor, so that later only zero and `pad` exist.
 class SafeValues {
  public:
   void set(const Buffer& tensor, const Expr& value, SourceLocation where) {
-    const auto [entry, is_new] = values_.emplace(tensor, value);
-    if (!is_new && !same(entry->second, value))
+    if (!values_.insert(tensor, value) && !same(values_.at(tensor), value))
       fail(where, "`{}` has another safe value already. Keep one", tensor->name);
   }
 
@@ -27025,7 +27816,7 @@ class SafeValues {
     return {Allocate{operation.source.buffer}, Copy{source, operation.source, values_.at(source.buffer)}, operation};
   }
 
-  std::unordered_map<Buffer, Expr> values_;
+  Map<Buffer, Expr> values_;
 };
 
 }  // namespace tile::detail
@@ -27536,6 +28327,8 @@ inline constexpr int portable_cluster_size = 8;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
 inline constexpr int pointer_memory_type = 2;
+inline constexpr int pointer_range_start = 11;
+inline constexpr int pointer_range_size = 12;
 inline constexpr int limit_persisting_l2_bytes = 6;
 inline constexpr int access_streaming = 1;
 inline constexpr int access_persisting = 2;
@@ -27687,9 +28480,10 @@ class CudaDriver {
   DriverCall<cu::EncodedTensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*,
              const uint32_t*, int, int, int, int>
       encode_tensor_map{"cuTensorMapEncodeTiled"};
+  DriverCall<cu::EncodedTensorMap*, void*> readdress_tensor_map{"cuTensorMapReplaceAddress"};
 
  private:
-  CudaDriver() {
+  [[gnu::noinline]] CudaDriver() {
     const SharedLibrary library = open_cuda_driver();
     if (!library.loaded()) {
       fail({},
@@ -27702,7 +28496,7 @@ class CudaDriver {
         set_context, context_device, context_id, get_limit, set_limit, synchronize, stream_context, load_module,
         unload_module, module_function, set_function_attribute, launch, allocate, free, allocate_async, free_async,
         fill_async, copy, fill, pointer_attribute, create_event, destroy_event, record_event, wait_for_event,
-        elapsed_time, encode_tensor_map);
+        elapsed_time, encode_tensor_map, readdress_tensor_map);
     if (const int status = initialize.raw(0); status != 0)
       fail({}, "no GPU can be used: {}. Check nvidia-smi, or use the target \"c\"", describe(status));
   }
@@ -27757,9 +28551,9 @@ namespace tile::detail {
 struct Snapshot {
   std::string name;
   View view;  // its memory is `bytes`
-  std::vector<std::byte> bytes;
+  List<std::byte> bytes;
 };
-using Snapshots = std::vector<Snapshot>;
+using Snapshots = List<Snapshot>;
 
 /// Where the two differ by more than another order of sums explains, or "".
 inline std::string difference_between(const Snapshots& expected, const Snapshots& actual) {
@@ -27805,11 +28599,11 @@ class ScratchCall {
       return Provided{allocate_on(device, bytes), device.ordinal};
     });
     bind_call(function, written_, completed_.arguments);
-    const std::vector<Stretch> stretches = stretches_of(completed_.arguments);
+    const List<Stretch> stretches = stretches_of(completed_.arguments);
     size_t next = 0;
     arguments_ = relocated(completed_.arguments, [&](std::span<std::byte> original) {
-      const std::vector<size_t>& tensors = stretches[next++].tensors;
-      if (std::none_of(tensors.begin(), tensors.end(), [&](size_t i) { return written_[i]; })) return original.data();
+      const List<size_t>& tensors = stretches[next++].tensors;
+      if (!any_of(tensors, [&](size_t i) { return written_[i]; })) return original.data();
       const size_t misalignment = reinterpret_cast<uintptr_t>(original.data()) % 16;
       std::byte* copy =
           static_cast<std::byte*>(memory_.emplace_back(allocate_on(device, original.size() + misalignment)).get()) +
@@ -27826,7 +28620,7 @@ class ScratchCall {
     for (size_t i = 0; i < written_.size(); ++i) {
       if (!written_[i] || function_.parameters[i].provision == Provision::Workspace) continue;
       const View& view = arguments_.positional()[i].tensor.value();
-      std::vector<std::byte> bytes(static_cast<size_t>(view.span_bytes()));
+      List<std::byte> bytes(static_cast<size_t>(view.span_bytes()));
       copy_between(bytes.data(), Device::host(), view.data(), device_, bytes.size());
       all.push_back({function_.parameters[i].name(), view, std::move(bytes)});
     }
@@ -27836,9 +28630,9 @@ class ScratchCall {
  private:
   const Function& function_;
   Device device_;
-  std::vector<bool> written_;
+  List<bool> written_;
   CompletedCall completed_;
-  std::vector<std::shared_ptr<void>> memory_;
+  List<std::shared_ptr<void>> memory_;
   Arguments arguments_;
 };
 
@@ -27871,7 +28665,7 @@ class TuningRecords {
     std::error_code unknown;
     if (!std::filesystem::exists(path_, unknown)) return;
     text_ = without_byte_order_mark(read_file(path_));
-    const std::vector<std::string_view> lines = split_text(text_, "\r\n");
+    const List<std::string_view> lines = split_text(text_, "\r\n");
     if (!lines.empty() && lines[0] != heading) {
       fail({}, "{} starts with `{}`, but this version of tile reads `{}`. Give TuningSpace other records",
            path_.string(), printable(lines[0].substr(0, 40)), heading);
@@ -28246,7 +29040,7 @@ class DiskCache {
     const std::optional<std::filesystem::path> folder = limit > 0 ? cache_folder() : std::nullopt;
     if (!folder) return build();
     const DiskCache cache(*folder, sha256(std::string(format_line) + packed(inputs)));
-    if (std::optional<Parts> kept = cache.load()) return std::move(*kept);
+    if (Optional<Parts> kept = cache.load()) return std::move(*kept);
     Parts built = build();
     cache.store(built, limit);
     return built;
@@ -28274,7 +29068,7 @@ class DiskCache {
     return bytes;
   }
 
-  static std::optional<Parts> unpacked(std::string_view bytes) {
+  static Optional<Parts> unpacked(std::string_view bytes) {
     Parts parts;
     while (!bytes.empty()) {
       size_t size = 0;
@@ -28292,7 +29086,7 @@ class DiskCache {
   }
 
   /// The open file is what is checked, so nobody can put another in its place meanwhile.
-  std::optional<Parts> load() const try {
+  Optional<Parts> load() const try {
     const OpenFile file(path(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     struct stat status {};
     if (!file.is_open() || fstat(file.descriptor(), &status) != 0 || !S_ISREG(status.st_mode) || !is_private(status))
@@ -28327,7 +29121,7 @@ class DiskCache {
       std::string path;
     };
     constexpr time_t hour = 3600;
-    std::vector<Entry> entries;
+    List<Entry> entries;
     std::error_code error;
     for (std::filesystem::directory_iterator file(folder_, error), end; !error && file != end; file.increment(error)) {
       const std::string name = file->path().filename();
@@ -28362,7 +29156,7 @@ inline bool depends_on_more_than(std::string_view source, const std::vector<std:
            option.find("native") != std::string::npos;
   };
   return source.find("include \"") != std::string_view::npos || source.find("include </") != std::string_view::npos ||
-         std::any_of(users_options.begin(), users_options.end(), reaches_out);
+         any_of(users_options, reaches_out);
 }
 
 }  // namespace tile::detail
@@ -28409,7 +29203,7 @@ inline ProcessResult run_process(std::vector<std::string> command, void (*on_sta
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
-  std::vector<char*> argv;
+  List<char*> argv;
   argv.reserve(command.size() + 1);
   for (std::string& word : command) argv.push_back(word.data());
   argv.push_back(nullptr);
@@ -28430,7 +29224,7 @@ inline ProcessResult run_process(std::vector<std::string> command, void (*on_sta
 inline std::vector<std::string> command_from_environment(const char* name, const std::string& fallback) {
   const std::string value = environment_or(name, fallback);
   if (access(value.c_str(), X_OK) == 0) return {value};
-  const std::vector<std::string_view> words = split_text(value, " \t\r\n");
+  const List<std::string_view> words = split_text(value, " \t\r\n");
   if (words.empty()) return {fallback};
   return {words.begin(), words.end()};
 }
@@ -28677,7 +29471,7 @@ class CProgram final : public Program {
 
  private:
   CStatus (*entry_)(const Bits*, int) = nullptr;
-  std::optional<SharedLibrary> library_;
+  Optional<SharedLibrary> library_;
   std::string log_;
 };
 
@@ -28691,7 +29485,7 @@ namespace tile::detail {
 /// A kernel whose launches are built apart, because their compiler options differ.
 class ProgramSequence final : public Program {
  public:
-  ProgramSequence(Module lowered, std::vector<std::unique_ptr<Program>> parts)
+  ProgramSequence(Module lowered, List<std::unique_ptr<Program>> parts)
       : Program(std::move(lowered)), parts_(std::move(parts)) {}
 
   void run(Call& call, const Arguments& arguments) override {
@@ -28712,7 +29506,7 @@ class ProgramSequence final : public Program {
     return all;
   }
 
-  std::vector<std::unique_ptr<Program>> parts_;
+  List<std::unique_ptr<Program>> parts_;
 };
 
 }  // namespace tile::detail
@@ -28776,17 +29570,34 @@ inline Provided provide_on_stream(Stream stream, Provision provision, size_t byt
   return provided;
 }
 
-/// Whether CUDA knows this memory. Asking takes a lock in the driver, so each thread keeps the latest that it knew.
+/// Whether CUDA knows this memory. Asking takes a lock in the driver, so each thread keeps the allocations that it has
+/// met, sorted, and starts again when they are too many.
 inline bool is_known_to_cuda(const void* address) {
-  static thread_local std::array<const void*, 32> recent{};
-  static thread_local size_t oldest = 0;
-  if (std::find(recent.begin(), recent.end(), address) != recent.end()) return true;
+  struct Allocation {
+    uintptr_t start;
+    size_t bytes;
+  };
+  constexpr size_t most = 1024;
+  static thread_local Allocation known[most];
+  static thread_local size_t count = 0;
+  static thread_local Allocation latest;
+  const auto place = reinterpret_cast<uintptr_t>(address);
+  if (place - latest.start < latest.bytes) return true;
+  Allocation* next =
+      std::partition_point(known, known + count, [&](const Allocation& one) { return one.start <= place; });
+  if (next != known && place - next[-1].start < next[-1].bytes) return latest = next[-1], true;
+
   const CudaDriver& driver = CudaDriver::instance();
-  unsigned kind = 0;
-  const int status = driver.pointer_attribute.raw(&kind, cu::pointer_memory_type, address);
-  if (status == cu::invalid_value) return false;
+  Allocation found{};
+  const int status = driver.pointer_attribute.raw(&found.start, cu::pointer_range_start, address);
+  // Memory that CUDA can reach may be in no allocation of its own.
+  if (unsigned kind = 0; status == cu::invalid_value)
+    return driver.pointer_attribute.raw(&kind, cu::pointer_memory_type, address) == 0;
   driver.pointer_attribute.check(status);
-  recent[oldest++ % recent.size()] = address;
+  driver.pointer_attribute(&found.bytes, cu::pointer_range_size, address);
+  if (count == most) count = 0;
+  for (next = known + count++; next != known && next[-1].start > found.start; --next) *next = next[-1];
+  *next = found;
   return true;
 }
 
@@ -28835,7 +29646,7 @@ class Nvrtc {
     check(create_program_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
     const std::unique_ptr<void*, int (*)(void**)> owner(&program, destroy_program_);
     const std::vector<std::string> words = options_for(target);
-    std::vector<const char*> options(words.size());
+    List<const char*> options(words.size());
     std::transform(words.begin(), words.end(), options.begin(), [](const std::string& word) { return word.c_str(); });
     const int status = compile_program_(program, static_cast<int>(options.size()), options.data());
 
@@ -28988,90 +29799,96 @@ class NvtxRange {
 
 // ---- tile/runtime/tensor_maps.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Tensor maps for a call. Encoding one takes a good part of a launch's time, so each thread keeps its latest.
+// Tensor maps for a call. Encoding one takes a good part of a launch's time, so each thread keeps the latest of each
+// map, which usually needs no more than another address.
 
 #include <array>
+#include <atomic>
 
 
 namespace tile::detail {
 
-/// All that a map depends on. The lists start at the fastest axis.
-struct TensorMapFields {
-  static constexpr size_t max_rank = 5;
-
-  void* address = nullptr;
-  std::array<uint64_t, max_rank> extents{};
-  std::array<uint64_t, max_rank> pitches{};  // in bytes
-  std::array<uint32_t, max_rank> box{};
-  uint32_t rank = 0;
-  int type = 0;
-  int swizzle = 0;
-
-  bool operator==(const TensorMapFields&) const = default;
-};
-
-/// Valid until the thread's next call of this.
-inline const cu::EncodedTensorMap& encoded(const TensorMapFields& fields) {
-  struct Recent {
-    std::array<TensorMapFields, 32> fields{};
-    std::array<cu::EncodedTensorMap, 32> maps{};
-    size_t oldest = 0;
-  };
-  static thread_local Recent recent;
-  for (size_t i = 0; i < recent.fields.size(); ++i) {
-    if (recent.fields[i] == fields) return recent.maps[i];
-  }
-  const uint32_t steps[TensorMapFields::max_rank]{1, 1, 1, 1, 1};
-  cu::EncodedTensorMap map{};
-  CudaDriver::instance().encode_tensor_map(&map, fields.type, fields.rank, fields.address, fields.extents.data(),
-                                           fields.pitches.data() + 1, fields.box.data(), steps, 0, fields.swizzle,
-                                           cu::tensor_map_l2_promotion_128, 0);
-  const size_t place = std::exchange(recent.oldest, (recent.oldest + 1) % recent.fields.size());
-  recent.fields[place] = fields;
-  return recent.maps[place] = map;
-}
-
-/// A map of a function, with the work done that no call changes.
+/// A map of a function, with the work done that no call changes. The driver's lists start at the fastest axis.
 class PreparedTensorMap {
  public:
   PreparedTensorMap(const TensorMap& map, const Function& function)
       : parameter_(parameter_index(function, map.tensor)),
-        element_bytes_(bytes_of(map.tensor->type)),
-        shape_(map.tensor->shape),
-        strides_(strides_of(map.tensor)) {  // the kernel's, since a view's mean nothing on an axis of extent 1
-    fixed_.rank = static_cast<uint32_t>(map.box.size());
-    std::copy(map.box.rbegin(), map.box.rend(), fixed_.box.begin());
-    // Elements go as unsigned integers of their size, and the swizzles are numbered 32, 64, 128.
-    // Unsigned integers of the size, but floats for 4 bytes, since TMA may add those.
-    fixed_.type = element_bytes_ == 4 ? 7 : static_cast<int>(element_bytes_ / 2);
-    fixed_.swizzle = map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16));
+        rank_(static_cast<uint32_t>(map.box.size())),
+        // Elements go as unsigned integers of their size, but as floats for 4 bytes, since TMA may add those.
+        type_(bytes_of(map.tensor->type) == 4 ? 7 : static_cast<int>(bytes_of(map.tensor->type) / 2)),
+        swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))) {
+    const Exprs strides = strides_of(map.tensor);  // the kernel's, since a view's mean nothing on an axis of extent 1
+    for (size_t i = 0; i < rank_; ++i) {
+      const size_t axis = rank_ - 1 - i;
+      box_[i] = static_cast<uint32_t>(map.box[axis]);
+      add_size(i, map.tensor->shape[axis], 1);
+      add_size(max_rank + i, strides[axis], bytes_of(map.tensor->type));
+    }
   }
 
-  /// Appends the extents and pitches that the call gives it.
+  /// Appends the extents and pitches that depend on the call.
   void derive(const Function& function, Call& call) const {
-    for (size_t axis = shape_.size(); axis-- > 0;) {
-      call.derived.push_back(to_bits(evaluate_in(function, call, shape_[axis])));
-      call.derived.push_back(to_bits(evaluate_in(function, call, strides_[axis]) * element_bytes_));
-    }
+    for (const Varying& size : varying_)
+      call.derived.push_back(to_bits(evaluate_in(function, call, size.value) * size.unit));
   }
 
-  /// From those, which `derived` then moves past.
-  const cu::EncodedTensorMap& encode(const Call& call, const Bits*& derived) const {
-    TensorMapFields fields = fixed_;
-    fields.address = call.address(parameter_);
-    for (size_t i = 0; i < fields.rank; ++i) {
-      fields.extents[i] = *derived++;
-      fields.pitches[i] = *derived++;
+  /// From those, which `derived` then moves past. The map lasts until the thread has encoded those of another launch.
+  cu::EncodedTensorMap& encode(const Call& call, const Bits*& derived) const {
+    struct Latest {
+      cu::EncodedTensorMap map;
+      Sizes sizes;
+      size_t serial;
+      void* address;
+    };
+    static thread_local std::array<Latest, 128> all{};  // more than a launch's parameters have room for
+    Latest& latest = all[serial_ % all.size()];
+    bool alike = std::exchange(latest.serial, 0) == serial_;  // no one's, in case the driver fails
+    if (!alike) latest.sizes = sizes_;
+    for (const Varying& size : varying_) {
+      alike = alike && latest.sizes[size.place] == *derived;
+      latest.sizes[size.place] = *derived++;
     }
-    return encoded(fields);
+    void* const address = call.address(parameter_);
+    if (!alike) {
+      const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
+      CudaDriver::instance().encode_tensor_map(&latest.map, type_, rank_, address, latest.sizes.data(),
+                                               &latest.sizes[max_rank + 1], box_.data(), steps, 0, swizzle_,
+                                               cu::tensor_map_l2_promotion_128, 0);
+    } else if (latest.address != address) {
+      CudaDriver::instance().readdress_tensor_map(&latest.map, address);
+    }
+    latest.address = address;
+    latest.serial = serial_;
+    return latest.map;
   }
 
  private:
+  static constexpr size_t max_rank = 5;
+  using Sizes = std::array<uint64_t, 2 * max_rank>;  // the extents, and then the pitches in bytes
+  struct Varying {
+    size_t place;
+    Expr value;
+    int64_t unit;
+  };
+
+  void add_size(size_t place, const Expr& value, int64_t unit) {
+    if (is_literal(value)) {
+      sizes_[place] = to_bits(integer_of(value) * unit);
+    } else {
+      varying_.push_back({place, value, unit});
+    }
+  }
+
+  static inline std::atomic<size_t> made = 0;
+
+  size_t serial_ = ++made;
   size_t parameter_;
-  int64_t element_bytes_;
-  Exprs shape_;
-  Exprs strides_;
-  TensorMapFields fixed_;
+  uint32_t rank_;
+  int type_;
+  int swizzle_;
+  std::array<uint32_t, max_rank> box_{};
+  Sizes sizes_{};
+  List<Varying> varying_;
 };
 
 }  // namespace tile::detail
@@ -29132,7 +29949,7 @@ class CudaProgram final : public Program {
     const Launch* launch;
     std::string symbol;
     bool cooperative;
-    std::vector<PreparedTensorMap> maps{};
+    List<PreparedTensorMap> maps{};
   };
 
   struct Loaded {
@@ -29140,7 +29957,7 @@ class CudaProgram final : public Program {
     uint64_t context_id;  // unlike its address, never reused
     const Loaded* earlier;
     void* module = nullptr;
-    std::vector<void*> kernels{};
+    List<void*> kernels{};
     int64_t multiprocessors = 0;
     int64_t window_limit = 0;
     std::shared_ptr<L2SetAside> set_aside{};
@@ -29164,8 +29981,7 @@ class CudaProgram final : public Program {
     const int shared_bytes = driver.attribute(cu::max_shared_bytes, device);
     const GpuArchitecture& built = gpu_of(function().target.value());
     if (version < built.version || (built.hopper && version != built.version) ||
-        std::any_of(plans_.begin(), plans_.end(),
-                    [&](const Plan& p) { return p.launch->memory_bytes > shared_bytes; })) {
+        any_of(plans_, [&](const Plan& p) { return p.launch->memory_bytes > shared_bytes; })) {
       fail({}, "kernel `{}` was compiled for {}, which this sm_{} GPU cannot run. Compile it for the target \"cuda\"",
            function().name, built.name, version);
     }
@@ -29229,11 +30045,9 @@ class CudaProgram final : public Program {
     const Launch& launch = *plan.launch;
     const Bits blocks = *derived++;
     if (blocks == 0) return;
-    SmallVector<cu::EncodedTensorMap, usual_parameters> maps;
-    for (const PreparedTensorMap& map : plan.maps) maps.push_back(map.encode(call, derived));
     SmallVector<void*, 5 * usual_parameters> parameters;
     for (const Bits& value : call.values) parameters.push_back(const_cast<Bits*>(&value));
-    for (cu::EncodedTensorMap& map : maps) parameters.push_back(&map);
+    for (const PreparedTensorMap& map : plan.maps) parameters.push_back(&map.encode(call, derived));
 
     SmallVector<cu::LaunchAttribute, 3> attributes;
     if (launch.l2_tensor.buffer && loaded.window_limit > 0) {
@@ -29263,7 +30077,7 @@ class CudaProgram final : public Program {
   }
 
   DeviceCode code_;
-  std::vector<Plan> plans_;
+  List<Plan> plans_;
   std::mutex mutex_;  // held to add to loaded_
   std::list<Loaded> loaded_;
   std::atomic<const Loaded*> latest_ = nullptr;
@@ -29310,7 +30124,7 @@ inline std::unique_ptr<Program> build_unit(const Module& unit) {
 }
 
 inline std::unique_ptr<Program> build_program(const Module& lowered) {
-  std::vector<std::unique_ptr<Program>> parts;
+  List<std::unique_ptr<Program>> parts;
   for (Function& unit : compilation_units(ir_of(lowered)))
     parts.push_back(build_unit({std::move(unit), layout_sources(lowered)}));
   if (parts.size() == 1) return std::move(parts[0]);
@@ -29408,63 +30222,132 @@ TILE_API void copy_between(void* target, Device to, const void* source, Device f
 
 // ---- tile/runtime/remembered_call.hpp
 #if !defined(TILE_COMPILED)
-// Checking a call takes a good part of a launch's time, and most calls differ from the last only in their addresses.
+// Checking a call takes a good part of a launch's time, and most calls differ from the last only in their addresses,
+// their scalars and a dynamic extent.
 
 
 namespace tile::detail {
 
 class RememberedCall {
  public:
-  /// `function` must outlive this.
-  void remember(const Function& function, const Arguments& arguments, const Call& checked) {
-    positional_.clear();
+  /// `function` is specialised, and must outlive this.
+  explicit RememberedCall(const Function& function) : function_(function) {
+    const List<bool> written = written_parameters(function);
+    for (const Parameter& parameter : function.parameters) {
+      Slot& slot = slots_.emplace_back(Slot{written[slots_.size()]});
+      if (!parameter.tensor) continue;
+      slot.dense = parameter.tensor->strides.empty();
+      can_reshape_ = can_reshape_ && slot.dense;
+      for (const Expr& extent : parameter.tensor->shape) {
+        const auto place =
+            static_cast<size_t>(find_item(function.dynamic, extent->variable) - function.dynamic.begin());
+        const bool is_dynamic = place < function.dynamic.size();
+        slot.dynamic.push_back(is_dynamic ? static_cast<int64_t>(place) : -1);
+        can_reshape_ = can_reshape_ && (is_dynamic ? place < 64 : is_literal(extent));
+      }
+    }
+  }
+
+  /// `fast` is the variant that ran the call, or null if that was the general one.
+  void remember(const Arguments& arguments, const Call& checked, const Function* fast) {
     keywords_.clear();
-    for (const Argument& argument : arguments.positional()) positional_.push_back(argument);
     for (Keyword keyword : arguments.keywords()) {
-      for (const Constant& constant : function.constants) {
+      for (const Constant& constant : function_.constants) {
         if (constant.variable->name == keyword.name) keyword.name = constant.variable->name.c_str();
       }
       keywords_.push_back(keyword);
     }
-    spans_.clear();
-    for (const Argument& argument : arguments.positional())
-      spans_.push_back(argument.tensor ? to_bits(argument.tensor->span_bytes()) : 0);
+    for (size_t i = 0; i < slots_.size(); ++i) slots_[i].argument = arguments.positional()[i];
     call_ = checked;
+    fast_ = fast;
     is_set_ = true;
   }
 
-  /// The remembered call with the addresses of `arguments`, if they differ in nothing else, and those are beyond doubt:
-  /// aligned as before, and apart where one is written. Null otherwise.
-  Call* readdressed(const Arguments& arguments, const std::vector<bool>& written) {
+  /// The remembered call, changed into `arguments` if it is beyond doubt that they are valid and for the same variant.
+  /// Null otherwise.
+  Call* updated(const Arguments& arguments) {
     const std::span<const Argument> given = arguments.positional();
-    if (!is_set_ || !std::equal(given.begin(), given.end(), positional_.begin(), positional_.end(), same_but_address) ||
+    if (!is_set_ || given.size() != slots_.size() ||
         !std::equal(arguments.keywords().begin(), arguments.keywords().end(), keywords_.begin(), keywords_.end(),
                     same_keyword))
       return nullptr;
-    Bits* const starts = call_.values.data();
-    const Bits* const spans = spans_.data();
-    for (size_t a = 0; a < given.size(); ++a) {
-      if (!given[a].tensor) continue;
-      starts[a] = reinterpret_cast<Bits>(given[a].tensor->data());
-      for (size_t b = 0; b < a; ++b) {
-        if (std::max(starts[a], starts[b]) < std::min(starts[a] + spans[a], starts[b] + spans[b]) &&
-            (written[a] || written[b]))
-          return nullptr;
-      }
+    is_set_ = false;  // until all of it has been changed
+    changed_ = false;
+    extents_met_ = 0;
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (!(given[i].tensor ? take_tensor(i, *given[i].tensor) : take_scalar(i, given[i]))) return nullptr;
     }
+    if (changed_) {
+      const auto holds = [&](const Requirement& one) { return evaluate_in(function_, call_, one.condition) != 0; };
+      if (fast_ == nullptr || !all_of(function_.requirements, holds) || !can_run(*fast_, call_)) return nullptr;
+      call_.derived_for = nullptr;
+    }
+    is_set_ = true;
     return &call_;
   }
 
  private:
-  static bool same_but_address(const Argument& a, const Argument& b) {
-    if (!a.tensor || !b.tensor) return !a.tensor && !b.tensor && a.scalar_type == b.scalar_type && a.scalar == b.scalar;
-    const View& x = *a.tensor;
-    const View& y = *b.tensor;
-    bool same = x.dtype() == y.dtype() && x.writable() == y.writable() && x.shape().size() == y.shape().size() &&
-                (x.data() == nullptr) == (y.data() == nullptr) &&
-                reinterpret_cast<Bits>(x.data()) % 16 == reinterpret_cast<Bits>(y.data()) % 16;
-    for (size_t axis = 0; same && axis < x.shape().size(); ++axis)
-      same = x.shape()[axis] == y.shape()[axis] && x.strides()[axis] == y.strides()[axis];
+  struct Slot {
+    bool written;
+    bool dense = false;
+    Dims dynamic{};       // per axis, which of the function's dynamic extents it has, or -1
+    Argument argument{};  // as it was remembered
+    Bits start = 0;
+    Bits end = 0;
+  };
+
+  void set_value(size_t place, Bits value) { changed_ |= std::exchange(call_.values[place], value) != value; }
+
+  bool take_scalar(size_t parameter, const Argument& given) {
+    const Argument& old = slots_[parameter].argument;
+    if (old.tensor || given.scalar_type != old.scalar_type) return false;
+    if (given.scalar_type != function_.parameters[parameter].scalar->type) return given.scalar == old.scalar;
+    set_value(parameter, given.scalar);
+    return true;
+  }
+
+  /// It must be aligned as before, and apart from the earlier tensors where one is written.
+  bool take_tensor(size_t parameter, const View& view) {
+    Slot& slot = slots_[parameter];
+    if (!slot.argument.tensor) return false;
+    const View& old = *slot.argument.tensor;
+    slot.start = call_.values[parameter] = reinterpret_cast<Bits>(view.data());
+    if (view.dtype() != old.dtype() || view.writable() != old.writable() || view.shape().size() != old.shape().size() ||
+        (slot.start == 0 && view.size() > 0) || slot.start % 16 != reinterpret_cast<Bits>(old.data()) % 16 ||
+        !(can_reshape_ ? take_shape(slot, view) : same_shape(view, old)))
+      return false;
+    slot.end = slot.start + to_bits(slot.dense ? bytes_for(view.dtype(), view.size()) : view.span_bytes());
+    for (const Slot* other = slots_.begin(); other != &slot; ++other) {
+      if (std::max(slot.start, other->start) < std::min(slot.end, other->end) && (slot.written || other->written))
+        return false;
+    }
+    return true;
+  }
+
+  bool take_shape(const Slot& slot, const View& view) {
+    if (slot.argument.tensor->size() == 0) return false;  // little of that was checked
+    int64_t stride = 1;
+    for (size_t axis = view.shape().size(); axis-- > 0;) {
+      const int64_t extent = view.shape()[axis];
+      if (extent == 0 || (extent > 1 && view.strides()[axis] != stride)) return false;
+      stride *= extent;
+      if (slot.dynamic[axis] < 0) {
+        if (extent != slot.argument.tensor->shape()[axis]) return false;
+        continue;
+      }
+      const size_t place = slots_.size() + static_cast<size_t>(slot.dynamic[axis]);
+      const Bits bit = Bits{1} << to_bits(slot.dynamic[axis]);
+      if (extent > dynamic_limit || ((extents_met_ & bit) != 0 && call_.values[place] != to_bits(extent))) return false;
+      extents_met_ |= bit;
+      set_value(place, to_bits(extent));
+    }
+    return true;
+  }
+
+  static bool same_shape(const View& a, const View& b) {
+    bool same = true;
+    for (size_t axis = 0; same && axis < a.shape().size(); ++axis)
+      same = a.shape()[axis] == b.shape()[axis] && a.strides()[axis] == b.strides()[axis];
     return same;
   }
 
@@ -29472,11 +30355,16 @@ class RememberedCall {
     return a.type == b.type && a.bits == b.bits && std::string_view(a.name) == b.name;
   }
 
+  const Function& function_;
+  List<Slot> slots_;         // per parameter
+  bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;
-  SmallVector<Argument, usual_parameters> positional_;
+  const Function* fast_ = nullptr;
   SmallVector<Keyword, usual_parameters> keywords_;
-  CallValues spans_;  // per parameter, in bytes
   Call call_;
+  // While a call is updated.
+  bool changed_ = false;
+  Bits extents_met_ = 0;
 };
 
 }  // namespace tile::detail
@@ -29509,7 +30397,7 @@ class BuiltOnce {
  private:
   std::atomic<bool> ready_ = false;
   std::mutex mutex_;
-  std::optional<T> value_;
+  Optional<T> value_;
 };
 
 /// The fast variant of a specialisation, and the general one once a call needs it.
@@ -29519,7 +30407,8 @@ class Variants {
       : module_(module),
         target_(with_detected_architecture(target)),
         written_(written_parameters(ir_of(module))),
-        fast_(build(Variant::Fast)) {}
+        fast_(build(Variant::Fast)),
+        remembered_(ir_of(module_)) {}
 
   const Target& target() const { return target_; }
   Program& fast() { return *fast_; }
@@ -29539,7 +30428,7 @@ class Variants {
   /// False, having done nothing, unless the call is like the remembered one. No thread waits for that.
   bool run_again(const Arguments& arguments) {
     const std::unique_lock lock(remembering_, std::try_to_lock);
-    Call* call = lock ? remembered_.readdressed(arguments, written_) : nullptr;
+    Call* call = lock ? remembered_.updated(arguments) : nullptr;
     if (call != nullptr) remembered_program_->run(*call, arguments);
     return call != nullptr;
   }
@@ -29551,7 +30440,7 @@ class Variants {
     Program& program = can_run(fast_->function(), call) ? fast() : general();
     program.run(call, arguments);
     if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(ir_of(module_), arguments, call);
+      remembered_.remember(arguments, call, &program == fast_.get() ? &fast_->function() : nullptr);
       remembered_program_ = &program;
     }
   }
@@ -29562,7 +30451,7 @@ class Variants {
 
   Module module_;
   Target target_;
-  std::vector<bool> written_;
+  List<bool> written_;
   std::unique_ptr<Program> fast_;
   BuiltOnce<std::unique_ptr<Program>> general_;
   std::mutex remembering_;
@@ -29672,7 +30561,7 @@ class HostStopwatch {
   }
 
  private:
-  std::vector<char> filler_;
+  List<char> filler_;
 };
 
 class GpuStopwatch {
@@ -29718,7 +30607,7 @@ Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const TimingO
   work();
   const double fitting = options.cold_cache ? 1 : options.sample_seconds / std::max(stopwatch.seconds(1, work), 1e-9);
   const auto calls = static_cast<int64_t>(std::clamp(fitting, 1.0, most_calls));
-  std::vector<double> samples(static_cast<size_t>(options.samples));
+  List<double> samples(static_cast<size_t>(options.samples));
   for (double& sample : samples) sample = stopwatch.seconds(calls, work) / static_cast<double>(calls);
   std::sort(samples.begin(), samples.end());
   return {(samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2, samples.front(), samples.back()};
@@ -29864,7 +30753,7 @@ TILE_API void Target::read_words(std::string_view text) {
   using namespace detail;
   if (text.size() > JsonReader::size_limit)
     fail({}, "the target has {} bytes, and the limit is {}", text.size(), JsonReader::size_limit);
-  const std::vector<std::string_view> words = split_text(text, target_spaces);
+  const List<std::string_view> words = split_text(text, target_spaces);
   choose_kind(words[0]);
   for (size_t i = 1; i < words.size(); ++i) {
     const size_t equals = words[i].find('=');
