@@ -132,12 +132,12 @@ constexpr Const<"blocks"> blocks;
 constexpr Const<"cluster_rows"> cluster_rows{1};
 constexpr Const<"alternate", bool> alternate{false};
 
-using Tall = Tensor<half, 384, 32>;
-using Square = Tensor<half, 32, 32>;
+using TallOperand = Tensor<half, 384, 32>;
+using SquareOperand = Tensor<half, 32, 32>;
 using Sums = Fragment<float, 64, 32>;
 
 /// Adds the product of B and a tile of A's rows to `sums`.
-void add_product(const Tall& A, const Square& B, const Index& row, Sums& sums) {
+void add_product(const TallOperand& A, const SquareOperand& B, const Index& row, Sums& sums) {
   Shared<half, 64, 16> a;
   Shared<half, 32, 16> b;
   for (auto k : Pipelined(2)) {
@@ -149,7 +149,7 @@ void add_product(const Tall& A, const Square& B, const Index& row, Sums& sums) {
 
 auto tile_takers() { return Kernel(blocks, threads(256), cluster(cluster_rows), ping_pong(alternate)); }
 
-TILE_KERNEL(running_sums, Tall A, Square B, Tensor<float, 384, 32> C) {
+TILE_KERNEL(running_sums, TallOperand A, SquareOperand B, Tensor<float, 384, 32> C) {
   for (auto block : tile_takers()) {
     Sums sums;
     for (auto [row, column] : Persistent(6, 1)) {
@@ -160,7 +160,8 @@ TILE_KERNEL(running_sums, Tall A, Square B, Tensor<float, 384, 32> C) {
   }
 }
 
-TILE_KERNEL(through_scratch, Tall A, Square B, Tensor<float, blocks, 64, 32> Scratch, Tensor<float, 384, 32> C) {
+TILE_KERNEL(through_scratch, TallOperand A, SquareOperand B, Tensor<float, blocks, 64, 32> Scratch,
+            Tensor<float, 384, 32> C) {
   for (auto block : tile_takers()) {
     for (auto [row, column] : Persistent(6, 1)) {
       Sums sums;
@@ -172,7 +173,7 @@ TILE_KERNEL(through_scratch, Tall A, Square B, Tensor<float, blocks, 64, 32> Scr
   }
 }
 
-TILE_KERNEL(last_tile_stays, Tall A, Square B, Tensor<half, blocks, 64, 32> C) {
+TILE_KERNEL(last_tile_stays, TallOperand A, SquareOperand B, Tensor<half, blocks, 64, 32> C) {
   for (auto block : tile_takers()) {
     for (auto [row, column] : Persistent(6, 1)) {
       Sums sums;
@@ -186,7 +187,7 @@ TILE_KERNEL(last_tile_stays, Tall A, Square B, Tensor<half, blocks, 64, 32> C) {
 constexpr Const<"returns", bool> returns;
 
 // Leaves from inside a branch, in a trip that has begun to load a tile for later.
-TILE_KERNEL(leaves_midway, Tall A, Square B, Tensor<float, 384, 32> C) {
+TILE_KERNEL(leaves_midway, TallOperand A, SquareOperand B, Tensor<float, 384, 32> C) {
   for (auto block : Kernel(1)) {
     for (auto pass : Serial(3)) {
       for (auto row : Serial(3)) {
@@ -206,7 +207,7 @@ TILE_KERNEL(leaves_midway, Tall A, Square B, Tensor<float, 384, 32> C) {
 }
 
 // The producer has a warpgroup for the gather, and a ring that one of its threads fills.
-TILE_KERNEL(gathered_beside_tma, Tall A, Square B, Tensor<int32_t, 32> Ids, Tensor<float, 384, 32> C) {
+TILE_KERNEL(gathered_beside_tma, TallOperand A, SquareOperand B, Tensor<int32_t, 32> Ids, Tensor<float, 384, 32> C) {
   for (auto block : Kernel(1)) {
     for (auto row : Serial(3)) {
       Shared<half, 64, 32> a;

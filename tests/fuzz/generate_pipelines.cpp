@@ -216,80 +216,115 @@ class PipelineGenerator : TracedKernel {
     tracer_.gemm(a, b, sums, options, here());
   }
 
-  /// A Pipelined loop of one product, or of two as in attention, and what leaves it.
-  void product_loop(const Place& place) {
-    const int64_t stages = random_.pick({1, 2, 2, 2, 3, 3, 4, 5});
-    const int64_t most = stages + 1;
-    const bool chained = random_.chance(bytes_of(type_) == 2 ? 45 : 10) && type_ != DType::Int8;
-    const int64_t width = chained ? random_.pick({16, 32}) : n_;
-    const bool transpose_b = random_.chance(bytes_of(type_) == 2 ? 60 : 90);
-    const auto early = [&](const Sizes& shape) {
-      return random_.chance(60) ? tile(type_, Scope::Shared, shape) : RegionRef();
-    };
-    const bool transpose_a = resident_.trace == 0 && !chained && random_.chance(15);
-    const RegionRef a_tile = early(transpose_a ? Sizes{k_, m_} : Sizes{m_, k_});
-    const RegionRef b_tile = early(transpose_b ? Sizes{n_, k_} : Sizes{k_, n_});
-    const DType sum_type = type_ == DType::Int8 ? DType::Int32 : random_.chance(5) ? DType::Half : DType::Float;
-    const RegionRef sums = tile(sum_type, Scope::Fragment, {m_, width});
-    const RegionRef scores = chained ? tile(DType::Float, Scope::Fragment, {m_, n_}) : sums;
-    const RegionRef totals = tile(DType::Float, Scope::Fragment, {m_});
-    const bool works = chained || random_.chance(20);
-    const Span rows{place.row * m_, m_, rows_ * m_};
-    RegionRef steady = std::exchange(resident_, {});
-    if (steady.trace == 0 && !transpose_a && random_.chance(chained ? 70 : 15)) steady = loaded(rows, {0, k_, k_}, {});
-    if (steady.trace != 0 && random_.chance(25)) {
-      const RegionRef shared = std::exchange(steady, tile(type_, Scope::Fragment, {m_, k_}));
-      copy(shared, steady);
-    }
-    if (works) clear(totals);
-    random_.chance(85) ? clear(sums) : copy(tensor_between(-2, 2, DType::Float, {m_, width}), sums);
+  /// A loop of one product, or of two as in attention. Trips declare the operands' tiles that are absent here.
+  struct ProductLoop {
+    Place place;
+    int64_t stages;
+    bool chained;
+    bool works = false;  // on the first product, in each trip
+    bool transpose_a = false;
+    bool transpose_b = false;
+    int64_t width = 0;
+    RegionRef steady{};  // a left operand for all trips
+    RegionRef a{};
+    RegionRef b{};
+    RegionRef scores{};
+    RegionRef sums{};
+    RegionRef totals{};
+    RegionRef cursor{};  // a Var that stands for the trip's number
+  };
 
-    const RegionRef cursor = random_.chance(8) ? tracer_.declare_var(index_type, index(0), here()) : RegionRef();
-    const auto advance = [&] {
-      if (cursor.trace != 0 && random_.chance(60)) tracer_.store(cursor, (index_at(cursor) + 1).expr(), here());
-    };
-    const auto trip_body = [&](const Index& trip) {
-      advance();
-      sometimes_leave(4);
-      const Index step = random_.chance(10) ? looked_up(0, most) : cursor.trace != 0 ? index_at(cursor) : trip;
-      const Span depth{step * k_, k_, most * k_};
-      const Span columns{place.column * n_, n_, columns_ * n_};
-      RegionRef a = steady.trace != 0 ? steady
-                    : transpose_a     ? loaded(depth, rows, a_tile)
-                                      : loaded(rows, depth, a_tile);
-      const RegionRef b = transpose_b ? loaded(columns, depth, b_tile) : loaded(depth, columns, b_tile);
-      const auto values = [&] { return loaded({step * n_, n_, most * n_}, {0, width, width}, {}); };
-      const RegionRef v = chained && random_.chance(50) ? values() : RegionRef();
-      if (!transpose_a && random_.chance(10)) {  // as weights are widened
-        const RegionRef raw = std::exchange(a, tile(type_, Scope::Fragment, {m_, k_}));
-        assign(a, {m_, k_}, [&](const Index& i, const Index& j) { return -number_at(at(raw, i, j)); });
-      }
-      const bool clears = chained && random_.chance(75);
-      if (chained && !clears) clear(scores);
-      sometimes_in_branch(clears ? 0 : 12, [&] { multiply(a, b, scores, {transpose_a, transpose_b, clears}); });
-      if (!chained && random_.chance(15)) multiply(a, b, sums, {transpose_a, transpose_b});
-      advance();
-      if (works) work_on(scores, totals, place, trip);
-      if (!chained) return;
-      const RegionRef weights = tile(type_, random_.chance(75) ? Scope::Fragment : Scope::Shared, {m_, n_});
-      assign(weights, {m_, n_}, [&](const Index& i, const Index& j) { return small(number_at(at(scores, i, j))); });
-      if (random_.chance(50))
-        assign(sums, {m_, width}, [&](const Index& i, const Index& j) { return -number_at(at(sums, i, j)); });
-      if (random_.chance(10)) write_out(scores, place, n_);
-      multiply(weights, v.trace != 0 ? v : values(), sums, {});
-    };
+  Span rows_at(const Place& place) const { return {place.row * m_, m_, rows_ * m_}; }
+  RegionRef perhaps_declared(const Sizes& shape) {
+    return random_.chance(60) ? tile(type_, Scope::Shared, shape) : RegionRef();
+  }
+
+  ProductLoop prepared_loop(const Place& place) {
+    const bool sixteen_bits = bytes_of(type_) == 2;
+    ProductLoop own{place, random_.pick({1, 2, 2, 2, 3, 3, 4, 5}),
+                    random_.chance(sixteen_bits ? 45 : 10) && type_ != DType::Int8};
+    own.works = own.chained || random_.chance(20);
+    own.width = own.chained ? random_.pick({16, 32}) : n_;
+    own.steady = std::exchange(resident_, {});
+    if (own.steady.trace == 0 && random_.chance(own.chained ? 70 : 15))
+      own.steady = loaded(rows_at(place), {0, k_, k_}, {});
+    if (own.steady.trace != 0 && random_.chance(25)) own.steady = negated_in_registers(own.steady);
+    own.transpose_a = own.steady.trace == 0 && random_.chance(15);
+    own.transpose_b = random_.chance(sixteen_bits ? 60 : 90);
+    own.a = perhaps_declared(own.transpose_a ? Sizes{k_, m_} : Sizes{m_, k_});
+    own.b = perhaps_declared(own.transpose_b ? Sizes{n_, k_} : Sizes{k_, n_});
+
+    const DType float_sums = random_.chance(5) ? DType::Half : DType::Float;
+    own.sums = tile(type_ == DType::Int8 ? DType::Int32 : float_sums, Scope::Fragment, {m_, own.width});
+    own.scores = own.chained ? tile(DType::Float, Scope::Fragment, {m_, n_}) : own.sums;
+    own.totals = tile(DType::Float, Scope::Fragment, {m_});
+    if (own.works) clear(own.totals);
+    random_.chance(85) ? clear(own.sums) : copy(tensor_between(-2, 2, DType::Float, {m_, own.width}), own.sums);
+    if (random_.chance(8)) own.cursor = tracer_.declare_var(index_type, index(0), here());
+    return own;
+  }
+
+  RegionRef negated_in_registers(RegionRef left) {
+    const RegionRef held = tile(type_, Scope::Fragment, {m_, k_});
+    assign(held, {m_, k_}, [&](const Index& i, const Index& j) { return -number_at(at(left, i, j)); });
+    return held;
+  }
+
+  void sometimes_advance(RegionRef cursor) {
+    if (cursor.trace != 0 && random_.chance(60)) tracer_.store(cursor, (index_at(cursor) + 1).expr(), here());
+  }
+
+  void product_trip(const ProductLoop& own, const Index& trip) {
+    sometimes_advance(own.cursor);
+    sometimes_leave(4);
+    const int64_t most = own.stages + 1;
+    const Index in_order = own.cursor.trace != 0 ? index_at(own.cursor) : trip;
+    const Index step = random_.chance(10) ? looked_up(0, most) : in_order;
+    const Span along_m = rows_at(own.place);
+    const Span along_n{own.place.column * n_, n_, columns_ * n_};
+    const Span along_k{step * k_, k_, most * k_};
+    RegionRef a = own.steady;
+    if (a.trace == 0) a = own.transpose_a ? loaded(along_k, along_m, own.a) : loaded(along_m, along_k, own.a);
+    const RegionRef b = own.transpose_b ? loaded(along_n, along_k, own.b) : loaded(along_k, along_n, own.b);
+    const auto values = [&] { return loaded({step * n_, n_, most * n_}, {0, own.width, own.width}, {}); };
+    const RegionRef early_values = own.chained && random_.chance(50) ? values() : RegionRef();
+    if (!own.transpose_a && random_.chance(10)) a = negated_in_registers(a);
+
+    const GemmOptions options{own.transpose_a, own.transpose_b, own.chained && random_.chance(75)};
+    if (own.chained && !options.clears) clear(own.scores);
+    sometimes_in_branch(options.clears ? 0 : 12, [&] { multiply(a, b, own.scores, options); });
+    if (!own.chained && random_.chance(15)) multiply(a, b, own.sums, options);
+    sometimes_advance(own.cursor);
+    if (own.works) work_on(own.scores, own.totals, own.place, trip);
+    if (!own.chained) return;
+    const RegionRef weights = weights_from(own);
+    multiply(weights, early_values.trace != 0 ? early_values : values(), own.sums, {});
+  }
+
+  /// The second product's left operand, and other work just before that product.
+  RegionRef weights_from(const ProductLoop& own) {
+    const RegionRef weights = tile(type_, random_.chance(75) ? Scope::Fragment : Scope::Shared, {m_, n_});
+    assign(weights, {m_, n_}, [&](const Index& i, const Index& j) { return small(number_at(at(own.scores, i, j))); });
+    if (random_.chance(50))
+      assign(own.sums, {m_, own.width}, [&](const Index& i, const Index& j) { return -number_at(at(own.sums, i, j)); });
+    if (random_.chance(10)) write_out(own.scores, own.place, n_);
+    return weights;
+  }
+
+  void product_loop(const Place& place) {
+    const ProductLoop own = prepared_loop(place);
     sometimes_in_branch(10, [&] {
-      const Index trips = trips_up_to(most);
+      const Index trips = trips_up_to(own.stages + 1);
       ++loops_;
-      loop(Construct::Pipelined, trips, index(stages),
-           [&](const Index& trip) { with_counter(trip, [&] { trip_body(trip); }); });
+      loop(Construct::Pipelined, trips, index(own.stages),
+           [&](const Index& trip) { with_counter(trip, [&] { product_trip(own, trip); }); });
       --loops_;
     });
     for (int64_t count = random_.pick({1, 1, 1, 2}); count > 0; --count)
-      sometimes_in_branch(12, [&] { write_out(sums, place, width); });
-    if (!works) return;
+      sometimes_in_branch(12, [&] { write_out(own.sums, place, own.width); });
+    if (!own.works) return;
     const RegionRef all = tensor_between(-2, 2, DType::Float, {columns_, rows_ * m_});
-    copy(totals, part(all, {{place.column.expr(), {}}, {rows.first.expr(), index(m_)}}));
+    copy(own.totals, part(all, {{place.column.expr(), {}}, {(place.row * m_).expr(), index(m_)}}));
   }
 
   void tile_body(const Place& place) {
