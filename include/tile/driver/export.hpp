@@ -1,6 +1,8 @@
 // The views that ship kernels: header, launcher and object.
 #pragma once
 
+#include <vector>
+
 #include "tile/backend/export.hpp"
 #include "tile/driver/request.hpp"
 #include "tile/engine/launch_parts.hpp"

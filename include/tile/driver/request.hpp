@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <vector>
 
 #include "tile/data/keyword.hpp"
 #include "tile/driver/options.hpp"

@@ -1,6 +1,8 @@
 // From a kernel or a script to the text that the driver prints.
 #pragma once
 
+#include <vector>
+
 #include "tile/check/verify.hpp"
 #include "tile/driver/export.hpp"
 #include "tile/driver/failure.hpp"

@@ -1,6 +1,8 @@
 // The class alone, for the headers that its own definitions need. Others include module.hpp.
 #pragma once
 
+#include <vector>
+
 #include "tile/data/arguments.hpp"
 #include "tile/ir/function.hpp"
 #include "tile/lang/traced.hpp"

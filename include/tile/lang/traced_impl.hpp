@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <vector>
 
 #include "tile/ir/script.hpp"
 #include "tile/lang/traced.hpp"

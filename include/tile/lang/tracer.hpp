@@ -1,6 +1,8 @@
 // The Recorder that builds IR: what launches, loops, annotations and thread-level operations become.
 #pragma once
 
+#include <vector>
+
 #include "tile/ir/host_functions.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/lang/operation_tracer.hpp"

@@ -1,6 +1,8 @@
 // A layout as an SVG picture, with one cell for each element.
 #pragma once
 
+#include <vector>
+
 #include "tile/layout/algebra.hpp"
 #include "tile/support/function_ref.hpp"
 #include "tile/support/list.hpp"

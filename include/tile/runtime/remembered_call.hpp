@@ -2,6 +2,9 @@
 // their scalars and a dynamic extent.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "tile/ir/binding.hpp"
 
 namespace tile::detail {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
+#include <vector>
 
 #include "tile/support/error.hpp"
 #include "tile/support/text.hpp"

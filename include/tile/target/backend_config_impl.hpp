@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "tile/support/json.hpp"
 #include "tile/target/backend_config.hpp"
 

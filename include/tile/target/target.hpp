@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tile/support/config.hpp"
 #include "tile/target/architecture.hpp"

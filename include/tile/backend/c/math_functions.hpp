@@ -4,6 +4,7 @@
 
 #include "tile/ir/kinds.hpp"
 #include "tile/support/error.hpp"
+#include "tile/support/list.hpp"
 
 namespace tile::detail::cpu {
 

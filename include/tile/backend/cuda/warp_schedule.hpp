@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <vector>
 
 #include "tile/ir/build.hpp"
 #include "tile/ir/schedule.hpp"
