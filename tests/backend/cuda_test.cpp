@@ -12,6 +12,16 @@ constexpr Dyn<"M"> M;
 Module large_matmul() { return specialize(find_kernel("matmul"), set<"N">(4096), set<"K">(4096)); }
 std::string source_for(const Module& module, const Target& target) { return print_source(lower(module, target)); }
 
+constexpr Const<"few"> few;
+
+TILE_KERNEL(doubled_by_few, Tensor<float, 32, 32> X) {
+  for (auto block : Kernel(1, threads(few))) {
+    Fragment<float, 32, 32> x;
+    copy(X(block, 0), x);
+    for (auto [i, j] : Parallel(32, 32)) X(i, j) = 2 * x(i, j);
+  }
+}
+
 }  // namespace
 
 TEST_CASE("the entry point has the promised name and parameters, and no includes") {
@@ -114,4 +124,13 @@ TEST_CASE("generated kernels compile for every path", "[nvrtc][.]") {
     INFO("seed " << seed);
     CHECK_NOTHROW(Executable(Module(detail::specialized(generate(seed).function, {})), targets[seed % 4]));
   }
+}
+
+TEST_CASE("loops over a fragment that no thread's registers could hold are not unrolled") {
+  const auto rolled_loops = [](int threads) {
+    const std::string source = compile_kernel_source(doubled_by_few, "cuda -arch=sm_90", set<"few">(threads));
+    return occurrences(source, "for (") - occurrences(source, "#pragma unroll\n");
+  };
+  CHECK(rolled_loops(32) == 0);
+  CHECK(rolled_loops(1) > 0);
 }

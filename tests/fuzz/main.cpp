@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <csignal>
 #include <map>
 
 #include <atomic>
@@ -17,13 +18,14 @@ using namespace tile;
 using namespace tile::testing;
 
 constexpr const char* usage =
-    "Usage: tile_fuzz [--first SEED] [--count N] [--seconds N] [--jobs N] [--gpu | --no-c] [--print]\n"
+    "Usage: tile_fuzz [--first SEED] [--count N] [--seconds N] [--patience N] [--jobs N] [--gpu | --no-c] [--print]\n"
     "Compares the interpreter with C and simulated sm_80 and sm_90, or with a real GPU. --print shows the kernels.";
 
 struct Options {
   uint64_t first = 0;
   uint64_t count = 10000;
   uint64_t seconds = UINT32_MAX;  // after which no further kernel starts
+  uint64_t patience = 120;        // the seconds after which one kernel counts as hung
   uint64_t jobs = 1;
   bool gpu = false;
   bool c = true;
@@ -33,6 +35,7 @@ struct Options {
 /// Shared by the jobs, which are processes so that a crash ends only one.
 struct Tally {
   std::atomic<uint64_t> taken;
+  std::atomic<uint64_t> finished;
   std::atomic<uint64_t> verdicts[4];
 };
 
@@ -40,11 +43,12 @@ Options parse(const std::vector<std::string>& words) {
   Options options;
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string& word = words[i];
-    uint64_t* number = word == "--first"     ? &options.first
-                       : word == "--count"   ? &options.count
-                       : word == "--seconds" ? &options.seconds
-                       : word == "--jobs"    ? &options.jobs
-                                             : nullptr;
+    uint64_t* number = word == "--first"      ? &options.first
+                       : word == "--count"    ? &options.count
+                       : word == "--seconds"  ? &options.seconds
+                       : word == "--patience" ? &options.patience
+                       : word == "--jobs"     ? &options.jobs
+                                              : nullptr;
     if (number != nullptr && i + 1 < words.size() &&
         words[i + 1].find_first_not_of("0123456789") == std::string::npos) {
       *number = std::stoull(words[++i]);
@@ -73,7 +77,10 @@ void work(const Options& options, std::chrono::steady_clock::time_point deadline
     std::vector<Way> chosen = ways;
     if (options.gpu && chosen.size() > 2 && seed % 8 != 0) chosen.pop_back();
     if (!options.gpu && options.c && seed % 5 == 0) chosen[1].target = "c -march=generic";
+    alarm(options.patience);
     const Verdict verdict = judge(generated.function, generated.data.arguments(), chosen);
+    alarm(0);
+    if (++tally.finished % 500 == 0) fmt::print("{} are done\n", tally.finished.load());
     ++tally.verdicts[verdict.kind];
     if (verdict.kind == Verdict::Invalid || verdict.kind == Verdict::Fails) {
       fmt::print("{}\n", options.gpu ? fmt::format("seed {} fails on {}: {}", seed, verdict.way.name(), verdict.reason)
@@ -112,7 +119,8 @@ int main(int argc, char** argv) try {
   for (int status = 0; !running.empty();) {
     const size_t job = running.extract(wait(&status)).mapped();
     if (!WIFSIGNALED(status)) continue;
-    fmt::print("seed {} crashes: {}\n", current[job].load(), strsignal(WTERMSIG(status)));
+    fmt::print("seed {} {}\n", current[job].load(),
+               WTERMSIG(status) == SIGALRM ? "hangs" : fmt::format("crashes: {}", strsignal(WTERMSIG(status))));
     start(job);
   }
   const uint64_t tried = std::min<uint64_t>(tally.taken, options.count);

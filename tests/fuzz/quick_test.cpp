@@ -44,7 +44,8 @@ TEST_CASE("generated kernels reach every path of the compiler") {
     std::erase_if(unseen, [&](const std::string& path) { return occurrences(reports, path) > 0; });
     reports = report_on(generate_with_pipelines(seed));
   }
-  CHECK(unseen == std::vector<std::string>());
+  CAPTURE(unseen);
+  CHECK(unseen.empty());
 }
 
 TEST_CASE("a failure shrinks to the statements that cause it") {

@@ -21,7 +21,7 @@ class Analyzer {
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
       for (; analyzer_.history_.size() > known_; analyzer_.history_.pop_back()) {
-        List<Known>& versions = analyzer_.known_.at(analyzer_.history_.back());
+        List<Known>& versions = *analyzer_.known_.find(analyzer_.history_.back());
         versions.pop_back();
         if (versions.empty()) analyzer_.known_.erase(analyzer_.history_.back());
       }

@@ -86,7 +86,7 @@ TILE_API void Analyzer::assume_non_negative(Linear value) {
   }
 
   // An upper bound that is a quotient or a minimum says something about its operands too.
-  const auto bound = find_if(value.terms, [](const Term& term) {
+  auto* bound = find_if(value.terms, [](const Term& term) {
     const Expr& atom = term.atom;
     return term.coefficient == 1 && (atom->op == Op::Min || (atom->op == Op::FloorDiv && is_literal(atom->args[1])));
   });

@@ -29,7 +29,7 @@ struct Linear {
 
   /// Coefficients wrap, as the machine's arithmetic does.
   Linear& add(const Expr& atom, int64_t coefficient) {
-    const auto found = find_if(terms, [&](const Term& term) { return same(term.atom, atom); });
+    auto* found = find_if(terms, [&](const Term& term) { return same(term.atom, atom); });
     if (found == terms.end()) {
       if (coefficient != 0) terms.push_back({atom, coefficient});
       return *this;

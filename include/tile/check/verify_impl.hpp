@@ -30,7 +30,7 @@ class RandomCall {
   bool take(const Function& traced, const Keyword& keyword) {
     List<Variable> run_time = traced.dynamic;
     for (const Parameter& parameter : traced.parameters) run_time.push_back(parameter.scalar);
-    const auto found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
+    auto* found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
     if (found != run_time.end()) values_[*found] = convert(keyword.type, (*found)->type, keyword.bits);
     return found != run_time.end();
   }

@@ -29,13 +29,13 @@ inline bool is_error_line(std::string_view line) {
 /// The first error. One inside a header, as tile's static checks are, also gets the input's line that led there.
 inline std::string first_diagnostic(std::string_view printed, const std::string& input) {
   const List<std::string_view> lines = split_text(printed, "\r\n");
-  const auto error = std::find_if(lines.begin(), lines.end(), is_error_line);
+  const auto* error = std::find_if(lines.begin(), lines.end(), is_error_line);
   if (error == lines.end()) return lines.empty() ? "" : std::string(lines[0]);
   if (!place_in_input(*error, input).empty()) return std::string(*error);
 
   // GCC names the instantiations before the error, and Clang after it. An include is the last resort.
   std::string_view place;
-  for (auto line = lines.begin(); line != lines.end() && (line <= error || !is_error_line(*line)); ++line) {
+  for (const auto* line = lines.begin(); line != lines.end() && (line <= error || !is_error_line(*line)); ++line) {
     const std::string_view found = place_in_input(*line, input);
     if (found.empty() || (line > error && !line->starts_with(input))) continue;
     place = found;

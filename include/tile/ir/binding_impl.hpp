@@ -301,7 +301,7 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {
   const auto& parameters = function.parameters;
-  const auto found = find_if(parameters, [&](const Parameter& p) { return p.tensor == tensor; });
+  const auto* found = find_if(parameters, [&](const Parameter& p) { return p.tensor == tensor; });
   ensure(found != parameters.end(), "a tensor is a parameter");
   return static_cast<size_t>(found - parameters.begin());
 }

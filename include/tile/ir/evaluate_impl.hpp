@@ -122,23 +122,24 @@ inline Bits apply_integer(Op op, DType type, Bits a, Bits b) {
   }
 }
 
+/// The arithmetic of addresses and grids, which is most of what the simulator and a warm call do.
+[[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType operand_type, Bits a, Bits b) {
+  if (operand_type != DType::Int32 && operand_type != DType::Int64) return std::nullopt;
+  const auto wrapped = [&](Bits bits) {
+    return operand_type == DType::Int32 ? static_cast<Bits>(static_cast<int32_t>(bits)) : bits;
+  };
+  if (op == Op::Add) return wrapped(a + b);
+  if (op == Op::Mul) return wrapped(a * b);
+  if (op == Op::BitAnd) return a & b;
+  if (op == Op::BitXor) return a ^ b;
+  if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
+  if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
+  if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
+  return std::nullopt;
+}
+
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b) {
-  // The arithmetic of addresses, which is most of what the simulator does.
-  if (type == DType::Int32) {
-    const auto narrowed = [](Bits bits) { return static_cast<Bits>(static_cast<int32_t>(bits)); };
-    if (op == Op::Add) return narrowed(a + b);
-    if (op == Op::Mul) return narrowed(a * b);
-    if (op == Op::BitAnd) return a & b;
-    if (op == Op::BitXor) return a ^ b;
-    if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
-  }
-  // And that of grids and of what fast code assumes, which a call with another extent works out again.
-  if (operand_type == DType::Int64) {
-    if (op == Op::Add) return a + b;
-    if (op == Op::Mul) return a * b;
-    if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
-    if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
-  }
+  if (const std::optional<Bits> quick = apply_index_op(op, operand_type, a, b)) return quick;
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
   if (op == Op::Keep || op == Op::Exchange) return op == Op::Keep ? a : b;

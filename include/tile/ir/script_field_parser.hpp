@@ -86,7 +86,7 @@ class ScriptFieldParser final : public Fields {
 
   void read(const char* name, bool needed, FunctionRef<void()> read_value) {
     known_.emplace_back(name);
-    const auto field = find_if(given_, [&](const Given& g) { return g.name == name; });
+    auto* field = find_if(given_, [&](const Given& g) { return g.name == name; });
     if (field == given_.end()) {
       if (needed || is_needed(name)) ScriptCursor::refuse_at(opening_, "`{}` needs the field `{}`", keyword_, name);
       return;

@@ -189,7 +189,7 @@ class ScriptParser {
   Stmt general_form(List<BoundNames> bound) {
     const size_t offset = in_.start();
     const std::string_view keyword = in_.name();
-    const auto blank = find_if(blanks_, [&](const Stmt& s) { return s.keyword() == keyword; });
+    const auto* blank = find_if(blanks_, [&](const Stmt& s) { return s.keyword() == keyword; });
     if (blank == blanks_.end() || blank->is<Let>() || blank->is<Store>())
       ScriptCursor::refuse_at(offset, "there is no statement `{}(...)`", keyword);
     const auto read_block = [&] {

@@ -96,7 +96,7 @@ class Trace::Resolver final : public Fields {
     std::array<Nodes, 2> seen;
     std::array<Exprs, 2> parts;
     for (size_t side = 0; side < 2; ++side) collect_certain(select->args[side + 1], seen[side], parts[side]);
-    const auto shared = find_if(parts[0], [&](const Expr& part) { return seen[1].contains(part.get()); });
+    auto* shared = find_if(parts[0], [&](const Expr& part) { return seen[1].contains(part.get()); });
     if (shared != parts[0].end()) resolve(*shared, true);
   }
 
@@ -117,7 +117,7 @@ class Trace::Resolver final : public Fields {
   Expr resolve_stamp(const Expr& value, bool certain) {
     Stamp& stamp = trace_.stamps_[value->bits];
     const Expr& inner = value->args[0];
-    const auto frame = find_if(trace_.frames_, [&](const Frame& open) { return open.id == stamp.frame_id; });
+    auto* frame = find_if(trace_.frames_, [&](const Frame& open) { return open.id == stamp.frame_id; });
     if (frame == trace_.frames_.end())
       fail(where_, "this uses a value outside the loop or branch that read it. Keep it in a Var declared further out");
     if (frame->kind == FrameKind::Function) fail(where_, "this uses a value read outside a Kernel. Read it inside");

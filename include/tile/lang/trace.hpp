@@ -163,7 +163,7 @@ inline Expr Trace::symbol(const char* name, DType type, bool dynamic, const Expr
     return known;
   }
   // Constants stay sorted, since the order in which operands are evaluated differs between compilers.
-  auto place = function_.constants.begin();
+  auto* place = function_.constants.begin();
   while (place != function_.constants.end() && place->variable->name.compare(name) < 0) ++place;
   if (place != function_.constants.end() && place->variable->name == name) {
     if (dynamic || place->variable->type != type || !same(place->value, fallback)) refuse();

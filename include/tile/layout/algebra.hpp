@@ -99,7 +99,7 @@ inline FragmentLayout project(const FragmentLayout& source, const List<int>& sou
   FragmentLayout result;
   for (const int axis : source_axes) result.shape.push_back(axis == no_axis ? 1 : source.shape[axis]);
   const auto moved = [&](Digit digit) {
-    const auto found = find_item(source_axes, digit.axis);
+    const auto* found = find_item(source_axes, digit.axis);
     const bool kept = digit.axis != no_axis && found != source_axes.end();
     digit.axis = kept ? static_cast<int>(found - source_axes.begin()) : no_axis;
     return digit;

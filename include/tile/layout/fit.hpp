@@ -23,7 +23,7 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
   Digits digits;
   for (int64_t place = 1; place < count; place *= digits.back().extent) {
     const List<int64_t> step = at(place);
-    const auto moved = find_if(step, [](int64_t index) { return index != 0; });
+    const auto* moved = find_if(step, [](int64_t index) { return index != 0; });
     if (moved == step.end()) break;
     Digit digit{2, static_cast<int>(moved - step.begin()), *moved};
     for (List<int64_t> next = step; (next[digit.axis] += digit.stride, at(place * digit.extent) == next);)

@@ -7,6 +7,7 @@ namespace tile::detail {
 
 /// The most statements that one loop may unroll to. Beyond it a fragment lives in local memory, and is still right.
 inline constexpr int64_t unroll_limit = 4096;
+inline constexpr int64_t spilled_unroll_limit = 64;
 
 inline int64_t unrolled_size(const Block& block) {
   int64_t size = 0;
@@ -20,14 +21,31 @@ inline int64_t unrolled_size(const Block& block) {
   return size;
 }
 
+/// Whether it uses an array of a GPU thread that is twice the registers. Unrolling cannot keep that out of memory, and
+/// would only take NVRTC minutes.
+inline bool uses_spilled_array(const Block& block) {
+  constexpr int64_t twice_the_registers = 2048;  // bytes
+  bool found = false;
+  for_accesses(block, [&](const Access& access, Use) {
+    const BufferNode& array = *access.buffer;
+    found = found || (array.scope == Scope::Local &&
+                      product(integers_of(array.shape)) * bytes_of(array.type) > twice_the_registers);
+  });
+  return found;
+}
+
 /// Decides which loops the printer marks for unrolling. Leaving the copying itself to the C or CUDA compiler keeps the
 /// source short and lowering quick.
 inline Function limit_unrolling(Function function) {
-  function.body = rewrite(function.body, [](const Stmt& stmt) -> Block {
+  const bool on_gpu = function.target.value().is_cuda();
+  function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind == LoopKind::Serial) return {stmt};
-    const bool unrolls = loop->kind == LoopKind::Unrolled && is_literal(loop->extent) &&
-                         integer_of(loop->extent) <= unroll_limit / std::max<int64_t>(unrolled_size(loop->body), 1);
+    const auto fits = [&](int64_t limit) {
+      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body), 1);
+    };
+    const bool unrolls = loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit) &&
+                         (!on_gpu || fits(spilled_unroll_limit) || !uses_spilled_array(loop->body));
     return {For{loop->variable, loop->extent, loop->body, unrolls ? LoopKind::Unrolled : LoopKind::Serial}};
   });
   return function;

@@ -127,7 +127,7 @@ class LayoutSettler {
       const auto refuse = [&] { fail(where_, "a layout's function may use only its indices and constants"); };
       if (value->reads_memory) refuse();
       const int64_t place = as_integer(evaluate(value, [&](const Variable& variable) {
-        const auto found = find_item(function.indices, variable);
+        const auto* found = find_item(function.indices, variable);
         if (found == function.indices.end()) refuse();
         return to_bits(at[found - function.indices.begin()]);
       }));

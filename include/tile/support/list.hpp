@@ -51,7 +51,7 @@ class ListStorage {
 template <class T>
 class List : public ListStorage {
  public:
-  using value_type = T;
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard name
 
   List() = default;
   explicit List(size_t count) { resize(count); }
@@ -64,7 +64,10 @@ class List : public ListStorage {
   }
   List(const List& other) : ListStorage() { copy_from(other.begin(), other.size_); }
   List(List&&) noexcept = default;
-  List& operator=(List other) noexcept { return exchange(other), *this; }
+  List& operator=(List other) noexcept {
+    exchange(other);
+    return *this;
+  }
   ~List() { cut_to(0); }
 
   T* data() { return static_cast<T*>(items_); }

@@ -120,7 +120,10 @@ class Table : public TableLinks {
     }
   }
   Table(Table&&) noexcept = default;
-  Table& operator=(Table other) noexcept { return exchange(other), *this; }
+  Table& operator=(Table other) noexcept {
+    exchange(other);
+    return *this;
+  }
   ~Table() { clear(); }
 
   bool contains(const Key& key) const { return node_of(key) != nullptr; }

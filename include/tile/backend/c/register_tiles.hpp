@@ -164,7 +164,7 @@ class RegisterTiles {
                             panels.packed ? vector_load({panels.packed, {panel, k, j * panels.lanes}}, panels.lanes)
                                           : product_.b.vector_at(k, panels.column(panel, j), panels.lanes)));
     }
-    auto sum = sums.begin();
+    const auto* sum = sums.begin();
     for (int64_t i = 0; i < strip.height; ++i) {
       const Expr element = product_.transpose_a ? strip.a.at(k, strip.a_first + i) : strip.a.at(strip.a_first + i, k);
       const Expr a = add_let(block, "a", broadcast(element, panels.lanes));

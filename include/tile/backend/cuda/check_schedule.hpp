@@ -87,7 +87,7 @@ class ScheduleChecker {
         refuse("cannot tell {} from {}. Give each its own id", named(*tasks_.at(task.id)), named(task));
     });
     for (const auto& [scope, role, steps] : schedule_.sequences) {
-      const auto known =
+      const auto* known =
           find_if(schedule_.roles, [&, &name = role](const ScheduleRole& one) { return one.name == name; });
       if (known == schedule_.roles.end()) refuse("names the unknown role `{}`", role);
       if (!tasks_.contains(scope)) refuse("names the unknown id `{}` as a scope", scope);

@@ -40,7 +40,7 @@ inline Function hoist_look_ups(Function function) {
       if (!stmt.is<For>() || !contains<AsyncMove>({stmt})) return Block{stmt};
       For loop = *stmt.as<For>();
       Block before;
-      for (auto at = loop.body.begin(); loop.body.end() - at >= 2;) {
+      for (auto* at = loop.body.begin(); loop.body.end() - at >= 2;) {
         const auto* array = at->as<Allocate>();
         if (array == nullptr || array->buffer->scope != Scope::Local || !at[1].is<PerThread>() ||
             !fills_alike(at[1], array->buffer, loop, written)) {

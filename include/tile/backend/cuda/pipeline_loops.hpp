@@ -141,7 +141,7 @@ class Pipeline {
     const Expr slot = slot_of(loop_.variable);
     Block work;
     for (size_t position = 0; position < loop_.body.size(); ++position) {
-      const auto ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
+      const auto* ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
       if (ring == rings_.end()) {
         work.push_back(loop_.body[position]);
       } else if (ring->barriers) {

@@ -232,7 +232,7 @@ class SchedulePlanner {
       const bool only_late = reads(late) && count_if(work, reads) == 1;
       before[group.first_reader].push_back({StepKind::Wait, group.name, only_late ? 1 : 0});
       ScheduleSteps& place = before[release_point(work, reads(late) ? 1 : group.last_reader)];
-      const auto first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
+      const auto* first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
       place.insert(first_wait, {StepKind::Release, group.name, lags || reads(late) ? 1 : 0});
     }
     ScheduleSteps steps;

@@ -34,10 +34,10 @@ inline Block split_by_role(const Block& launches) {
 }
 
 inline Block join_roles(Block launches, const Block& parts) {
-  auto part = parts.begin();
+  const auto* part = parts.begin();
   for (Stmt& stmt : launches) {
     Launch whole = *stmt.as<Launch>();
-    const auto first = part;
+    const auto* first = part;
     BufferSet shared;
     for (Stmt& inner : whole.body) {
       if (const auto* tile = inner.as<Allocate>()) shared.insert(tile->buffer);
@@ -97,8 +97,8 @@ inline Block role_as_threads(const Role& role, const Launch& launch, int64_t bar
 inline Function lower_roles(Function function) {
   return map_launches(std::move(function), [](const Launch& launch) {
     const auto is_role = [](const Stmt& stmt) { return stmt.is<Role>(); };
-    const auto first = find_if(launch.body, is_role);
-    const auto end = std::find_if_not(first, launch.body.end(), is_role);
+    const auto* first = find_if(launch.body, is_role);
+    const auto* end = std::find_if_not(first, launch.body.end(), is_role);
     Block roles(first, end);
     sort_stably(roles, [](const Stmt& a, const Stmt& b) {
       return a.as<Role>()->warps.first_warp > b.as<Role>()->warps.first_warp;
@@ -129,7 +129,7 @@ inline Function await_previous_launches(Function function) {
     Launch launch = *stmt.as<Launch>();
     if (!launch.dependent) continue;
     launch.dependent = Abilities(function).dependent_launch && !contains<GridBarrier>(launch.body);
-    const auto role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
+    const auto* role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
     if (launch.dependent)
       launch.body.insert(role != launch.body.end() ? role : launch.body.begin(),
                          {AwaitPreviousLaunch{}, stmt.location()});

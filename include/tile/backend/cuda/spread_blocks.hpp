@@ -38,7 +38,7 @@ inline KeepPacked packed_registers_at(const Block& body, const Stmt* first) {
   const BufferSet written = effects_of({body.begin(), first}).written;
   const BufferSet read = effects_of({first, body.end()}).read;
   KeepPacked keep;
-  for (auto stmt = body.begin(); stmt != first; ++stmt) {
+  for (const auto* stmt = body.begin(); stmt != first; ++stmt) {
     const Buffer array = stmt->is<Allocate>() ? stmt->as<Allocate>()->buffer : nullptr;
     if (written.contains(array) && read.contains(array) && array->scope == Scope::Local && is_float16(array->type) &&
         array->shape.size() == 1 && integer_of(array->shape[0]) % 2 == 0)
@@ -55,7 +55,7 @@ inline Function exchange_partials(Function function) {
     const int64_t blocks = integer_of(launch.spread);
     Block set_up;
     Block body;
-    for (auto stmt = launch.body.begin(); stmt != launch.body.end(); ++stmt) {
+    for (const auto* stmt = launch.body.begin(); stmt != launch.body.end(); ++stmt) {
       const auto* found = stmt->as<Allocate>();
       if (found == nullptr || !found->pinned || bytes_of(found->buffer->type) != 4) {
         body.push_back(*stmt);

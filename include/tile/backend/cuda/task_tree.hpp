@@ -25,7 +25,7 @@ struct Task {
   }
   Optional<TileLoad> as_load() const { return body.size() == 1 ? TileLoad::of(body[0]) : std::nullopt; }
   const Task* find(const std::string& child) const {
-    const auto found = find_if(tasks, [&](const Task& task) { return task.id == child; });
+    const auto* found = find_if(tasks, [&](const Task& task) { return task.id == child; });
     return found != tasks.end() ? &*found : nullptr;
   }
   /// This one first.

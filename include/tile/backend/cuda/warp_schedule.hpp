@@ -70,7 +70,7 @@ struct WarpSchedule {
     return any_of(sequences, [&](const Sequence& one) { return one.scope == id; });
   }
   const SchedulePipeline* pipeline(const std::string& name) const {
-    const auto found = find_if(pipelines, [&](const auto& one) { return one.name == name; });
+    const auto* found = find_if(pipelines, [&](const auto& one) { return one.name == name; });
     return found != pipelines.end() ? &*found : nullptr;
   }
   /// The roles that have a step of this kind and name.
