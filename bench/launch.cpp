@@ -76,18 +76,21 @@ void launch_cost(const char* name, const Dims& shape, void* own_stream) {
   constexpr int64_t sets = 64;
   const int64_t size = View(static_cast<T*>(nullptr), shape).size();
   Array<T> memory({3 * sets * size}, Device::cuda());
-  const auto with_set = [&](const auto& run, int64_t set) {
+  const auto with_set = [&](const auto& run, int64_t set, int64_t fewer_rows = 0) {
     T* first = memory.data() + 3 * set * size;
-    return run(View(first, shape), View(first + size, shape), View(first + 2 * size, shape), stream(own_stream));
+    Dims shortened = shape;
+    shortened[0] -= fewer_rows;
+    return run(View(first, shortened), View(first + size, shape), View(first + 2 * size, shortened),
+               stream(own_stream));
   };
   const Arguments first = with_set([](auto... all) { return Arguments::of(all...); }, 0);
   const Executable executable = compile(find_kernel(name), "cuda", first);
   const JitKernel specializing = jit(find_kernel(name), "cuda");
   BareLaunch bare(executable, first, own_stream);
 
-  const auto compare = [&](const char* label, const auto& run, int64_t used) {
+  const auto compare = [&](const char* label, const auto& run, int64_t used, bool shortens = false) {
     const Paired times = paired(
-        101, [&] { return seconds_per_call([&](int64_t i) { with_set(run, i % used); }); },
+        101, [&] { return seconds_per_call([&](int64_t i) { with_set(run, i % used, shortens ? i % used : 0); }); },
         [&] { return seconds_per_call([&](int64_t) { bare(); }); });
     fmt::print("{}, {} tensor maps, {}: {:.2f} us, cuLaunchKernel {:.2f} us, ratio {:.3f}\n", name, bare.map_count(),
                label, times.first * 1e6, times.second * 1e6, times.ratio);
@@ -95,12 +98,7 @@ void launch_cost(const char* name, const Dims& shape, void* own_stream) {
   compare("an Executable on 4 sets of tensors", executable, 4);
   compare("a JitKernel on 4 sets", specializing, 4);
   compare("an Executable on 64 sets", executable, sets);
-  if (shape.size() == 1) return;
-  const auto shortened = [&](const View& a, const View& b, const View& c, Stream on) {
-    const Dims fewer{shape[0] - (static_cast<T*>(a.data()) - memory.data()) / (3 * size), shape[1]};
-    executable(View(a.data(), a.dtype(), fewer), b, View(c.data(), c.dtype(), fewer), on);
-  };
-  compare("an Executable on 64 sets, each with other rows", shortened, sets);
+  if (shape.size() > 1) compare("an Executable on 64 sets, each with other rows", executable, sets, true);
 }
 
 }  // namespace

@@ -163,11 +163,16 @@ TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> loo
   if (value->op == Op::Variable) return lookup(value->variable);
   ensure(!value->buffer, "an expression evaluated on the host reads no memory");
   const Exprs& args = value->args;
-  const Bits first = evaluate(args[0], lookup);
+  const auto operand = [&](const Expr& arg) __attribute__((always_inline)) {
+    return is_literal(arg) ? arg->bits : arg->op == Op::Variable ? lookup(arg->variable) : evaluate(arg, lookup);
+  };
+  const Bits first = operand(args[0]);
   if (value->op == Op::Select) return evaluate(args[first != 0 ? 1 : 2], lookup);
-  if ((value->op == Op::And && first == 0) || (value->op == Op::Or && first != 0)) return first;
-  const auto result =
-      apply_op(value->op, value->type, args[0]->type, first, args.size() > 1 ? evaluate(args[1], lookup) : 0);
+  if (value->op == Op::And || value->op == Op::Or)
+    return (first != 0) == (value->op == Op::Or) ? first : evaluate(args[1], lookup);
+  const Bits second = args.size() > 1 ? operand(args[1]) : 0;
+  if (const std::optional<Bits> quick = apply_index_op(value->op, args[0]->type, first, second)) return *quick;
+  const auto result = apply_op(value->op, value->type, args[0]->type, first, second);
   if (!result) fail({}, "a shape, grid or requirement divides by zero or shifts out of range. Check the constants");
   return *result;
 }
