@@ -944,7 +944,7 @@ class ListStorage {
 template <class T>
 class List : public ListStorage {
  public:
-  using value_type = T;
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard name
 
   List() = default;
   explicit List(size_t count) { resize(count); }
@@ -957,7 +957,10 @@ class List : public ListStorage {
   }
   List(const List& other) : ListStorage() { copy_from(other.begin(), other.size_); }
   List(List&&) noexcept = default;
-  List& operator=(List other) noexcept { return exchange(other), *this; }
+  List& operator=(List other) noexcept {
+    exchange(other);
+    return *this;
+  }
   ~List() { cut_to(0); }
 
   T* data() { return static_cast<T*>(items_); }
@@ -1298,7 +1301,10 @@ class Table : public TableLinks {
     }
   }
   Table(Table&&) noexcept = default;
-  Table& operator=(Table other) noexcept { return exchange(other), *this; }
+  Table& operator=(Table other) noexcept {
+    exchange(other);
+    return *this;
+  }
   ~Table() { clear(); }
 
   bool contains(const Key& key) const { return node_of(key) != nullptr; }
@@ -2422,6 +2428,7 @@ TILE_API BackendConfig overridden(BackendConfig outer, const BackendConfig& inne
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 
 namespace tile {
@@ -3663,6 +3670,8 @@ TILE_API std::string script_of(const PrimFunc& kernel);
 
 // ---- tile/engine/module_type.hpp
 // The class alone, for the headers that its own definitions need. Others include module.hpp.
+
+#include <vector>
 
 
 namespace tile {
@@ -5740,7 +5749,7 @@ struct Linear {
 
   /// Coefficients wrap, as the machine's arithmetic does.
   Linear& add(const Expr& atom, int64_t coefficient) {
-    const auto found = find_if(terms, [&](const Term& term) { return same(term.atom, atom); });
+    auto* found = find_if(terms, [&](const Term& term) { return same(term.atom, atom); });
     if (found == terms.end()) {
       if (coefficient != 0) terms.push_back({atom, coefficient});
       return *this;
@@ -5821,7 +5830,7 @@ class Analyzer {
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
       for (; analyzer_.history_.size() > known_; analyzer_.history_.pop_back()) {
-        List<Known>& versions = analyzer_.known_.at(analyzer_.history_.back());
+        List<Known>& versions = *analyzer_.known_.find(analyzer_.history_.back());
         versions.pop_back();
         if (versions.empty()) analyzer_.known_.erase(analyzer_.history_.back());
       }
@@ -5983,7 +5992,7 @@ TILE_API void Analyzer::assume_non_negative(Linear value) {
   }
 
   // An upper bound that is a quotient or a minimum says something about its operands too.
-  const auto bound = find_if(value.terms, [](const Term& term) {
+  auto* bound = find_if(value.terms, [](const Term& term) {
     const Expr& atom = term.atom;
     return term.coefficient == 1 && (atom->op == Op::Min || (atom->op == Op::FloorDiv && is_literal(atom->args[1])));
   });
@@ -9220,7 +9229,7 @@ class RegisterTiles {
                             panels.packed ? vector_load({panels.packed, {panel, k, j * panels.lanes}}, panels.lanes)
                                           : product_.b.vector_at(k, panels.column(panel, j), panels.lanes)));
     }
-    auto sum = sums.begin();
+    const auto* sum = sums.begin();
     for (int64_t i = 0; i < strip.height; ++i) {
       const Expr element = product_.transpose_a ? strip.a.at(k, strip.a_first + i) : strip.a.at(strip.a_first + i, k);
       const Expr a = add_let(block, "a", broadcast(element, panels.lanes));
@@ -11869,7 +11878,7 @@ inline FragmentLayout project(const FragmentLayout& source, const List<int>& sou
   FragmentLayout result;
   for (const int axis : source_axes) result.shape.push_back(axis == no_axis ? 1 : source.shape[axis]);
   const auto moved = [&](Digit digit) {
-    const auto found = find_item(source_axes, digit.axis);
+    const auto* found = find_item(source_axes, digit.axis);
     const bool kept = digit.axis != no_axis && found != source_axes.end();
     digit.axis = kept ? static_cast<int>(found - source_axes.begin()) : no_axis;
     return digit;
@@ -13160,7 +13169,7 @@ struct Task {
   }
   Optional<TileLoad> as_load() const { return body.size() == 1 ? TileLoad::of(body[0]) : std::nullopt; }
   const Task* find(const std::string& child) const {
-    const auto found = find_if(tasks, [&](const Task& task) { return task.id == child; });
+    const auto* found = find_if(tasks, [&](const Task& task) { return task.id == child; });
     return found != tasks.end() ? &*found : nullptr;
   }
   /// This one first.
@@ -13651,6 +13660,7 @@ inline Function check_registers(Function function) {
 
 #include <algorithm>
 #include <map>
+#include <vector>
 
 
 namespace tile::detail {
@@ -13714,7 +13724,7 @@ struct WarpSchedule {
     return any_of(sequences, [&](const Sequence& one) { return one.scope == id; });
   }
   const SchedulePipeline* pipeline(const std::string& name) const {
-    const auto found = find_if(pipelines, [&](const auto& one) { return one.name == name; });
+    const auto* found = find_if(pipelines, [&](const auto& one) { return one.name == name; });
     return found != pipelines.end() ? &*found : nullptr;
   }
   /// The roles that have a step of this kind and name.
@@ -13957,7 +13967,7 @@ class ScheduleChecker {
         refuse("cannot tell {} from {}. Give each its own id", named(*tasks_.at(task.id)), named(task));
     });
     for (const auto& [scope, role, steps] : schedule_.sequences) {
-      const auto known =
+      const auto* known =
           find_if(schedule_.roles, [&, &name = role](const ScheduleRole& one) { return one.name == name; });
       if (known == schedule_.roles.end()) refuse("names the unknown role `{}`", role);
       if (!tasks_.contains(scope)) refuse("names the unknown id `{}` as a scope", scope);
@@ -14961,7 +14971,7 @@ inline Function hoist_look_ups(Function function) {
       if (!stmt.is<For>() || !contains<AsyncMove>({stmt})) return Block{stmt};
       For loop = *stmt.as<For>();
       Block before;
-      for (auto at = loop.body.begin(); loop.body.end() - at >= 2;) {
+      for (auto* at = loop.body.begin(); loop.body.end() - at >= 2;) {
         const auto* array = at->as<Allocate>();
         if (array == nullptr || array->buffer->scope != Scope::Local || !at[1].is<PerThread>() ||
             !fills_alike(at[1], array->buffer, loop, written)) {
@@ -17660,7 +17670,7 @@ class Pipeline {
     const Expr slot = slot_of(loop_.variable);
     Block work;
     for (size_t position = 0; position < loop_.body.size(); ++position) {
-      const auto ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
+      const auto* ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
       if (ring == rings_.end()) {
         work.push_back(loop_.body[position]);
       } else if (ring->barriers) {
@@ -18051,7 +18061,7 @@ class SchedulePlanner {
       const bool only_late = reads(late) && count_if(work, reads) == 1;
       before[group.first_reader].push_back({StepKind::Wait, group.name, only_late ? 1 : 0});
       ScheduleSteps& place = before[release_point(work, reads(late) ? 1 : group.last_reader)];
-      const auto first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
+      const auto* first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
       place.insert(first_wait, {StepKind::Release, group.name, lags || reads(late) ? 1 : 0});
     }
     ScheduleSteps steps;
@@ -18289,10 +18299,10 @@ inline Block split_by_role(const Block& launches) {
 }
 
 inline Block join_roles(Block launches, const Block& parts) {
-  auto part = parts.begin();
+  const auto* part = parts.begin();
   for (Stmt& stmt : launches) {
     Launch whole = *stmt.as<Launch>();
-    const auto first = part;
+    const auto* first = part;
     BufferSet shared;
     for (Stmt& inner : whole.body) {
       if (const auto* tile = inner.as<Allocate>()) shared.insert(tile->buffer);
@@ -18352,8 +18362,8 @@ inline Block role_as_threads(const Role& role, const Launch& launch, int64_t bar
 inline Function lower_roles(Function function) {
   return map_launches(std::move(function), [](const Launch& launch) {
     const auto is_role = [](const Stmt& stmt) { return stmt.is<Role>(); };
-    const auto first = find_if(launch.body, is_role);
-    const auto end = std::find_if_not(first, launch.body.end(), is_role);
+    const auto* first = find_if(launch.body, is_role);
+    const auto* end = std::find_if_not(first, launch.body.end(), is_role);
     Block roles(first, end);
     sort_stably(roles, [](const Stmt& a, const Stmt& b) {
       return a.as<Role>()->warps.first_warp > b.as<Role>()->warps.first_warp;
@@ -18384,7 +18394,7 @@ inline Function await_previous_launches(Function function) {
     Launch launch = *stmt.as<Launch>();
     if (!launch.dependent) continue;
     launch.dependent = Abilities(function).dependent_launch && !contains<GridBarrier>(launch.body);
-    const auto role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
+    const auto* role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
     if (launch.dependent)
       launch.body.insert(role != launch.body.end() ? role : launch.body.begin(),
                          {AwaitPreviousLaunch{}, stmt.location()});
@@ -18477,7 +18487,7 @@ inline KeepPacked packed_registers_at(const Block& body, const Stmt* first) {
   const BufferSet written = effects_of({body.begin(), first}).written;
   const BufferSet read = effects_of({first, body.end()}).read;
   KeepPacked keep;
-  for (auto stmt = body.begin(); stmt != first; ++stmt) {
+  for (const auto* stmt = body.begin(); stmt != first; ++stmt) {
     const Buffer array = stmt->is<Allocate>() ? stmt->as<Allocate>()->buffer : nullptr;
     if (written.contains(array) && read.contains(array) && array->scope == Scope::Local && is_float16(array->type) &&
         array->shape.size() == 1 && integer_of(array->shape[0]) % 2 == 0)
@@ -18494,7 +18504,7 @@ inline Function exchange_partials(Function function) {
     const int64_t blocks = integer_of(launch.spread);
     Block set_up;
     Block body;
-    for (auto stmt = launch.body.begin(); stmt != launch.body.end(); ++stmt) {
+    for (const auto* stmt = launch.body.begin(); stmt != launch.body.end(); ++stmt) {
       const auto* found = stmt->as<Allocate>();
       if (found == nullptr || !found->pinned || bytes_of(found->buffer->type) != 4) {
         body.push_back(*stmt);
@@ -21494,7 +21504,7 @@ class RandomCall {
   bool take(const Function& traced, const Keyword& keyword) {
     List<Variable> run_time = traced.dynamic;
     for (const Parameter& parameter : traced.parameters) run_time.push_back(parameter.scalar);
-    const auto found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
+    auto* found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
     if (found != run_time.end()) values_[*found] = convert(keyword.type, (*found)->type, keyword.bits);
     return found != run_time.end();
   }
@@ -21904,6 +21914,7 @@ namespace tile::detail {
 
 /// The most statements that one loop may unroll to. Beyond it a fragment lives in local memory, and is still right.
 inline constexpr int64_t unroll_limit = 4096;
+inline constexpr int64_t spilled_unroll_limit = 64;
 
 inline int64_t unrolled_size(const Block& block) {
   int64_t size = 0;
@@ -21917,14 +21928,31 @@ inline int64_t unrolled_size(const Block& block) {
   return size;
 }
 
+/// Whether it uses an array of a GPU thread that is twice the registers. Unrolling cannot keep that out of memory, and
+/// would only take NVRTC minutes.
+inline bool uses_spilled_array(const Block& block) {
+  constexpr int64_t twice_the_registers = 2048;  // bytes
+  bool found = false;
+  for_accesses(block, [&](const Access& access, Use) {
+    const BufferNode& array = *access.buffer;
+    found = found || (array.scope == Scope::Local &&
+                      product(integers_of(array.shape)) * bytes_of(array.type) > twice_the_registers);
+  });
+  return found;
+}
+
 /// Decides which loops the printer marks for unrolling. Leaving the copying itself to the C or CUDA compiler keeps the
 /// source short and lowering quick.
 inline Function limit_unrolling(Function function) {
-  function.body = rewrite(function.body, [](const Stmt& stmt) -> Block {
+  const bool on_gpu = function.target.value().is_cuda();
+  function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind == LoopKind::Serial) return {stmt};
-    const bool unrolls = loop->kind == LoopKind::Unrolled && is_literal(loop->extent) &&
-                         integer_of(loop->extent) <= unroll_limit / std::max<int64_t>(unrolled_size(loop->body), 1);
+    const auto fits = [&](int64_t limit) {
+      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body), 1);
+    };
+    const bool unrolls = loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit) &&
+                         (!on_gpu || fits(spilled_unroll_limit) || !uses_spilled_array(loop->body));
     return {For{loop->variable, loop->extent, loop->body, unrolls ? LoopKind::Unrolled : LoopKind::Serial}};
   });
   return function;
@@ -23124,6 +23152,8 @@ inline std::string compile_report(const Module& module) {
 #if !defined(TILE_COMPILED)
 // A layout as an SVG picture, with one cell for each element.
 
+#include <vector>
+
 
 namespace tile::detail {
 
@@ -23258,6 +23288,7 @@ inline std::string layout_picture(const std::string& title, const SharedLayout& 
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
+#include <vector>
 
 
 namespace tile::detail {
@@ -23691,7 +23722,7 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
   Digits digits;
   for (int64_t place = 1; place < count; place *= digits.back().extent) {
     const List<int64_t> step = at(place);
-    const auto moved = find_if(step, [](int64_t index) { return index != 0; });
+    const auto* moved = find_if(step, [](int64_t index) { return index != 0; });
     if (moved == step.end()) break;
     Digit digit{2, static_cast<int>(moved - step.begin()), *moved};
     for (List<int64_t> next = step; (next[digit.axis] += digit.stride, at(place * digit.extent) == next);)
@@ -23852,7 +23883,7 @@ class LayoutSettler {
       const auto refuse = [&] { fail(where_, "a layout's function may use only its indices and constants"); };
       if (value->reads_memory) refuse();
       const int64_t place = as_integer(evaluate(value, [&](const Variable& variable) {
-        const auto found = find_item(function.indices, variable);
+        const auto* found = find_item(function.indices, variable);
         if (found == function.indices.end()) refuse();
         return to_bits(at[found - function.indices.begin()]);
       }));
@@ -24635,7 +24666,7 @@ class ScriptFieldParser final : public Fields {
 
   void read(const char* name, bool needed, FunctionRef<void()> read_value) {
     known_.emplace_back(name);
-    const auto field = find_if(given_, [&](const Given& g) { return g.name == name; });
+    auto* field = find_if(given_, [&](const Given& g) { return g.name == name; });
     if (field == given_.end()) {
       if (needed || is_needed(name)) ScriptCursor::refuse_at(opening_, "`{}` needs the field `{}`", keyword_, name);
       return;
@@ -24957,7 +24988,7 @@ class ScriptParser {
   Stmt general_form(List<BoundNames> bound) {
     const size_t offset = in_.start();
     const std::string_view keyword = in_.name();
-    const auto blank = find_if(blanks_, [&](const Stmt& s) { return s.keyword() == keyword; });
+    const auto* blank = find_if(blanks_, [&](const Stmt& s) { return s.keyword() == keyword; });
     if (blank == blanks_.end() || blank->is<Let>() || blank->is<Store>())
       ScriptCursor::refuse_at(offset, "there is no statement `{}(...)`", keyword);
     const auto read_block = [&] {
@@ -25613,7 +25644,7 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {
   const auto& parameters = function.parameters;
-  const auto found = find_if(parameters, [&](const Parameter& p) { return p.tensor == tensor; });
+  const auto* found = find_if(parameters, [&](const Parameter& p) { return p.tensor == tensor; });
   ensure(found != parameters.end(), "a tensor is a parameter");
   return static_cast<size_t>(found - parameters.begin());
 }
@@ -25740,23 +25771,24 @@ inline Bits apply_integer(Op op, DType type, Bits a, Bits b) {
   }
 }
 
+/// The arithmetic of addresses and grids, which is most of what the simulator and a warm call do.
+[[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType operand_type, Bits a, Bits b) {
+  if (operand_type != DType::Int32 && operand_type != DType::Int64) return std::nullopt;
+  const auto wrapped = [&](Bits bits) {
+    return operand_type == DType::Int32 ? static_cast<Bits>(static_cast<int32_t>(bits)) : bits;
+  };
+  if (op == Op::Add) return wrapped(a + b);
+  if (op == Op::Mul) return wrapped(a * b);
+  if (op == Op::BitAnd) return a & b;
+  if (op == Op::BitXor) return a ^ b;
+  if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
+  if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
+  if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
+  return std::nullopt;
+}
+
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b) {
-  // The arithmetic of addresses, which is most of what the simulator does.
-  if (type == DType::Int32) {
-    const auto narrowed = [](Bits bits) { return static_cast<Bits>(static_cast<int32_t>(bits)); };
-    if (op == Op::Add) return narrowed(a + b);
-    if (op == Op::Mul) return narrowed(a * b);
-    if (op == Op::BitAnd) return a & b;
-    if (op == Op::BitXor) return a ^ b;
-    if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
-  }
-  // And that of grids and of what fast code assumes, which a call with another extent works out again.
-  if (operand_type == DType::Int64) {
-    if (op == Op::Add) return a + b;
-    if (op == Op::Mul) return a * b;
-    if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
-    if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
-  }
+  if (const std::optional<Bits> quick = apply_index_op(op, operand_type, a, b)) return quick;
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
   if (op == Op::Keep || op == Op::Exchange) return op == Op::Keep ? a : b;
@@ -25780,11 +25812,16 @@ TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> loo
   if (value->op == Op::Variable) return lookup(value->variable);
   ensure(!value->buffer, "an expression evaluated on the host reads no memory");
   const Exprs& args = value->args;
-  const Bits first = evaluate(args[0], lookup);
+  const auto operand = [&](const Expr& arg) __attribute__((always_inline)) {
+    return is_literal(arg) ? arg->bits : arg->op == Op::Variable ? lookup(arg->variable) : evaluate(arg, lookup);
+  };
+  const Bits first = operand(args[0]);
   if (value->op == Op::Select) return evaluate(args[first != 0 ? 1 : 2], lookup);
-  if ((value->op == Op::And && first == 0) || (value->op == Op::Or && first != 0)) return first;
-  const auto result =
-      apply_op(value->op, value->type, args[0]->type, first, args.size() > 1 ? evaluate(args[1], lookup) : 0);
+  if (value->op == Op::And || value->op == Op::Or)
+    return (first != 0) == (value->op == Op::Or) ? first : evaluate(args[1], lookup);
+  const Bits second = args.size() > 1 ? operand(args[1]) : 0;
+  if (const std::optional<Bits> quick = apply_index_op(value->op, args[0]->type, first, second)) return *quick;
+  const auto result = apply_op(value->op, value->type, args[0]->type, first, second);
   if (!result) fail({}, "a shape, grid or requirement divides by zero or shifts out of range. Check the constants");
   return *result;
 }
@@ -26687,7 +26724,7 @@ inline Expr Trace::symbol(const char* name, DType type, bool dynamic, const Expr
     return known;
   }
   // Constants stay sorted, since the order in which operands are evaluated differs between compilers.
-  auto place = function_.constants.begin();
+  auto* place = function_.constants.begin();
   while (place != function_.constants.end() && place->variable->name.compare(name) < 0) ++place;
   if (place != function_.constants.end() && place->variable->name == name) {
     if (dynamic || place->variable->type != type || !same(place->value, fallback)) refuse();
@@ -27012,7 +27049,7 @@ class Trace::Resolver final : public Fields {
     std::array<Nodes, 2> seen;
     std::array<Exprs, 2> parts;
     for (size_t side = 0; side < 2; ++side) collect_certain(select->args[side + 1], seen[side], parts[side]);
-    const auto shared = find_if(parts[0], [&](const Expr& part) { return seen[1].contains(part.get()); });
+    auto* shared = find_if(parts[0], [&](const Expr& part) { return seen[1].contains(part.get()); });
     if (shared != parts[0].end()) resolve(*shared, true);
   }
 
@@ -27033,7 +27070,7 @@ class Trace::Resolver final : public Fields {
   Expr resolve_stamp(const Expr& value, bool certain) {
     Stamp& stamp = trace_.stamps_[value->bits];
     const Expr& inner = value->args[0];
-    const auto frame = find_if(trace_.frames_, [&](const Frame& open) { return open.id == stamp.frame_id; });
+    auto* frame = find_if(trace_.frames_, [&](const Frame& open) { return open.id == stamp.frame_id; });
     if (frame == trace_.frames_.end())
       fail(where_, "this uses a value outside the loop or branch that read it. Keep it in a Var declared further out");
     if (frame->kind == FrameKind::Function) fail(where_, "this uses a value read outside a Kernel. Read it inside");
@@ -27826,6 +27863,8 @@ class SafeValues {
 #if !defined(TILE_COMPILED)
 // The Recorder that builds IR: what launches, loops, annotations and thread-level operations become.
 
+#include <vector>
+
 
 namespace tile::detail {
 
@@ -28034,6 +28073,7 @@ class Tracer final : public OperationTracer {
 // ---- tile/lang/traced_impl.hpp
 #if !defined(TILE_COMPILED)
 #include <mutex>
+#include <vector>
 
 
 namespace tile::detail {
@@ -30225,6 +30265,9 @@ TILE_API void copy_between(void* target, Device to, const void* source, Device f
 // Checking a call takes a good part of a launch's time, and most calls differ from the last only in their addresses,
 // their scalars and a dynamic extent.
 
+#include <algorithm>
+#include <utility>
+
 
 namespace tile::detail {
 
@@ -30627,6 +30670,9 @@ TILE_API Timing measure(Device device, detail::FunctionRef<void()> work, const T
 
 // ---- tile/target/backend_config_impl.hpp
 #if !defined(TILE_COMPILED)
+#include <vector>
+
+
 namespace tile::detail {
 
 struct BackendCompiler {
