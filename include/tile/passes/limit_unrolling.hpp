@@ -21,15 +21,14 @@ inline int64_t unrolled_size(const Block& block) {
   return size;
 }
 
-/// Whether it uses an array of a GPU thread that is twice the registers. Unrolling cannot keep that out of memory, and
-/// would only take NVRTC minutes.
+/// Whether it uses an array that a GPU thread's 255 registers cannot hold, at two elements each at most. Unrolling
+/// cannot keep that out of memory, and would only take NVRTC minutes.
 inline bool uses_spilled_array(const Block& block) {
-  constexpr int64_t twice_the_registers = 2048;  // bytes
   bool found = false;
   for_accesses(block, [&](const Access& access, Use) {
     const BufferNode& array = *access.buffer;
     found = found || (array.scope == Scope::Local &&
-                      product(integers_of(array.shape)) * bytes_of(array.type) > twice_the_registers);
+                      product(integers_of(array.shape)) * std::max<int64_t>(bytes_of(array.type), 2) > 1024);
   });
   return found;
 }

@@ -41,7 +41,7 @@ class Variants {
         target_(with_detected_architecture(target)),
         written_(written_parameters(ir_of(module))),
         fast_(build(Variant::Fast)),
-        remembered_(ir_of(module_)) {}
+        remembered_(ir_of(module_), fast_->function()) {}
 
   const Target& target() const { return target_; }
   Program& fast() { return *fast_; }
@@ -73,7 +73,7 @@ class Variants {
     Program& program = can_run(fast_->function(), call) ? fast() : general();
     program.run(call, arguments);
     if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(arguments, call, &program == fast_.get() ? &fast_->function() : nullptr);
+      remembered_.remember(arguments, call, program.function().variant);
       remembered_program_ = &program;
     }
   }

@@ -67,6 +67,16 @@ TEST_CASE("each launch has the tensor maps of its own call, however many came be
   }
 }
 
+TEST_CASE("a call whose extent outgrows the fast variant takes the general one", "[stand-in]") {
+  const Executable exe = compile(stepped, "cuda -arch=sm_90");
+  exe(floats(64, 1000));
+  start_recording(2);
+  exe(floats(64, 1 << 30));
+  CHECK(occurrences(stand_in::take_record(), "load general") == 0);
+  exe(floats(64, (1 << 30) + 1));
+  check_contains(stand_in::take_record(), {"load general", "<<<4194305, "});
+}
+
 TEST_CASE("the same call on another device takes that one's count of multiprocessors", "[stand-in]") {
   const Executable exe = compile(everywhere, "cuda -arch=sm_80");
   for (const int device : {0, 1, 1, 0}) {
