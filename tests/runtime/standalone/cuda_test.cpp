@@ -69,8 +69,8 @@ TEST_CASE("each launch has the tensor maps of its own call, however many came be
 
 TEST_CASE("a call whose extent outgrows the fast variant takes the general one", "[stand-in]") {
   const Executable exe = compile(stepped, "cuda -arch=sm_90");
-  exe(floats(64, 1000));
   start_recording(2);
+  exe(floats(64, 1000));
   exe(floats(64, 1 << 30));
   CHECK(occurrences(stand_in::take_record(), "load general") == 0);
   exe(floats(64, (1 << 30) + 1));
