@@ -21928,15 +21928,13 @@ inline int64_t unrolled_size(const Block& block) {
   return size;
 }
 
-/// Whether it uses an array of a GPU thread that is twice the registers. Unrolling cannot keep that out of memory, and
-/// would only take NVRTC minutes.
+/// Whether it uses an array that a GPU thread's 255 registers cannot hold, at two elements each at most. Unrolling
+/// cannot keep that out of memory, and would only take NVRTC minutes.
 inline bool uses_spilled_array(const Block& block) {
-  constexpr int64_t twice_the_registers = 2048;  // bytes
   bool found = false;
   for_accesses(block, [&](const Access& access, Use) {
     const BufferNode& array = *access.buffer;
-    found = found || (array.scope == Scope::Local &&
-                      product(integers_of(array.shape)) * bytes_of(array.type) > twice_the_registers);
+    found = found || (array.scope == Scope::Local && product(integers_of(array.shape)) > 510);
   });
   return found;
 }
@@ -30273,8 +30271,11 @@ namespace tile::detail {
 
 class RememberedCall {
  public:
-  /// `function` is specialised, and must outlive this.
-  explicit RememberedCall(const Function& function) : function_(function) {
+  /// A specialised function and its fast variant, which must outlive this.
+  RememberedCall(const Function& function, const Function& fast)
+      : function_(function), ranges_(function.dynamic.size()) {
+    for (const Requirement& requirement : function.requirements) add_condition(function, requirement.condition);
+    for (const Expr& assumption : fast.assumptions) add_condition(fast, assumption);
     const List<bool> written = written_parameters(function);
     for (const Parameter& parameter : function.parameters) {
       Slot& slot = slots_.emplace_back(Slot{written[slots_.size()]});
@@ -30282,8 +30283,7 @@ class RememberedCall {
       slot.dense = parameter.tensor->strides.empty();
       can_reshape_ = can_reshape_ && slot.dense;
       for (const Expr& extent : parameter.tensor->shape) {
-        const auto place =
-            static_cast<size_t>(find_item(function.dynamic, extent->variable) - function.dynamic.begin());
+        const size_t place = place_of(function, extent);
         const bool is_dynamic = place < function.dynamic.size();
         slot.dynamic.push_back(is_dynamic ? static_cast<int64_t>(place) : -1);
         can_reshape_ = can_reshape_ && (is_dynamic ? place < 64 : is_literal(extent));
@@ -30291,8 +30291,7 @@ class RememberedCall {
     }
   }
 
-  /// `fast` is the variant that ran the call, or null if that was the general one.
-  void remember(const Arguments& arguments, const Call& checked, const Function* fast) {
+  void remember(const Arguments& arguments, const Call& checked, Variant variant) {
     keywords_.clear();
     for (Keyword keyword : arguments.keywords()) {
       for (const Constant& constant : function_.constants) {
@@ -30302,7 +30301,7 @@ class RememberedCall {
     }
     for (size_t i = 0; i < slots_.size(); ++i) slots_[i].argument = arguments.positional()[i];
     call_ = checked;
-    fast_ = fast;
+    variant_ = variant;
     is_set_ = true;
   }
 
@@ -30316,13 +30315,14 @@ class RememberedCall {
       return nullptr;
     is_set_ = false;  // until all of it has been changed
     changed_ = false;
+    in_range_ = true;
     extents_met_ = 0;
     for (size_t i = 0; i < given.size(); ++i) {
       if (!(given[i].tensor ? take_tensor(i, *given[i].tensor) : take_scalar(i, given[i]))) return nullptr;
     }
     if (changed_) {
-      const auto holds = [&](const Requirement& one) { return evaluate_in(function_, call_, one.condition) != 0; };
-      if (fast_ == nullptr || !all_of(function_.requirements, holds) || !can_run(*fast_, call_)) return nullptr;
+      const auto holds = [&](const Condition& one) { return evaluate_in(*one.owner, call_, one.holds) != 0; };
+      if (variant_ != Variant::Fast || !in_range_ || !all_of(conditions_, holds)) return nullptr;
       call_.derived_for = nullptr;
     }
     is_set_ = true;
@@ -30338,6 +30338,38 @@ class RememberedCall {
     Bits start = 0;
     Bits end = 0;
   };
+
+  struct Range {
+    int64_t low = 0;
+    int64_t high = dynamic_limit;
+  };
+
+  struct Condition {
+    const Function* owner;
+    Expr holds;
+  };
+
+  static size_t place_of(const Function& owner, const Expr& value) {
+    return static_cast<size_t>(find_item(owner.dynamic, value->variable) - owner.dynamic.begin());
+  }
+
+  /// Most only bound a dynamic extent, which is quicker to check as a range.
+  void add_condition(const Function& owner, const Expr& condition) {
+    const Exprs& args = condition->args;
+    if (condition->op == Op::And) {
+      for (const Expr& part : args) add_condition(owner, part);
+    } else if (condition->op == Op::LessEqual && is_literal(args[0]) &&
+               place_of(owner, args[1]) < owner.dynamic.size()) {
+      int64_t& low = ranges_[place_of(owner, args[1])].low;
+      low = std::max(low, as_integer(args[0]->bits));
+    } else if (condition->op == Op::LessEqual && is_literal(args[1]) &&
+               place_of(owner, args[0]) < owner.dynamic.size()) {
+      int64_t& high = ranges_[place_of(owner, args[0])].high;
+      high = std::min(high, as_integer(args[1]->bits));
+    } else {
+      conditions_.push_back({&owner, condition});
+    }
+  }
 
   void set_value(size_t place, Bits value) { changed_ |= std::exchange(call_.values[place], value) != value; }
 
@@ -30380,7 +30412,9 @@ class RememberedCall {
       }
       const size_t place = slots_.size() + static_cast<size_t>(slot.dynamic[axis]);
       const Bits bit = Bits{1} << to_bits(slot.dynamic[axis]);
-      if (extent > dynamic_limit || ((extents_met_ & bit) != 0 && call_.values[place] != to_bits(extent))) return false;
+      if ((extents_met_ & bit) != 0 && call_.values[place] != to_bits(extent)) return false;
+      const Range& range = ranges_[static_cast<size_t>(slot.dynamic[axis])];
+      in_range_ = in_range_ && range.low <= extent && extent <= range.high;
       extents_met_ |= bit;
       set_value(place, to_bits(extent));
     }
@@ -30399,14 +30433,18 @@ class RememberedCall {
   }
 
   const Function& function_;
+  // What the kernel requires and its fast variant assumes.
+  List<Range> ranges_;  // per dynamic extent
+  List<Condition> conditions_;
   List<Slot> slots_;         // per parameter
   bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;
-  const Function* fast_ = nullptr;
+  Variant variant_ = Variant::Fast;
   SmallVector<Keyword, usual_parameters> keywords_;
   Call call_;
   // While a call is updated.
   bool changed_ = false;
+  bool in_range_ = true;
   Bits extents_met_ = 0;
 };
 
@@ -30451,7 +30489,7 @@ class Variants {
         target_(with_detected_architecture(target)),
         written_(written_parameters(ir_of(module))),
         fast_(build(Variant::Fast)),
-        remembered_(ir_of(module_)) {}
+        remembered_(ir_of(module_), fast_->function()) {}
 
   const Target& target() const { return target_; }
   Program& fast() { return *fast_; }
@@ -30483,7 +30521,7 @@ class Variants {
     Program& program = can_run(fast_->function(), call) ? fast() : general();
     program.run(call, arguments);
     if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(arguments, call, &program == fast_.get() ? &fast_->function() : nullptr);
+      remembered_.remember(arguments, call, program.function().variant);
       remembered_program_ = &program;
     }
   }

@@ -27,8 +27,7 @@ inline bool uses_spilled_array(const Block& block) {
   bool found = false;
   for_accesses(block, [&](const Access& access, Use) {
     const BufferNode& array = *access.buffer;
-    found = found || (array.scope == Scope::Local &&
-                      product(integers_of(array.shape)) * std::max<int64_t>(bytes_of(array.type), 2) > 1024);
+    found = found || (array.scope == Scope::Local && product(integers_of(array.shape)) > 510);
   });
   return found;
 }
