@@ -22,11 +22,11 @@ class ExportHeaderPrinter final : SignaturePrinter {
     const auto list = [&](const Exprs& values) { return join(values, ", ", [&](const Expr& e) { return bare(e); }); };
     if (!tensor)
       return is_narrow_float(parameter.scalar->type)
-                 ? fmt::format("// {}: the bits of a {}\n", name(parameter.scalar), name_of(parameter.scalar->type))
+                 ? formatted("// {}: the bits of a {}\n", name(parameter.scalar), name_of(parameter.scalar->type))
                  : "";
-    return fmt::format("// {}: {}[{}]{}{}\n", name(tensor), name_of(declared_type(*tensor)), list(tensor->shape),
-                       tensor->strides.empty() ? "" : ", with strides [" + list(tensor->strides) + "]",
-                       parameter.provision == Provision::Workspace ? "; scratch, which is provided if it is NULL" : "");
+    return formatted("// {}: {}[{}]{}{}\n", name(tensor), name_of(declared_type(*tensor)), list(tensor->shape),
+                     tensor->strides.empty() ? "" : ", with strides [" + list(tensor->strides) + "]",
+                     parameter.provision == Provision::Workspace ? "; scratch, which is provided if it is NULL" : "");
   }
 
   std::string declare_kernel(const ExportedKernel& kernel, const List<Platform>& platforms) {
@@ -40,9 +40,8 @@ class ExportHeaderPrinter final : SignaturePrinter {
     }
     const Function& first = kernel.specializations.at(0).function;
     for (const Platform platform : platforms) {
-      text +=
-          fmt::format("int32_t {0}({1});\nconst char* {0}_error(int32_t status);\n", launcher_name(kernel, platform),
-                      made_public(enter(kernel, first), kernel, first, platform).list());
+      text += formatted("int32_t {0}({1});\nconst char* {0}_error(int32_t status);\n", launcher_name(kernel, platform),
+                        made_public(enter(kernel, first), kernel, first, platform).list());
     }
     return text;
   }
@@ -100,23 +99,23 @@ class CpuLauncherPrinter final : public LauncherPrinter {
 
  private:
   std::string support() const override {
-    return fmt::format("#define TILE_MULTIPROCESSORS {}\n{}", checked_sm_count, cpu_launcher_support);
+    return formatted("#define TILE_MULTIPROCESSORS {}\n{}", checked_sm_count, cpu_launcher_support);
   }
 
   std::string can_run(const Function& lowered) const override {
-    return fmt::format("tile_vector_bytes() >= {}", cpu_of(lowered.target.value()).vector_bytes);
+    return formatted("tile_vector_bytes() >= {}", cpu_of(lowered.target.value()).vector_bytes);
   }
 
   void declare_code(const ExportedVariant& variant, const Signature& signature) override {
     Signature own = signature;
     if (variant.lowered.sm_count) own.add("int64_t", "tile_multiprocessors");
     for (const ExportedUnit& unit : variant.units)
-      put(fmt::format("int32_t {}({});", entry_name(unit.lowered), own.list()));
+      put(formatted("int32_t {}({});", entry_name(unit.lowered), own.list()));
   }
 
   void run_code(const ExportedVariant& variant, const std::vector<std::string>& arguments) override {
     for (const ExportedUnit& unit : variant.units)
-      put(fmt::format("  TILE_TRY({}({}));", entry_name(unit.lowered), join(arguments, ", ")));
+      put(formatted("  TILE_TRY({}({}));", entry_name(unit.lowered), join(arguments, ", ")));
   }
 };
 

@@ -40,7 +40,7 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   using CScalarPrinter::type_name;
   /// The user's program may have a `half` of its own.
   std::string type_name(DType type, int lanes) override {
-    return is_narrow_float(type) ? fmt::format("uint{}_t", bits_of(type)) : CScalarPrinter::type_name(type, lanes);
+    return is_narrow_float(type) ? formatted("uint{}_t", bits_of(type)) : CScalarPrinter::type_name(type, lanes);
   }
 
   /// The parameters and dynamic extents of `function`, one of `kernel`'s, whose names replace those of the last.

@@ -41,12 +41,12 @@ class ExprPrinter {
     std::string indented;
     for (const char c : body) indented += c == '\n' ? std::string("\n  ") : std::string(1, c);
     return define(name,
-                  fmt::format("\n{} {} {}({}) {{\n  {}\n}}", helper_qualifiers(), result, name, parameters, indented));
+                  formatted("\n{} {} {}({}) {{\n  {}\n}}", helper_qualifiers(), result, name, parameters, indented));
   }
 
   std::string element(const Access& access) {
     return access.indices.empty() ? name(access.buffer)
-                                  : fmt::format("{}[{}]", name(access.buffer), bare(access.indices[0]));
+                                  : formatted("{}[{}]", name(access.buffer), bare(access.indices[0]));
   }
 
   /// Like text, for where a literal's type does not matter.
@@ -65,13 +65,13 @@ class ExprPrinter {
       case Op::Cast:
         if (is_narrow_float(value->type) || is_narrow_float(args[0]->type))
           return call(conversion(args[0]->type, value->type), args);
-        if (value->type == DType::Bool) return fmt::format("({} != 0)", operand(Op::Neg, args[0], false));
-        return fmt::format("({}){}", type_name(value->type), operand(Op::Neg, args[0], false));
+        if (value->type == DType::Bool) return formatted("({} != 0)", operand(Op::Neg, args[0], false));
+        return formatted("({}){}", type_name(value->type), operand(Op::Neg, args[0], false));
       case Op::BitCast: return call(reinterpretation(args[0]->type, value->type), args);
       case Op::Select: {
         const std::string condition = text(args[0]);
         const std::string yes = text(args[1]);
-        return fmt::format("({} ? {} : {})", condition, yes, text(args[2]));
+        return formatted("({} ? {} : {})", condition, yes, text(args[2]));
       }
       default: break;
     }
@@ -84,19 +84,18 @@ class ExprPrinter {
     const bool bare_left = args.size() == 2 && !is_shift && !is_literal(args[1]) && is_literal(args[0]);
     const std::string left = bare_left ? bare(args[0]) : operand(value->op, args[0], false);
     if (args.size() == 1) return symbol + left;
-    return fmt::format("{} {} {}", left, symbol,
-                       is_literal(args[1]) ? bare(args[1]) : operand(value->op, args[1], true));
+    return formatted("{} {} {}", left, symbol, is_literal(args[1]) ? bare(args[1]) : operand(value->op, args[1], true));
   }
 
   std::string call(const std::string& function, const Exprs& args) {
-    return fmt::format("{}({})", function, join(args, ", ", [&](const Expr& arg) { return text(arg); }));
+    return formatted("{}({})", function, join(args, ", ", [&](const Expr& arg) { return text(arg); }));
   }
 
   std::string reinterpretation(DType from, DType to) {
     const std::string source = type_name(from);
     const std::string result = type_name(to);
-    return helper(result, fmt::format("tile_{}_as_{}", name_of(from), name_of(to)), source + " x",
-                  fmt::format("union {{ {} from; {} to; }} bits = {{x}};\nreturn bits.to;", source, result));
+    return helper(result, formatted("tile_{}_as_{}", name_of(from), name_of(to)), source + " x",
+                  formatted("union {{ {} from; {} to; }} bits = {{x}};\nreturn bits.to;", source, result));
   }
 
   /// The sum, minimum or maximum of two C expressions. Narrow floats are combined as floats, and then rounded.
@@ -104,10 +103,10 @@ class ExprPrinter {
     if (is_narrow_float(type)) {
       const std::string widen = conversion(type, DType::Float);
       const std::string exact = combined(op, DType::Float, widen + "(" + a + ")", widen + "(" + b + ")");
-      return fmt::format("{}({})", conversion(DType::Float, type), exact);
+      return formatted("{}({})", conversion(DType::Float, type), exact);
     }
     if (op == Op::Add) return a + " + " + b;
-    return fmt::format("{}({}, {})", is_float(type) ? float_function(op, type) : integer_function(op, type), a, b);
+    return formatted("{}({}, {})", is_float(type) ? float_function(op, type) : integer_function(op, type), a, b);
   }
 
   /// The same steps as encode_float and decode_float, so the same bits.
@@ -116,16 +115,16 @@ class ExprPrinter {
     const std::string source = type_name(from);
     const std::string result = type_name(to);
     const std::string body = from == DType::Float ? encoding(narrow) : decoding(narrow);
-    return helper(result, fmt::format("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
+    return helper(result, formatted("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
   }
 
   /// PopCount, LeadingZeros or Dot4 of `a` and `b`, with the built-in functions of GCC and Clang.
   virtual std::string bit_function(Op op, DType type) {
     const char* wide = bytes_of(type) == 8 ? "ll" : "";
-    if (op == Op::PopCount) return fmt::format("__builtin_popcount{}(a)", wide);
-    if (op == Op::LeadingZeros) return fmt::format("a ? __builtin_clz{}(a) : {}", wide, bits_of(type));
+    if (op == Op::PopCount) return formatted("__builtin_popcount{}(a)", wide);
+    if (op == Op::LeadingZeros) return formatted("a ? __builtin_clz{}(a) : {}", wide, bits_of(type));
     return join(List{0, 8, 16, 24}, " + ", [&](int shift) {
-      return fmt::format("({0} char)(a >> {1}) * ({0} char)(b >> {1})", is_signed(type) ? "signed" : "unsigned", shift);
+      return formatted("({0} char)(a >> {1}) * ({0} char)(b >> {1})", is_signed(type) ? "signed" : "unsigned", shift);
     });
   }
 
@@ -145,9 +144,9 @@ class ExprPrinter {
       default: internal_error("the printer has no spelling for {}", info(op).name);
     }
     const std::string integer = type_name(type);
-    return helper(integer, fmt::format("tile_{}_{}", info(op).name, name_of(type)),
-                  info(op).arity == 1 ? integer + " a" : fmt::format("{0} a, {0} b", integer),
-                  fmt::format("return {};", result));
+    return helper(integer, formatted("tile_{}_{}", info(op).name, name_of(type)),
+                  info(op).arity == 1 ? integer + " a" : formatted("{0} a, {0} b", integer),
+                  formatted("return {};", result));
   }
 
  private:
@@ -159,33 +158,31 @@ class ExprPrinter {
 
   std::string literal_text(DType type, Bits bits) {
     if (type == DType::Bool) return bits != 0 ? "true" : "false";
-    if (is_narrow_float(type)) return fmt::format("({}){:#x}", type_name(type), bits);
+    if (is_narrow_float(type)) return formatted("({}){:#x}", type_name(type), bits);
     if (is_float(type)) {
       const bool wide = type == DType::Double;
       if (!std::isfinite(to_double(type, bits))) {
-        return fmt::format("{}({:#x}{})", reinterpretation(wide ? DType::UInt64 : DType::UInt32, type), bits,
-                           wide ? "ULL" : "U");
+        return formatted("{}({:#x}{})", reinterpretation(wide ? DType::UInt64 : DType::UInt32, type), bits,
+                         wide ? "ULL" : "U");
       }
-      std::string digits = wide ? fmt::format("{}", as_double(bits)) : fmt::format("{}", as_float(bits));
+      std::string digits = wide ? formatted("{}", as_double(bits)) : formatted("{}", as_float(bits));
       if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
       return wide ? digits : digits + "f";
     }
     const char* suffix = type == DType::UInt64 ? "ULL" : type == DType::Int64 ? "LL" : type == DType::UInt32 ? "U" : "";
-    if (is_unsigned(type))
-      return bits > 0xffff ? fmt::format("{:#x}{}", bits, suffix) : fmt::format("{}{}", bits, suffix);
+    if (is_unsigned(type)) return bits > 0xffff ? formatted("{:#x}{}", bits, suffix) : formatted("{}{}", bits, suffix);
     const bool lowest = bytes_of(type) >= 4 && bits == smallest_integer(type);
-    return lowest ? fmt::format("({}{} - 1)", as_integer(bits) + 1, suffix)
-                  : fmt::format("{}{}", as_integer(bits), suffix);
+    return lowest ? formatted("({}{} - 1)", as_integer(bits) + 1, suffix) : formatted("{}{}", as_integer(bits), suffix);
   }
 
   std::string encoding(DType narrow) {
     const FloatFormat& format = format_of(narrow);
-    const std::string start = fmt::format(
+    const std::string start = formatted(
         "const unsigned bits = {}(x), magnitude = bits & 0x7fffffffU;\nif (magnitude > 0x7f800000U) return {:#x};\n",
         reinterpretation(DType::Float, DType::UInt32), format.sign_bit() - 1);
     if (narrow == DType::BFloat16)
-      return start + fmt::format("return ({})((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);", type_name(narrow));
-    return start + fmt::format(
+      return start + formatted("return ({})((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);", type_name(narrow));
+    return start + formatted(
                        "const unsigned exponent = magnitude >> 23, mantissa = (magnitude & 0x7fffffU) | 0x800000U;\n"
                        "const unsigned shift = {0}U + (exponent < {1}U ? {1}U - exponent : 0U);\n"
                        "unsigned result = shift > 25 ? 0U : (mantissa + (1U << (shift - 1)) - 1 + ((mantissa >> shift) "
@@ -200,8 +197,8 @@ class ExprPrinter {
   std::string decoding(DType narrow) {
     const FloatFormat& format = format_of(narrow);
     const std::string as_float = reinterpretation(DType::UInt32, DType::Float);
-    if (narrow == DType::BFloat16) return fmt::format("return {}((unsigned)x << 16);", as_float);
-    return fmt::format(
+    if (narrow == DType::BFloat16) return formatted("return {}((unsigned)x << 16);", as_float);
+    return formatted(
         "const unsigned magnitude = x & {1:#x}U;\n"
         "if (magnitude > {2:#x}U) return {0}(0x7fffffffU);\n"
         "const float value = magnitude > {3:#x}U ? {0}(0x7f800000U)\n"

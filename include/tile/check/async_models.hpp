@@ -12,13 +12,13 @@ namespace tile::detail {
 template <class Operation>
 struct CommitGroups {
   List<Operation> open;
-  std::deque<List<Operation>> committed;
+  List<List<Operation>> committed;
 
   void commit() { committed.push_back(std::exchange(open, {})); }
 
   template <std::invocable<const Operation&> Finish>
   void wait(int64_t pending, const Finish& finish) {
-    for (; std::ssize(committed) > pending; committed.pop_front()) {
+    for (; std::ssize(committed) > pending; committed.erase(committed.begin())) {
       for (const Operation& operation : committed.front()) finish(operation);
     }
   }

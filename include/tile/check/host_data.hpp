@@ -123,8 +123,8 @@ inline std::string first_difference(const Function& function, const Arguments& e
       List<int64_t> place(view.shape().size());
       for (auto [axis, rest] = std::pair{place.size(), static_cast<int64_t>(j)}; axis-- > 0; rest /= view.shape()[axis])
         place[axis] = rest % view.shape()[axis];
-      return fmt::format("{}({}) is {} instead of {}", function.parameters[i].name(), join(place, ", "), got[j],
-                         wanted[j]);
+      return formatted("{}({}) is {} instead of {}", function.parameters[i].name(), join(place, ", "), got[j],
+                       wanted[j]);
     }
   }
   return "";

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <utility>
 
 #include "tile/check/memory.hpp"
@@ -11,6 +10,7 @@
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/visit.hpp"
+#include "tile/support/closure.hpp"
 
 namespace tile::detail {
 
@@ -53,9 +53,9 @@ struct Step {
   static constexpr int64_t whole_cohort = -2;
   static constexpr int64_t whole_warp = -3;  // which may be the block's last, and short
   const Stmt* site;
-  std::function<bool(Thread&)> run{};  // false if the thread must wait
+  Closure<bool(Thread&)> run{};  // false if the thread must wait
   int64_t group = 1;
-  std::function<void(std::span<Thread>)> together{};
+  Closure<void(std::span<Thread>)> together{};
   const Stmt* endless_loop = nullptr;  // the outermost While around it
   int64_t first_thread = 0;            // where the groups start
 };

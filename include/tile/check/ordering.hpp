@@ -8,11 +8,13 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <utility>
+#include "tile/support/algorithms.hpp"
 #include "tile/support/list.hpp"
+#include "tile/support/map.hpp"
+#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -43,7 +45,7 @@ struct Moment {
 class Signal {
  public:
   const Clock& clock() {
-    if (!clock_) clock_ = std::make_shared<const List<uint32_t>>(times_);
+    if (!clock_) clock_ = share<const List<uint32_t>>(times_);
     return clock_;
   }
 
@@ -76,8 +78,8 @@ class Ordering {
     const BlockState& own = blocks_[static_cast<size_t>(who.rank)];
     if (before.block == who.block) {
       if (before.epoch < own.epoch || before.agent == who.agent) return true;
-    } else if (const auto found = own.acquired.find(before.block);
-               found != own.acquired.end() && before.memory_fences < found->second) {
+    } else if (const uint32_t* fences = own.acquired.find(before.block);
+               fences != nullptr && before.memory_fences < *fences) {
       return true;
     }
     if (!in_cohort(before)) return false;
@@ -105,7 +107,7 @@ class Ordering {
       List<uint32_t> joined = *clock;
       merge(joined, *who.known);
       last_join_ = {who.known, clock};
-      last_joined_ = std::make_shared<const List<uint32_t>>(std::move(joined));
+      last_joined_ = share<const List<uint32_t>>(std::move(joined));
     }
     who.known = last_joined_;
   }
@@ -135,7 +137,7 @@ class Ordering {
   /// An atomic on a tensor passes on what its block has fenced, and shows the block what earlier ones passed on.
   void atomic(const Agent& who, const void* address, bool writes) {
     BlockState& own = blocks_[static_cast<size_t>(who.rank)];
-    if (const auto found = published_.find(address); found != published_.end()) learn(own.observed, found->second);
+    if (const Fenced* passed_on = published_.find(address)) learn(own.observed, *passed_on);
     if (!writes || own.memory_fences == 0) return;
     learn(published_[address], own.acquired);
     published_[address][who.block] = own.memory_fences;
@@ -143,7 +145,7 @@ class Ordering {
 
  private:
   /// Per block, how many of its memory fences lie in the past.
-  using Fenced = std::map<int32_t, uint32_t>;
+  using Fenced = Map<int32_t, uint32_t>;
   struct BlockState {
     uint32_t epoch = 0;
     uint32_t memory_fences = 0;
@@ -163,7 +165,7 @@ class Ordering {
   int64_t first_block_ = 0;
   uint32_t era_ = 0;
   List<BlockState> blocks_;
-  std::map<const void*, Fenced> published_;
+  Map<const void*, Fenced> published_;
   std::pair<Clock, Clock> last_join_;
   Clock last_joined_;
 };

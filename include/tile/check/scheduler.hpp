@@ -1,8 +1,6 @@
 // Running a block's threads, and explaining why they cannot go on.
 #pragma once
 
-#include <map>
-
 #include "tile/check/machine.hpp"
 
 namespace tile::detail {
@@ -70,19 +68,19 @@ class Scheduler {
   }
 
   [[noreturn]] void report_standstill(std::span<Thread> threads) const {
-    std::map<size_t, List<int64_t>> waiting;
+    Map<size_t, List<int64_t>> waiting;
     for (const Thread& thread : threads) waiting[thread.step].push_back(thread.agent);
     const Step* culprit = nullptr;
     bool only_barriers = true;
     const std::string places = join(waiting, "; ", [&](const auto& entry) {
-      const Step& step = machine_.steps()[entry.first];
-      const std::string who = entry.second.size() == 1
-                                  ? fmt::format("thread {}", entry.second[0])
-                                  : fmt::format("{} threads from {}", entry.second.size(), entry.second[0]);
+      const Step& step = machine_.steps()[entry.key];
+      const std::string who = entry.value.size() == 1
+                                  ? formatted("thread {}", entry.value[0])
+                                  : formatted("{} threads from {}", entry.value.size(), entry.value[0]);
       if (!step.run && !step.together) return who + " finished";
       if (culprit == nullptr) culprit = &step;
       only_barriers = only_barriers && (step.group == Step::whole_block || step.group == Step::whole_cohort);
-      return fmt::format("{} at the {} of {}", who, step.site->keyword(), to_string(step.site->location()));
+      return formatted("{} at the {} of {}", who, step.site->keyword(), to_string(step.site->location()));
     });
     fail(culprit != nullptr ? culprit->site->location() : SourceLocation(), "{}: {}",
          only_barriers ? "divergent barrier" : "deadlock", places);

@@ -31,14 +31,14 @@ class StepCompiler {
   size_t next_step() { return machine_.steps().size(); }
 
   /// A step that never waits.
-  template <std::invocable<Thread&> Run>
+  template <CallableObject<Thread&> Run>
   void emit(Run run) {
     emit_waiting([run = std::move(run)](Thread& thread) { return run(thread), true; });
   }
-  void emit_waiting(std::function<bool(Thread&)> run) {
+  void emit_waiting(Closure<bool(Thread&)> run) {
     machine_.steps().push_back({site_, std::move(run), 1, {}, endless_loop_});
   }
-  void emit_together(int64_t group, std::function<void(std::span<Thread>)> run, int64_t first_thread = 0) {
+  void emit_together(int64_t group, Closure<void(std::span<Thread>)> run, int64_t first_thread = 0) {
     machine_.steps().push_back({site_, {}, group, std::move(run), nullptr, first_thread});
   }
   void emit_end() { machine_.steps().push_back({site_}); }
@@ -172,7 +172,7 @@ class StepCompiler {
       const auto spell = [&](const Code& code) {
         const Bits bits = to_bits(machine_.decide(thread, code));
         if (is_float(code.type))
-          return fmt::format("{:.{}g}", to_double(code.type, bits), code.type == DType::Float ? 9 : 17);
+          return formatted("{:.{}g}", to_double(code.type, bits), code.type == DType::Float ? 9 : 17);
         return is_signed(code.type) ? std::to_string(as_integer(bits)) : std::to_string(bits);
       };
       const std::string indices = place.empty() ? "" : "(" + join(place, ", ", spell) + ")";

@@ -24,8 +24,8 @@ inline List<Stretch> stretches_of(const Arguments& arguments) {
     auto* first = static_cast<std::byte*>(view->data());
     each.push_back({first, first + view->span_bytes(), {i}});
   }
-  std::sort(each.begin(), each.end(),
-            [](const Stretch& a, const Stretch& b) { return std::pair(a.first, a.end) < std::pair(b.first, b.end); });
+  sort_stably(
+      each, [](const Stretch& a, const Stretch& b) { return a.first != b.first ? a.first < b.first : a.end < b.end; });
   List<Stretch> merged;
   for (const Stretch& next : each) {
     if (merged.empty() || next.first >= merged.back().end) {

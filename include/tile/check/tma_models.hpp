@@ -251,7 +251,7 @@ class TmaModels : public AsyncModels {
 
   Map<int64_t, Mbarrier> mbarriers_;
   List<CommitGroups<Flight*>> stores_;
-  List<std::map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
+  List<Map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
   Flight never_landing_{true};
 };
 

@@ -41,7 +41,7 @@ inline std::string first_diagnostic(std::string_view printed, const std::string&
     place = found;
     if (line->starts_with(input) && line->find(": warning: ") == std::string_view::npos) break;
   }
-  return place.empty() ? std::string(*error) : fmt::format("{}: in {}", place, *error);
+  return place.empty() ? std::string(*error) : formatted("{}: in {}", place, *error);
 }
 
 }  // namespace tile::detail

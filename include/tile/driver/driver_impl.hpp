@@ -25,10 +25,10 @@ TILE_API void start_driver(int argc, const char* const* argv) {
     const DriverOptions options = parse_options(argc, argv);
     if (options.help) {
       return DriverOutput("-", {}).write(
-          fmt::format("Usage: {} [options] --output_file FILE\nLowers a kernel of this program, and prints it.\n\n{}",
-                      argv[0], describe_options()));
+          formatted("Usage: {} [options] --output_file FILE\nLowers a kernel of this program, and prints it.\n\n{}",
+                    argv[0], describe_options()));
     }
-    if (options.version) return DriverOutput("-", {}).write(fmt::format("tile {}\n", library_version));
+    if (options.version) return DriverOutput("-", {}).write(formatted("tile {}\n", library_version));
     if (!options.inputs.empty() || !options.compiler_flags.empty())
       fail({}, "this program has its kernels built in, and takes no input file, -I or -D. See --help");
     if (options.output.empty()) throw Error(options.mistake);

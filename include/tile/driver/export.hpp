@@ -129,14 +129,14 @@ class Exporter {
     const TemporaryFolder folder;
     CCompiler::Words link{"-r", "-nostdlib", "-o", folder.file("all.o")};
     const auto build = [&](const std::string& source, CCompiler::Words words) {
-      link.push_back(folder.file(fmt::format("{}.o", link.size())));
+      link.push_back(folder.file(formatted("{}.o", link.size())));
       write_file(folder.file("unit.c"), source);
       words.insert(words.end(), {"-c", folder.file("unit.c"), "-o", link.back()});
       compiler.run(words);
     };
     const auto cpu_launcher = [&, openmp = compiler.has_openmp()] {
       return print_cpu_launcher(lowered_for(Platform::Cpu, [&](ExportedUnit& unit) {
-        unit.lowered.name = fmt::format("tile_{}_{}", unit.lowered.name, link.size());
+        unit.lowered.name = formatted("tile_{}_{}", unit.lowered.name, link.size());
         CCompiler::Words words = CCompiler::options_for(unit.lowered.target.value());
         words.insert(words.begin(), {"-fvisibility=hidden", openmp ? "-fopenmp" : "-fno-openmp"});
         build(print_source(Module(unit.lowered)), words);

@@ -76,7 +76,7 @@ inline List<ConstantSettings> parse_combinations(const std::vector<std::string>&
       if (values.size() != names.size()) fail({}, "--const {}: give one value for each name", printable(setting));
       for (ConstantSettings combination : combinations) {
         for (size_t i = 0; i < names.size(); ++i)
-          combination.push_back(parse_constant(fmt::format("{}={}", names[i], values[i])));
+          combination.push_back(parse_constant(formatted("{}={}", names[i], values[i])));
         longer.push_back(std::move(combination));
       }
       if (longer.size() > most) fail({}, "the values of --const make more than {} combinations. Give fewer", most);
@@ -143,14 +143,14 @@ struct DriverRequest {
 inline std::string describe_options() {
   std::string text = "Options, as --flag VALUE or --flag=VALUE:\n";
   for (const DriverFlag& flag : driver_flags)
-    text += fmt::format("  {:<27}{}\n", fmt::format("{} {}", flag.name, flag.operand), flag.help);
+    text += formatted("  {:<27}{}\n", formatted("{} {}", flag.name, flag.operand), flag.help);
   text += "\nViews:\n";
   for (const ViewKind& kind : view_kinds) {
-    const std::string subject = kind.subject.empty() ? "" : fmt::format("[:{}]", kind.subject);
-    text += fmt::format("  {:<27}{}\n", std::string(kind.name) + subject, kind.help);
+    const std::string subject = kind.subject.empty() ? "" : formatted("[:{}]", kind.subject);
+    text += formatted("  {:<27}{}\n", std::string(kind.name) + subject, kind.help);
   }
   return text + "\nPass switches, which are true unless set to false:\n" +
-         join(pass_switches, "", [](const PassSwitch& known) { return fmt::format("  {}\n", known.name); });
+         join(pass_switches, "", [](const PassSwitch& known) { return formatted("  {}\n", known.name); });
 }
 
 }  // namespace tile::detail

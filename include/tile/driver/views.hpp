@@ -14,8 +14,8 @@ namespace tile::detail {
 
 inline void dump_pass(const PassRecord& pass) {
   std::fflush(stdout);
-  relay_to_stderr(fmt::format("// {}: {}, {:.3f} ms{}\n{}", name_of(pass.phase), pass.name, pass.seconds * 1e3,
-                              pass.script.empty() ? ", no change" : "", pass.script));
+  relay_to_stderr(formatted("// {}: {}, {:.3f} ms{}\n{}", name_of(pass.phase), pass.name, pass.seconds * 1e3,
+                            pass.script.empty() ? ", no change" : "", pass.script));
 }
 
 /// The request's target and switches. Those that it leaves out are the ones that `start` was lowered with.

@@ -61,8 +61,7 @@ class Worker {
       throw Error(error);
     }
     const List<std::string_view> lines = split_text(printed, "\r\n");
-    const std::string last_words =
-        lines.empty() ? "" : fmt::format(". It last printed: {}", lines.back().substr(0, 300));
+    const std::string last_words = lines.empty() ? "" : formatted(". It last printed: {}", lines.back().substr(0, 300));
     if (end.signal != 0) fail({}, "the input crashed: {}{}", strsignal(end.signal), last_words);
     if (!reply.empty() && end.exit_code == unsent_code) fail({}, "cannot write the result to a temporary file");
     fail({}, "the input exited by itself, with code {}{}", end.exit_code, last_words);

@@ -24,8 +24,8 @@ inline const Function& fully_lowered(const Module& module, const char* user) {
 inline std::string applied_backend_config(const Function& lowered) {
   std::vector<std::string> launches;
   for (size_t launch = 0; launch < lowered.body.size(); ++launch) {
-    launches.push_back(fmt::format("  {}: {}", json_string(entry_name(lowered, launch)),
-                                   to_json(backend_config_of(launch_target(lowered, launch)))));
+    launches.push_back(formatted("  {}: {}", json_string(entry_name(lowered, launch)),
+                                 to_json(backend_config_of(launch_target(lowered, launch)))));
   }
   return "{\n" + join(launches, ",\n") + "\n}\n";
 }
@@ -49,8 +49,8 @@ TILE_API std::string Module::layout_svg(std::string_view name) const {
   for (const NamedTile& named : laid_out_tiles(*this)) {
     if (named.name != name) continue;
     const Buffer& buffer = named.tile.buffer;
-    const std::string title = fmt::format("{}: {} {} on {}", named.name, named.tile.fragment ? "fragment" : "shared",
-                                          type_and_shape(buffer), function_->target->architecture());
+    const std::string title = formatted("{}: {} {} on {}", named.name, named.tile.fragment ? "fragment" : "shared",
+                                        type_and_shape(buffer), function_->target->architecture());
     if (named.tile.fragment) return layout_picture(title, *named.tile.fragment);
     return layout_picture(title, *named.tile.shared, integers_of(buffer->shape), bytes_of(buffer->type));
   }

@@ -44,7 +44,7 @@ inline List<NamedTile> laid_out_tiles(const Module& module) {
 }
 
 inline std::string type_and_shape(const Buffer& tile) {
-  return fmt::format("{}[{}]", name_of(tile->type), join(integers_of(tile->shape), ", "));
+  return formatted("{}[{}]", name_of(tile->type), join(integers_of(tile->shape), ", "));
 }
 
 }  // namespace tile::detail

@@ -6,6 +6,7 @@
 #include "tile/data/arguments.hpp"
 #include "tile/ir/function.hpp"
 #include "tile/lang/traced.hpp"
+#include "tile/support/share.hpp"
 
 namespace tile {
 namespace detail {
@@ -24,11 +25,11 @@ class Module {
   /// With the constants that tensors and keywords in `arguments` give, and the defaults of the rest.
   TILE_API Module(const PrimFunc& kernel, const Arguments& arguments = {});
   explicit Module(detail::Function function, bool mid_phase = false)
-      : function_(std::make_shared<const detail::Function>(std::move(function))),
+      : function_(detail::share<const detail::Function>(std::move(function))),
         layouts_{function_->body, function_->body},
         mid_phase_(mid_phase) {}
   Module(detail::Function function, detail::LayoutSources layouts)
-      : function_(std::make_shared<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
+      : function_(detail::share<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
 
   /// The IR as text, which parse_script() reads back. show() prints it.
   TILE_API std::string script() const;

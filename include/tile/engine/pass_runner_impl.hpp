@@ -27,7 +27,7 @@ inline Function run_user_pass(const UserPass& pass, Function input) {
   Function output = ir_of(pass.run(given));
   if (calling_convention(output) != calling_convention(ir_of(given)))
     fail({}, "the pass `{}` changed more than the kernel's body. Keep everything before its first launch", pass.name);
-  verify_input_ir(output, fmt::format("the pass `{}`", pass.name));
+  verify_input_ir(output, formatted("the pass `{}`", pass.name));
   // A pass that goes through a script loses the notes.
   if (output.report.empty()) output.report = ir_of(given).report;
   return output;

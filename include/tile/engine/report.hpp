@@ -37,17 +37,17 @@ inline ReportLines report_notes(const Function& function) {
 }
 
 inline std::string describe_layout(const Allocate& tile) {
-  if (!tile.fragment) return fmt::format("shared {}, {}", type_and_shape(tile.buffer), to_string(*tile.shared));
+  if (!tile.fragment) return formatted("shared {}, {}", type_and_shape(tile.buffer), to_string(*tile.shared));
   const FragmentLayout& layout = *tile.fragment;
-  return fmt::format("fragment {}, {} per thread{}{}, {}", type_and_shape(tile.buffer), span(layout.registers),
-                     replicas(layout) > 1 ? fmt::format(", each element in {} threads", replicas(layout)) : "",
-                     is_padded(layout) ? ", padded" : "", to_string(layout));
+  return formatted("fragment {}, {} per thread{}{}, {}", type_and_shape(tile.buffer), span(layout.registers),
+                   replicas(layout) > 1 ? formatted(", each element in {} threads", replicas(layout)) : "",
+                   is_padded(layout) ? ", padded" : "", to_string(layout));
 }
 
 inline ReportLines report_layouts(const Module& module) {
   ReportLines lines;
   for (const NamedTile& named : laid_out_tiles(module))
-    lines.push_back(located(named.location, fmt::format("`{}` is a {}", named.name, describe_layout(named.tile))));
+    lines.push_back(located(named.location, formatted("`{}` is a {}", named.name, describe_layout(named.tile))));
   return lines;
 }
 
@@ -70,7 +70,7 @@ inline void count_instructions(const Block& block, int64_t copies,
 inline ReportLines report_instructions(const Function& function) {
   FactsByLine<std::map<std::string, int64_t>> counts;
   count_instructions(function.body, 1, counts);
-  return describe_lines(counts, [](const auto& count) { return fmt::format("{} x {}", count.second, count.first); });
+  return describe_lines(counts, [](const auto& count) { return formatted("{} x {}", count.second, count.first); });
 }
 
 inline bool is_placed(const Allocate& tile) { return tile.offset >= 0; }
@@ -86,8 +86,8 @@ inline ReportLines report_vector_widths(const Function& function) {
       const bool in_registers =
           on_gpu ? buffer->scope != Scope::Global && buffer->scope != Scope::Shared : buffer->scope == Scope::Local;
       if (in_registers) return;
-      widths[line_key(stmt.location())].insert(fmt::format(
-          "{} `{}` by {} bytes", verb, names.of(buffer.get(), buffer->name), count * bytes_of(buffer->type)));
+      widths[line_key(stmt.location())].insert(
+          formatted("{} `{}` by {} bytes", verb, names.of(buffer.get(), buffer->name), count * bytes_of(buffer->type)));
     };
     const auto add_move = [&](const auto* move) {
       if (move == nullptr) return;
@@ -114,8 +114,8 @@ inline ReportLines report_memory(const Function& function) {
     List<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
     if (tiles.empty()) continue;
     const Target& target = function.target.value();
-    lines.push_back(fmt::format("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
-                                target.is_cuda() ? fmt::format(" of {}", gpu_of(target).shared_bytes) : " per thread"));
+    lines.push_back(formatted("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
+                              target.is_cuda() ? formatted(" of {}", gpu_of(target).shared_bytes) : " per thread"));
     sort_stably(tiles, [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
     const auto end_of = [](const NamedTile& named) { return named.tile.offset + byte_count(named.tile); };
     for (const NamedTile& named : tiles) {
@@ -124,9 +124,9 @@ inline ReportLines report_memory(const Function& function) {
         if (&other != &named && other.tile.offset < end_of(named) && named.tile.offset < end_of(other))
           sharers.push_back("`" + other.name + "`");
       }
-      lines.push_back(fmt::format("  {:>6} to {:>6}  `{}` from {}{}", named.tile.offset, end_of(named), named.name,
-                                  to_string(named.location),
-                                  sharers.empty() ? "" : ", in turn with " + join(sharers, ", ")));
+      lines.push_back(formatted("  {:>6} to {:>6}  `{}` from {}{}", named.tile.offset, end_of(named), named.name,
+                                to_string(named.location),
+                                sharers.empty() ? "" : ", in turn with " + join(sharers, ", ")));
     }
   }
   return lines;
@@ -136,9 +136,9 @@ inline std::string compile_report(const Module& module) {
   const Function& function = ir_of(module);
   if (function.stage < Stage::Legalized)
     fail({}, "only a lowered module has a report. Call lower(module, target) first");
-  std::string text = fmt::format("{} for {}\n", to_identifier(function.name), function.target.value().str());
+  std::string text = formatted("{} for {}\n", to_identifier(function.name), function.target.value().str());
   const auto section = [&](const char* title, const ReportLines& lines) {
-    if (!lines.empty()) text += fmt::format("\n{}\n  {}\n", title, join(lines, "\n  ", printable));
+    if (!lines.empty()) text += formatted("\n{}\n  {}\n", title, join(lines, "\n  ", printable));
   };
   section("Choices and fallbacks", report_notes(function));
   section("Layouts", report_layouts(module));

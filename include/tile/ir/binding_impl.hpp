@@ -31,7 +31,7 @@ inline void check_argument_kinds(const Function& function, const Arguments& argu
     if (!view) return refuse("a tensor", "a scalar");
     if (view->dtype() != declared_type(*tensor)) refuse(name_of(declared_type(*tensor)), name_of(view->dtype()));
     if (view->shape().size() != tensor->shape.size()) {
-      refuse(fmt::format("of rank {}", tensor->shape.size()), fmt::format("of shape [{}]", join(view->shape(), ", ")));
+      refuse(formatted("of rank {}", tensor->shape.size()), formatted("of shape [{}]", join(view->shape(), ", ")));
     }
   }
 }
@@ -86,7 +86,7 @@ inline Bits resolve_constant(const Function& function, const Constant& constant,
        "Cannot find value for constexpr variable `{0}` of kernel `{1}`. Pass it as a keyword (`{0} = value`, or "
        "`--const {0}=value` on the command line){2}",
        variable->name, function.name,
-       source ? fmt::format(", or pass the tensor `{}`", function.parameters[source->parameter].name()) : "");
+       source ? formatted(", or pass the tensor `{}`", function.parameters[source->parameter].name()) : "");
 }
 
 inline CallValues placed_constant_values(const Function& function, const Arguments& placed) {
@@ -174,18 +174,17 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
   for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
     const int64_t extent = evaluate_in(function, call, tensor->shape[axis]);
     if (view.shape()[axis] != extent) {
-      refuse(fmt::format("has extent {} on axis {}, but the kernel needs {}", view.shape()[axis], axis, extent));
+      refuse(formatted("has extent {} on axis {}, but the kernel needs {}", view.shape()[axis], axis, extent));
     }
     if (tensor->strides.empty()) continue;
     const int64_t stride = view.strides()[axis];
     if (stride < 0)
-      refuse(fmt::format("has a negative stride on axis {}. Reverse the index in the kernel instead", axis));
+      refuse(formatted("has a negative stride on axis {}. Reverse the index in the kernel instead", axis));
     if (extent <= 1 || view.size() == 0) continue;
     const int64_t needed = evaluate_in(function, call, tensor->strides[axis]);
-    if (stride != needed)
-      refuse(fmt::format("has stride {} on axis {}, but the kernel needs {}", stride, axis, needed));
+    if (stride != needed) refuse(formatted("has stride {} on axis {}, but the kernel needs {}", stride, axis, needed));
     if (written && stride == 0)
-      refuse(fmt::format("is written, but its stride 0 on axis {} makes elements coincide", axis));
+      refuse(formatted("is written, but its stride 0 on axis {} makes elements coincide", axis));
   }
   if (tensor->strides.empty() && !is_contiguous(view))
     refuse("is not contiguous. Declare the parameter as a StridedTensor");

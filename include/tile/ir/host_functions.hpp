@@ -2,9 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <mutex>
-#include <tuple>
 
 #include "tile/ir/statements.hpp"
 
@@ -17,14 +15,16 @@ class HostFunctions {
   /// False if a function of that name and signature was another `original`, and no source says that they mean the same.
   static bool add(const CallFunction& call, void (*original)(), Body body) {
     const std::lock_guard lock(instance().mutex_);
-    const Entry& known = instance().entries_.try_emplace(key_of(call), Entry{original, std::move(body)}).first->second;
+    const std::string key = key_of(call);
+    instance().entries_.insert(key, {original, std::move(body)});
+    const Entry& known = instance().entries_.at(key);
     return known.original == original || !call.cuda_source.empty() || !call.c_source.empty();
   }
   /// Empty if there is none.
   static Body find(const CallFunction& call) {
     const std::lock_guard lock(instance().mutex_);
-    const auto found = instance().entries_.find(key_of(call));
-    return found != instance().entries_.end() ? found->second.body : Body();
+    const Entry* found = instance().entries_.find(key_of(call));
+    return found != nullptr ? found->body : Body();
   }
 
  private:
@@ -32,15 +32,16 @@ class HostFunctions {
     void (*original)();
     Body body;
   };
-  using Key = std::tuple<std::string, std::string, std::string>;
-  static Key key_of(const CallFunction& call) { return {call.overload(), call.cuda_source, call.c_source}; }
+  static std::string key_of(const CallFunction& call) {
+    return formatted("{} {} {}{}", call.overload(), call.cuda_source.size(), call.cuda_source, call.c_source);
+  }
   static HostFunctions& instance() {
     static HostFunctions functions;
     return functions;
   }
 
   std::mutex mutex_;
-  std::map<Key, Entry> entries_;
+  Map<std::string, Entry> entries_;
 };
 
 }  // namespace tile::detail

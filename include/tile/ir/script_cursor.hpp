@@ -31,8 +31,8 @@ class ScriptCursor {
   SourceLocation location() const { return {file_, line_of(start())}; }
 
   template <class... Args>
-  [[noreturn]] static void refuse_at(size_t offset, fmt::format_string<const Args&...> cause, const Args&... args) {
-    throw SyntaxFault{offset, fmt::format(cause, args...)};
+  [[noreturn]] static void refuse_at(size_t offset, Pattern<Args...> cause, const Args&... args) {
+    throw SyntaxFault{offset, formatted_list(cause, {format_argument(args)...})};
   }
   [[noreturn]] void expected(std::string_view what) const {
     const std::string_view found = !next_word().empty() ? next_word() : text_.substr(start(), 1);
@@ -52,7 +52,7 @@ class ScriptCursor {
   }
   bool take(std::string_view symbol) { return sees(symbol) && skip(symbol.size()); }
   void expect(std::string_view symbol) {
-    if (!take(symbol)) expected(fmt::format("`{}`", symbol));
+    if (!take(symbol)) expected(formatted("`{}`", symbol));
   }
   /// A statement ends at the end of its line, or of its block.
   void expect_line_end() const {
@@ -67,7 +67,7 @@ class ScriptCursor {
   }
   bool take_word(std::string_view word) { return next_word() == word && skip(word.size()); }
   void expect_word(std::string_view word) {
-    if (!take_word(word)) expected(fmt::format("`{}`", word));
+    if (!take_word(word)) expected(formatted("`{}`", word));
   }
   /// The word, but only if `symbol` comes next. That is left to be read.
   bool take_word_before(std::string_view word, std::string_view symbol) {
@@ -123,7 +123,7 @@ class ScriptCursor {
     if (take(brackets.substr(1))) return;
     do read_item();
     while (take(","));
-    if (!take(brackets.substr(1))) expected(fmt::format("`,` or `{}`", brackets[1]));
+    if (!take(brackets.substr(1))) expected(formatted("`,` or `{}`", brackets[1]));
   }
 
   /// Up to the comma or bracket that ends an item of a list.

@@ -14,14 +14,14 @@ class StatementHead final : public Fields {
     stmt.inspect(*this);
     while (!bound_.empty() && bound_.back() == "_") bound_.pop_back();
     line =
-        fmt::format("{}{}{}({})", join(bound_, ", "), bound_.empty() ? "" : " = ", stmt.keyword(), join(fields_, ", "));
+        formatted("{}{}{}({})", join(bound_, ", "), bound_.empty() ? "" : " = ", stmt.keyword(), join(fields_, ", "));
   }
 
   std::string line;
   List<std::pair<const char*, const Block*>> blocks;
 
  private:
-  void add(const char* name, const std::string& text) { fields_.push_back(fmt::format("{}: {}", name, text)); }
+  void add(const char* name, const std::string& text) { fields_.push_back(formatted("{}: {}", name, text)); }
 
   void binds(const char* /*name*/, Variable& variable) override {
     bound_.push_back(variable ? values_.declare(variable) : "_");
@@ -56,7 +56,7 @@ class StatementHead final : public Fields {
     if (index != 0) add(name, words[index]);
   }
   void layout(const char* name, Optional<FragmentLayout>& layout) override {
-    if (layout) add(name, fmt::format("[{}] {}", join(layout->shape, ", "), to_string(*layout)));
+    if (layout) add(name, formatted("[{}] {}", join(layout->shape, ", "), to_string(*layout)));
   }
   void layout(const char* name, Optional<SharedLayout>& layout) override {
     if (layout) add(name, to_string(*layout));
@@ -82,12 +82,12 @@ class ScriptPrinter {
     }
     for (const Variable& variable : function.dynamic)
       line((variable == function.sm_count ? "sm_count " : "dyn ") + values_.declare(variable, true));
-    line(fmt::format("kernel {}({}) {{", ScriptValuePrinter::aliased(to_identifier(function.name), function.name),
-                     join(function.parameters, ", ", [&](const Parameter& parameter) { return declare(parameter); })));
+    line(formatted("kernel {}({}) {{", ScriptValuePrinter::aliased(to_identifier(function.name), function.name),
+                   join(function.parameters, ", ", [&](const Parameter& parameter) { return declare(parameter); })));
     ++depth_;
     for (const Requirement& requirement : function.requirements) {
-      line(fmt::format("require({}{})", values_.text(requirement.condition),
-                       requirement.reason.empty() ? "" : ", " + json_string(requirement.reason)));
+      line(formatted("require({}{})", values_.text(requirement.condition),
+                     requirement.reason.empty() ? "" : ", " + json_string(requirement.reason)));
     }
     for (const Expr& assumption : function.assumptions) line("assume(" + values_.text(assumption) + ")");
     for (const Stmt& stmt : function.body) print(stmt);
@@ -96,16 +96,16 @@ class ScriptPrinter {
 
  private:
   void print_settings(const Function& function, bool mid_phase) {
-    line(fmt::format("tile script {}", script_version));
-    if (function.stage != Stage::Traced) line(fmt::format("stage {}", stage_words[static_cast<int>(function.stage)]));
+    line(formatted("tile script {}", script_version));
+    if (function.stage != Stage::Traced) line(formatted("stage {}", stage_words[static_cast<int>(function.stage)]));
     if (mid_phase) line("mid_phase");
     if (function.target) line("target " + json_string(function.target->str()));
     for (const PassSwitch& known : pass_switches) {
-      if (!(function.switches.*known.value)) line(fmt::format("disable {}", known.name));
+      if (!(function.switches.*known.value)) line(formatted("disable {}", known.name));
     }
     if (function.variant == Variant::General) line("general_variant");
     if (function.aligned_tensors) line("aligned_tensors");
-    if (function.first_launch > 0) line(fmt::format("first_launch {}", function.first_launch));
+    if (function.first_launch > 0) line(formatted("first_launch {}", function.first_launch));
   }
 
   std::string declare(const Parameter& parameter) {
@@ -129,7 +129,7 @@ class ScriptPrinter {
     if (head.blocks.empty()) return line(head.line);
     for (const auto& [name, block] : head.blocks) {
       const bool is_first = block == head.blocks[0].second;
-      if (is_first || !block->empty()) line(is_first ? head.line + " {" : fmt::format("}} {} {{", name));
+      if (is_first || !block->empty()) line(is_first ? head.line + " {" : formatted("}} {} {{", name));
       const size_t scope = values_.names().open_scope();
       ++depth_;
       for (const Stmt& inner : *block) print(inner);

@@ -26,7 +26,7 @@ struct ShapeSource {
     return !is_stride || arguments.positional()[parameter].tensor->shape()[axis] > 1;
   }
   std::string describe(const Function& function) const {
-    return fmt::format("{} {} of `{}`", is_stride ? "stride" : "extent", axis, function.parameters[parameter].name());
+    return formatted("{} {} of `{}`", is_stride ? "stride" : "extent", axis, function.parameters[parameter].name());
   }
 };
 

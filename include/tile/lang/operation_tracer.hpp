@@ -148,7 +148,7 @@ class OperationTracer : public ValueTracer {
       if (same(from[axis], to[axis])) continue;
       trace().require(
           equal(from[axis], to[axis]), where,
-          fmt::format("from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target)));
+          formatted("from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target)));
     }
   }
 

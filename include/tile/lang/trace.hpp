@@ -4,6 +4,7 @@
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/support/map.hpp"
+#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -140,7 +141,7 @@ inline void Trace::count_statement(SourceLocation where) {
 
 inline Buffer Trace::tensor(BufferNode node, Provision provision) {
   // Not const underneath, so that allow_aliasing may still mark it.
-  Buffer buffer = std::make_shared<BufferNode>(std::move(node));
+  Buffer buffer = share<BufferNode>(std::move(node));
   function_.parameters.push_back({buffer, nullptr, provision});
   declare(buffer.get(), 0);
   return buffer;

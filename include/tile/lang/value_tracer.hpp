@@ -88,9 +88,9 @@ class ValueTracer : public Recorder {
     const auto count = [](const Exprs& all) {
       return std::accumulate(all.begin(), all.end(), Expr(1), [](const Expr& a, const Expr& b) { return a * b; });
     };
-    trace_.require(equal(count(from), count(shape)), where,
-                   fmt::format("the extents disagree: a reshape of `{}` must keep the number of its elements",
-                               source.buffer->name));
+    trace_.require(
+        equal(count(from), count(shape)), where,
+        formatted("the extents disagree: a reshape of `{}` must keep the number of its elements", source.buffer->name));
     return keep(views_.add(source, declared_type(*source.buffer), shape, [=](const Exprs& at) {
       Expr rest = 0;
       for (size_t axis = 0; axis < shape.size(); ++axis) rest = rest * shape[axis] + at[axis];
@@ -107,8 +107,8 @@ class ValueTracer : public Recorder {
     const Expr bits = shape.back() * bits_of(declared_type(*source.buffer));
     if (bits_of(type) > bits_of(declared_type(*source.buffer))) {
       trace_.require(equal(floor_mod(bits, bits_of(type)), 0), where,
-                     fmt::format("the rows of `{}` are not a whole number of {} elements. Slice them",
-                                 source.buffer->name, name_of(type)));
+                     formatted("the rows of `{}` are not a whole number of {} elements. Slice them",
+                               source.buffer->name, name_of(type)));
     }
     shape.back() = floor_div(bits, bits_of(type));
     return keep(views_.add(source, type, shape, [=](const Exprs& at) { return element_within(source, at); }));

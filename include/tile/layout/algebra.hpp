@@ -1,13 +1,12 @@
 // Operations on layouts. Each states its postcondition, which is its property test.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <string>
 
 #include "tile/layout/layout.hpp"
 #include "tile/support/algorithms.hpp"
+#include "tile/support/format.hpp"
 #include "tile/support/integer.hpp"
 #include "tile/support/list.hpp"
 #include "tile/support/text.hpp"
@@ -136,18 +135,18 @@ constexpr int64_t swizzled(int64_t byte_address, int64_t swizzle_bytes) {
 
 inline std::string to_string(const Digits& digits) {
   const auto spell = [](const Digit& digit) {
-    return digit.axis == no_axis ? fmt::format("{}: same", digit.extent)
-                                 : fmt::format("{}: axis{}*{}", digit.extent, digit.axis, digit.stride);
+    return digit.axis == no_axis ? formatted("{}: same", digit.extent)
+                                 : formatted("{}: axis{}*{}", digit.extent, digit.axis, digit.stride);
   };
-  return fmt::format("[{}]", join(digits, ", ", spell));
+  return formatted("[{}]", join(digits, ", ", spell));
 }
 
 inline std::string to_string(const FragmentLayout& layout) {
-  return fmt::format("threads {} registers {}", to_string(layout.threads), to_string(layout.registers));
+  return formatted("threads {} registers {}", to_string(layout.threads), to_string(layout.registers));
 }
 
 inline std::string to_string(const SharedLayout& layout) {
-  return fmt::format("offsets {} swizzle {}", to_string(layout.digits), layout.swizzle_bytes);
+  return formatted("offsets {} swizzle {}", to_string(layout.digits), layout.swizzle_bytes);
 }
 
 }  // namespace tile::detail

@@ -1,24 +1,28 @@
 // From a table of who holds each element to digits.
 #pragma once
 
-#include <map>
-
 #include "tile/layout/algebra.hpp"
 #include "tile/support/algorithms.hpp"
 #include "tile/support/list.hpp"
+#include "tile/support/map.hpp"
 #include "tile/support/optional.hpp"
 
 namespace tile::detail {
 
-/// The coordinate at each thread and register.
-using Placement = std::map<std::pair<int64_t, int64_t>, List<int64_t>>;
+/// The coordinate at each place: a thread and a register.
+using Placement = Map<List<int64_t>, List<int64_t>>;
+
+inline List<int64_t> last_place(const Placement& placement) {
+  List<int64_t> last;
+  for (const auto& [place, coordinate] : placement) last = std::max(last, place);
+  return last;
+}
 
 /// The digits that the first `count` threads, or registers, would have if they have any.
 inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t count) {
   const auto at = [&](int64_t number) {
-    const auto found =
-        placement.find(of_threads ? std::pair<int64_t, int64_t>{number, 0} : std::pair<int64_t, int64_t>{0, number});
-    return found != placement.end() ? found->second : List<int64_t>();
+    const List<int64_t>* found = placement.find({of_threads ? number : 0, of_threads ? 0 : number});
+    return found != nullptr ? *found : List<int64_t>();
   };
   Digits digits;
   for (int64_t place = 1; place < count; place *= digits.back().extent) {
@@ -36,14 +40,13 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
 /// The layout that puts every element where `placement` does, repeated over `threads`; nothing if there is none.
 inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, const Placement& placement,
                                                     int64_t threads) {
-  const auto [last_thread, last_register] = placement.rbegin()->first;
-  FragmentLayout layout{shape, guess_digits(placement, true, last_thread + 1),
-                        guess_digits(placement, false, last_register + 1)};
+  const List<int64_t> last = last_place(placement);
+  FragmentLayout layout{shape, guess_digits(placement, true, last[0] + 1), guess_digits(placement, false, last[1] + 1)};
   const int64_t used = span(layout.threads);
   if (used * span(layout.registers) != product(shape) || threads % used != 0) return std::nullopt;
   for (const auto& [place, coordinate] : placement) {
-    if (place.first >= used || place.second >= span(layout.registers) ||
-        coordinate_of(layout, place.first, place.second) != coordinate)
+    if (place[0] >= used || place[1] >= span(layout.registers) ||
+        coordinate_of(layout, place[0], place[1]) != coordinate)
       return std::nullopt;
   }
   layout.threads.push_back({threads / used, no_axis, 0});

@@ -42,17 +42,17 @@ class TilePicture {
   std::string draw(const std::string& title, std::vector<std::string> captions,
                    FunctionRef<PictureCell(const List<int64_t>&)> cell_at) const {
     if (rows_ * columns_ < elements_)
-      captions.push_back(fmt::format("Only the first {} rows and {} columns are shown.", rows_, columns_));
+      captions.push_back(formatted("Only the first {} rows and {} columns are shown.", rows_, columns_));
     const int64_t left = margin + letter_width * std::ssize(row_label(rows_ - 1)) + 6;
     const int64_t top = margin + line_height * (std::ssize(captions) + 2) + 4;
     int64_t width = std::max(left + columns_ * cell_width, margin + (letter_width + 2) * std::ssize(title));
     for (const std::string& caption : captions) width = std::max(width, margin + letter_width * std::ssize(caption));
 
     std::string svg =
-        fmt::format(R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" )"
-                    R"(font-family="monospace" font-size="11">{4}<rect width="{0}" height="{1}" fill="#fff"/>{4})"
-                    R"(<text x="{2}" y="{2}" dy="11" font-size="14" font-weight="bold">{3}</text>{4})",
-                    width + margin, top + rows_ * cell_height + margin, margin, xml_text(title), '\n');
+        formatted(R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" )"
+                  R"(font-family="monospace" font-size="11">{4}<rect width="{0}" height="{1}" fill="#fff"/>{4})"
+                  R"(<text x="{2}" y="{2}" dy="11" font-size="14" font-weight="bold">{3}</text>{4})",
+                  width + margin, top + rows_ * cell_height + margin, margin, xml_text(title), '\n');
     for (int64_t i = 0; i < std::ssize(captions); ++i)
       svg += text(margin, margin + line_height * (i + 2) - 4, captions[i]) + '\n';
     svg += "<g text-anchor=\"end\" fill=\"#555\">\n";
@@ -76,16 +76,16 @@ class TilePicture {
   static constexpr int64_t cell_height = 28;
 
   static std::string text(int64_t x, int64_t y, const std::string& words) {
-    return fmt::format(R"(<text x="{}" y="{}">{}</text>)", x, y, xml_text(words));
+    return formatted(R"(<text x="{}" y="{}">{}</text>)", x, y, xml_text(words));
   }
 
   static std::string cell(int64_t x, int64_t y, const PictureCell& content) {
     constexpr const char* palette[] = {"#a6cee3", "#fdbf6f", "#b2df8a", "#fb9a99",
                                        "#cab2d6", "#f5ee8c", "#8dd3c7", "#d9d9d9"};
-    return fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}"/>{}{}{})", x, y, cell_width - 1,
-                       cell_height - 1, palette[floor_mod(content.colour, std::ssize(palette))],
-                       text(x + cell_width / 2, y + 12, content.upper), text(x + cell_width / 2, y + 23, content.lower),
-                       '\n');
+    return formatted(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}"/>{}{}{})", x, y, cell_width - 1,
+                     cell_height - 1, palette[floor_mod(content.colour, std::ssize(palette))],
+                     text(x + cell_width / 2, y + 12, content.upper), text(x + cell_width / 2, y + 23, content.lower),
+                     '\n');
   }
 
   List<int64_t> coordinate(int64_t element) const {
@@ -110,11 +110,11 @@ class TilePicture {
 inline std::string layout_picture(const std::string& title, const FragmentLayout& layout) {
   std::vector<std::string> captions{to_string(layout), "T is the thread that holds an element, and r its register."};
   if (replicas(layout) > 1)
-    captions.push_back(fmt::format("Each element is in {} threads, of which T is the first.", replicas(layout)));
+    captions.push_back(formatted("Each element is in {} threads, of which T is the first.", replicas(layout)));
   return TilePicture(layout.shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t thread = linear_offset(layout.threads, at);
     // Lanes 4 apart and neighbouring warps both differ in colour, so that the pattern shows from afar.
-    return {fmt::format("T{}", thread), fmt::format("r{}", linear_offset(layout.registers, at)),
+    return {formatted("T{}", thread), formatted("r{}", linear_offset(layout.registers, at)),
             thread % 4 + 4 * ((thread / 4 + thread / warp_size) % 2)};
   });
 }
@@ -126,7 +126,7 @@ inline std::string layout_picture(const std::string& title, const SharedLayout& 
       "A colour is four neighbouring banks, which one 16-byte access covers."};
   return TilePicture(shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t byte = swizzled(linear_offset(layout.digits, at) * element_bytes, layout.swizzle_bytes);
-    return {fmt::format("B{}", byte / 4 % 32), std::to_string(byte), byte / 16};
+    return {formatted("B{}", byte / 4 % 32), std::to_string(byte), byte / 16};
   });
 }
 

@@ -8,8 +8,8 @@
 namespace tile::detail {
 
 inline std::string describe(const Region& region) {
-  return fmt::format("`{}` [{}]", region.buffer->name,
-                     join(shape_of(region), ", ", [](const Expr& e) { return to_script(e); }));
+  return formatted("`{}` [{}]", region.buffer->name,
+                   join(shape_of(region), ", ", [](const Expr& e) { return to_script(e); }));
 }
 
 inline bool same_shape(const Exprs& a, const Exprs& b) {

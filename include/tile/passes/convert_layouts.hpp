@@ -107,9 +107,9 @@ class LayoutConverter {
       before.emplace_back(Allocate{staged});
       if (!replaces_all(stmt, fragment)) before.push_back(transfer(fragment, staged, fragment));
       if (effects_of({stmt}).written.contains(fragment)) after.push_back(transfer(staged, fragment, fragment));
-      report_.push_back({stmt.location(), fmt::format("layout conversion: `{}` goes through shared memory, since the "
-                                                      "threads that use its elements here do not hold them",
-                                                      fragment->name)});
+      report_.push_back({stmt.location(), formatted("layout conversion: `{}` goes through shared memory, since the "
+                                                    "threads that use its elements here do not hold them",
+                                                    fragment->name)});
       stmt = redirect({stmt}, fragment, staged)[0];
     }
     if (is_control_flow(stmt)) stmt = map_blocks(stmt, [&](const Block& inner) { return convert(inner); });

@@ -28,7 +28,7 @@ class MemoryPlan {
   std::string largest_tiles() const {
     const List<Tile> largest(tiles_.begin(), tiles_.begin() + std::min<int64_t>(3, std::ssize(tiles_)));
     return join(largest, ", ", [](const Tile& tile) {
-      return fmt::format("`{}` from {} ({} bytes)", tile.buffer->name, to_string(tile.location), tile.bytes);
+      return formatted("`{}` from {} ({} bytes)", tile.buffer->name, to_string(tile.location), tile.bytes);
     });
   }
 

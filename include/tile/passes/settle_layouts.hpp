@@ -105,12 +105,12 @@ class LayoutSettler {
     for (int64_t element = 0; element < product(shape); ++element) {
       for (int64_t axis = std::ssize(shape) - 1, rest = element; axis >= 0; rest /= shape[axis--])
         at[axis] = rest % shape[axis];
-      const auto [place, is_new] = placement.emplace(place_of(function, at), at);
-      if (!is_new)
+      const List<int64_t> place = place_of(function, at);
+      if (!placement.insert(place, at))
         fail(where_, "the layout of `{}` is not one-to-one: ({}) and ({}) get the same place", tile->name,
-             join(place->second, ", "), join(at, ", "));
+             join(placement.at(place), ", "), join(at, ", "));
     }
-    if (request.kind == LayoutKind::Offsets) return scattered(tile, function, placement.rbegin()->first.first + 1);
+    if (request.kind == LayoutKind::Offsets) return scattered(tile, function, last_place(placement)[0] + 1);
     const int64_t threads = fragment_threads(integer_of(launch_.threads));
     const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
     if (!layout) {
@@ -122,7 +122,7 @@ class LayoutSettler {
     return {tile, layout};
   }
 
-  std::pair<int64_t, int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {
+  List<int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {
     const auto value_of = [&](const Expr& value) {
       const auto refuse = [&] { fail(where_, "a layout's function may use only its indices and constants"); };
       if (value->reads_memory) refuse();

@@ -40,9 +40,9 @@ class LaunchSplitter {
       const Expr trips = loop != nullptr ? Analyzer().simplify(loop->extent) : Expr();
       if (loop == nullptr || !is_literal(trips) || integer_of(trips) > trip_limit || may_jump_out(loop->body)) {
         barrier_ = stmt.location();
-        refuse(fmt::format(
-            "only loops of at most {} constant trips may stand around it. Call the kernel repeatedly instead",
-            trip_limit));
+        refuse(
+            formatted("only loops of at most {} constant trips may stand around it. Call the kernel repeatedly instead",
+                      trip_limit));
       }
       for (int64_t trip = 0; trip < integer_of(trips); ++trip)
         add(with_new_names(loop->body, {{loop->variable, trip}}));
@@ -84,11 +84,11 @@ class LaunchSplitter {
           !effects_of(current_).read.contains(tile->buffer))
         continue;
       if (!starts_by_overwriting(current_, tile->buffer))
-        refuse(fmt::format("`{}` cannot keep its contents across it. Keep them in a Workspace", tile->buffer->name));
+        refuse(formatted("`{}` cannot keep its contents across it. Keep them in a Workspace", tile->buffer->name));
     }
     for (const Stmt& stmt : current_) {
       if (lost_variable_in(stmt))
-        refuse(fmt::format("{} cannot use a value that was read before it. Read it again", to_string(stmt.location())));
+        refuse(formatted("{} cannot use a value that was read before it. Read it again", to_string(stmt.location())));
     }
   }
 

@@ -16,8 +16,8 @@ namespace tile {
 TILE_API std::string describe(const Configuration& constants) {
   return detail::join(constants, " ", [](const Keyword& keyword) {
     if (detail::is_float(keyword.type))
-      return fmt::format("{}={}", keyword.name, detail::to_double(keyword.type, keyword.bits));
-    return fmt::format("{}={}", keyword.name, detail::as_integer(keyword.bits));
+      return detail::formatted("{}={}", keyword.name, detail::to_double(keyword.type, keyword.bits));
+    return detail::formatted("{}={}", keyword.name, detail::as_integer(keyword.bits));
   });
 }
 
@@ -113,10 +113,10 @@ class Tuner {
     const size_t start = line != std::string::npos ? text.find(": ", line) : line;
     const std::string model =
         start != std::string::npos ? text.substr(start + 2, text.find('\n', start) - start - 2) : "a processor";
-    return fmt::format("{}, {} threads", model,
-                       cpu_threads() != 0
-                           ? std::to_string(cpu_threads())
-                           : environment_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
+    return formatted("{}, {} threads", model,
+                     cpu_threads() != 0
+                         ? std::to_string(cpu_threads())
+                         : environment_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
   }
 
   TuningKey make_key() const {
@@ -126,11 +126,11 @@ class Tuner {
       if (!argument.tensor)
         return is_float(argument.scalar_type) ? "float" : std::to_string(as_integer(argument.scalar));
       const View& view = *argument.tensor;
-      return fmt::format("{}[{}]{}", name_of(view.dtype()), join(view.shape(), ","),
-                         view.span() != view.size() ? "/" + join(view.strides(), ",") : "");
+      return formatted("{}[{}]{}", name_of(view.dtype()), join(view.shape(), ","),
+                       view.span() != view.size() ? "/" + join(view.strides(), ",") : "");
     });
     const std::string text =
-        fmt::format("{}\n{}\n{}\n{}\n{}", kernel_.script(), target_.str(), describe(fixed), space_.cold_cache, tried);
+        formatted("{}\n{}\n{}\n{}\n{}", kernel_.script(), target_.str(), describe(fixed), space_.cold_cache, tried);
     return {kernel_.name(), sha256(text).substr(0, 32), shapes, device_name()};
   }
 
@@ -180,28 +180,29 @@ class Tuner {
 
   /// No configuration is known to be right, so the result that most give, or the earliest of those, is taken to be.
   void check_and_time() {
-    std::vector<std::pair<Snapshots, std::vector<size_t>>> opinions;
+    struct Opinion {
+      Snapshots results;
+      List<size_t> trials;
+    };
+    List<Opinion> opinions;
     for (size_t i = 0; i < trials_.size(); ++i) {
       if (!built_[i]) continue;
       progress_.show("timing", i, trials_.size());
       try {
         Snapshots results = try_one(i, 5);
-        const auto shared = std::find_if(opinions.begin(), opinions.end(), [&](const auto& opinion) {
-          return difference_between(opinion.first, results).empty();
-        });
-        (shared != opinions.end() ? *shared : opinions.emplace_back(std::move(results), std::vector<size_t>()))
-            .second.push_back(i);
+        Opinion* shared = find_if(
+            opinions, [&](const Opinion& opinion) { return difference_between(opinion.results, results).empty(); });
+        shared != opinions.end() ? shared->trials.push_back(i) : opinions.push_back({std::move(results), {i}});
       } catch (const Error& error) {
         trials_[i].dropped = error.what();
       }
     }
-    std::stable_sort(opinions.begin(), opinions.end(),
-                     [](const auto& a, const auto& b) { return a.second.size() > b.second.size(); });
+    sort_stably(opinions, [](const Opinion& a, const Opinion& b) { return a.trials.size() > b.trials.size(); });
     for (size_t other = 1; other < opinions.size(); ++other) {
-      for (const size_t i : opinions[other].second) {
+      for (const size_t i : opinions[other].trials) {
         trials_[i].dropped =
-            fmt::format("its result is not that of {}: {}", describe(trials_[opinions[0].second[0]].constants),
-                        difference_between(opinions[0].first, opinions[other].first));
+            formatted("its result is not that of {}: {}", describe(trials_[opinions[0].trials[0]].constants),
+                      difference_between(opinions[0].results, opinions[other].results));
       }
     }
   }
@@ -209,7 +210,7 @@ class Tuner {
   /// Clocks drift as a chip warms, so the leaders are timed again, one straight after another.
   size_t fastest() {
     constexpr size_t finalists = 3;
-    std::vector<size_t> order;
+    List<size_t> order;
     for (size_t i = 0; i < trials_.size(); ++i) {
       if (trials_[i].dropped.empty()) order.push_back(i);
     }
@@ -219,10 +220,11 @@ class Tuner {
                 [](const TuningTrial& trial) { return describe(trial.constants) + ": " + trial.dropped; }));
     }
     const auto is_faster = [&](size_t a, size_t b) { return trials_[a].seconds < trials_[b].seconds; };
-    std::stable_sort(order.begin(), order.end(), is_faster);
-    while (order.size() > finalists) order.pop_back();
-    for (const size_t i : order.size() > 1 ? order : std::vector<size_t>()) try_one(i, 15);
-    return *std::min_element(order.begin(), order.end(), is_faster);
+    sort_stably(order, is_faster);
+    order.cut_to(finalists);
+    for (const size_t i : order.size() > 1 ? order : List<size_t>()) try_one(i, 15);
+    sort_stably(order, is_faster);
+    return order.front();
   }
 
   const PrimFunc& kernel_;

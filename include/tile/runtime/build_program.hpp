@@ -7,6 +7,7 @@
 #include "tile/runtime/c_program.hpp"
 #include "tile/runtime/program_sequence.hpp"
 #include "tile/support/list.hpp"
+#include "tile/support/share.hpp"
 #ifndef TILE_NO_CUDA
 #include "tile/runtime/cuda_program.hpp"
 #endif
@@ -33,20 +34,20 @@ inline Provided provide_for([[maybe_unused]] const Target& target, [[maybe_unuse
   return provide_on_host(provision, bytes);
 }
 
-inline std::unique_ptr<Program> build_unit(const Module& unit) {
+inline std::shared_ptr<Program> build_unit(const Module& unit) {
 #ifndef TILE_NO_CUDA
-  if (ir_of(unit).target.value().is_cuda()) return std::make_unique<CudaProgram>(unit);
+  if (ir_of(unit).target.value().is_cuda()) return share<CudaProgram>(unit);
 #endif
   const FloatEnvironmentGuard guard;
-  return std::make_unique<CProgram>(unit);
+  return share<CProgram>(unit);
 }
 
-inline std::unique_ptr<Program> build_program(const Module& lowered) {
-  List<std::unique_ptr<Program>> parts;
+inline std::shared_ptr<Program> build_program(const Module& lowered) {
+  List<std::shared_ptr<Program>> parts;
   for (Function& unit : compilation_units(ir_of(lowered)))
     parts.push_back(build_unit({std::move(unit), layout_sources(lowered)}));
   if (parts.size() == 1) return std::move(parts[0]);
-  return std::make_unique<ProgramSequence>(lowered, std::move(parts));
+  return share<ProgramSequence>(lowered, std::move(parts));
 }
 
 }  // namespace tile::detail

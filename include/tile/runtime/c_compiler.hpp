@@ -1,10 +1,10 @@
 // The C compiler: $CC, or else cc.
 #pragma once
 
-#include <map>
 #include <mutex>
 
 #include "tile/runtime/disk_cache.hpp"
+#include "tile/support/map.hpp"
 #include "tile/support/process.hpp"
 #include "tile/target/target.hpp"
 
@@ -54,7 +54,7 @@ class CCompiler {
   /// tile's options, and then the user's.
   static Words options_for(const Target& target) {
     Words options{"-std=gnu11", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fPIC"};
-    if (target.architecture() != "generic") options.push_back(fmt::format("-march={}", target.architecture()));
+    if (target.architecture() != "generic") options.push_back(formatted("-march={}", target.architecture()));
     for (const std::string& option : compiler_options(target)) options.push_back(option);
     return options;
   }
@@ -79,11 +79,12 @@ class CCompiler {
   /// Its command, version and machine, and whether it finds OpenMP, which may be installed later. Asked once.
   std::string identity() const {
     static std::mutex mutex;
-    static std::map<Words, std::string> known;
+    static Map<std::string, std::string> known;
     const std::lock_guard lock(mutex);
-    std::string& identity = known[command_];
+    const std::string command = join(command_, "\n");
+    std::string& identity = known[command];
     if (identity.empty()) {
-      identity = join(command_, "\n") + attempt({"--version"}).output + attempt({"-dumpmachine"}).output +
+      identity = command + attempt({"--version"}).output + attempt({"-dumpmachine"}).output +
                  attempt({"-print-file-name=include/omp.h"}).output;
     }
     return identity;

@@ -94,8 +94,8 @@ class CudaDriver {
 
   std::string describe(int status) const {
     const char* text = nullptr;
-    return error_text.raw(status, &text) == 0 ? fmt::format("{} (error {})", text, status)
-                                              : fmt::format("error {}", status);
+    return error_text.raw(status, &text) == 0 ? formatted("{} (error {})", text, status)
+                                              : formatted("error {}", status);
   }
 
   int attribute(int which, int device) const {

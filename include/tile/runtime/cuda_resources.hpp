@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <mutex>
 
 #include "tile/ir/binding.hpp"
 #include "tile/runtime/cuda_driver.hpp"
+#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -15,10 +15,10 @@ class L2SetAside {
  public:
   static std::shared_ptr<L2SetAside> acquire(void* context, int device) {
     static std::mutex mutex;
-    static std::map<void*, std::weak_ptr<L2SetAside>> live;
+    static Map<void*, std::weak_ptr<L2SetAside>> live;
     const std::lock_guard lock(mutex);
     std::shared_ptr<L2SetAside> held = live[context].lock();
-    if (!held) live[context] = held = std::make_shared<L2SetAside>(context, device);
+    if (!held) live[context] = held = share<L2SetAside>(context, device);
     return held;
   }
 

@@ -124,7 +124,7 @@ class DiskCache {
         unlink(file->path().c_str());
       }
     }
-    std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) { return a.used > b.used; });
+    sort_stably(entries, [](const Entry& a, const Entry& b) { return a.used > b.used; });
     uintmax_t total = 0;
     for (const Entry& entry : entries) {
       total += entry.bytes;

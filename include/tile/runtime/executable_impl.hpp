@@ -10,6 +10,7 @@
 #include "tile/runtime/remembered_call.hpp"
 #include "tile/support/list.hpp"
 #include "tile/support/optional.hpp"
+#include "tile/support/share.hpp"
 
 namespace tile {
 namespace detail {
@@ -78,15 +79,15 @@ class Variants {
     }
   }
 
-  std::unique_ptr<Program> build(Variant variant) const {
+  std::shared_ptr<Program> build(Variant variant) const {
     return build_program(lower_variant(ir_of(module_), target_, variant));
   }
 
   Module module_;
   Target target_;
   List<bool> written_;
-  std::unique_ptr<Program> fast_;
-  BuiltOnce<std::unique_ptr<Program>> general_;
+  std::shared_ptr<Program> fast_;
+  BuiltOnce<std::shared_ptr<Program>> general_;
   std::mutex remembering_;
   RememberedCall remembered_;
   Program* remembered_program_ = nullptr;
@@ -104,8 +105,7 @@ class Specializations {
     const CallValues constants = constant_values(function_, arguments);
     // Building one specialisation does not hold up calls of the others.
     Variants& variants = *entry_for(constants).get([&] {
-      auto built =
-          std::make_unique<Variants>(Module(specialized(function_, {constants.begin(), constants.end()})), target_);
+      auto built = share<Variants>(Module(specialized(function_, {constants.begin(), constants.end()})), target_);
       ++built_;
       return built;
     });
@@ -116,7 +116,7 @@ class Specializations {
   size_t count() const { return built_; }
 
  private:
-  BuiltOnce<std::unique_ptr<Variants>>& entry_for(const CallValues& constants) {
+  BuiltOnce<std::shared_ptr<Variants>>& entry_for(const CallValues& constants) {
     {
       const std::shared_lock reading(mutex_);
       if (const auto found = entries_.find(constants); found != entries_.end()) return found->second;
@@ -129,7 +129,7 @@ class Specializations {
   const Function& function_;
   Target target_;
   std::shared_mutex mutex_;
-  std::map<CallValues, BuiltOnce<std::unique_ptr<Variants>>> entries_;
+  std::map<CallValues, BuiltOnce<std::shared_ptr<Variants>>> entries_;
   std::atomic<size_t> built_ = 0;
   std::atomic<Variants*> latest_ = nullptr;
 };
@@ -137,7 +137,7 @@ class Specializations {
 }  // namespace detail
 
 TILE_API Executable::Executable(const Module& module, const Target& target)
-    : variants_(std::make_shared<detail::Variants>(module, target)) {}
+    : variants_(detail::share<detail::Variants>(module, target)) {}
 
 TILE_API Outputs Executable::run(const Arguments& arguments) const { return variants_->run(arguments); }
 
@@ -162,7 +162,7 @@ TILE_API std::string Executable::build_log() const { return variants_->fast().bu
 TILE_API Target Executable::target() const { return variants_->target(); }
 
 TILE_API JitKernel::JitKernel(const PrimFunc& kernel, const Target& target)
-    : cache_(std::make_shared<detail::Specializations>(kernel, target)) {}
+    : cache_(detail::share<detail::Specializations>(kernel, target)) {}
 TILE_API size_t JitKernel::specialization_count() const { return cache_->count(); }
 TILE_API Outputs JitKernel::run(const Arguments& arguments) const { return cache_->run(arguments); }
 

@@ -43,10 +43,10 @@ class Nvrtc {
   DeviceCode compile(const std::string& source, const Target& target) const {
     void* program = nullptr;
     check(create_program_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
-    const std::unique_ptr<void*, int (*)(void**)> owner(&program, destroy_program_);
+    const std::shared_ptr<void> owner(program, [this](void* made) { destroy_program_(&made); });
     const std::vector<std::string> words = options_for(target);
-    List<const char*> options(words.size());
-    std::transform(words.begin(), words.end(), options.begin(), [](const std::string& word) { return word.c_str(); });
+    List<const char*> options;
+    for (const std::string& word : words) options.push_back(word.c_str());
     const int status = compile_program_(program, static_cast<int>(options.size()), options.data());
 
     DeviceCode code;
@@ -101,7 +101,7 @@ class Nvrtc {
   static std::vector<std::string> options_for(const Target& target) {
     std::vector<std::string> options = compiler_options(target);
     options.insert(options.begin(),
-                   {fmt::format("--gpu-architecture={}{}", target.architecture(), gpu_of(target).hopper ? "a" : ""),
+                   {formatted("--gpu-architecture={}{}", target.architecture(), gpu_of(target).hopper ? "a" : ""),
                     "--std=c++17", "--ptxas-options=-v"});
     return options;
   }
@@ -117,7 +117,7 @@ class Nvrtc {
     Dl_info origin{};
     struct stat status {};
     if (dladdr(reinterpret_cast<void*>(version), &origin) != 0) stat(origin.dli_fname, &status);
-    return fmt::format("NVRTC {}.{} of {} bytes", major, minor, status.st_size);
+    return formatted("NVRTC {}.{} of {} bytes", major, minor, status.st_size);
   }
 
   void check(int status, const char* call) const {

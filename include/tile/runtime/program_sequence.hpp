@@ -8,7 +8,7 @@ namespace tile::detail {
 /// A kernel whose launches are built apart, because their compiler options differ.
 class ProgramSequence final : public Program {
  public:
-  ProgramSequence(Module lowered, List<std::unique_ptr<Program>> parts)
+  ProgramSequence(Module lowered, List<std::shared_ptr<Program>> parts)
       : Program(std::move(lowered)), parts_(std::move(parts)) {}
 
   void run(Call& call, const Arguments& arguments) override {
@@ -29,7 +29,7 @@ class ProgramSequence final : public Program {
     return all;
   }
 
-  List<std::unique_ptr<Program>> parts_;
+  List<std::shared_ptr<Program>> parts_;
 };
 
 }  // namespace tile::detail

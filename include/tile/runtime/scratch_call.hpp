@@ -21,10 +21,10 @@ inline std::string difference_between(const Snapshots& expected, const Snapshots
   for (size_t i = 0; i < expected.size(); ++i) {
     const View& view = expected[i].view;
     if (i >= actual.size() || expected[i].bytes.size() != actual[i].bytes.size())
-      return fmt::format("`{}` has another shape", expected[i].name);
+      return formatted("`{}` has another shape", expected[i].name);
     if (expected[i].bytes == actual[i].bytes) continue;
     const DType type = view.dtype();
-    if (!is_float(type)) return fmt::format("`{}` differs", expected[i].name);
+    if (!is_float(type)) return formatted("`{}` differs", expected[i].name);
     const auto at = [&](const Snapshot& side, int64_t element) {
       return to_double(type, read_element(type, side.bytes.data(), element));
     };
@@ -44,7 +44,7 @@ inline std::string difference_between(const Snapshots& expected, const Snapshots
       const double got = at(actual[i], element);
       const bool close = std::isfinite(wanted) && std::abs(got - wanted) <= tolerance * (std::abs(wanted) + typical);
       if (!close && got != wanted && !(std::isnan(got) && std::isnan(wanted)) && found.empty())
-        found = fmt::format("element {} of `{}` is {} instead of {}", element, expected[i].name, got, wanted);
+        found = formatted("element {} of `{}` is {} instead of {}", element, expected[i].name, got, wanted);
     });
     if (!found.empty()) return found;
   }

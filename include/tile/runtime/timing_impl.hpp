@@ -4,6 +4,7 @@
 
 #include "tile/runtime/cuda_driver.hpp"
 #include "tile/runtime/timing.hpp"
+#include "tile/support/algorithms.hpp"
 #include "tile/support/list.hpp"
 
 namespace tile {
@@ -74,7 +75,7 @@ Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const TimingO
   const auto calls = static_cast<int64_t>(std::clamp(fitting, 1.0, most_calls));
   List<double> samples(static_cast<size_t>(options.samples));
   for (double& sample : samples) sample = stopwatch.seconds(calls, work) / static_cast<double>(calls);
-  std::sort(samples.begin(), samples.end());
+  sort_stably(samples, [](double a, double b) { return a < b; });
   return {(samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2, samples.front(), samples.back()};
 }
 

@@ -61,9 +61,9 @@ class TuningRecords {
     const bool is_new = split_text(without_byte_order_mark(before), "\r\n").empty();
     const std::string start = is_new ? std::string(heading) + "\n" : before.ends_with('\n') ? "" : "\n";
     const std::string line =
-        fmt::format(R"({{"kernel": {}, "digest": "{}", "shapes": {}, "device": {}, "winner": {}, "seconds": {:.4g}}})",
-                    json_string(key.kernel), key.digest, json_string(key.shapes), json_string(key.device),
-                    json_string(winner), seconds);
+        formatted(R"({{"kernel": {}, "digest": "{}", "shapes": {}, "device": {}, "winner": {}, "seconds": {:.4g}}})",
+                  json_string(key.kernel), key.digest, json_string(key.shapes), json_string(key.device),
+                  json_string(winner), seconds);
     if (!write_all(file.descriptor(), start + line + "\n") || !file.close())
       fail({}, "cannot write {}: {}", path_.string(), std::strerror(errno));
   }

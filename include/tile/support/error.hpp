@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <stdexcept>
 #include <string>
 
+#include "tile/support/format.hpp"
 #include "tile/support/source_location.hpp"
 
 namespace tile {
@@ -24,21 +23,25 @@ class InternalError : public std::logic_error {
 namespace detail {
 
 inline std::string to_string(SourceLocation where) {
-  return where.file != nullptr ? fmt::format("{}:{}", where.file, where.line) : "an unknown line";
+  return where.file != nullptr ? formatted("{}:{}", where.file, where.line) : "an unknown line";
 }
 
 inline std::string located(SourceLocation where, const std::string& text) {
-  return where.file != nullptr ? fmt::format("{}:{}: {}", where.file, where.line, text) : text;
+  return where.file != nullptr ? formatted("{}:{}: {}", where.file, where.line, text) : text;
+}
+
+[[noreturn]] inline void fail_with(SourceLocation where, std::string_view text, FormatArguments arguments) {
+  throw Error(located(where, formatted_list(text, arguments)));
 }
 
 template <class... Args>
-[[noreturn]] void fail(SourceLocation where, fmt::format_string<const Args&...> text, const Args&... args) {
-  throw Error(located(where, fmt::format(text, args...)));
+[[noreturn]] void fail(SourceLocation where, Pattern<Args...> text, const Args&... args) {
+  fail_with(where, text, {format_argument(args)...});
 }
 
 template <class... Args>
-[[noreturn]] void internal_error(fmt::format_string<const Args&...> text, const Args&... args) {
-  throw InternalError("internal error in tile: " + fmt::format(text, args...));
+[[noreturn]] void internal_error(Pattern<Args...> text, const Args&... args) {
+  throw InternalError("internal error in tile: " + formatted_list(text, {format_argument(args)...}));
 }
 
 inline void ensure(bool holds, const char* invariant, SourceLocation where = SourceLocation::here()) {

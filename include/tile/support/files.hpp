@@ -80,7 +80,7 @@ inline void write_file(const std::filesystem::path& path, std::string_view text,
 /// Like write_file, but a reader sees the whole text or none of it.
 inline void publish_file(const std::filesystem::path& path, std::string_view text) {
   for (int attempt = 0;; ++attempt) {
-    const std::filesystem::path draft = path.parent_path() / fmt::format(".tile-{}-{}.partial", getpid(), attempt);
+    const std::filesystem::path draft = path.parent_path() / formatted(".tile-{}-{}.partial", getpid(), attempt);
     OpenFile file(draft, O_WRONLY | O_CREAT | O_EXCL);
     const bool created = file.is_open();
     if (!created && errno == EEXIST) continue;

@@ -4,6 +4,11 @@
 
 namespace tile::detail {
 
+/// Cheaper to check than std::invocable.
+template <class Callable, class... Args>
+concept CallableObject = std::is_class_v<Callable> &&
+                         requires(const Callable& callable, Args&&... args) { callable(static_cast<Args&&>(args)...); };
+
 /// A borrowed callable. Unlike std::function it never allocates, and costs little to compile.
 template <class Signature>
 class FunctionRef;
@@ -11,10 +16,10 @@ class FunctionRef;
 template <class Result, class... Args>
 class FunctionRef<Result(Args...)> {
  public:
-  template <class Callable>
-    requires(std::is_class_v<Callable> && !std::is_same_v<Callable, FunctionRef> &&
-             std::is_invocable_r_v<Result, const Callable&, Args...>)
-  FunctionRef(const Callable& callable) : target_{.object = &callable}, call_(call_object<Callable>) {}
+  template <CallableObject<Args...> Callable>
+    requires(!std::is_same_v<Callable, FunctionRef>)
+  [[gnu::always_inline]] FunctionRef(const Callable& callable)
+      : target_{.object = &callable}, call_(call_object<Callable>) {}
 
   FunctionRef(Result (&function)(Args...)) : target_{.function = &function}, call_(call_function) {}
 

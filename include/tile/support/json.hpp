@@ -75,7 +75,7 @@ class JsonReader {
 
   Json read_value(int depth) {
     skip_space();
-    if (depth > depth_limit) refuse(fmt::format("values are nested more than {} deep", depth_limit));
+    if (depth > depth_limit) refuse(formatted("values are nested more than {} deep", depth_limit));
     if (text_.substr(at_).starts_with('"')) return {Json::Kind::String, read_string()};
     if (take('[')) return read_items(Json::Kind::Array, ']', depth);
     if (take('{')) return read_items(Json::Kind::Object, '}', depth);
@@ -95,7 +95,7 @@ class JsonReader {
       list.items.push_back(read_value(depth + 1));
       list.items.back().key = std::move(key);
     } while (take_after_space(','));
-    if (!take(closer)) refuse(fmt::format("expected `,` or `{}`", closer));
+    if (!take(closer)) refuse(formatted("expected `,` or `{}`", closer));
     return list;
   }
 
@@ -103,8 +103,7 @@ class JsonReader {
     skip_space();
     const size_t start = at_;
     std::string key = read_string();
-    if (object.member(key) != nullptr)
-      throw SyntaxFault{start, fmt::format("the key `{}` is repeated", printable(key))};
+    if (object.member(key) != nullptr) throw SyntaxFault{start, formatted("the key `{}` is repeated", printable(key))};
     if (!take_after_space(':')) refuse("expected `:`");
     return key;
   }

@@ -22,7 +22,9 @@ class ListStorage {
  protected:
   ListStorage() = default;
   ListStorage(ListStorage&& other) noexcept { exchange(other); }
-  ~ListStorage() { ::operator delete(items_); }
+  ~ListStorage() {
+    if (items_ != nullptr) ::operator delete(items_);
+  }
 
   void exchange(ListStorage& other) noexcept {
     void* const items = items_;

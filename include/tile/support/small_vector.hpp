@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <type_traits>
-#include <vector>
+
+#include "tile/support/list.hpp"
 
 namespace tile::detail {
 
@@ -16,9 +18,13 @@ class SmallVector {
   SmallVector(const SmallVector& other) { *this = other; }
   SmallVector& operator=(const SmallVector& other) {
     if (this == &other) return *this;
-    spilled_ = other.spilled_;
+    if (other.size_ > Capacity) {
+      spilled_ = other.spilled_;
+    } else {
+      std::memcpy(static_cast<void*>(storage_.items), other.storage_.items,
+                  other.size_ * sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+    }
     size_ = other.size_;
-    if (size_ <= Capacity) std::uninitialized_copy_n(other.storage_.items, size_, storage_.items);
     return *this;
   }
   ~SmallVector() = default;
@@ -27,10 +33,7 @@ class SmallVector {
     size_ < Capacity ? static_cast<void>(std::construct_at(storage_.items + size_, item)) : spill(item);
     ++size_;
   }
-  void clear() {
-    spilled_.clear();
-    size_ = 0;
-  }
+  void clear() { size_ = 0; }
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
@@ -50,7 +53,7 @@ class SmallVector {
 
  private:
   [[gnu::noinline]] void spill(const T& item) {
-    if (size_ == Capacity) spilled_.assign(begin(), end());
+    if (size_ == Capacity) spilled_ = List<T>(begin(), end());
     spilled_.push_back(item);
   }
 
@@ -60,7 +63,7 @@ class SmallVector {
   };
 
   size_t size_ = 0;
-  std::vector<T> spilled_;
+  List<T> spilled_;  // means something only beyond the capacity
   Storage storage_;
 };
 

@@ -66,7 +66,7 @@ TILE_API std::string to_json(const BackendConfig& config) {
   for (const BackendCompiler& compiler : backend_compilers) {
     if (const BackendConfig::Options& options = config.*compiler.options) {
       members.push_back(
-          fmt::format(R"("{}": {{"{}": [{}]}})", compiler.backend, compiler.key, join(*options, ", ", json_string)));
+          formatted(R"("{}": {{"{}": [{}]}})", compiler.backend, compiler.key, join(*options, ", ", json_string)));
     }
   }
   return "{" + join(members, ", ") + "}";

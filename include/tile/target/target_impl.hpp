@@ -2,6 +2,7 @@
 
 #include "tile/support/json.hpp"
 #include "tile/support/list.hpp"
+#include "tile/support/share.hpp"
 #include "tile/target/pass_context.hpp"
 #include "tile/target/target.hpp"
 
@@ -109,7 +110,7 @@ TILE_API void Target::choose_architecture(std::string_view name) {
 
 TILE_API Target Target::with(const PassContext& context) const {
   Target changed = *this;
-  changed.context_ = std::make_shared<const PassContext>(context);
+  changed.context_ = detail::share<const PassContext>(context);
   return changed;
 }
 
@@ -121,9 +122,10 @@ TILE_API const PassContext& Target::pass_context() const {
 TILE_API std::string Target::str() const {
   const bool named = explicit_ || is_cuda();
   if (config_ == detail::BackendConfig())
-    return named ? fmt::format("{} -{}={}", kind(), architecture_key(), architecture()) : kind();
-  return fmt::format(R"({{"kind": "{}", {}"backend_config": {}}})", kind(),
-                     named ? fmt::format(R"("{}": "{}", )", architecture_key(), architecture()) : "", to_json(config_));
+    return named ? detail::formatted("{} -{}={}", kind(), architecture_key(), architecture()) : kind();
+  return detail::formatted(R"({{"kind": "{}", {}"backend_config": {}}})", kind(),
+                           named ? detail::formatted(R"("{}": "{}", )", architecture_key(), architecture()) : "",
+                           to_json(config_));
 }
 
 TILE_API Target resolve_target(std::string_view text) {

@@ -29,8 +29,8 @@ constexpr bool has_vector_math(Op op, DType type) {
 inline std::string polynomial(const char* variable, const List<float>& coefficients) {
   std::string text;
   for (size_t power = coefficients.size() - 1; power-- > 0;) {
-    text += power + 2 == coefficients.size() ? fmt::format("$V p = {:#}f", coefficients.back()) : "p = p";
-    text += fmt::format(" * {} + {:#}f;\n", variable, coefficients[power]);
+    text += power + 2 == coefficients.size() ? formatted("$V p = {:#}f", coefficients.back()) : "p = p";
+    text += formatted(" * {} + {:#}f;\n", variable, coefficients[power]);
   }
   return text;
 }

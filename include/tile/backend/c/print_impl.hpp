@@ -66,15 +66,15 @@ class CPrinter final : CVectorPrinter {
       scratch_bytes = std::max(scratch_bytes, launches[i].as<Launch>()->memory_bytes);
     }
     line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
-    open(fmt::format("int32_t {}({})", entry_name(function()),
-                     arguments.empty() ? "void" : join(declarations(""), ", ")));
+    open(
+        formatted("int32_t {}({})", entry_name(function()), arguments.empty() ? "void" : join(declarations(""), ", ")));
     for (size_t i = 0; i < launches.size(); ++i) print_launch(*launches[i].as<Launch>(), i, arguments);
     line("return 0;");
     close();
-    return finish(fmt::format(
+    return finish(formatted(
         "// Returns 0; or 1 if a thread could not allocate its {} bytes of tiles; or 2 if an assertion failed.\n"
         "// Build with -O2 -ffp-contract=fast -fno-math-errno{}, and -fopenmp to use every core.\n",
-        scratch_bytes, cpu().unit == VectorUnit::Portable ? "" : fmt::format(" -march={}", cpu().name)));
+        scratch_bytes, cpu().unit == VectorUnit::Portable ? "" : formatted(" -march={}", cpu().name)));
   }
 
  private:
@@ -90,7 +90,7 @@ class CPrinter final : CVectorPrinter {
     if (contains<Fail>(launch.body)) parameters.emplace_back("int* tile_status");
     line("");
     define("keep loops", c_keep_loops);
-    open(fmt::format("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
+    open(formatted("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
     line(join(arguments, " ", [](const std::string& argument) { return "(void)" + argument + ";"; }));
     print(launch.body);
     close();
@@ -107,7 +107,7 @@ class CPrinter final : CVectorPrinter {
       blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
 
     open("");
-    line(fmt::format("const int64_t tile_blocks = {};", bare(blocks)));
+    line(formatted("const int64_t tile_blocks = {};", bare(blocks)));
     line("int64_t tile_taken = 0;");
     line("int tile_status = 0;");
     line("TILE_OMP(\"omp parallel if(tile_blocks > 1) reduction(max:tile_status)\")");
@@ -116,11 +116,11 @@ class CPrinter final : CVectorPrinter {
     open("if (tile_own.next < tile_blocks)");
     if (has_tiles) {
       define("allocation", c_allocation);
-      line(fmt::format("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
+      line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
       line("if (!tile_memory) tile_status = 1;");
     }
     open("for (; tile_own.next < tile_blocks && tile_status <= 0; tile_advance(&tile_own, &tile_taken))");
-    line(fmt::format("tile_block_{}({});", number, join(arguments, ", ")));
+    line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
     close();
     if (contains<StreamStore>(launch.body)) line(R"(__asm__("sfence" : : : "memory");)");
     if (has_tiles) line("if (tile_memory) TILE_RELEASE(tile_memory);");
@@ -131,7 +131,7 @@ class CPrinter final : CVectorPrinter {
   }
 
   std::string stop_call() override {
-    return fmt::format("{{ *tile_status = {}; return; }}", static_cast<int>(CStatus::FailedAssert));
+    return formatted("{{ *tile_status = {}; return; }}", static_cast<int>(CStatus::FailedAssert));
   }
 
   bool print_own(const Stmt& stmt) override {
@@ -140,12 +140,12 @@ class CPrinter final : CVectorPrinter {
     const std::string type = type_name(tile->buffer->type, tile->buffer->lanes);
     const std::string& array = names().declare(tile->buffer.get(), tile->buffer->name);
     if (tile->offset >= 0) {
-      line(fmt::format("{0}* const __restrict__ {1} = ({0}*)(tile_scratch + {2});", type, array, tile->offset));
+      line(formatted("{0}* const __restrict__ {1} = ({0}*)(tile_scratch + {2});", type, array, tile->offset));
     } else if (tile->buffer->shape.empty()) {
       // Lanes that do not count are read too, so everything on the stack starts with a value.
-      line(fmt::format("{} {} = {};", type, array, tile->buffer->lanes > 1 ? "{0}" : "0"));
+      line(formatted("{} {} = {};", type, array, tile->buffer->lanes > 1 ? "{0}" : "0"));
     } else {
-      line(fmt::format("{} {}[{}] = {{0}};", type, array, integer_of(tile->buffer->shape[0])));
+      line(formatted("{} {}[{}] = {{0}};", type, array, integer_of(tile->buffer->shape[0])));
     }
     return true;
   }
@@ -160,11 +160,11 @@ TILE_API std::string print_c(const Function& function) { return cpu::CPrinter(fu
 TILE_API std::string with_c_adapter(const Function& function, const std::string& source) {
   std::vector<std::string> arguments;
   const auto add = [&](const std::string& member, const std::string& cast = "") {
-    arguments.push_back(fmt::format("{}values[{}].{}", cast, arguments.size(), member));
+    arguments.push_back(formatted("{}values[{}].{}", cast, arguments.size(), member));
   };
   for (const Parameter& parameter : function.parameters) {
     const DType type = parameter.tensor ? parameter.tensor->type : parameter.scalar->type;
-    if (parameter.tensor) add("pointer", fmt::format("({}*)", cpu::scalar_type_name(type)));
+    if (parameter.tensor) add("pointer", formatted("({}*)", cpu::scalar_type_name(type)));
     if (!parameter.tensor) add(type == DType::Float ? "single" : type == DType::Double ? "real" : "integer");
   }
   for (size_t i = 0; i < function.dynamic.size(); ++i) add("integer");
@@ -189,7 +189,7 @@ int32_t tile_call(const tile_value* values, int tile_count) {{
   return tile_status;
 }}
 )";
-  return fmt::format(text, source, entry_name(function), join(arguments, ", "));
+  return formatted(text, source, entry_name(function), join(arguments, ", "));
 }
 
 }  // namespace tile::detail

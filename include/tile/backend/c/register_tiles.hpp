@@ -47,8 +47,8 @@ class RegisterTiles {
 
   /// For the compile report.
   std::string summary() const {
-    return fmt::format("gemm: register tiles of {} x {}, {} deep, with B {}", height_, panels_[0].width(),
-                       product_.depth(), reads_b_in_place() ? "read in place" : "packed");
+    return formatted("gemm: register tiles of {} x {}, {} deep, with B {}", height_, panels_[0].width(),
+                     product_.depth(), reads_b_in_place() ? "read in place" : "packed");
   }
 
  private:

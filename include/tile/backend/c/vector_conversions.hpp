@@ -16,38 +16,38 @@ class CVectorConversions : public CVectorHelpers {
       const std::string body = to == DType::Float ? decoding(from) : encoding(from.of(to));
       const std::string source = type_name(from);
       const std::string name =
-          to == DType::Float ? fmt::format("from_{}", name_of(from.type)) : fmt::format("to_{}", name_of(to));
-      return fmt::format("{}({})", helper_on(floats, name, type_name(from.of(to)), source + " x", body), value);
+          to == DType::Float ? formatted("from_{}", name_of(from.type)) : formatted("to_{}", name_of(to));
+      return formatted("{}({})", helper_on(floats, name, type_name(from.of(to)), source + " x", body), value);
     }
     // Compilers make good code only of steps to and from 32 bits.
     const bool is_short = bytes_of(from.type) < 4;
-    if (is_short && to == DType::Int32) return fmt::format("{}({})", extension(from), value);
+    if (is_short && to == DType::Int32) return formatted("{}({})", extension(from), value);
     if (is_short || (bytes_of(to) < 4 && is_float(from.type)))
       return converted(converted(value, from, DType::Int32), from.of(DType::Int32), to);
     if (bytes_of(to) == 1 && !is_avx512() && from.type != DType::Int16) {
-      return fmt::format("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
-                         type_name(from.of(DType::Int16)), type_name(from.of(to)));
+      return formatted("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
+                       type_name(from.of(DType::Int16)), type_name(from.of(to)));
     }
-    return fmt::format("__builtin_convertvector({}, {})", value, type_name(from.of(to)));
+    return formatted("__builtin_convertvector({}, {})", value, type_name(from.of(to)));
   }
 
  private:
   std::string extension(Vector from) {
     std::vector<std::string> lanes(from.lanes);
-    for (int lane = 0; lane < from.lanes; ++lane) lanes[lane] = fmt::format("x[{}]", lane);
+    for (int lane = 0; lane < from.lanes; ++lane) lanes[lane] = formatted("x[{}]", lane);
     return helper_on(from, "extend", "$M", "$V x",
-                     fmt::format("const $M wide = {{{}}};\nreturn wide;", join(lanes, ", ")));
+                     formatted("const $M wide = {{{}}};\nreturn wide;", join(lanes, ", ")));
   }
 
   std::string decoding(Vector from) {
     const FloatFormat& format = format_of(from.type);
     const char* nan = "@all(__builtin_nanf(\"0x3fffff\"))";
     if (from.type == DType::Half && is_native(from))
-      return instruction("vcvtph2ps", "$V", "x") + fmt::format("return @select(($I)(y == y), y, {});", nan);
-    const std::string bits = fmt::format("const $U bits = ($U){}(x);\n", extension(from.integers(false)));
+      return instruction("vcvtph2ps", "$V", "x") + formatted("return @select(($I)(y == y), y, {});", nan);
+    const std::string bits = formatted("const $U bits = ($U){}(x);\n", extension(from.integers(false)));
     if (from.type == DType::BFloat16) return bits + "return ($V)(bits << 16);";
     // A subnormal is found as the difference between a normal number and the smallest one.
-    return bits + fmt::format(
+    return bits + formatted(
                       "const $I magnitude = ($I)bits & {0:#x};\n"
                       "const $I normal = (magnitude << {1}) + {2:#x};\n"
                       "$V y = @select(($I)(magnitude < {3:#x}), ($V)(normal + 0x800000) - 0x1p{4}f, ($V)normal);\n"
@@ -73,7 +73,7 @@ class CVectorConversions : public CVectorHelpers {
     } else {
       // Adding a power of two whose last place is the smallest subnormal rounds to those.
       const uint32_t dropped = 23 - format.mantissa_bits;
-      steps += fmt::format(
+      steps += formatted(
           "const $U magnitude = bits & 0x7fffffffU;\n"
           "const $U subnormal = ($U)(($V)magnitude + 0x1p{0}f) - {1:#x}U;\n"
           "const $U normal = (magnitude - {2:#x}U + {3:#x}U + ((magnitude >> {4}) & 1U)) >> {4};\n"
@@ -86,8 +86,8 @@ class CVectorConversions : public CVectorHelpers {
     }
     const std::string select = function_on(words, "select");
     const std::string result =
-        fmt::format("{}(($I)(x == x), y, {}({:#x}))", select, function_on(words, "all"), format.sign_bit() - 1);
-    return steps + fmt::format("return {};", converted(result, words, to.integers(false).type));
+        formatted("{}(($I)(x == x), y, {}({:#x}))", select, function_on(words, "all"), format.sign_bit() - 1);
+    return steps + formatted("return {};", converted(result, words, to.integers(false).type));
   }
 };
 

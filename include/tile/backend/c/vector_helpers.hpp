@@ -11,8 +11,8 @@ class CVectorHelpers : public CScalarPrinter {
  protected:
   explicit CVectorHelpers(const Function& function) : CScalarPrinter(function) {
     if (cpu().feature_test.empty()) return;
-    define("features", fmt::format("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n", cpu().feature_test,
-                                   cpu().name));
+    define("features",
+           formatted("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n", cpu().feature_test, cpu().name));
   }
 
   struct Vector {
@@ -43,7 +43,7 @@ class CVectorHelpers : public CScalarPrinter {
                         const std::string& parameters, const std::string& body) {
     const std::string returned = filled_in(result, vector);
     const std::string taken = filled_in(parameters, vector);
-    return helper(returned, fmt::format("tile_{}x{}_{}", name_of(vector.type), vector.lanes, name), taken,
+    return helper(returned, formatted("tile_{}x{}_{}", name_of(vector.type), vector.lanes, name), taken,
                   filled_in(body, vector));
   }
 
@@ -51,8 +51,7 @@ class CVectorHelpers : public CScalarPrinter {
   std::string function_on(Vector vector, const std::string& name) {
     if (name == "all") {
       const std::vector<std::string> lanes(vector.lanes, vector.type == DType::Bool ? "-x" : "x");
-      return helper_on(vector, name, "$V", "$S x",
-                       fmt::format("const $V all = {{{}}};\nreturn all;", join(lanes, ", ")));
+      return helper_on(vector, name, "$V", "$S x", formatted("const $V all = {{{}}};\nreturn all;", join(lanes, ", ")));
     }
     if (name == "select") return selection(vector);
     if (name == "larger" || name == "smaller") return extreme(vector, name);
@@ -69,8 +68,8 @@ class CVectorHelpers : public CScalarPrinter {
       const char* pick = op == Op::Min ? "@smaller(a, b)" : "@larger(a, b)";
       return helper_on(vector, name, "$V", "$V a, $V b",
                        is_float(vector.type)
-                           ? fmt::format("return @select(__builtin_convertvector(b == b, $M), {}, a);", pick)
-                           : fmt::format("return {};", pick));
+                           ? formatted("return @select(__builtin_convertvector(b == b, $M), {}, a);", pick)
+                           : formatted("return {};", pick));
     }
     return helper_on(vector, name, "$V", "$V x", unary_body(vector, op));
   }
@@ -80,9 +79,8 @@ class CVectorHelpers : public CScalarPrinter {
   /// A body that gives the result of one instruction on the parameters `first` and `second`, as `type`.
   static std::string instruction(const std::string& text, const std::string& type, const char* first,
                                  const char* second = nullptr) {
-    return fmt::format("{} y;\n__asm__(\"{} {}%1, %0\" : \"=v\"(y) : \"v\"({}){});\n", type, text,
-                       second != nullptr ? "%2, " : "", first,
-                       second != nullptr ? fmt::format(", \"v\"({})", second) : "");
+    return formatted("{} y;\n__asm__(\"{} {}%1, %0\" : \"=v\"(y) : \"v\"({}){});\n", type, text,
+                     second != nullptr ? "%2, " : "", first, second != nullptr ? formatted(", \"v\"({})", second) : "");
   }
 
   std::string filled_in(const std::string& text, Vector vector) {
@@ -118,18 +116,18 @@ class CVectorHelpers : public CScalarPrinter {
           "return y;");
     }
     return helper_on(vector, "select", "$V", "$M mask, $V yes, $V no",
-                     fmt::format("const $I bits = {};\nreturn ($V)((($I)yes & bits) | (($I)no & ~bits));",
-                                 same_width ? "mask" : "__builtin_convertvector(mask, $I)"));
+                     formatted("const $I bits = {};\nreturn ($V)((($I)yes & bits) | (($I)no & ~bits));",
+                               same_width ? "mask" : "__builtin_convertvector(mask, $I)"));
   }
 
   /// `a` where it is the larger or smaller, and otherwise `b`, even if either is NaN.
   std::string extreme(Vector vector, const std::string& name) {
     const bool larger = name == "larger";
-    std::string body = fmt::format("return @select(__builtin_convertvector(a {} b, $M), a, b);", larger ? '>' : '<');
+    std::string body = formatted("return @select(__builtin_convertvector(a {} b, $M), a, b);", larger ? '>' : '<');
     if (is_native(vector) && (is_float(vector.type) || bytes_of(vector.type) == 4)) {
       const char* verb = larger ? "max" : "min";
-      const std::string text = is_float(vector.type) ? fmt::format("v{}{}", verb, suffix(vector))
-                                                     : fmt::format("vp{}{}d", verb, is_signed(vector.type) ? 's' : 'u');
+      const std::string text = is_float(vector.type) ? formatted("v{}{}", verb, suffix(vector))
+                                                     : formatted("vp{}{}d", verb, is_signed(vector.type) ? 's' : 'u');
       body = instruction(text, "$V", "a", "b") + "return y;";
     }
     return helper_on(vector, name, "$V", "$V a, $V b", body);
@@ -145,8 +143,7 @@ class CVectorHelpers : public CScalarPrinter {
   }
 
   std::string any_lane(Vector mask) {
-    std::string body =
-        fmt::format("$S any = 0;\nfor (int lane = 0; lane < {}; ++lane) any |= mask[lane];\n", mask.lanes);
+    std::string body = formatted("$S any = 0;\nfor (int lane = 0; lane < {}; ++lane) any |= mask[lane];\n", mask.lanes);
     if (is_native(mask)) {
       body = is_avx512()
                  ? "int any;\n__asm__(\"vpmovd2m %1, %%k1; kmovw %%k1, %0\" : \"=r\"(any) : \"v\"(mask) : \"k1\");\n"
@@ -160,15 +157,15 @@ class CVectorHelpers : public CScalarPrinter {
     if (op == Op::Abs && is_float(vector.type)) return "return ($V)(($U)x << 1 >> 1);";
     if (op == Op::Abs) return is_signed(vector.type) ? "return @larger(x, ($V)-($U)x);" : "return x;";
     if (op == Op::FastReciprocal) return "return 1 / x;";
-    if (op == Op::Rsqrt) return fmt::format("return 1 / {}(x);", operation_on(vector, Op::Sqrt));
+    if (op == Op::Rsqrt) return formatted("return 1 / {}(x);", operation_on(vector, Op::Sqrt));
     if (!is_native(vector)) {
-      return fmt::format("for (int lane = 0; lane < {}; ++lane) x[lane] = {}(x[lane]);\nreturn x;", vector.lanes,
-                         CScalarPrinter::float_function(op, vector.type));
+      return formatted("for (int lane = 0; lane < {}; ++lane) x[lane] = {}(x[lane]);\nreturn x;", vector.lanes,
+                       CScalarPrinter::float_function(op, vector.type));
     }
     const int mode = op == Op::Floor ? 9 : op == Op::Ceil ? 10 : 11;
     const std::string text = op == Op::Sqrt
-                                 ? fmt::format("vsqrt{}", suffix(vector))
-                                 : fmt::format("v{}{} ${},", is_avx512() ? "rndscale" : "round", suffix(vector), mode);
+                                 ? formatted("vsqrt{}", suffix(vector))
+                                 : formatted("v{}{} ${},", is_avx512() ? "rndscale" : "round", suffix(vector), mode);
     return instruction(text, "$V", "x") + "return y;";
   }
 };

@@ -13,8 +13,8 @@ class CVectorPrinter : public CVectorConversions {
   std::string float_function(Op op, DType type) override {
     if (!has_own_formula(op, type)) return CVectorConversions::float_function(op, type);
     const Vector four{type, 4};
-    const std::string body = fmt::format("return {}(@all(x))[0];", operation_on(four, op));
-    return helper("float", fmt::format("tile_{}_float", info(without_fast(op)).name), "float x", filled_in(body, four));
+    const std::string body = formatted("return {}(@all(x))[0];", operation_on(four, op));
+    return helper("float", formatted("tile_{}_float", info(without_fast(op)).name), "float x", filled_in(body, four));
   }
 
   std::string special(const Expr& value) override {
@@ -29,7 +29,7 @@ class CVectorPrinter : public CVectorConversions {
       case Op::Select: return call(function_on(vector, "select"), args);
       case Op::Cast: return converted(text(args[0]), vector_of(args[0]), value->type);
       case Op::BitCast: return cast(vector, text(args[0]));
-      case Op::Not: return fmt::format("~({})", text(args[0]));
+      case Op::Not: return formatted("~({})", text(args[0]));
       case Op::And:
       case Op::Or:
         return infix(value, value->op == Op::And ? "&" : "|", [&](const Expr& arg) { return "(" + text(arg) + ")"; });
@@ -38,7 +38,7 @@ class CVectorPrinter : public CVectorConversions {
     if (info(value->op).symbol == nullptr) return call(operation_on(vector, value->op), args);
     if (is_comparison(value->op)) {
       // Through a function, so that compilers do not warn of a comparison that cannot fail.
-      const std::string body = fmt::format("return __builtin_convertvector(a {} b, $M);", info(value->op).symbol);
+      const std::string body = formatted("return __builtin_convertvector(a {} b, $M);", info(value->op).symbol);
       return call(helper_on(vector_of(args[0]), info(value->op).name, "$M", "$V a, $V b", body), args);
     }
     const bool may_overflow = value->op == Op::Add || value->op == Op::Sub || value->op == Op::Mul ||
@@ -48,7 +48,7 @@ class CVectorPrinter : public CVectorConversions {
     const char* symbol = info(value->op).symbol;
     return call(args.size() == 1 ? helper_on(vector, "neg", "$V", "$V a", "return ($V)-($U)a;")
                                  : helper_on(vector, info(value->op).name, "$V", "$V a, $V b",
-                                             fmt::format("return ($V)(($U)a {} ($U)b);", symbol)),
+                                             formatted("return ($V)(($U)a {} ($U)b);", symbol)),
                 args);
   }
 
@@ -60,7 +60,7 @@ class CVectorPrinter : public CVectorConversions {
       return Printed::dispatch(stmt, [&](const auto& own) { this->spell(own); });
     }
     const std::string target = vector_at(store->target, vector_of(store->value), "");
-    line(fmt::format("{} = {};", target, to_memory(store->value)));
+    line(formatted("{} = {};", target, to_memory(store->value)));
     return true;
   }
 
@@ -69,16 +69,14 @@ class CVectorPrinter : public CVectorConversions {
   /// Memory holds a bool as a byte.
   static Vector in_memory(Vector vector) { return vector.type == DType::Bool ? vector.of(DType::UInt8) : vector; }
 
-  std::string cast(Vector vector, const std::string& value) {
-    return fmt::format("({})({})", type_name(vector), value);
-  }
+  std::string cast(Vector vector, const std::string& value) { return formatted("({})({})", type_name(vector), value); }
   static std::string infix(const Expr& value, const char* symbol, FunctionRef<std::string(const Expr&)> operand) {
-    return join(value->args, fmt::format(" {} ", symbol), operand);
+    return join(value->args, formatted(" {} ", symbol), operand);
   }
 
   std::string vector_at(const Access& start, Vector vector, const char* qualifier) {
     const std::string type = type_name(in_memory(vector));
-    return fmt::format("*({}{}*)&{}", qualifier, type, element(start));
+    return formatted("*({}{}*)&{}", qualifier, type, element(start));
   }
 
   std::string from_memory(const std::string& stored, Vector vector) {
@@ -100,23 +98,23 @@ class CVectorPrinter : public CVectorConversions {
     const Vector vector = vector_of(step.a);
     if (!is_native(vector) || !is_float(vector.type)) {
       const std::string value = text(binary(Op::Add, load(step.sum), binary(Op::Mul, step.a, step.b)));
-      return line(fmt::format("{} = {};", element(step.sum), value));
+      return line(formatted("{} = {};", element(step.sum), value));
     }
     const std::string body =
-        fmt::format("__asm__ __volatile__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(sum) : \"v\"(a), \"v\"(b));\nreturn sum;",
-                    suffix(vector));
+        formatted("__asm__ __volatile__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(sum) : \"v\"(a), \"v\"(b));\nreturn sum;",
+                  suffix(vector));
     const std::string function = helper_on(vector, "multiply_add", "$V", "$V sum, $V a, $V b", body);
-    line(fmt::format("{} = {};", element(step.sum), call(function, {load(step.sum), step.a, step.b})));
+    line(formatted("{} = {};", element(step.sum), call(function, {load(step.sum), step.a, step.b})));
   }
 
   void spell(const Prefetch& prefetch) {
     const std::string function =
         helper("void", prefetch.is_urgent ? "tile_prefetch_urgent" : "tile_prefetch",
                "const void* base, int64_t offset, uintptr_t size",
-               fmt::format("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
-                           prefetch.is_urgent ? 3 : 2));
-    line(fmt::format("{}({}, {});", function, base_and_offset(prefetch.element),
-                     bytes_of(prefetch.element.buffer->type)));
+               formatted("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
+                         prefetch.is_urgent ? 3 : 2));
+    line(
+        formatted("{}({}, {});", function, base_and_offset(prefetch.element), bytes_of(prefetch.element.buffer->type)));
   }
 
   void spell(const VectorOf& vector) {
@@ -126,9 +124,9 @@ class CVectorPrinter : public CVectorConversions {
   void spell(const Permute& permute) {
     const std::string first = text(permute.first);
     const std::string pattern = join(integers_of(permute.pattern), ", ");
-    declare(permute.result, permute.pattern.size() == 1 ? fmt::format("({})[{}]", first, pattern)
-                                                        : fmt::format("__builtin_shufflevector({}, {}, {})", first,
-                                                                      text(permute.second), pattern));
+    declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
+                                                        : formatted("__builtin_shufflevector({}, {}, {})", first,
+                                                                    text(permute.second), pattern));
   }
 
   void spell(const AnyLane& any) { declare(any.result, call(function_on(vector_of(any.mask), "any"), {any.mask})); }
@@ -138,8 +136,8 @@ class CVectorPrinter : public CVectorConversions {
     if (!is_native(vector) || !is_native(vector.of(DType::Int32))) return "";
     if (!is_avx512())
       return bytes_of(vector.type) != 4 ? "" : loads ? "vmaskmovps (%1), %2, %0" : "vmaskmovps %0, %2, (%1)";
-    return fmt::format("vpmovd2m %2, %%k1; vmovdqu{} {}", 8 * bytes_of(vector.type),
-                       loads ? "(%1), %0%{%%k1%}%{z%}" : "%0, (%1)%{%%k1%}");
+    return formatted("vpmovd2m %2, %%k1; vmovdqu{} {}", 8 * bytes_of(vector.type),
+                     loads ? "(%1), %0%{%%k1%}%{z%}" : "%0, (%1)%{%%k1%}");
   }
 
   /// The load is volatile, since GCC would otherwise take two with the same address for one, despite a store between.
@@ -148,38 +146,38 @@ class CVectorPrinter : public CVectorConversions {
     const char* address = "(uintptr_t)base + (uintptr_t)offset * sizeof($S)";
     const char* clobbered = is_avx512() ? R"("memory", "k1")" : R"("memory")";
     const std::string lanes =
-        fmt::format("for (int lane = 0; lane < {}; ++lane) {{\n  if (!mask[lane]) continue;\n", vector.lanes);
+        formatted("for (int lane = 0; lane < {}; ++lane) {{\n  if (!mask[lane]) continue;\n", vector.lanes);
     const char* place = "base + (offset + lane) * (int64_t)sizeof($S)";
     if (loads) {
       const std::string body =
           move.empty()
-              ? fmt::format(
+              ? formatted(
                     "$V y = {{0}};\n{}  $S x;\n  __builtin_memcpy(&x, (const char*){}, sizeof x);\n  y[lane] = x;\n}}",
                     lanes, place)
-              : fmt::format("$V y;\n__asm__ __volatile__(\"{}\"\n        : \"=v\"(y) : \"r\"({}), \"v\"(mask) : {});",
-                            move, address, clobbered);
+              : formatted("$V y;\n__asm__ __volatile__(\"{}\"\n        : \"=v\"(y) : \"r\"({}), \"v\"(mask) : {});",
+                          move, address, clobbered);
       return helper_on(vector, "load_where", "$V", "$M mask, const void* base, int64_t offset", body + "\nreturn y;");
     }
     return helper_on(
         vector, "store_where", "void", "$M mask, void* base, int64_t offset, $V y",
         move.empty()
-            ? fmt::format("{}  const $S x = y[lane];\n  __builtin_memcpy((char*){}, &x, sizeof x);\n}}", lanes, place)
-            : fmt::format("__asm__(\"{}\"\n        : : \"v\"(y), \"r\"({}), \"v\"(mask) : {});", move, address,
-                          clobbered));
+            ? formatted("{}  const $S x = y[lane];\n  __builtin_memcpy((char*){}, &x, sizeof x);\n}}", lanes, place)
+            : formatted("__asm__(\"{}\"\n        : : \"v\"(y), \"r\"({}), \"v\"(mask) : {});", move, address,
+                        clobbered));
   }
 
   void spell(const MaskedLoad& load) {
     const Vector vector = vector_of(load.result);
     const std::string function = masked_helper(in_memory(vector), true);
     const std::string mask = text(load.mask);
-    declare(load.result, from_memory(fmt::format("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
+    declare(load.result, from_memory(formatted("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
   }
 
   void spell(const MaskedStore& store) {
     const std::string function = masked_helper(in_memory(vector_of(store.value)), false);
     const std::string mask = text(store.mask);
     const std::string place = base_and_offset(store.target);
-    line(fmt::format("{}({}, {}, {});", function, mask, place, to_memory(store.value)));
+    line(formatted("{}({}, {}, {});", function, mask, place, to_memory(store.value)));
   }
 
   /// The instruction needs an aligned address. Pieces of 16 bytes serve memory from malloc.
@@ -188,18 +186,18 @@ class CVectorPrinter : public CVectorConversions {
     const Vector words{DType::Int32, static_cast<int>(vector.bytes() / 4)};
     const std::string piece = type_name(DType::Int32, 4);
     const auto stream = [](const std::string& type, const std::string& address, const std::string& value) {
-      return fmt::format("  __asm__(\"vmovntps %1, %0\" : \"=m\"(*({}*){}) : \"v\"({}));\n", type, address, value);
+      return formatted("  __asm__(\"vmovntps %1, %0\" : \"=m\"(*({}*){}) : \"v\"({}));\n", type, address, value);
     };
-    std::string body = fmt::format("if ((uintptr_t)p % {} == 0) {{\n{}", vector.bytes(), stream("$V", "p", "x"));
+    std::string body = formatted("if ((uintptr_t)p % {} == 0) {{\n{}", vector.bytes(), stream("$V", "p", "x"));
     if (words.lanes > 4) body += "} else if ((uintptr_t)p % 16 == 0) {\n";
     for (int lane = 0; words.lanes > 4 && lane < words.lanes; lane += 4) {
-      body += stream(piece, fmt::format("((char*)p + {})", 4 * lane),
-                     fmt::format("__builtin_shufflevector(x, x, {}, {}, {}, {})", lane, lane + 1, lane + 2, lane + 3));
+      body += stream(piece, formatted("((char*)p + {})", 4 * lane),
+                     formatted("__builtin_shufflevector(x, x, {}, {}, {}, {})", lane, lane + 1, lane + 2, lane + 3));
     }
     const std::string function =
         helper_on(words, "stream", "void", "void* p, $V x", body + "} else {\n  *($V*)p = x;\n}");
     const std::string target = element(store.target);
-    line(fmt::format("{}(&{}, {});", function, target, cast(words, text(store.value))));
+    line(formatted("{}(&{}, {});", function, target, cast(words, text(store.value))));
   }
 };
 

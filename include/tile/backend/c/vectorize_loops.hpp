@@ -42,7 +42,7 @@ class LoopVectorizer final : public ContextRewriter {
     /// The widener's code for the lanes where `counts` holds, with a note of what it needs and what hinders it.
     Block widened(StatementWidener& widener, const Expr& counts, bool must_pay) {
       const Optional<Block> wide = widener.result(counts);
-      if (!wide) obstacle = fmt::format("it holds a statement with no vector form ({})", widener.obstacle());
+      if (!wide) obstacle = formatted("it holds a statement with no vector form ({})", widener.obstacle());
       if (wide && must_pay && !widener.pays()) obstacle = "most of its accesses or functions go lane by lane";
       widest = std::max(widest, widener.widest());
       return wide.value_or(Block());

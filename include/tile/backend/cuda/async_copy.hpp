@@ -82,8 +82,8 @@ inline AsyncPlan plan_async(Analyzer& analyzer, const TileLoad& load, const Shar
   const int64_t count = async_move_count(analyzer, load, function);
   if (count == 0) return {false, 0, "copy does not run ahead, because its rows are not aligned to 4 bytes"};
   return {false, count,
-          fmt::format("copy runs ahead by cp.async of {} bytes{}", count * bytes_of(load.tile->type),
-                      obstacle.empty() ? "" : "; it falls back from TMA, because " + obstacle)};
+          formatted("copy runs ahead by cp.async of {} bytes{}", count * bytes_of(load.tile->type),
+                    obstacle.empty() ? "" : "; it falls back from TMA, because " + obstacle)};
 }
 
 /// `blocks` of a cluster, whose bits are in `receivers`, each copy a part of a tile for all. This one's is `part`.

@@ -25,7 +25,7 @@ inline std::string reassignment_obstacle(const Launch& launch, const TaskTree& t
   for (const Stmt& stmt : tree.root().header) {
     const auto* kept = stmt.as<Allocate>();
     if (kept != nullptr && tiles.effects.written.contains(kept->buffer) && may_read_earlier(tiles.body, kept->buffer))
-      return fmt::format("a tile may read what the one before left in `{}`", kept->buffer->name);
+      return formatted("a tile may read what the one before left in `{}`", kept->buffer->name);
   }
   return "";
 }

@@ -53,8 +53,8 @@ class FragmentLives {
     sort_stably(live, [](const Life& a, const Life& b) { return a.registers > b.registers; });
     live.resize(std::min<size_t>(live.size(), 3));
     return join(live, ", ", [](const Life& life) {
-      return fmt::format("`{}` from {} ({} registers)", life.fragment->name, to_string(life.fragment->location),
-                         life.registers);
+      return formatted("`{}` from {} ({} registers)", life.fragment->name, to_string(life.fragment->location),
+                       life.registers);
     });
   }
 
@@ -90,8 +90,8 @@ inline Function check_registers(Function function) {
     if (const int64_t each = ceil_div(lives.peak(), spread * integer_of(launch.threads)); each > 255) {
       function.report.push_back(
           {stmt.location(),
-           fmt::format("fragments spill to memory, because they need {} registers per thread and a thread has 255",
-                       each)});
+           formatted("fragments spill to memory, because they need {} registers per thread and a thread has 255",
+                     each)});
     }
     walk(launch.body, [&](const Stmt& inner) {
       const auto* tile = inner.as<Allocate>();

@@ -27,11 +27,11 @@ class ScheduleChecker {
   using Position = WarpSchedule::Position;
 
   template <class... Args>
-  [[noreturn]] void refuse(fmt::format_string<const Args&...> text, const Args&... args) const {
-    fail(where_, "the schedule {}", fmt::format(text, args...));
+  [[noreturn]] void refuse(Pattern<Args...> text, const Args&... args) const {
+    fail(where_, "the schedule {}", formatted_list(text, {format_argument(args)...}));
   }
   static std::string named(const Task& task) {
-    return task.id.empty() ? "the launch" : fmt::format("`{}` ({})", task.id, to_string(task.where));
+    return task.id.empty() ? "the launch" : formatted("`{}` ({})", task.id, to_string(task.where));
   }
   List<const ScheduleRole*> roles_of(const Task& task) const { return schedule_.roles_with(StepKind::Run, task.id); }
   bool runs(const ScheduleRole& role, const Task& task) const {
@@ -223,7 +223,12 @@ class ScheduleChecker {
     }
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
-      List<std::tuple<const Task*, Position, Effects>> earlier;
+      struct Placed {
+        const Task* task;
+        Position position;
+        Effects effects;
+      };
+      List<Placed> earlier;
       for (const Task& task : scope.tasks) {
         if (task.is_scope && may_jump_out(task.body)) check_jump(scope, task, role);
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
@@ -237,7 +242,7 @@ class ScheduleChecker {
             refuse("leaves a dependency unprotected: role `{}` reorders {} and {}, which both use `{}`", role.name,
                    named(*other), named(task), shared->name);
         }
-        earlier.emplace_back(&task, *position, effects);
+        earlier.push_back({&task, *position, effects});
       }
     }
   }

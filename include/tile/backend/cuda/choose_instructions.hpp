@@ -34,12 +34,12 @@ class GemmPlanner {
     const DType type = gemm_.a.buffer->type;
     const bool multiplies = bytes_of(type) <= 2 || gemm_.tf32;
     if (!multiplies || bytes_of(gemm_.sum_type()) != 4)
-      return fmt::format("{} operands summed as {}", name_of(type), name_of(gemm_.sum_type()));
+      return formatted("{} operands summed as {}", name_of(type), name_of(gemm_.sum_type()));
     const bool exists =
         type == DType::Half || (is_narrow_float(type) && bytes_of(type) == 1 ? gpu_.float8 : gpu_.deep_mma);
-    if (!exists) return fmt::format("{} on {}", gemm_.tf32 ? "tf32" : name_of(type), gpu_.name);
+    if (!exists) return formatted("{} on {}", gemm_.tf32 ? "tf32" : name_of(type), gpu_.name);
     if (threads_ < warp_size) return "less than a warp of threads";
-    if (gemm_.depth() % gemm_.step() != 0) return fmt::format("a depth that is not a multiple of {}", gemm_.step());
+    if (gemm_.depth() % gemm_.step() != 0) return formatted("a depth that is not a multiple of {}", gemm_.step());
     if (is_float16(type) &&
         ((gemm_.transpose_a && gemm_.rows() % 8 != 0) || (!gemm_.transpose_b && gemm_.columns() % 8 != 0))) {
       return "operand rows that are not a multiple of 16 bytes";
@@ -202,9 +202,8 @@ class InstructionChooser {
                                                                           : planner.warpgroup_obstacle();
     const bool warpgroups = gpu_.wgmma && obstacle.empty();
     gemm.plan = planner.best_plan(warpgroups ? GemmInstruction::WarpgroupMma : GemmInstruction::WarpMma).value();
-    note(fmt::format("gemm uses {} on {} x {} warps{}", warpgroups ? "wgmma" : "mma.sync", gemm.plan.row_warps,
-                     gemm.plan.column_warps,
-                     obstacle.empty() ? "" : "; it falls back from wgmma, because " + obstacle));
+    note(formatted("gemm uses {} on {} x {} warps{}", warpgroups ? "wgmma" : "mma.sync", gemm.plan.row_warps,
+                   gemm.plan.column_warps, obstacle.empty() ? "" : "; it falls back from wgmma, because " + obstacle));
     block.emplace_back(gemm);
     return block;
   }

@@ -118,8 +118,8 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<N
       loop = (*parts)[2];
       append(after, located({(*parts)[3], (*parts)[4]}, stmt.location()));
       report.push_back(
-          {stmt.location(), fmt::format("threads keep their own partial results of `{}` until this loop ends",
-                                        candidate.total()->name)});
+          {stmt.location(),
+           formatted("threads keep their own partial results of `{}` until this loop ends", candidate.total()->name)});
     }
     result.push_back(map_blocks(loop, [&](const Block& inner) { return defer_in(inner, layouts, report); }));
     append(result, after);

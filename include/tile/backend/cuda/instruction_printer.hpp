@@ -22,7 +22,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     Product(const Access& accumulator, const Access& a, const Access& b)
         : floats(accumulator.buffer->type == DType::Float),
           depth(32 / bytes_of(b.buffer->type)),
-          operands(fmt::format("{}.{}", ptx_type(a.buffer->type), ptx_type(b.buffer->type))) {}
+          operands(formatted("{}.{}", ptx_type(a.buffer->type), ptx_type(b.buffer->type))) {}
     const char* sum() const { return floats ? "f32" : "s32"; }
     const char* parameter() const { return floats ? "float* d" : "int* d"; }
     std::string outputs(int64_t count) const { return numbered(floats ? "\"+f\"(d[{}])" : "\"+r\"(d[{}])", 0, count); }
@@ -35,13 +35,13 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
   void spell(const MoveMatrices& move) {
     const char* instruction = move.stores ? "stmatrix" : "ldmatrix";
     const std::string name =
-        fmt::format("{}.sync.aligned.m8n8.x{}{}.shared.b16", instruction, move.count, move.transposed ? ".trans" : "");
+        formatted("{}.sync.aligned.m8n8.x{}{}.shared.b16", instruction, move.count, move.transposed ? ".trans" : "");
     const std::string list = numbered("%{}", 0, move.count);
-    const std::string body = move.stores ? assembly(fmt::format("{} [%{}], {{{}}};", name, move.count, list), "",
+    const std::string body = move.stores ? assembly(formatted("{} [%{}], {{{}}};", name, move.count, list), "",
                                                     numbered("\"r\"(r[{}])", 0, move.count) + ", \"r\"(row)")
-                                         : assembly(fmt::format("{} {{{}}}, [%{}];", name, list, move.count),
+                                         : assembly(formatted("{} {{{}}}, [%{}];", name, list, move.count),
                                                     numbered("\"=r\"(r[{}])", 0, move.count), "\"r\"(row)");
-    invoke(fmt::format("tile_{}_x{}{}", instruction, move.count, move.transposed ? "_trans" : ""),
+    invoke(formatted("tile_{}_x{}{}", instruction, move.count, move.transposed ? "_trans" : ""),
            "unsigned* r, unsigned row", body, {words(move.registers), address(move.row)});
   }
 
@@ -52,7 +52,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     const int64_t b_words = 2 / steps;
     Texts body;
     for (int64_t step = 0; step < steps; ++step) {
-      body.push_back(fmt::format(
+      body.push_back(formatted(
           "asm(\"mma.sync.aligned.m16n8k{0}.row.col.{8}.{1}.{8} {{{2}}}, {{{3}}}, {{{4}}}, {{{2}}};\"\n    : {5}\n    "
           ": {6}, {7});",
           product.depth / steps, product.operands, numbered("%{}", 0, 4), numbered("%{}", 4, a_words),
@@ -60,7 +60,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
           numbered("\"r\"(b[{}])", step, b_words), product.sum()));
     }
     invoke("tile_mma_" + to_identifier(product.operands),
-           fmt::format("{}, const unsigned* a, const unsigned* b", product.parameter()), join(body, "\n"),
+           formatted("{}, const unsigned* a, const unsigned* b", product.parameter()), join(body, "\n"),
            {pointer(mma.accumulator), words(mma.a), words(mma.b)});
   }
 
@@ -75,12 +75,12 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
       const bool floats = array->type == DType::Float;
       const bool moves = renames && bytes_of(array->type) == 4;
       const int64_t count = integer_of(array->shape[0]) * bytes_of(array->type) / 4;
-      const std::string pin = fmt::format(
-          fmt::runtime(moves ? R"("mov.b32 %0, %1;" : "={0}"(r[i]) : "{0}"(r[i]))" : R"("" : "+{0}"(r[i]) :)"),
-          floats ? 'f' : 'r');
-      invoke(fmt::format("tile_{}_{}_{}", moves ? "take" : "pin", count, floats ? "floats" : "words"),
+      const char kind = floats ? 'f' : 'r';
+      const std::string pin = moves ? formatted(R"("mov.b32 %0, %1;" : "={0}"(r[i]) : "{0}"(r[i]))", kind)
+                                    : formatted(R"("" : "+{0}"(r[i]) :)", kind);
+      invoke(formatted("tile_{}_{}_{}", moves ? "take" : "pin", count, floats ? "floats" : "words"),
              floats ? "float* r" : "unsigned* r",
-             fmt::format("#pragma unroll\nfor (int i = 0; i < {}; ++i) asm volatile({} : \"memory\");", count, pin),
+             formatted("#pragma unroll\nfor (int i = 0; i < {}; ++i) asm volatile({} : \"memory\");", count, pin),
              {floats ? name(array) : "(unsigned*)" + name(array)});
     }
   }
@@ -103,8 +103,8 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
              assembly("{ .reg .pred p; setp.eq.f32 p, %0, 0fFEDCBA98; @p pmevent 0; }", "", R"("f"(x))"),
              {join(terms, " + ")});
     }
-    invoke(fmt::format("tile_wgmma_wait_{}", wait.pending), "",
-           assembly(fmt::format("wgmma.wait_group.sync.aligned {};", wait.pending)), {});
+    invoke(formatted("tile_wgmma_wait_{}", wait.pending), "",
+           assembly(formatted("wgmma.wait_group.sync.aligned {};", wait.pending)), {});
     pin_registers(wait.operands, true);
   }
 
@@ -113,19 +113,19 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     const bool described = mma.a_descriptor.defined();
     const int64_t sums = mma.columns / 2;
     const int64_t b = sums + (described ? 1 : 4);
-    const std::string a = described ? fmt::format("%{}", sums) : "{" + numbered("%{}", sums, 4) + "}";
+    const std::string a = described ? formatted("%{}", sums) : "{" + numbered("%{}", sums, 4) + "}";
     std::string options = product.floats ? ", 1, 1" : "";
     if (product.depth == 16)
-      options += (described ? fmt::format(", {:d}", mma.a_mn_major) : "") + fmt::format(", {:d}", mma.b_mn_major);
-    const std::string ptx = fmt::format(
+      options += (described ? formatted(", {:d}", mma.a_mn_major) : "") + formatted(", {:d}", mma.b_mn_major);
+    const std::string ptx = formatted(
         "{{ .reg .pred add; setp.ne.b32 add, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{} {{{}}}, {}, %{}, "
         "add{}; }}",
         b + 1, mma.columns, product.depth, product.sum(), product.operands, numbered("%{}", 0, sums), a, b, options);
     const char* a_form = !described ? "r" : mma.a_mn_major ? "m" : "k";
-    invoke(fmt::format("tile_wgmma_n{}_{}_{}_{}", mma.columns, to_identifier(product.operands), a_form,
-                       mma.b_mn_major ? "n" : "k"),
-           fmt::format("{}, {} a, unsigned long long b, int accumulates", product.parameter(),
-                       described ? "unsigned long long" : "const unsigned*"),
+    invoke(formatted("tile_wgmma_n{}_{}_{}_{}", mma.columns, to_identifier(product.operands), a_form,
+                     mma.b_mn_major ? "n" : "k"),
+           formatted("{}, {} a, unsigned long long b, int accumulates", product.parameter(),
+                     described ? "unsigned long long" : "const unsigned*"),
            assembly(ptx, product.outputs(sums),
                     (described ? "\"l\"(a)" : numbered("\"r\"(a[{}])", 0, 4)) + R"(, "l"(b), "r"(accumulates))"),
            {pointer(mma.accumulator), described ? text(mma.a_descriptor) : words(mma.a), text(mma.b_descriptor),

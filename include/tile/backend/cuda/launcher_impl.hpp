@@ -23,13 +23,13 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     const GpuArchitecture& gpu = gpu_of(lowered.target.value());
     int64_t shared_bytes = 0;
     for (const Stmt& launch : lowered.body) shared_bytes = std::max(shared_bytes, launch.as<Launch>()->memory_bytes);
-    return fmt::format("tile_on->version {} {} && tile_on->shared_bytes >= {}", gpu.hopper ? "==" : ">=", gpu.version,
-                       shared_bytes);
+    return formatted("tile_on->version {} {} && tile_on->shared_bytes >= {}", gpu.hopper ? "==" : ">=", gpu.version,
+                     shared_bytes);
   }
 
   /// With a NUL at its end, which PTX needs.
   static std::string byte_array(const char* name, const std::string& bytes) {
-    std::string text = fmt::format("  static const unsigned char {}[] __attribute__((aligned(16))) = {{", name);
+    std::string text = formatted("  static const unsigned char {}[] __attribute__((aligned(16))) = {{", name);
     for (size_t i = 0; i < bytes.size(); ++i)
       text += (i % 64 == 0 ? "\n" : "") + std::to_string(static_cast<unsigned char>(bytes[i])) + ",";
     return text + "0};\n";
@@ -37,14 +37,14 @@ class CudaLauncherPrinter final : public LauncherPrinter {
 
   static std::string bytes_of_image(const ExportedUnit& unit, bool is_alone) {
     if (!unit.image) {
-      return fmt::format(
+      return formatted(
           "  extern const unsigned char {0}_image[];  // you define it: a cubin, a fat binary, or PTX that ends in a "
           "NUL\n"
           "  (void)version;\n  return {0}_image;\n",
           is_alone ? to_identifier(unit.lowered.name) : entry_name(unit.lowered));
     }
     return byte_array("cubin", unit.image->cubin) + byte_array("ptx", unit.image->ptx) +
-           fmt::format("  return version == {} ? cubin : ptx;\n", gpu_of(unit.lowered.target.value()).version);
+           formatted("  return version == {} ? cubin : ptx;\n", gpu_of(unit.lowered.target.value()).version);
   }
 
   void declare_code(const ExportedVariant& variant, const Signature& /*signature*/) override {
@@ -52,17 +52,16 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     for (const ExportedUnit& unit : variant.units) {
       const Block& launches = unit.lowered.body;
       if (launches.empty()) continue;
-      const std::string getter = fmt::format("static const void* tile_code_{}(int version)", images_);
-      device_code_ += fmt::format("\n{} {{\n{}}}\n", getter, bytes_of_image(unit, variant.units.size() == 1));
-      put(fmt::format("{};\nstatic const tile_plan tile_plans_{}[] = {{", getter, images_));
+      const std::string getter = formatted("static const void* tile_code_{}(int version)", images_);
+      device_code_ += formatted("\n{} {{\n{}}}\n", getter, bytes_of_image(unit, variant.units.size() == 1));
+      put(formatted("{};\nstatic const tile_plan tile_plans_{}[] = {{", getter, images_));
       for (size_t i = 0; i < launches.size(); ++i) {
         const Launch& launch = *launches[i].as<Launch>();
-        put(fmt::format("    {{\"{}\", {}, {}, {}, {}, {}}},", entry_name(unit.lowered, i), integer_of(launch.threads),
-                        launch.memory_bytes, launch.cluster_size, contains<GridBarrier>(launch.body),
-                        launch.dependent));
+        put(formatted("    {{\"{}\", {}, {}, {}, {}, {}}},", entry_name(unit.lowered, i), integer_of(launch.threads),
+                      launch.memory_bytes, launch.cluster_size, contains<GridBarrier>(launch.body), launch.dependent));
       }
-      put(fmt::format("}};\nstatic tile_image tile_image_{0} = {{tile_code_{0}, tile_plans_{0}, {1}, 0}};", images_++,
-                      launches.size()));
+      put(formatted("}};\nstatic tile_image tile_image_{0} = {{tile_code_{0}, tile_plans_{0}, {1}, 0}};", images_++,
+                    launches.size()));
     }
   }
 
@@ -72,21 +71,20 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     const auto fastest_first = [&](const Exprs& values, const std::string& factor) {
       return join(reversed(values), ", ", [&](const Expr& e) { return factor + unsigned_text(e); });
     };
-    std::string symbol = fmt::format("tile_map_{}", number);
-    put(fmt::format("    tile_tensor_map {};", symbol));
-    put(fmt::format("    const uint64_t {0}_extents[] = {{{1}}}, {0}_pitches[] = {{{2}}};", symbol,
-                    fastest_first(map.tensor->shape, ""),
-                    fastest_first(strides_of(map.tensor), fmt::format("{}ULL * ", bytes))));
-    put(fmt::format("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
-    put(fmt::format("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}));", symbol,
-                    name(map.tensor), bytes, map.box.size(), map.swizzle_bytes));
+    std::string symbol = formatted("tile_map_{}", number);
+    put(formatted("    tile_tensor_map {};", symbol));
+    put(formatted("    const uint64_t {0}_extents[] = {{{1}}}, {0}_pitches[] = {{{2}}};", symbol,
+                  fastest_first(map.tensor->shape, ""),
+                  fastest_first(strides_of(map.tensor), formatted("{}ULL * ", bytes))));
+    put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
+    put(formatted("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}));", symbol,
+                  name(map.tensor), bytes, map.box.size(), map.swizzle_bytes));
     return symbol;
   }
 
   std::string l2_window(const Launch& launch) {
     const Buffer& tensor = launch.l2_tensor.buffer;
-    return tensor ? fmt::format("{}, {}, {}", name(tensor), bytes_spanned(tensor), text(launch.l2_hit_ratio))
-                  : "0, 0, 0";
+    return tensor ? formatted("{}, {}, {}", name(tensor), bytes_spanned(tensor), text(launch.l2_hit_ratio)) : "0, 0, 0";
   }
 
   void run_code(const ExportedVariant& variant, const std::vector<std::string>& arguments) override {
@@ -95,14 +93,13 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     for (const ExportedUnit& unit : variant.units) {
       for (size_t i = 0; i < unit.lowered.body.size(); ++i, ++number) {
         const Launch& launch = *unit.lowered.body[i].as<Launch>();
-        put(fmt::format("  if (tile_blocks_{} > 0) {{", number));
+        put(formatted("  if (tile_blocks_{} > 0) {{", number));
         std::vector<std::string> all = arguments;
         for (const TensorMap& map : tensor_maps(launch))
           all.push_back(print_tensor_map(map, all.size() - arguments.size()));
-        put(fmt::format("    void* tile_arguments[] = {{{}}};", all.empty() ? "0" : "&" + join(all, ", &")));
-        put(fmt::format(
-            "    TILE_TRY(tile_run(tile_on, &tile_image_{}, {}, tile_blocks_{}, tile_arguments, {}));\n  }}", image, i,
-            number, l2_window(launch)));
+        put(formatted("    void* tile_arguments[] = {{{}}};", all.empty() ? "0" : "&" + join(all, ", &")));
+        put(formatted("    TILE_TRY(tile_run(tile_on, &tile_image_{}, {}, tile_blocks_{}, tile_arguments, {}));\n  }}",
+                      image, i, number, l2_window(launch)));
       }
       ++image;
     }

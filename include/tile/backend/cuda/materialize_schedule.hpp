@@ -55,8 +55,8 @@ class ScheduleMaterializer {
     for (SchedulePipeline& pipeline : schedule_.pipelines) {
       if (integer_of(pipeline.depth) <= limit) continue;
       report_.push_back(
-          {where_, fmt::format("pipeline {} has {} stages instead of {}, to fit the shared memory of {}", pipeline.name,
-                               limit, integer_of(pipeline.depth), Abilities(function_).name)});
+          {where_, formatted("pipeline {} has {} stages instead of {}, to fit the shared memory of {}", pipeline.name,
+                             limit, integer_of(pipeline.depth), Abilities(function_).name)});
       pipeline.depth = limit;
     }
   }
@@ -124,7 +124,7 @@ class ScheduleMaterializer {
         if (tile.multicast.blocks == 1) continue;
         ring.sharing_blocks = cluster.size();
         shares = true;
-        report_.push_back({tile.load->where, fmt::format("copy is multicast to {} blocks", tile.multicast.blocks)});
+        report_.push_back({tile.load->where, formatted("copy is multicast to {} blocks", tile.multicast.blocks)});
       }
     }
     if (!shares) {

@@ -251,10 +251,10 @@ class PipelinePlanner final : public ContextRewriter {
     const int64_t stages = std::min(wanted, stage_limit_);
     if (!gpu_.async_copy)
       report_.push_back(
-          {where, fmt::format("the loop is not pipelined, because {} has no asynchronous copies", gpu_.name)});
+          {where, formatted("the loop is not pipelined, because {} has no asynchronous copies", gpu_.name)});
     if (gpu_.async_copy && stages < wanted) {
-      report_.push_back({where, fmt::format("the loop has {} stages instead of {}, to fit the shared memory of {}",
-                                            stages, wanted, gpu_.name)});
+      report_.push_back({where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
+                                          stages, wanted, gpu_.name)});
     }
 
     Pipeline pipeline(launch(), loop, stages);

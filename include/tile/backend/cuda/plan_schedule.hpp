@@ -84,14 +84,14 @@ class SchedulePlanner {
     }
     if (!pipelined || depth == 1) return;
     if (depth == depth_limit_ && depth < integer_of(loop->stages)) {
-      notes_.push_back({scope.where, fmt::format("the loop has {} stages instead of {}, to fit the shared memory of {}",
-                                                 depth, integer_of(loop->stages), Abilities(function_).name)});
+      notes_.push_back({scope.where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
+                                               depth, integer_of(loop->stages), Abilities(function_).name)});
     }
     for (const Prefetch& prefetch : find_prefetches(launch_.body, *loop)) {
       const auto is_it = [&](const auto& load) { return load.key->as_load()->tile == prefetch.load.tile; };
       if (any_of(loads_, is_it)) continue;
       if (prefetch.obstacle.empty())
-        obstacle_ = fmt::format("a producer could not load `{}` by itself", prefetch.load.tile->name);
+        obstacle_ = formatted("a producer could not load `{}` by itself", prefetch.load.tile->name);
       notes_.push_back(
           {loop->body[prefetch.position].location(), "copy does not run ahead, because " + prefetch.obstacle});
     }
@@ -188,7 +188,7 @@ class SchedulePlanner {
       }
     }
     for (Group& group : groups) {
-      SchedulePipeline pipeline{fmt::format("ring{}", schedule_.pipelines.size()), depths_.at(&scope), {}};
+      SchedulePipeline pipeline{formatted("ring{}", schedule_.pipelines.size()), depths_.at(&scope), {}};
       for (const Task* load : group.loads) pipeline.tiles.push_back(origin(load->as_load()->tile));
       group.name = schedule_.pipelines.emplace_back(pipeline).name;
     }

@@ -27,25 +27,25 @@ class CudaPrinter final : CudaInstructionPrinter {
     std::vector<std::string> parameters = declarations(aliased || shares ? "" : "__restrict__ ");
     threads_ = integer_of(launch.threads);
     line("");
-    line(fmt::format(
+    line(formatted(
         "// Launch {}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
-        launch.rank ? fmt::format("{} * ", launch.cluster_size) : "",
+        launch.rank ? formatted("{} * ", launch.cluster_size) : "",
         join(launch.grid, " * ",
              [&](const Expr& extent) { return is_literal(extent) ? bare(extent) : "(" + text(extent) + ")"; }),
         threads_, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
     for (const TensorMap& map : maps_) {
-      parameters.push_back(fmt::format("const __grid_constant__ {} {}", tensor_map_type(), tensor_map_name(map)));
-      line(fmt::format("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(map),
-                       name(map.tensor), join(map.box, " x "), map.swizzle_bytes));
+      parameters.push_back(formatted("const __grid_constant__ {} {}", tensor_map_type(), tensor_map_name(map)));
+      line(formatted("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(map), name(map.tensor),
+                     join(map.box, " x "), map.swizzle_bytes));
     }
-    open(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, {}) {}{}({})", threads_,
-                     launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1,
-                     launch.rank ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster_size) : "", symbol,
-                     join(parameters, ", ")));
+    open(formatted("extern \"C\" __global__ void __launch_bounds__({}, {}) {}{}({})", threads_,
+                   launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1,
+                   launch.rank ? formatted("__cluster_dims__({}, 1, 1) ", launch.cluster_size) : "", symbol,
+                   join(parameters, ", ")));
     if (launch.memory_bytes > 0) line("extern __shared__ __align__(1024) unsigned char tile_shared[];");
     declare_if_used(launch, launch.blocks[0],
-                    launch.rank ? fmt::format("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
-    if (launch.rank) declare_if_used(launch, launch.rank, fmt::format("blockIdx.x % {}", launch.cluster_size));
+                    launch.rank ? formatted("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
+    if (launch.rank) declare_if_used(launch, launch.rank, formatted("blockIdx.x % {}", launch.cluster_size));
     declare_if_used(launch, launch.thread, "threadIdx.x");
     thread_ = contains<WarpgroupMma>(launch.body) || contains<OneLane>(launch.body) ? launch.thread : nullptr;
     if (thread_) line("[[maybe_unused]] const unsigned tile_warp = __shfl_sync(0xffffffffU, threadIdx.x / 32, 0);");
@@ -59,9 +59,9 @@ class CudaPrinter final : CudaInstructionPrinter {
     const Exprs& args = value->args;
     if (thread_ && args.size() == 2 && args[0]->variable == thread_ && is_literal(args[1])) {
       const int64_t constant = integer_of(args[1]);
-      if (value->op == Op::ShiftRight && constant >= 5) return fmt::format("(int)(tile_warp >> {})", constant - 5);
+      if (value->op == Op::ShiftRight && constant >= 5) return formatted("(int)(tile_warp >> {})", constant - 5);
       if (value->op == Op::Less && constant > 0 && constant % warp_size == 0)
-        return fmt::format("(tile_warp < {})", constant / warp_size);
+        return formatted("(tile_warp < {})", constant / warp_size);
     }
     return CudaInstructionPrinter::special(value);
   }
@@ -75,25 +75,25 @@ class CudaPrinter final : CudaInstructionPrinter {
   }
 
   std::string tensor_map_name(const TensorMap& map) override {
-    return fmt::format("tile_map_{}", find_item(maps_, map) - maps_.begin());
+    return formatted("tile_map_{}", find_item(maps_, map) - maps_.begin());
   }
 
   void print_allocation(const Allocate& tile) {
     const std::string type = type_name(tile.buffer->type);
     const std::string& array = names().declare(tile.buffer.get(), tile.buffer->name);
     if (tile.buffer->scope == Scope::Shared)
-      return line(fmt::format("{0}* const {1} = ({0}*)(tile_shared + {2});", type, array, tile.offset));
+      return line(formatted("{0}* const {1} = ({0}*)(tile_shared + {2});", type, array, tile.offset));
     line(tile.buffer->shape.empty()
-             ? fmt::format("{} {};", type, array)
-             : fmt::format("__align__(16) {} {}[{}];", type, array, integer_of(tile.buffer->shape[0])));
+             ? formatted("{} {};", type, array)
+             : formatted("__align__(16) {} {}[{}];", type, array, integer_of(tile.buffer->shape[0])));
   }
 
   /// The first `lanes` lanes, or with 0 all that this thread's warp has.
   std::string lane_mask(int64_t lanes) const {
-    const auto first = [](int64_t count) { return fmt::format("{:#x}U", (Bits{1} << count) - 1); };
+    const auto first = [](int64_t count) { return formatted("{:#x}U", (Bits{1} << count) - 1); };
     if (lanes != 0 || threads_ % warp_size == 0) return first(lanes != 0 ? lanes : warp_size);
-    return fmt::format("threadIdx.x < {} ? {} : {}", threads_ / warp_size * warp_size, first(warp_size),
-                       first(threads_ % warp_size));
+    return formatted("threadIdx.x < {} ? {} : {}", threads_ / warp_size * warp_size, first(warp_size),
+                     first(threads_ % warp_size));
   }
 
   bool print_own(const Stmt& stmt) override {
@@ -105,10 +105,10 @@ class CudaPrinter final : CudaInstructionPrinter {
       print_allocation(*tile);
     } else if (const auto* shuffle = stmt.as<Shuffle>()) {
       const std::string value = text(shuffle->value);
-      declare(shuffle->result, fmt::format("__shfl{}_sync({}, {}, {})", shuffle->by_index ? "" : "_xor",
-                                           lane_mask(shuffle->lanes), value, text(shuffle->lane)));
+      declare(shuffle->result, formatted("__shfl{}_sync({}, {}, {})", shuffle->by_index ? "" : "_xor",
+                                         lane_mask(shuffle->lanes), value, text(shuffle->lane)));
     } else if (const auto* ballot = stmt.as<Ballot>()) {
-      declare(ballot->result, fmt::format("__ballot_sync({}, {})", lane_mask(0), text(ballot->condition)));
+      declare(ballot->result, formatted("__ballot_sync({}, {})", lane_mask(0), text(ballot->condition)));
     } else {
       return print_instruction(stmt);
     }

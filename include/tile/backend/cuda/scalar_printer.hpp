@@ -19,8 +19,8 @@ class CudaScalarPrinter : public SourcePrinter {
         "unsigned", "unsigned long long"};
     if (!is_float(type)) return integers[static_cast<int>(type)];
     if (!is_narrow_float(type)) return name_of(type);
-    const std::string alias = fmt::format("{}_t", name_of(type));
-    return define(alias, fmt::format("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
+    const std::string alias = formatted("{}_t", name_of(type));
+    return define(alias, formatted("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
   }
 
   const char* helper_qualifiers() const override { return "static __device__ __forceinline__"; }
@@ -32,21 +32,20 @@ class CudaScalarPrinter : public SourcePrinter {
                                 : op == Op::FastTanh       ? "tanh.approx"
                                 : op == Op::FastReciprocal ? "rcp.approx.ftz"
                                                            : nullptr;
-    const std::string own = fmt::format("tile_{}_{}", info(op).name, name_of(type));
+    const std::string own = formatted("tile_{}_{}", info(op).name, name_of(type));
     if (approximation != nullptr && type == DType::Float) {
       return helper("float", own, "float x",
-                    fmt::format("asm(\"{}.f32 %0, %0;\" : \"+f\"(x));\nreturn x;", approximation));
+                    formatted("asm(\"{}.f32 %0, %0;\" : \"+f\"(x));\nreturn x;", approximation));
     }
     if (op == Op::FastReciprocal) return helper("double", own, "double x", "return 1 / x;");
     const std::string_view name = info(op).name;
-    return fmt::format("{}{}{}", is_math_function(op) ? "" : "f",
-                       approximation != nullptr ? name.substr(std::size("fast")) : name,
-                       type == DType::Float ? "f" : "");
+    return formatted("{}{}{}", is_math_function(op) ? "" : "f",
+                     approximation != nullptr ? name.substr(std::size("fast")) : name, type == DType::Float ? "f" : "");
   }
 
   std::string bit_function(Op op, DType type) override {
     if (op == Op::Dot4) return is_signed(type) ? "__dp4a(a, b, 0)" : "__dp4a(a, b, 0U)";
-    return fmt::format("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
+    return formatted("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
   }
 
   static const char* ptx_type(DType type) {
@@ -70,19 +69,19 @@ class CudaScalarPrinter : public SourcePrinter {
     if (widens && narrow == DType::Half) {
       body = "float y;\nasm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(y) : \"h\"(x));\nreturn y;";
     } else if (widens) {
-      body = fmt::format(
+      body = formatted(
           "unsigned y;\nasm(\"cvt.rn.f16x2.{}x2 %0, %1;\" : \"=r\"(y) : \"h\"((unsigned short)x));\nreturn "
           "{}((unsigned short)y);",
           ptx_type(narrow), conversion(DType::Half, DType::Float));
     } else {
       const std::string instruction = is_float16(narrow)
-                                          ? fmt::format("cvt.rn.{}.f32 %0, %1", ptx_type(narrow))
-                                          : fmt::format("cvt.rn.satfinite.{}x2.f32 %0, %1, %1", ptx_type(narrow));
-      body = fmt::format("unsigned short y;\nasm(\"{};\" : \"=h\"(y) : \"f\"(x));\nreturn ({})y;", instruction,
-                         type_name(narrow));
+                                          ? formatted("cvt.rn.{}.f32 %0, %1", ptx_type(narrow))
+                                          : formatted("cvt.rn.satfinite.{}x2.f32 %0, %1, %1", ptx_type(narrow));
+      body = formatted("unsigned short y;\nasm(\"{};\" : \"=h\"(y) : \"f\"(x));\nreturn ({})y;", instruction,
+                       type_name(narrow));
     }
     const std::string source = type_name(from);
-    return helper(type_name(to), fmt::format("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
+    return helper(type_name(to), formatted("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
   }
 
   std::string shared_address() {
@@ -95,7 +94,7 @@ class CudaScalarPrinter : public SourcePrinter {
     }
     if (value->op != Op::Address) return "";
     const std::string function = shared_address();
-    return fmt::format("{}(&{})", function, element({value->buffer, value->args}));
+    return formatted("{}(&{})", function, element({value->buffer, value->args}));
   }
 
   std::string atomic_function(Op op, DType type) override {
@@ -111,16 +110,16 @@ class CudaScalarPrinter : public SourcePrinter {
                             ? !is_float(type)
                             : type != DType::Int64 && bytes_of(type) >= 4 && (type != DType::Double || op == Op::Add);
     if (op != Op::Keep && direct) return own;
-    return helper(type_name(type), fmt::format("tile_atomic_{}_{}", info(op).name, name_of(type)),
-                  fmt::format("{0}* p, {0} x", type_name(type)), emulated_atomic(op, type, own));
+    return helper(type_name(type), formatted("tile_atomic_{}_{}", info(op).name, name_of(type)),
+                  formatted("{0}* p, {0} x", type_name(type)), emulated_atomic(op, type, own));
   }
 
  private:
   std::string emulated_atomic(Op op, DType type, const char* own) {
-    if (op == Op::Keep) return fmt::format("return *(volatile {}*)p;", type_name(type));
+    if (op == Op::Keep) return formatted("return *(volatile {}*)p;", type_name(type));
     if (is_float16(type)) return float16_atomic(op, type);
     if (bytes_of(type) == 1) {
-      return fmt::format(
+      return formatted(
           "const unsigned shift = ((unsigned long long)p & 3) * 8;\nreturn {}((unsigned*)(p - shift / 8), (unsigned)x "
           "<< shift{}) >> shift;",
           own, op == Op::BitAnd ? " | ~(255U << shift)" : "");
@@ -129,8 +128,8 @@ class CudaScalarPrinter : public SourcePrinter {
     const std::string from_bits = reinterpretation(word, type);
     const std::string to_bits = reinterpretation(type, word);
     if (op != Op::Max && op != Op::Min)
-      return fmt::format("return {}({}(({}*)p, {}(x)));", from_bits, own, type_name(word), to_bits);
-    return fmt::format(
+      return formatted("return {}({}(({}*)p, {}(x)));", from_bits, own, type_name(word), to_bits);
+    return formatted(
         "{0} seen = *(volatile {0}*)p, expected;\ndo {{\n  expected = seen;\n"
         "  seen = atomicCAS(({0}*)p, expected, {1}({3}({2}(expected), x)));\n}} while (seen != expected);\nreturn "
         "{2}(seen);",
@@ -139,11 +138,11 @@ class CudaScalarPrinter : public SourcePrinter {
 
   std::string float16_atomic(Op op, DType type) {
     if (op == Op::Add && (type == DType::Half || gpu_.vector_atomics)) {
-      return fmt::format(
+      return formatted(
           "asm volatile(\"atom.add.noftz.{} %0, [%1], %0;\" : \"+h\"(x) : \"l\"(p) : \"memory\");\nreturn x;",
           ptx_type(type));
     }
-    return fmt::format(
+    return formatted(
         "unsigned short seen = *(volatile unsigned short*)p, expected;\ndo {{\n  expected = seen;\n"
         "  asm volatile(\"atom.cas.b16 %0, [%1], %2, %3;\" : \"=h\"(seen) : \"l\"(p), \"h\"(expected), \"h\"({}) : "
         "\"memory\");\n}} while (seen != expected);\nreturn seen;",

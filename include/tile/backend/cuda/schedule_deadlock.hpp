@@ -30,7 +30,7 @@ class PointRun {
     }
     runners_.erase_if([](const Runner& runner) { return runner.next == runner.points.size(); });
     return join(runners_, ", while ", [](const Runner& runner) {
-      return fmt::format("role `{}` stands at `{}`", runner.role, to_string(*runner.points[runner.next]));
+      return formatted("role `{}` stands at `{}`", runner.role, to_string(*runner.points[runner.next]));
     });
   }
 

@@ -11,7 +11,7 @@ inline std::string spread_obstacle(const Launch& launch, const Abilities& gpu) {
   walk(launch.body, [&](const Stmt& stmt) {
     has_shared |= stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
   });
-  if (!gpu.clusters) return fmt::format("{} has no clusters", gpu.name);
+  if (!gpu.clusters) return formatted("{} has no clusters", gpu.name);
   if (integer_of(launch.threads) % warp_size != 0) return "its threads are not whole warps";
   if (has_shared || contains<Gemm>(launch.body) || contains<PerThread>(launch.body) ||
       contains<Schedule>(launch.body) || contains<GridBarrier>(launch.body) || contains<MemoryFence>(launch.body))

@@ -68,7 +68,7 @@ class OutputStager final : public ContextRewriter {
       return std::nullopt;
 
     if (Optional<Block> sent = by_tma(output)) {
-      report_.push_back({where, fmt::format("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
+      report_.push_back({where, formatted("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
       return sent;
     }
     if (adds || !room_.whole_tiles) return std::nullopt;

@@ -144,9 +144,9 @@ class TaskTree {
   }
 
   std::string unused_id(const Stmt& stmt) {
-    const std::string plain = fmt::format("{}@{}", stmt.keyword(), stmt.location().line);
+    const std::string plain = formatted("{}@{}", stmt.keyword(), stmt.location().line);
     std::string id = plain;
-    for (int count = 2; !ids_.insert(id); ++count) id = fmt::format("{}.{}", plain, count);
+    for (int count = 2; !ids_.insert(id); ++count) id = formatted("{}.{}", plain, count);
     return id;
   }
 

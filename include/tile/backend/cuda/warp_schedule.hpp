@@ -21,7 +21,7 @@ inline int64_t warps_of(const ScheduleRole& role) { return (role.end_warp - role
 
 inline std::string to_string(const ScheduleStep& step) {
   constexpr const char* points[] = {"", "acquire ", "commit ", "wait ", "release "};
-  return points[static_cast<int>(step.kind)] + step.name + (step.stage != 0 ? fmt::format(" [-{}]", step.stage) : "");
+  return points[static_cast<int>(step.kind)] + step.name + (step.stage != 0 ? formatted(" [-{}]", step.stage) : "");
 }
 
 struct WarpSchedule {
@@ -98,18 +98,18 @@ struct WarpSchedule {
     std::vector<std::string> text;
     text.reserve(roles.size() + pipelines.size() + sequences.size());
     for (const ScheduleRole& role : roles) {
-      text.push_back(fmt::format("role {} has warps {} to {}{}{}", role.name, role.first_warp, role.end_warp - 1,
-                                 role.registers != 0 ? fmt::format(", with {} registers", role.registers) : "",
-                                 role.sets > 1 ? fmt::format(", in {} sets that take tiles in turn", role.sets) : ""));
+      text.push_back(formatted("role {} has warps {} to {}{}{}", role.name, role.first_warp, role.end_warp - 1,
+                               role.registers != 0 ? formatted(", with {} registers", role.registers) : "",
+                               role.sets > 1 ? formatted(", in {} sets that take tiles in turn", role.sets) : ""));
     }
     for (const SchedulePipeline& ring : pipelines) {
       text.push_back(
-          fmt::format("pipeline {} has {} versions of {}", ring.name, integer_of(ring.depth),
-                      join(ring.tiles, ", ", [](const Access& tile) { return "`" + tile.buffer->name + "`"; })));
+          formatted("pipeline {} has {} versions of {}", ring.name, integer_of(ring.depth),
+                    join(ring.tiles, ", ", [](const Access& tile) { return "`" + tile.buffer->name + "`"; })));
     }
     for (const auto& [scope, role, steps] : sequences) {
-      text.push_back(fmt::format("in {}, {} runs: {}", scope.empty() ? "the launch" : scope, role,
-                                 join(steps, ", ", [](const ScheduleStep& step) { return to_string(step); })));
+      text.push_back(formatted("in {}, {} runs: {}", scope.empty() ? "the launch" : scope, role,
+                               join(steps, ", ", [](const ScheduleStep& step) { return to_string(step); })));
     }
     return text;
   }
