@@ -50,6 +50,34 @@ TEST_CASE("a race is reported with both lines, also when the order that ran was 
       {"conflict between blocks", line_of(plain_and_atomic, "atomic_add"), line_of(plain_and_atomic, "X(block")}, x);
 }
 
+// Tiles 0 and 2 fall to one block, and tiles 1 and 3 to the other.
+TILE_KERNEL(tiles_meet, Tensor<float, 4> X, Scalar<int32_t> read_period, Scalar<int32_t> write_period) {
+  for (auto block : Kernel(2)) {
+    for (auto [row, column] : Persistent(4, 1)) X(row % write_period) = X(row % read_period) + 1;
+  }
+}
+
+TILE_KERNEL(tiles_count, Tensor<float, 4> X) {
+  for (auto block : Kernel(2)) {
+    for (auto [row, column] : Persistent(4, 1)) atomic_add(X(0), 1);
+    for (auto [row, column] : Persistent(3, 1)) X(row + 1) = 1;
+    for (auto [row, column] : Persistent(3, 1)) X(row + 1) += 1;
+  }
+}
+
+TEST_CASE("tiles that meet in a tensor are reported, also when one block took both") {
+  Array<float> x({4});
+  interpret(tiles_count, x);
+  interpret(tiles_meet, x, 4, 4);
+  check_elements(x, [](int64_t i) { return i == 0 ? 5 : 3; });
+  check_contains(
+      error_of([&] { interpret(tiles_meet, x, 4, 2); }),
+      {"conflict between tiles", "writes an element of `X` that another writes", line_of(tiles_meet, "X(row")});
+  check_contains(
+      error_of([&] { interpret(tiles_meet, x, 2, 4); }),
+      {"conflict between tiles", "reads an element of `X` that another writes", line_of(tiles_meet, "X(row")});
+}
+
 TILE_KERNEL(half_written, Tensor<float, 64> X) {
   for (auto block : Kernel(1)) {
     Shared<float, 64> s;

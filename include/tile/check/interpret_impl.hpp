@@ -69,6 +69,8 @@ class Interpreter final : StepCompiler {
       emit_boundary("thread");
     } else if (const auto* gemm = stmt.as<Gemm>()) {
       compile_gemm(*gemm);
+    } else if (const auto* tiles = stmt.as<For>(); tiles != nullptr && has_unordered_tiles(*tiles)) {
+      compile_tiles(*tiles);
     } else {
       return false;
     }
@@ -88,6 +90,19 @@ class Interpreter final : StepCompiler {
       return compile_counted(loop.variables[axis], loop.extents[axis], [&] { compile_iterations(loop, axis + 1); });
     emit([](Thread& thread) { ++thread.agent; });
     compile(loop.body);
+  }
+
+  /// Tiles that order themselves are checked only where they fall to different blocks.
+  static bool has_unordered_tiles(const For& loop) {
+    return loop.kind == LoopKind::Persistent && !contains<MemoryFence>(loop.body) && !contains<GridBarrier>(loop.body);
+  }
+
+  void compile_tiles(const For& loop) {
+    compile_counted(loop.variable, loop.extent, [&] {
+      emit([this](Thread& thread) { machine().ordering().start_tile(thread); });
+      compile(loop.body);
+    });
+    emit([this](Thread& thread) { machine().ordering().end_tiles(thread); });
   }
 
   void compile_threads(const Block& body) {

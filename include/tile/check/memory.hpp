@@ -51,7 +51,7 @@ struct Event {
 };
 
 /// Throws the Error for `now` meeting `before`.
-[[noreturn]] inline void report_conflict(const Event& before, const Event& now, const char* agent) {
+[[noreturn]] inline void report_conflict(const Event& before, const Event& now, const char* agent, bool between_tiles) {
   const auto verb = [](const Event& event) {
     return event.touch == Touch::Read ? "reads" : event.touch == Touch::Write ? "writes" : "atomically updates";
   };
@@ -62,6 +62,13 @@ struct Event {
          "conflict between blocks: block {} {} an element of `{}` that block {} {} at {}. Give each block its own "
          "elements, or use atomics",
          now.when.block, verb(now), name, before.when.block, verb(before), other);
+  }
+  if (between_tiles) {
+    fail(now.site->location(),
+         "conflict between tiles: a tile of the Persistent loop {} an element of `{}` that another {} at {}, and any "
+         "block "
+         "may take either. Give each tile its own elements, or use atomics",
+         verb(now), name, verb(before), other);
   }
   if (before.flight != nullptr && !before.flight->has_landed()) {
     fail(now.site->location(), "data in flight: thread {} {} `{}` while the {} at {} still {} it", now.when.agent,
@@ -144,16 +151,19 @@ class Memory {
     uint32_t unwritten = 0;
   };
 
+  bool is_of_another_tile(const Event& before) const {
+    return ordering_.in_earlier_tile(before.when, *who_) && before.buffer->scope == Scope::Global;
+  }
   bool is_ordered(const Event& before) const {
     const Flight* flight = before.flight;
-    if (flight == nullptr) return ordering_.precedes(before.when, *who_);
+    if (flight == nullptr) return ordering_.precedes(before.when, *who_) && !is_of_another_tile(before);
     const auto is_past = [&](const Moment& wait) { return ordering_.precedes(wait, *who_); };
     if (flight->warps > 0) return flight->has_landed() && all_of(flight->waits, is_past);
     return (flight->receiver == who_->block && flight->waited[static_cast<size_t>(who_->agent)]) ||
            any_of(flight->waits, is_past);
   }
   void check(const Event& before, const Event& now, const char* agent) const {
-    if (!is_ordered(before)) report_conflict(before, now, agent);
+    if (!is_ordered(before)) report_conflict(before, now, agent, is_of_another_tile(before));
   }
 
   uint32_t record(const Event& event) {

@@ -129,6 +129,21 @@ class Ordering {
     for (BlockState& block : blocks_) ++block.epoch;
   }
 
+  /// Any block may take a Persistent loop's tile, so in tensors the tiles that one happens to take have no order.
+  void start_tile(const Agent& who) {
+    BlockState& own = blocks_[static_cast<size_t>(who.rank)];
+    own.this_tile = ++own.epoch;
+    if (own.first_tile == 0) own.first_tile = own.this_tile;
+  }
+  void end_tiles(const Agent& who) {
+    BlockState& own = blocks_[static_cast<size_t>(who.rank)];
+    own.first_tile = own.this_tile = 0;
+  }
+  bool in_earlier_tile(const Moment& before, const Agent& who) const {
+    const BlockState& own = blocks_[static_cast<size_t>(who.rank)];
+    return before.block == who.block && before.epoch >= own.first_tile && before.epoch < own.this_tile;
+  }
+
   void memory_fence(const Agent& who) {
     BlockState& own = blocks_[static_cast<size_t>(who.rank)];
     ++own.memory_fences;
@@ -148,6 +163,8 @@ class Ordering {
   using Fenced = Map<int32_t, uint32_t>;
   struct BlockState {
     uint32_t epoch = 0;
+    uint32_t first_tile = 0;  // the epochs at which they began
+    uint32_t this_tile = 0;
     uint32_t memory_fences = 0;
     Fenced observed;
     Fenced acquired;
