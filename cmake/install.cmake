@@ -8,7 +8,7 @@ install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/tile" TYPE INCLUDE)
 
 set(tile_package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/tile")
 install(EXPORT tile NAMESPACE tile:: FILE tile-targets.cmake DESTINATION "${tile_package_folder}")
-write_basic_package_version_file("${PROJECT_BINARY_DIR}/tile-config-version.cmake" COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file("${PROJECT_BINARY_DIR}/tile-config-version.cmake" COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_SOURCE_DIR}/cmake/tile-config.cmake" "${PROJECT_BINARY_DIR}/tile-config-version.cmake"
               "${PROJECT_SOURCE_DIR}/cmake/tile_add_kernels.cmake" DESTINATION "${tile_package_folder}")
 install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" TYPE DOC)

@@ -304,6 +304,55 @@ constexpr Bits smallest_integer(DType type) { return is_signed(type) ? ~largest_
 }  // namespace detail
 }  // namespace tile
 
+// ---- tile/support/format.hpp
+// fmt::format, at one small function for each list of argument types. fmt's own costs header-only mode a dozen.
+
+#include <fmt/format.h>
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace tile::detail {
+
+#ifdef TILE_COMPILED
+template <class... Args>
+struct CheckedPattern : std::string_view {
+  template <class Text>
+  consteval CheckedPattern(const Text& text) : std::string_view(text) {
+    [[maybe_unused]] const fmt::format_string<const Args&...> checked(text);
+  }
+};
+/// Checked against the arguments where tile itself is built, and not again in each file of a header-only user.
+template <class... Args>
+using Pattern = CheckedPattern<std::type_identity_t<Args>...>;
+#else
+template <class... Args>
+using Pattern = std::string_view;
+#endif
+
+/// It refers to the characters of a text.
+using FormatArgument = fmt::basic_format_arg<fmt::format_context>;
+using FormatArguments = std::initializer_list<FormatArgument>;
+
+template <class T>
+FormatArgument format_argument(const T& value) {
+  return fmt::format_args(fmt::make_format_args(value)).get(0);
+}
+inline FormatArgument format_argument(const char* text) { return format_argument<const char*>(text); }
+
+inline std::string formatted_list(std::string_view pattern, FormatArguments arguments) {
+  return fmt::vformat(pattern, fmt::format_args(arguments.begin(), static_cast<int>(arguments.size())));
+}
+
+template <class... Args>
+std::string formatted(Pattern<Args...> pattern, const Args&... args) {
+  return formatted_list(pattern, {format_argument(args)...});
+}
+
+}  // namespace tile::detail
+
 // ---- tile/support/source_location.hpp
 namespace tile {
 
@@ -320,8 +369,6 @@ struct SourceLocation {
 }  // namespace tile
 
 // ---- tile/support/error.hpp
-#include <fmt/format.h>
-
 #include <stdexcept>
 #include <string>
 
@@ -343,21 +390,25 @@ class InternalError : public std::logic_error {
 namespace detail {
 
 inline std::string to_string(SourceLocation where) {
-  return where.file != nullptr ? fmt::format("{}:{}", where.file, where.line) : "an unknown line";
+  return where.file != nullptr ? formatted("{}:{}", where.file, where.line) : "an unknown line";
 }
 
 inline std::string located(SourceLocation where, const std::string& text) {
-  return where.file != nullptr ? fmt::format("{}:{}: {}", where.file, where.line, text) : text;
+  return where.file != nullptr ? formatted("{}:{}: {}", where.file, where.line, text) : text;
+}
+
+[[noreturn]] inline void fail_with(SourceLocation where, std::string_view text, FormatArguments arguments) {
+  throw Error(located(where, formatted_list(text, arguments)));
 }
 
 template <class... Args>
-[[noreturn]] void fail(SourceLocation where, fmt::format_string<const Args&...> text, const Args&... args) {
-  throw Error(located(where, fmt::format(text, args...)));
+[[noreturn]] void fail(SourceLocation where, Pattern<Args...> text, const Args&... args) {
+  fail_with(where, text, {format_argument(args)...});
 }
 
 template <class... Args>
-[[noreturn]] void internal_error(fmt::format_string<const Args&...> text, const Args&... args) {
-  throw InternalError("internal error in tile: " + fmt::format(text, args...));
+[[noreturn]] void internal_error(Pattern<Args...> text, const Args&... args) {
+  throw InternalError("internal error in tile: " + formatted_list(text, {format_argument(args)...}));
 }
 
 inline void ensure(bool holds, const char* invariant, SourceLocation where = SourceLocation::here()) {
@@ -556,11 +607,213 @@ struct [[nodiscard]] Keyword {
 
 }  // namespace tile
 
+// ---- tile/support/list.hpp
+// The compiler's own containers are List, Map, Set and Optional. Each type of a standard container brings about a
+// hundred functions with it, which together were most of the time that header-only mode took to compile.
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <new>
+#include <stdexcept>
+
+namespace tile::detail {
+
+/// What a List does that needs no knowledge of its items.
+class ListStorage {
+ public:
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+  ListStorage(const ListStorage&) = delete;
+  ListStorage& operator=(const ListStorage&) = delete;
+
+ protected:
+  ListStorage() = default;
+  ListStorage(ListStorage&& other) noexcept { exchange(other); }
+  ~ListStorage() {
+    if (items_ != nullptr) ::operator delete(items_);
+  }
+
+  void exchange(ListStorage& other) noexcept {
+    void* const items = items_;
+    const size_t size = size_;
+    const size_t capacity = capacity_;
+    items_ = other.items_, size_ = other.size_, capacity_ = other.capacity_;
+    other.items_ = items, other.size_ = size, other.capacity_ = capacity;
+  }
+
+  static void* allocate(size_t count, size_t item_bytes) {
+    if (count > PTRDIFF_MAX / item_bytes) throw std::bad_alloc();
+    return ::operator new(count* item_bytes);
+  }
+
+  size_t checked(size_t index) const {
+    if (index >= size_) throw std::out_of_range("internal error in tile: a list has no such item");
+    return index;
+  }
+
+  void* items_ = nullptr;
+  size_t size_ = 0;
+  size_t capacity_ = 0;
+};
+
+/// The part of std::vector that the compiler uses, with pointers for iterators. Moving an item must not throw.
+template <class T>
+class List : public ListStorage {
+ public:
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard name
+
+  List() = default;
+  explicit List(size_t count) { resize(count); }
+  List(size_t count, const T& item) { assign(count, item); }
+  List(std::initializer_list<T> items) { copy_from(items.begin(), items.size()); }
+  template <class Iterator>
+    requires requires(Iterator one) { *one; }
+  List(Iterator first, Iterator last) {
+    for (; first != last; ++first) push_back(T(*first));
+  }
+  List(const List& other) : ListStorage() { copy_from(other.begin(), other.size_); }
+  List(List&&) noexcept = default;
+  List& operator=(List other) noexcept {
+    exchange(other);
+    return *this;
+  }
+  ~List() { cut_to(0); }
+
+  T* data() { return static_cast<T*>(items_); }
+  const T* data() const { return static_cast<const T*>(items_); }
+  T* begin() { return static_cast<T*>(items_); }
+  const T* begin() const { return static_cast<const T*>(items_); }
+  T* end() { return static_cast<T*>(items_) + size_; }
+  const T* end() const { return static_cast<const T*>(items_) + size_; }
+  T& operator[](size_t index) { return static_cast<T*>(items_)[index]; }
+  const T& operator[](size_t index) const { return static_cast<const T*>(items_)[index]; }
+  T& at(size_t index) { return (*this)[checked(index)]; }
+  const T& at(size_t index) const { return (*this)[checked(index)]; }
+  T& front() { return *static_cast<T*>(items_); }
+  const T& front() const { return *static_cast<const T*>(items_); }
+  T& back() { return static_cast<T*>(items_)[size_ - 1]; }
+  const T& back() const { return static_cast<const T*>(items_)[size_ - 1]; }
+
+  void reserve(size_t capacity) {
+    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+    if (capacity <= capacity_) return;
+    T* const old = static_cast<T*>(items_);
+    T* const fresh = static_cast<T*>(allocate(capacity, sizeof(T)));  // NOLINT(bugprone-sizeof-expression)
+    for (size_t i = 0; i < size_; ++i) {
+      ::new (static_cast<void*>(fresh + i)) T(static_cast<T&&>(old[i]));
+      old[i].~T();
+    }
+    ::operator delete(items_);
+    items_ = fresh;
+    capacity_ = capacity;
+  }
+
+  /// By value, so that it may be one of this list's own.
+  void push_back(T item) {
+    if (size_ == capacity_) reserve(size_ < 2 ? size_ + 2 : 2 * size_);
+    ::new (static_cast<void*>(static_cast<T*>(items_) + size_++)) T(static_cast<T&&>(item));
+  }
+
+  template <class... Args>
+  T& emplace_back(Args&&... args) {
+    push_back(T(static_cast<Args&&>(args)...));
+    return back();
+  }
+
+  void insert(const T* place, T item) {
+    List tail = take_from(place);
+    push_back(static_cast<T&&>(item));
+    put_back(tail);
+  }
+
+  /// The range must not be this list's own.
+  template <class Iterator>
+  void insert(const T* place, Iterator first, Iterator last) {
+    List tail = take_from(place);
+    for (; first != last; ++first) push_back(*first);
+    put_back(tail);
+  }
+
+  T* erase(const T* first, const T* last) {
+    T* const place = begin() + (first - begin());
+    T* into = place;
+    for (T* from = place + (last - first); first != last && from != end(); ++from) *into++ = static_cast<T&&>(*from);
+    cut_to(size_ - static_cast<size_t>(last - first));
+    return place;
+  }
+  T* erase(const T* place) { return erase(place, place + 1); }
+
+  template <class Test>
+  void erase_if(const Test& test) {
+    size_t kept = 0;
+    for (T& item : *this) {
+      if (test(item)) continue;
+      if (T& into = (*this)[kept++]; &into != &item) into = static_cast<T&&>(item);
+    }
+    cut_to(kept);
+  }
+
+  void pop_back() { cut_to(size_ - 1); }
+  void clear() { cut_to(0); }
+  void cut_to(size_t size) {
+    while (size_ > size) static_cast<T*>(items_)[--size_].~T();
+  }
+
+  void resize(size_t size) {
+    cut_to(size);
+    if (size > capacity_) reserve(size < 2 * size_ ? 2 * size_ : size);
+    for (; size_ < size; ++size_) ::new (static_cast<void*>(end())) T();
+  }
+
+  void assign(size_t count, T item) {
+    cut_to(0);
+    reserve(count);
+    for (; size_ < count; ++size_) ::new (static_cast<void*>(end())) T(item);
+  }
+
+  bool operator==(const List& other) const {
+    bool equal = size_ == other.size_;
+    for (size_t i = 0; equal && i < size_; ++i) equal = (*this)[i] == other[i];
+    return equal;
+  }
+
+  bool operator<(const List& other) const {
+    for (size_t i = 0; i < size_ && i < other.size_; ++i) {
+      if (!((*this)[i] == other[i])) return (*this)[i] < other[i];
+    }
+    return size_ < other.size_;
+  }
+
+ private:
+  void copy_from(const T* items, size_t count) {
+    reserve(count);
+    for (; size_ < count; ++size_) ::new (static_cast<void*>(static_cast<T*>(items_) + size_)) T(items[size_]);
+  }
+
+  List take_from(const T* place) {
+    const auto index = static_cast<size_t>(place - begin());
+    List tail;
+    tail.reserve(size_ - index);
+    for (size_t i = index; i < size_; ++i) tail.push_back(static_cast<T&&>((*this)[i]));
+    cut_to(index);
+    return tail;
+  }
+
+  void put_back(List& tail) {
+    for (T& item : tail) push_back(static_cast<T&&>(item));
+  }
+};
+
+}  // namespace tile::detail
+
 // ---- tile/support/small_vector.hpp
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <type_traits>
-#include <vector>
+
 
 namespace tile::detail {
 
@@ -573,9 +826,13 @@ class SmallVector {
   SmallVector(const SmallVector& other) { *this = other; }
   SmallVector& operator=(const SmallVector& other) {
     if (this == &other) return *this;
-    spilled_ = other.spilled_;
+    if (other.size_ > Capacity) {
+      spilled_ = other.spilled_;
+    } else {
+      std::memcpy(static_cast<void*>(storage_.items), other.storage_.items,
+                  other.size_ * sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+    }
     size_ = other.size_;
-    if (size_ <= Capacity) std::uninitialized_copy_n(other.storage_.items, size_, storage_.items);
     return *this;
   }
   ~SmallVector() = default;
@@ -584,10 +841,7 @@ class SmallVector {
     size_ < Capacity ? static_cast<void>(std::construct_at(storage_.items + size_, item)) : spill(item);
     ++size_;
   }
-  void clear() {
-    spilled_.clear();
-    size_ = 0;
-  }
+  void clear() { size_ = 0; }
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
@@ -607,7 +861,7 @@ class SmallVector {
 
  private:
   [[gnu::noinline]] void spill(const T& item) {
-    if (size_ == Capacity) spilled_.assign(begin(), end());
+    if (size_ == Capacity) spilled_ = List<T>(begin(), end());
     spilled_.push_back(item);
   }
 
@@ -617,7 +871,7 @@ class SmallVector {
   };
 
   size_t size_ = 0;
-  std::vector<T> spilled_;
+  List<T> spilled_;  // means something only beyond the capacity
   Storage storage_;
 };
 
@@ -888,205 +1142,6 @@ enum class StepKind : uint8_t { Run, Acquire, Commit, Wait, Release };
 
 /// How warps share the accumulator.
 enum class WarpSplit : uint8_t { Automatic, Rows, Columns };
-
-}  // namespace tile::detail
-
-// ---- tile/support/list.hpp
-// The compiler's own containers are List, Map, Set and Optional. Each type of a standard container brings about a
-// hundred functions with it, which together were most of the time that header-only mode took to compile.
-
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
-#include <new>
-#include <stdexcept>
-
-namespace tile::detail {
-
-/// What a List does that needs no knowledge of its items.
-class ListStorage {
- public:
-  size_t size() const { return size_; }
-  bool empty() const { return size_ == 0; }
-
-  ListStorage(const ListStorage&) = delete;
-  ListStorage& operator=(const ListStorage&) = delete;
-
- protected:
-  ListStorage() = default;
-  ListStorage(ListStorage&& other) noexcept { exchange(other); }
-  ~ListStorage() { ::operator delete(items_); }
-
-  void exchange(ListStorage& other) noexcept {
-    void* const items = items_;
-    const size_t size = size_;
-    const size_t capacity = capacity_;
-    items_ = other.items_, size_ = other.size_, capacity_ = other.capacity_;
-    other.items_ = items, other.size_ = size, other.capacity_ = capacity;
-  }
-
-  static void* allocate(size_t count, size_t item_bytes) {
-    if (count > PTRDIFF_MAX / item_bytes) throw std::bad_alloc();
-    return ::operator new(count* item_bytes);
-  }
-
-  size_t checked(size_t index) const {
-    if (index >= size_) throw std::out_of_range("internal error in tile: a list has no such item");
-    return index;
-  }
-
-  void* items_ = nullptr;
-  size_t size_ = 0;
-  size_t capacity_ = 0;
-};
-
-/// The part of std::vector that the compiler uses, with pointers for iterators. Moving an item must not throw.
-template <class T>
-class List : public ListStorage {
- public:
-  using value_type = T;  // NOLINT(readability-identifier-naming): the standard name
-
-  List() = default;
-  explicit List(size_t count) { resize(count); }
-  List(size_t count, const T& item) { assign(count, item); }
-  List(std::initializer_list<T> items) { copy_from(items.begin(), items.size()); }
-  template <class Iterator>
-    requires requires(Iterator one) { *one; }
-  List(Iterator first, Iterator last) {
-    for (; first != last; ++first) push_back(T(*first));
-  }
-  List(const List& other) : ListStorage() { copy_from(other.begin(), other.size_); }
-  List(List&&) noexcept = default;
-  List& operator=(List other) noexcept {
-    exchange(other);
-    return *this;
-  }
-  ~List() { cut_to(0); }
-
-  T* data() { return static_cast<T*>(items_); }
-  const T* data() const { return static_cast<const T*>(items_); }
-  T* begin() { return static_cast<T*>(items_); }
-  const T* begin() const { return static_cast<const T*>(items_); }
-  T* end() { return static_cast<T*>(items_) + size_; }
-  const T* end() const { return static_cast<const T*>(items_) + size_; }
-  T& operator[](size_t index) { return static_cast<T*>(items_)[index]; }
-  const T& operator[](size_t index) const { return static_cast<const T*>(items_)[index]; }
-  T& at(size_t index) { return (*this)[checked(index)]; }
-  const T& at(size_t index) const { return (*this)[checked(index)]; }
-  T& front() { return *static_cast<T*>(items_); }
-  const T& front() const { return *static_cast<const T*>(items_); }
-  T& back() { return static_cast<T*>(items_)[size_ - 1]; }
-  const T& back() const { return static_cast<const T*>(items_)[size_ - 1]; }
-
-  void reserve(size_t capacity) {
-    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
-    if (capacity <= capacity_) return;
-    T* const old = static_cast<T*>(items_);
-    T* const fresh = static_cast<T*>(allocate(capacity, sizeof(T)));  // NOLINT(bugprone-sizeof-expression)
-    for (size_t i = 0; i < size_; ++i) {
-      ::new (static_cast<void*>(fresh + i)) T(static_cast<T&&>(old[i]));
-      old[i].~T();
-    }
-    ::operator delete(items_);
-    items_ = fresh;
-    capacity_ = capacity;
-  }
-
-  /// By value, so that it may be one of this list's own.
-  void push_back(T item) {
-    if (size_ == capacity_) reserve(size_ < 2 ? size_ + 2 : 2 * size_);
-    ::new (static_cast<void*>(static_cast<T*>(items_) + size_++)) T(static_cast<T&&>(item));
-  }
-
-  template <class... Args>
-  T& emplace_back(Args&&... args) {
-    push_back(T(static_cast<Args&&>(args)...));
-    return back();
-  }
-
-  void insert(const T* place, T item) {
-    List tail = take_from(place);
-    push_back(static_cast<T&&>(item));
-    put_back(tail);
-  }
-
-  /// The range must not be this list's own.
-  template <class Iterator>
-  void insert(const T* place, Iterator first, Iterator last) {
-    List tail = take_from(place);
-    for (; first != last; ++first) push_back(*first);
-    put_back(tail);
-  }
-
-  T* erase(const T* first, const T* last) {
-    T* const place = begin() + (first - begin());
-    T* into = place;
-    for (T* from = place + (last - first); first != last && from != end(); ++from) *into++ = static_cast<T&&>(*from);
-    cut_to(size_ - static_cast<size_t>(last - first));
-    return place;
-  }
-  T* erase(const T* place) { return erase(place, place + 1); }
-
-  template <class Test>
-  void erase_if(const Test& test) {
-    size_t kept = 0;
-    for (T& item : *this) {
-      if (test(item)) continue;
-      if (T& into = (*this)[kept++]; &into != &item) into = static_cast<T&&>(item);
-    }
-    cut_to(kept);
-  }
-
-  void pop_back() { cut_to(size_ - 1); }
-  void clear() { cut_to(0); }
-  void cut_to(size_t size) {
-    while (size_ > size) static_cast<T*>(items_)[--size_].~T();
-  }
-
-  void resize(size_t size) {
-    cut_to(size);
-    if (size > capacity_) reserve(size < 2 * size_ ? 2 * size_ : size);
-    for (; size_ < size; ++size_) ::new (static_cast<void*>(end())) T();
-  }
-
-  void assign(size_t count, T item) {
-    cut_to(0);
-    reserve(count);
-    for (; size_ < count; ++size_) ::new (static_cast<void*>(end())) T(item);
-  }
-
-  bool operator==(const List& other) const {
-    bool equal = size_ == other.size_;
-    for (size_t i = 0; equal && i < size_; ++i) equal = (*this)[i] == other[i];
-    return equal;
-  }
-
-  bool operator<(const List& other) const {
-    for (size_t i = 0; i < size_ && i < other.size_; ++i) {
-      if (!((*this)[i] == other[i])) return (*this)[i] < other[i];
-    }
-    return size_ < other.size_;
-  }
-
- private:
-  void copy_from(const T* items, size_t count) {
-    reserve(count);
-    for (; size_ < count; ++size_) ::new (static_cast<void*>(static_cast<T*>(items_) + size_)) T(items[size_]);
-  }
-
-  List take_from(const T* place) {
-    const auto index = static_cast<size_t>(place - begin());
-    List tail;
-    tail.reserve(size_ - index);
-    for (size_t i = index; i < size_; ++i) tail.push_back(static_cast<T&&>((*this)[i]));
-    cut_to(index);
-    return tail;
-  }
-
-  void put_back(List& tail) {
-    for (T& item : tail) push_back(static_cast<T&&>(item));
-  }
-};
 
 }  // namespace tile::detail
 
@@ -3668,6 +3723,25 @@ TILE_API std::string script_of(const PrimFunc& kernel);
 
 }  // namespace tile::detail
 
+// ---- tile/support/share.hpp
+#include <memory>
+
+namespace tile::detail {
+
+template <class T>
+void delete_as(const void* object) {
+  delete static_cast<const T*>(object);
+}
+
+/// Like std::make_shared, at a second allocation. All types have one kind of control block, which is compiled once.
+template <class T, class... Args>
+std::shared_ptr<T> share(Args&&... args) {
+  T* object = new T(static_cast<Args&&>(args)...);
+  return {std::shared_ptr<const void>(static_cast<const void*>(object), &delete_as<T>), object};
+}
+
+}  // namespace tile::detail
+
 // ---- tile/engine/module_type.hpp
 // The class alone, for the headers that its own definitions need. Others include module.hpp.
 
@@ -3691,11 +3765,11 @@ class Module {
   /// With the constants that tensors and keywords in `arguments` give, and the defaults of the rest.
   TILE_API Module(const PrimFunc& kernel, const Arguments& arguments = {});
   explicit Module(detail::Function function, bool mid_phase = false)
-      : function_(std::make_shared<const detail::Function>(std::move(function))),
+      : function_(detail::share<const detail::Function>(std::move(function))),
         layouts_{function_->body, function_->body},
         mid_phase_(mid_phase) {}
   Module(detail::Function function, detail::LayoutSources layouts)
-      : function_(std::make_shared<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
+      : function_(detail::share<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
 
   /// The IR as text, which parse_script() reads back. show() prints it.
   TILE_API std::string script() const;
@@ -5402,6 +5476,11 @@ inline JitKernel jit(const PrimFunc& kernel, const Target& target = {}) { return
 
 namespace tile::detail {
 
+/// Cheaper to check than std::invocable.
+template <class Callable, class... Args>
+concept CallableObject = std::is_class_v<Callable> &&
+                         requires(const Callable& callable, Args&&... args) { callable(static_cast<Args&&>(args)...); };
+
 /// A borrowed callable. Unlike std::function it never allocates, and costs little to compile.
 template <class Signature>
 class FunctionRef;
@@ -5409,10 +5488,10 @@ class FunctionRef;
 template <class Result, class... Args>
 class FunctionRef<Result(Args...)> {
  public:
-  template <class Callable>
-    requires(std::is_class_v<Callable> && !std::is_same_v<Callable, FunctionRef> &&
-             std::is_invocable_r_v<Result, const Callable&, Args...>)
-  FunctionRef(const Callable& callable) : target_{.object = &callable}, call_(call_object<Callable>) {}
+  template <CallableObject<Args...> Callable>
+    requires(!std::is_same_v<Callable, FunctionRef>)
+  [[gnu::always_inline]] FunctionRef(const Callable& callable)
+      : target_{.object = &callable}, call_(call_object<Callable>) {}
 
   FunctionRef(Result (&function)(Args...)) : target_{.function = &function}, call_(call_function) {}
 
@@ -7339,8 +7418,8 @@ TILE_API std::string to_script(const Expr& value);
 namespace tile::detail {
 
 inline std::string describe(const Region& region) {
-  return fmt::format("`{}` [{}]", region.buffer->name,
-                     join(shape_of(region), ", ", [](const Expr& e) { return to_script(e); }));
+  return formatted("`{}` [{}]", region.buffer->name,
+                   join(shape_of(region), ", ", [](const Expr& e) { return to_script(e); }));
 }
 
 inline bool same_shape(const Exprs& a, const Exprs& b) {
@@ -9112,8 +9191,8 @@ class RegisterTiles {
 
   /// For the compile report.
   std::string summary() const {
-    return fmt::format("gemm: register tiles of {} x {}, {} deep, with B {}", height_, panels_[0].width(),
-                       product_.depth(), reads_b_in_place() ? "read in place" : "packed");
+    return formatted("gemm: register tiles of {} x {}, {} deep, with B {}", height_, panels_[0].width(),
+                     product_.depth(), reads_b_in_place() ? "read in place" : "packed");
   }
 
  private:
@@ -9450,8 +9529,8 @@ constexpr bool has_vector_math(Op op, DType type) {
 inline std::string polynomial(const char* variable, const List<float>& coefficients) {
   std::string text;
   for (size_t power = coefficients.size() - 1; power-- > 0;) {
-    text += power + 2 == coefficients.size() ? fmt::format("$V p = {:#}f", coefficients.back()) : "p = p";
-    text += fmt::format(" * {} + {:#}f;\n", variable, coefficients[power]);
+    text += power + 2 == coefficients.size() ? formatted("$V p = {:#}f", coefficients.back()) : "p = p";
+    text += formatted(" * {} + {:#}f;\n", variable, coefficients[power]);
   }
   return text;
 }
@@ -9805,12 +9884,12 @@ class ExprPrinter {
     std::string indented;
     for (const char c : body) indented += c == '\n' ? std::string("\n  ") : std::string(1, c);
     return define(name,
-                  fmt::format("\n{} {} {}({}) {{\n  {}\n}}", helper_qualifiers(), result, name, parameters, indented));
+                  formatted("\n{} {} {}({}) {{\n  {}\n}}", helper_qualifiers(), result, name, parameters, indented));
   }
 
   std::string element(const Access& access) {
     return access.indices.empty() ? name(access.buffer)
-                                  : fmt::format("{}[{}]", name(access.buffer), bare(access.indices[0]));
+                                  : formatted("{}[{}]", name(access.buffer), bare(access.indices[0]));
   }
 
   /// Like text, for where a literal's type does not matter.
@@ -9829,13 +9908,13 @@ class ExprPrinter {
       case Op::Cast:
         if (is_narrow_float(value->type) || is_narrow_float(args[0]->type))
           return call(conversion(args[0]->type, value->type), args);
-        if (value->type == DType::Bool) return fmt::format("({} != 0)", operand(Op::Neg, args[0], false));
-        return fmt::format("({}){}", type_name(value->type), operand(Op::Neg, args[0], false));
+        if (value->type == DType::Bool) return formatted("({} != 0)", operand(Op::Neg, args[0], false));
+        return formatted("({}){}", type_name(value->type), operand(Op::Neg, args[0], false));
       case Op::BitCast: return call(reinterpretation(args[0]->type, value->type), args);
       case Op::Select: {
         const std::string condition = text(args[0]);
         const std::string yes = text(args[1]);
-        return fmt::format("({} ? {} : {})", condition, yes, text(args[2]));
+        return formatted("({} ? {} : {})", condition, yes, text(args[2]));
       }
       default: break;
     }
@@ -9848,19 +9927,18 @@ class ExprPrinter {
     const bool bare_left = args.size() == 2 && !is_shift && !is_literal(args[1]) && is_literal(args[0]);
     const std::string left = bare_left ? bare(args[0]) : operand(value->op, args[0], false);
     if (args.size() == 1) return symbol + left;
-    return fmt::format("{} {} {}", left, symbol,
-                       is_literal(args[1]) ? bare(args[1]) : operand(value->op, args[1], true));
+    return formatted("{} {} {}", left, symbol, is_literal(args[1]) ? bare(args[1]) : operand(value->op, args[1], true));
   }
 
   std::string call(const std::string& function, const Exprs& args) {
-    return fmt::format("{}({})", function, join(args, ", ", [&](const Expr& arg) { return text(arg); }));
+    return formatted("{}({})", function, join(args, ", ", [&](const Expr& arg) { return text(arg); }));
   }
 
   std::string reinterpretation(DType from, DType to) {
     const std::string source = type_name(from);
     const std::string result = type_name(to);
-    return helper(result, fmt::format("tile_{}_as_{}", name_of(from), name_of(to)), source + " x",
-                  fmt::format("union {{ {} from; {} to; }} bits = {{x}};\nreturn bits.to;", source, result));
+    return helper(result, formatted("tile_{}_as_{}", name_of(from), name_of(to)), source + " x",
+                  formatted("union {{ {} from; {} to; }} bits = {{x}};\nreturn bits.to;", source, result));
   }
 
   /// The sum, minimum or maximum of two C expressions. Narrow floats are combined as floats, and then rounded.
@@ -9868,10 +9946,10 @@ class ExprPrinter {
     if (is_narrow_float(type)) {
       const std::string widen = conversion(type, DType::Float);
       const std::string exact = combined(op, DType::Float, widen + "(" + a + ")", widen + "(" + b + ")");
-      return fmt::format("{}({})", conversion(DType::Float, type), exact);
+      return formatted("{}({})", conversion(DType::Float, type), exact);
     }
     if (op == Op::Add) return a + " + " + b;
-    return fmt::format("{}({}, {})", is_float(type) ? float_function(op, type) : integer_function(op, type), a, b);
+    return formatted("{}({}, {})", is_float(type) ? float_function(op, type) : integer_function(op, type), a, b);
   }
 
   /// The same steps as encode_float and decode_float, so the same bits.
@@ -9880,16 +9958,16 @@ class ExprPrinter {
     const std::string source = type_name(from);
     const std::string result = type_name(to);
     const std::string body = from == DType::Float ? encoding(narrow) : decoding(narrow);
-    return helper(result, fmt::format("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
+    return helper(result, formatted("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
   }
 
   /// PopCount, LeadingZeros or Dot4 of `a` and `b`, with the built-in functions of GCC and Clang.
   virtual std::string bit_function(Op op, DType type) {
     const char* wide = bytes_of(type) == 8 ? "ll" : "";
-    if (op == Op::PopCount) return fmt::format("__builtin_popcount{}(a)", wide);
-    if (op == Op::LeadingZeros) return fmt::format("a ? __builtin_clz{}(a) : {}", wide, bits_of(type));
+    if (op == Op::PopCount) return formatted("__builtin_popcount{}(a)", wide);
+    if (op == Op::LeadingZeros) return formatted("a ? __builtin_clz{}(a) : {}", wide, bits_of(type));
     return join(List{0, 8, 16, 24}, " + ", [&](int shift) {
-      return fmt::format("({0} char)(a >> {1}) * ({0} char)(b >> {1})", is_signed(type) ? "signed" : "unsigned", shift);
+      return formatted("({0} char)(a >> {1}) * ({0} char)(b >> {1})", is_signed(type) ? "signed" : "unsigned", shift);
     });
   }
 
@@ -9909,9 +9987,9 @@ class ExprPrinter {
       default: internal_error("the printer has no spelling for {}", info(op).name);
     }
     const std::string integer = type_name(type);
-    return helper(integer, fmt::format("tile_{}_{}", info(op).name, name_of(type)),
-                  info(op).arity == 1 ? integer + " a" : fmt::format("{0} a, {0} b", integer),
-                  fmt::format("return {};", result));
+    return helper(integer, formatted("tile_{}_{}", info(op).name, name_of(type)),
+                  info(op).arity == 1 ? integer + " a" : formatted("{0} a, {0} b", integer),
+                  formatted("return {};", result));
   }
 
  private:
@@ -9923,33 +10001,31 @@ class ExprPrinter {
 
   std::string literal_text(DType type, Bits bits) {
     if (type == DType::Bool) return bits != 0 ? "true" : "false";
-    if (is_narrow_float(type)) return fmt::format("({}){:#x}", type_name(type), bits);
+    if (is_narrow_float(type)) return formatted("({}){:#x}", type_name(type), bits);
     if (is_float(type)) {
       const bool wide = type == DType::Double;
       if (!std::isfinite(to_double(type, bits))) {
-        return fmt::format("{}({:#x}{})", reinterpretation(wide ? DType::UInt64 : DType::UInt32, type), bits,
-                           wide ? "ULL" : "U");
+        return formatted("{}({:#x}{})", reinterpretation(wide ? DType::UInt64 : DType::UInt32, type), bits,
+                         wide ? "ULL" : "U");
       }
-      std::string digits = wide ? fmt::format("{}", as_double(bits)) : fmt::format("{}", as_float(bits));
+      std::string digits = wide ? formatted("{}", as_double(bits)) : formatted("{}", as_float(bits));
       if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
       return wide ? digits : digits + "f";
     }
     const char* suffix = type == DType::UInt64 ? "ULL" : type == DType::Int64 ? "LL" : type == DType::UInt32 ? "U" : "";
-    if (is_unsigned(type))
-      return bits > 0xffff ? fmt::format("{:#x}{}", bits, suffix) : fmt::format("{}{}", bits, suffix);
+    if (is_unsigned(type)) return bits > 0xffff ? formatted("{:#x}{}", bits, suffix) : formatted("{}{}", bits, suffix);
     const bool lowest = bytes_of(type) >= 4 && bits == smallest_integer(type);
-    return lowest ? fmt::format("({}{} - 1)", as_integer(bits) + 1, suffix)
-                  : fmt::format("{}{}", as_integer(bits), suffix);
+    return lowest ? formatted("({}{} - 1)", as_integer(bits) + 1, suffix) : formatted("{}{}", as_integer(bits), suffix);
   }
 
   std::string encoding(DType narrow) {
     const FloatFormat& format = format_of(narrow);
-    const std::string start = fmt::format(
+    const std::string start = formatted(
         "const unsigned bits = {}(x), magnitude = bits & 0x7fffffffU;\nif (magnitude > 0x7f800000U) return {:#x};\n",
         reinterpretation(DType::Float, DType::UInt32), format.sign_bit() - 1);
     if (narrow == DType::BFloat16)
-      return start + fmt::format("return ({})((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);", type_name(narrow));
-    return start + fmt::format(
+      return start + formatted("return ({})((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);", type_name(narrow));
+    return start + formatted(
                        "const unsigned exponent = magnitude >> 23, mantissa = (magnitude & 0x7fffffU) | 0x800000U;\n"
                        "const unsigned shift = {0}U + (exponent < {1}U ? {1}U - exponent : 0U);\n"
                        "unsigned result = shift > 25 ? 0U : (mantissa + (1U << (shift - 1)) - 1 + ((mantissa >> shift) "
@@ -9964,8 +10040,8 @@ class ExprPrinter {
   std::string decoding(DType narrow) {
     const FloatFormat& format = format_of(narrow);
     const std::string as_float = reinterpretation(DType::UInt32, DType::Float);
-    if (narrow == DType::BFloat16) return fmt::format("return {}((unsigned)x << 16);", as_float);
-    return fmt::format(
+    if (narrow == DType::BFloat16) return formatted("return {}((unsigned)x << 16);", as_float);
+    return formatted(
         "const unsigned magnitude = x & {1:#x}U;\n"
         "if (magnitude > {2:#x}U) return {0}(0x7fffffffU);\n"
         "const float value = magnitude > {3:#x}U ? {0}(0x7f800000U)\n"
@@ -9996,7 +10072,7 @@ namespace tile::detail {
 /// The symbol of a function's launch: `add_kernel`, then `add_kernel_1`.
 inline std::string entry_name(const Function& function, size_t launch = 0) {
   launch += function.first_launch;
-  return fmt::format("{}_kernel{}", to_identifier(function.name), launch == 0 ? "" : fmt::format("_{}", launch));
+  return formatted("{}_kernel{}", to_identifier(function.name), launch == 0 ? "" : formatted("_{}", launch));
 }
 
 /// Any bytes as a C string literal, with no trigraph or line break.
@@ -10005,7 +10081,7 @@ inline std::string string_literal(std::string_view text) {
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
     if (c == '"' || c == '\\' || c == '?') quoted += '\\';
-    quoted += byte < ' ' || byte > '~' ? fmt::format("\\{:03o}", byte) : std::string(1, c);
+    quoted += byte < ' ' || byte > '~' ? formatted("\\{:03o}", byte) : std::string(1, c);
   }
   return quoted + '"';
 }
@@ -10034,8 +10110,8 @@ class SourcePrinter : public ExprPrinter {
 
   /// The comment at the top, then the helpers, then what was printed.
   std::string finish(const std::string& assumed) const {
-    std::string head = fmt::format("// {}, generated by tile for the target `{}`.\n", to_identifier(function_.name),
-                                   function_.target.value().str());
+    std::string head = formatted("// {}, generated by tile for the target `{}`.\n", to_identifier(function_.name),
+                                 function_.target.value().str());
     const auto spell = [](const Constant& c) { return to_identifier(c.variable->name) + " = " + to_script(c.value); };
     if (!function_.constants.empty()) head += "// Constants: " + join(function_.constants, ", ", spell) + ".\n";
     head += "// Assumes that a tensor which is written overlaps no other, unless the kernel marks both as aliasing.\n" +
@@ -10052,8 +10128,8 @@ class SourcePrinter : public ExprPrinter {
     for (const Parameter& parameter : function_.parameters) {
       const Buffer& tensor = parameter.tensor;
       all.push_back(!tensor ? type_name(parameter.scalar->type) + " " + name(parameter.scalar)
-                            : fmt::format("{}{}* {}{}", written_.contains(tensor) ? "" : "const ", element_type(tensor),
-                                          tensor->may_alias ? "" : qualifier, name(tensor)));
+                            : formatted("{}{}* {}{}", written_.contains(tensor) ? "" : "const ", element_type(tensor),
+                                        tensor->may_alias ? "" : qualifier, name(tensor)));
     }
     for (const Variable& variable : function_.dynamic) all.push_back(type_name(index_type) + " " + name(variable));
     return all;
@@ -10062,7 +10138,7 @@ class SourcePrinter : public ExprPrinter {
   void line(const std::string& text) {
     const bool only_braces = text.find_first_not_of("{}") == std::string::npos;
     if (function_.line_directives && location_.file != nullptr && location_.line > 0 && !only_braces) {
-      out_ += fmt::format("#line {} {}\n", location_.line, string_literal(location_.file));
+      out_ += formatted("#line {} {}\n", location_.line, string_literal(location_.file));
     }
     out_ += (text.empty() ? "" : std::string(2 * depth_, ' ') + text) + "\n";
   }
@@ -10082,7 +10158,7 @@ class SourcePrinter : public ExprPrinter {
 
   void declare(const Variable& variable, const std::string& value) {
     const std::string type = type_name(variable->type, variable->lanes);
-    line(fmt::format("const {} {} = {};", type, names().declare(variable.get(), variable->name), value));
+    line(formatted("const {} {} = {};", type, names().declare(variable.get(), variable->name), value));
   }
 
   void print(const Block& block) {
@@ -10109,10 +10185,9 @@ class SourcePrinter : public ExprPrinter {
     if (loop.kind == LoopKind::Unrolled) line(unroll_hint(integer_of(loop.extent)));
     if (loop.extent->reads_memory) {
       const std::string end = names().declare(&loop, "end");
-      print_nested(fmt::format("for ({0} {1} = 0, {2} = {3}; {1} < {2}; ++{1})", type, counter, end, extent),
-                   loop.body);
+      print_nested(formatted("for ({0} {1} = 0, {2} = {3}; {1} < {2}; ++{1})", type, counter, end, extent), loop.body);
     } else {
-      print_nested(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", type, counter, extent), loop.body);
+      print_nested(formatted("for ({0} {1} = 0; {1} < {2}; ++{1})", type, counter, extent), loop.body);
     }
     names().close_scope(scope);
   }
@@ -10122,19 +10197,19 @@ class SourcePrinter : public ExprPrinter {
       declare(let->variable, bare(let->value));
     } else if (const auto* store = stmt.as<Store>()) {
       const std::string target = element(store->target);
-      line(fmt::format("{} = {};", target, bare(store->value)));
+      line(formatted("{} = {};", target, bare(store->value)));
     } else if (const auto* atomic = stmt.as<Atomic>()) {
       const std::string target = element(atomic->target);
       const std::string value = text(atomic->value);
       const std::string update =
-          fmt::format("{}(&{}, {})", atomic_function(atomic->op, atomic->value->type), target, value);
+          formatted("{}(&{}, {})", atomic_function(atomic->op, atomic->value->type), target, value);
       atomic->result ? declare(atomic->result, update) : line(update + ";");
     } else if (const auto* loop = stmt.as<For>()) {
       print_loop(*loop);
     } else if (const auto* endless = stmt.as<Loop>()) {
       print_nested("for (;;)", endless->body);
     } else if (const auto* branch = stmt.as<Branch>()) {
-      print_nested(fmt::format("if ({})", text(branch->condition)), branch->then, branch->otherwise.empty() ? "}" : "");
+      print_nested(formatted("if ({})", text(branch->condition)), branch->then, branch->otherwise.empty() ? "}" : "");
       if (!branch->otherwise.empty()) print_nested("} else", branch->otherwise);
     } else if (const auto* region = stmt.as<PerThread>()) {
       const auto declares = [](const Stmt& inner) {
@@ -10162,11 +10237,11 @@ class SourcePrinter : public ExprPrinter {
     const auto add = [&](const Expr& value) {
       const DType type = value->type;
       format += type == DType::Float ? "%.9g" : type == DType::Double ? "%.17g" : is_signed(type) ? "%lld" : "%llu";
-      arguments += fmt::format(", ({})({})",
-                               is_float(type)    ? "double"
-                               : is_signed(type) ? "long long"
-                                                 : "unsigned long long",
-                               text(value));
+      arguments += formatted(", ({})({})",
+                             is_float(type)    ? "double"
+                             : is_signed(type) ? "long long"
+                                               : "unsigned long long",
+                             text(value));
     };
     for (size_t axis = 0; axis < print.place.size(); ++axis) {
       format += axis == 0 ? "(" : ", ";
@@ -10176,16 +10251,16 @@ class SourcePrinter : public ExprPrinter {
     if (print.value.defined() && !print.text.empty()) format += " = ";
     if (print.value.defined()) add(print.value);
     need_stdio();
-    line(fmt::format(R"(printf("{}\n", {});)", format, arguments));
+    line(formatted(R"(printf("{}\n", {});)", format, arguments));
   }
   void spell(const Fail& stop) {
     need_stdio();
     if (is_cuda()) {
-      return line(fmt::format("__assertfail({}, {}, {}, {}, 1);", string_literal(stop.message),
-                              string_literal(location_.file != nullptr ? location_.file : ""), location_.line,
-                              string_literal(function_.name)));
+      return line(formatted("__assertfail({}, {}, {}, {}, 1);", string_literal(stop.message),
+                            string_literal(location_.file != nullptr ? location_.file : ""), location_.line,
+                            string_literal(function_.name)));
     }
-    line(fmt::format(R"(fprintf(stderr, "%s\n", {});)", string_literal(located(location_, stop.explanation()))));
+    line(formatted(R"(fprintf(stderr, "%s\n", {});)", string_literal(located(location_, stop.explanation()))));
     line(stop_call());
   }
   void spell(const MemoryFence& /*fence*/) {
@@ -10204,14 +10279,14 @@ class SourcePrinter : public ExprPrinter {
     std::vector<std::string> parameters;
     std::vector<std::string> passed;
     for (const Expr& argument : called.arguments) {
-      passed.push_back(fmt::format("tile_{}", passed.size()));
+      passed.push_back(formatted("tile_{}", passed.size()));
       parameters.push_back(type_name(argument->type) + " " + passed.back());
     }
     define(source, "\n" + source);
     const std::string wrapper = helper(type_name(called.target.buffer->type), "tile_call_" + called.overload(),
                                        parameters.empty() ? "void" : join(parameters, ", "),
-                                       fmt::format("return {}({});", called.name, join(passed, ", ")));
-    line(fmt::format("{} = {};", element(called.target), call(wrapper, called.arguments)));
+                                       formatted("return {}({});", called.name, join(passed, ", ")));
+    line(formatted("{} = {};", element(called.target), call(wrapper, called.arguments)));
   }
 
   const Function& function_;
@@ -10234,7 +10309,7 @@ class SourcePrinter : public ExprPrinter {
 namespace tile::detail::cpu {
 
 inline std::string scalar_type_name(DType type) {
-  return fmt::format("{}{}", name_of(type), is_integer(type) ? "_t" : "");
+  return formatted("{}{}", name_of(type), is_integer(type) ? "_t" : "");
 }
 
 class CScalarPrinter : public SourcePrinter {
@@ -10249,12 +10324,12 @@ class CScalarPrinter : public SourcePrinter {
     if (lanes > 1) {
       if (type == DType::Bool) return type_name(DType::Int32, lanes);  // all ones where true
       const std::string scalar = type_name(type);
-      const std::string alias = fmt::format("tile_{}x{}", name_of(type), lanes);
-      return define(alias, fmt::format("typedef {} {} __attribute__((vector_size({}), aligned({}), may_alias));",
-                                       scalar, alias, lanes * bytes_of(type), bytes_of(type)));
+      const std::string alias = formatted("tile_{}x{}", name_of(type), lanes);
+      return define(alias, formatted("typedef {} {} __attribute__((vector_size({}), aligned({}), may_alias));", scalar,
+                                     alias, lanes * bytes_of(type), bytes_of(type)));
     }
     if (is_narrow_float(type))
-      return define(name_of(type), fmt::format("typedef uint{}_t {};", 8 * bytes_of(type), name_of(type)));
+      return define(name_of(type), formatted("typedef uint{}_t {};", 8 * bytes_of(type), name_of(type)));
     return scalar_type_name(type);
   }
 
@@ -10262,26 +10337,26 @@ class CScalarPrinter : public SourcePrinter {
   std::string element_type(const Buffer& tensor) override {
     std::string plain = type_name(tensor->type);
     if (!tensor->may_alias) return plain;
-    const std::string alias = fmt::format("tile_aliased_{}", name_of(tensor->type));
-    return define(alias, fmt::format("typedef {} __attribute__((may_alias)) {};", plain, alias));
+    const std::string alias = formatted("tile_aliased_{}", name_of(tensor->type));
+    return define(alias, formatted("typedef {} __attribute__((may_alias)) {};", plain, alias));
   }
 
   std::string special(const Expr& /*value*/) override { return ""; }
   const char* helper_qualifiers() const override { return "static inline"; }
-  std::string unroll_hint(int64_t trips) override { return fmt::format("#pragma GCC unroll {}", trips); }
+  std::string unroll_hint(int64_t trips) override { return formatted("#pragma GCC unroll {}", trips); }
 
   std::string float_function(Op op, DType type) override {
     const std::string real = type_name(type);
-    const std::string own = fmt::format("tile_{}_{}", info(op).name, real);
+    const std::string own = formatted("tile_{}_{}", info(op).name, real);
     if (op == Op::Min || op == Op::Max) {
-      return helper(real, own, fmt::format("{0} a, {0} b", real),
-                    fmt::format("return a {} b || b != b ? a : b;", op == Op::Min ? '<' : '>'));
+      return helper(real, own, formatted("{0} a, {0} b", real),
+                    formatted("return a {} b || b != b ? a : b;", op == Op::Min ? '<' : '>'));
     }
     if (op == Op::Rsqrt)
-      return helper(real, own, real + " x", fmt::format("return 1 / {}(x);", float_function(Op::Sqrt, type)));
+      return helper(real, own, real + " x", formatted("return 1 / {}(x);", float_function(Op::Sqrt, type)));
     if (op == Op::FastReciprocal) return helper(real, own, real + " x", "return 1 / x;");
-    return fmt::format("__builtin_{}{}{}", op == Op::Abs ? "f" : "", info(without_fast(op)).name,
-                       type == DType::Float ? "f" : "");
+    return formatted("__builtin_{}{}{}", op == Op::Abs ? "f" : "", info(without_fast(op)).name,
+                     type == DType::Float ? "f" : "");
   }
 
   std::string atomic_function(Op op, DType type) override {
@@ -10292,17 +10367,17 @@ class CScalarPrinter : public SourcePrinter {
     } else if (op == Op::Exchange) {
       body = scalar + " seen;\n__atomic_exchange(p, &x, &seen, __ATOMIC_RELAXED);\nreturn seen;";
     } else if (op == Op::Min || op == Op::Max || is_float(type)) {
-      body = fmt::format(
+      body = formatted(
           "{0} seen, next;\n__atomic_load(p, &seen, __ATOMIC_RELAXED);\ndo next = {1};\n"
           "while (!__atomic_compare_exchange(p, &seen, &next, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));\n"
           "return seen;",
           scalar, combined(op, type, "seen", "x"));
     } else {
       const char* verb = op == Op::Add ? "add" : op == Op::BitAnd ? "and" : op == Op::BitOr ? "or" : "xor";
-      body = fmt::format("return __atomic_fetch_{}(p, x, __ATOMIC_RELAXED);", verb);
+      body = formatted("return __atomic_fetch_{}(p, x, __ATOMIC_RELAXED);", verb);
     }
-    return helper(scalar, fmt::format("tile_atomic_{}_{}", info(op).name, name_of(type)),
-                  fmt::format("{0}* p, {0} x", scalar), body);
+    return helper(scalar, formatted("tile_atomic_{}_{}", info(op).name, name_of(type)),
+                  formatted("{0}* p, {0} x", scalar), body);
   }
 };
 
@@ -10322,8 +10397,8 @@ class CVectorHelpers : public CScalarPrinter {
  protected:
   explicit CVectorHelpers(const Function& function) : CScalarPrinter(function) {
     if (cpu().feature_test.empty()) return;
-    define("features", fmt::format("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n", cpu().feature_test,
-                                   cpu().name));
+    define("features",
+           formatted("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n", cpu().feature_test, cpu().name));
   }
 
   struct Vector {
@@ -10354,7 +10429,7 @@ class CVectorHelpers : public CScalarPrinter {
                         const std::string& parameters, const std::string& body) {
     const std::string returned = filled_in(result, vector);
     const std::string taken = filled_in(parameters, vector);
-    return helper(returned, fmt::format("tile_{}x{}_{}", name_of(vector.type), vector.lanes, name), taken,
+    return helper(returned, formatted("tile_{}x{}_{}", name_of(vector.type), vector.lanes, name), taken,
                   filled_in(body, vector));
   }
 
@@ -10362,8 +10437,7 @@ class CVectorHelpers : public CScalarPrinter {
   std::string function_on(Vector vector, const std::string& name) {
     if (name == "all") {
       const std::vector<std::string> lanes(vector.lanes, vector.type == DType::Bool ? "-x" : "x");
-      return helper_on(vector, name, "$V", "$S x",
-                       fmt::format("const $V all = {{{}}};\nreturn all;", join(lanes, ", ")));
+      return helper_on(vector, name, "$V", "$S x", formatted("const $V all = {{{}}};\nreturn all;", join(lanes, ", ")));
     }
     if (name == "select") return selection(vector);
     if (name == "larger" || name == "smaller") return extreme(vector, name);
@@ -10380,8 +10454,8 @@ class CVectorHelpers : public CScalarPrinter {
       const char* pick = op == Op::Min ? "@smaller(a, b)" : "@larger(a, b)";
       return helper_on(vector, name, "$V", "$V a, $V b",
                        is_float(vector.type)
-                           ? fmt::format("return @select(__builtin_convertvector(b == b, $M), {}, a);", pick)
-                           : fmt::format("return {};", pick));
+                           ? formatted("return @select(__builtin_convertvector(b == b, $M), {}, a);", pick)
+                           : formatted("return {};", pick));
     }
     return helper_on(vector, name, "$V", "$V x", unary_body(vector, op));
   }
@@ -10391,9 +10465,8 @@ class CVectorHelpers : public CScalarPrinter {
   /// A body that gives the result of one instruction on the parameters `first` and `second`, as `type`.
   static std::string instruction(const std::string& text, const std::string& type, const char* first,
                                  const char* second = nullptr) {
-    return fmt::format("{} y;\n__asm__(\"{} {}%1, %0\" : \"=v\"(y) : \"v\"({}){});\n", type, text,
-                       second != nullptr ? "%2, " : "", first,
-                       second != nullptr ? fmt::format(", \"v\"({})", second) : "");
+    return formatted("{} y;\n__asm__(\"{} {}%1, %0\" : \"=v\"(y) : \"v\"({}){});\n", type, text,
+                     second != nullptr ? "%2, " : "", first, second != nullptr ? formatted(", \"v\"({})", second) : "");
   }
 
   std::string filled_in(const std::string& text, Vector vector) {
@@ -10429,18 +10502,18 @@ class CVectorHelpers : public CScalarPrinter {
           "return y;");
     }
     return helper_on(vector, "select", "$V", "$M mask, $V yes, $V no",
-                     fmt::format("const $I bits = {};\nreturn ($V)((($I)yes & bits) | (($I)no & ~bits));",
-                                 same_width ? "mask" : "__builtin_convertvector(mask, $I)"));
+                     formatted("const $I bits = {};\nreturn ($V)((($I)yes & bits) | (($I)no & ~bits));",
+                               same_width ? "mask" : "__builtin_convertvector(mask, $I)"));
   }
 
   /// `a` where it is the larger or smaller, and otherwise `b`, even if either is NaN.
   std::string extreme(Vector vector, const std::string& name) {
     const bool larger = name == "larger";
-    std::string body = fmt::format("return @select(__builtin_convertvector(a {} b, $M), a, b);", larger ? '>' : '<');
+    std::string body = formatted("return @select(__builtin_convertvector(a {} b, $M), a, b);", larger ? '>' : '<');
     if (is_native(vector) && (is_float(vector.type) || bytes_of(vector.type) == 4)) {
       const char* verb = larger ? "max" : "min";
-      const std::string text = is_float(vector.type) ? fmt::format("v{}{}", verb, suffix(vector))
-                                                     : fmt::format("vp{}{}d", verb, is_signed(vector.type) ? 's' : 'u');
+      const std::string text = is_float(vector.type) ? formatted("v{}{}", verb, suffix(vector))
+                                                     : formatted("vp{}{}d", verb, is_signed(vector.type) ? 's' : 'u');
       body = instruction(text, "$V", "a", "b") + "return y;";
     }
     return helper_on(vector, name, "$V", "$V a, $V b", body);
@@ -10456,8 +10529,7 @@ class CVectorHelpers : public CScalarPrinter {
   }
 
   std::string any_lane(Vector mask) {
-    std::string body =
-        fmt::format("$S any = 0;\nfor (int lane = 0; lane < {}; ++lane) any |= mask[lane];\n", mask.lanes);
+    std::string body = formatted("$S any = 0;\nfor (int lane = 0; lane < {}; ++lane) any |= mask[lane];\n", mask.lanes);
     if (is_native(mask)) {
       body = is_avx512()
                  ? "int any;\n__asm__(\"vpmovd2m %1, %%k1; kmovw %%k1, %0\" : \"=r\"(any) : \"v\"(mask) : \"k1\");\n"
@@ -10471,15 +10543,15 @@ class CVectorHelpers : public CScalarPrinter {
     if (op == Op::Abs && is_float(vector.type)) return "return ($V)(($U)x << 1 >> 1);";
     if (op == Op::Abs) return is_signed(vector.type) ? "return @larger(x, ($V)-($U)x);" : "return x;";
     if (op == Op::FastReciprocal) return "return 1 / x;";
-    if (op == Op::Rsqrt) return fmt::format("return 1 / {}(x);", operation_on(vector, Op::Sqrt));
+    if (op == Op::Rsqrt) return formatted("return 1 / {}(x);", operation_on(vector, Op::Sqrt));
     if (!is_native(vector)) {
-      return fmt::format("for (int lane = 0; lane < {}; ++lane) x[lane] = {}(x[lane]);\nreturn x;", vector.lanes,
-                         CScalarPrinter::float_function(op, vector.type));
+      return formatted("for (int lane = 0; lane < {}; ++lane) x[lane] = {}(x[lane]);\nreturn x;", vector.lanes,
+                       CScalarPrinter::float_function(op, vector.type));
     }
     const int mode = op == Op::Floor ? 9 : op == Op::Ceil ? 10 : 11;
     const std::string text = op == Op::Sqrt
-                                 ? fmt::format("vsqrt{}", suffix(vector))
-                                 : fmt::format("v{}{} ${},", is_avx512() ? "rndscale" : "round", suffix(vector), mode);
+                                 ? formatted("vsqrt{}", suffix(vector))
+                                 : formatted("v{}{} ${},", is_avx512() ? "rndscale" : "round", suffix(vector), mode);
     return instruction(text, "$V", "x") + "return y;";
   }
 };
@@ -10505,38 +10577,38 @@ class CVectorConversions : public CVectorHelpers {
       const std::string body = to == DType::Float ? decoding(from) : encoding(from.of(to));
       const std::string source = type_name(from);
       const std::string name =
-          to == DType::Float ? fmt::format("from_{}", name_of(from.type)) : fmt::format("to_{}", name_of(to));
-      return fmt::format("{}({})", helper_on(floats, name, type_name(from.of(to)), source + " x", body), value);
+          to == DType::Float ? formatted("from_{}", name_of(from.type)) : formatted("to_{}", name_of(to));
+      return formatted("{}({})", helper_on(floats, name, type_name(from.of(to)), source + " x", body), value);
     }
     // Compilers make good code only of steps to and from 32 bits.
     const bool is_short = bytes_of(from.type) < 4;
-    if (is_short && to == DType::Int32) return fmt::format("{}({})", extension(from), value);
+    if (is_short && to == DType::Int32) return formatted("{}({})", extension(from), value);
     if (is_short || (bytes_of(to) < 4 && is_float(from.type)))
       return converted(converted(value, from, DType::Int32), from.of(DType::Int32), to);
     if (bytes_of(to) == 1 && !is_avx512() && from.type != DType::Int16) {
-      return fmt::format("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
-                         type_name(from.of(DType::Int16)), type_name(from.of(to)));
+      return formatted("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
+                       type_name(from.of(DType::Int16)), type_name(from.of(to)));
     }
-    return fmt::format("__builtin_convertvector({}, {})", value, type_name(from.of(to)));
+    return formatted("__builtin_convertvector({}, {})", value, type_name(from.of(to)));
   }
 
  private:
   std::string extension(Vector from) {
     std::vector<std::string> lanes(from.lanes);
-    for (int lane = 0; lane < from.lanes; ++lane) lanes[lane] = fmt::format("x[{}]", lane);
+    for (int lane = 0; lane < from.lanes; ++lane) lanes[lane] = formatted("x[{}]", lane);
     return helper_on(from, "extend", "$M", "$V x",
-                     fmt::format("const $M wide = {{{}}};\nreturn wide;", join(lanes, ", ")));
+                     formatted("const $M wide = {{{}}};\nreturn wide;", join(lanes, ", ")));
   }
 
   std::string decoding(Vector from) {
     const FloatFormat& format = format_of(from.type);
     const char* nan = "@all(__builtin_nanf(\"0x3fffff\"))";
     if (from.type == DType::Half && is_native(from))
-      return instruction("vcvtph2ps", "$V", "x") + fmt::format("return @select(($I)(y == y), y, {});", nan);
-    const std::string bits = fmt::format("const $U bits = ($U){}(x);\n", extension(from.integers(false)));
+      return instruction("vcvtph2ps", "$V", "x") + formatted("return @select(($I)(y == y), y, {});", nan);
+    const std::string bits = formatted("const $U bits = ($U){}(x);\n", extension(from.integers(false)));
     if (from.type == DType::BFloat16) return bits + "return ($V)(bits << 16);";
     // A subnormal is found as the difference between a normal number and the smallest one.
-    return bits + fmt::format(
+    return bits + formatted(
                       "const $I magnitude = ($I)bits & {0:#x};\n"
                       "const $I normal = (magnitude << {1}) + {2:#x};\n"
                       "$V y = @select(($I)(magnitude < {3:#x}), ($V)(normal + 0x800000) - 0x1p{4}f, ($V)normal);\n"
@@ -10562,7 +10634,7 @@ class CVectorConversions : public CVectorHelpers {
     } else {
       // Adding a power of two whose last place is the smallest subnormal rounds to those.
       const uint32_t dropped = 23 - format.mantissa_bits;
-      steps += fmt::format(
+      steps += formatted(
           "const $U magnitude = bits & 0x7fffffffU;\n"
           "const $U subnormal = ($U)(($V)magnitude + 0x1p{0}f) - {1:#x}U;\n"
           "const $U normal = (magnitude - {2:#x}U + {3:#x}U + ((magnitude >> {4}) & 1U)) >> {4};\n"
@@ -10575,8 +10647,8 @@ class CVectorConversions : public CVectorHelpers {
     }
     const std::string select = function_on(words, "select");
     const std::string result =
-        fmt::format("{}(($I)(x == x), y, {}({:#x}))", select, function_on(words, "all"), format.sign_bit() - 1);
-    return steps + fmt::format("return {};", converted(result, words, to.integers(false).type));
+        formatted("{}(($I)(x == x), y, {}({:#x}))", select, function_on(words, "all"), format.sign_bit() - 1);
+    return steps + formatted("return {};", converted(result, words, to.integers(false).type));
   }
 };
 
@@ -10597,8 +10669,8 @@ class CVectorPrinter : public CVectorConversions {
   std::string float_function(Op op, DType type) override {
     if (!has_own_formula(op, type)) return CVectorConversions::float_function(op, type);
     const Vector four{type, 4};
-    const std::string body = fmt::format("return {}(@all(x))[0];", operation_on(four, op));
-    return helper("float", fmt::format("tile_{}_float", info(without_fast(op)).name), "float x", filled_in(body, four));
+    const std::string body = formatted("return {}(@all(x))[0];", operation_on(four, op));
+    return helper("float", formatted("tile_{}_float", info(without_fast(op)).name), "float x", filled_in(body, four));
   }
 
   std::string special(const Expr& value) override {
@@ -10613,7 +10685,7 @@ class CVectorPrinter : public CVectorConversions {
       case Op::Select: return call(function_on(vector, "select"), args);
       case Op::Cast: return converted(text(args[0]), vector_of(args[0]), value->type);
       case Op::BitCast: return cast(vector, text(args[0]));
-      case Op::Not: return fmt::format("~({})", text(args[0]));
+      case Op::Not: return formatted("~({})", text(args[0]));
       case Op::And:
       case Op::Or:
         return infix(value, value->op == Op::And ? "&" : "|", [&](const Expr& arg) { return "(" + text(arg) + ")"; });
@@ -10622,7 +10694,7 @@ class CVectorPrinter : public CVectorConversions {
     if (info(value->op).symbol == nullptr) return call(operation_on(vector, value->op), args);
     if (is_comparison(value->op)) {
       // Through a function, so that compilers do not warn of a comparison that cannot fail.
-      const std::string body = fmt::format("return __builtin_convertvector(a {} b, $M);", info(value->op).symbol);
+      const std::string body = formatted("return __builtin_convertvector(a {} b, $M);", info(value->op).symbol);
       return call(helper_on(vector_of(args[0]), info(value->op).name, "$M", "$V a, $V b", body), args);
     }
     const bool may_overflow = value->op == Op::Add || value->op == Op::Sub || value->op == Op::Mul ||
@@ -10632,7 +10704,7 @@ class CVectorPrinter : public CVectorConversions {
     const char* symbol = info(value->op).symbol;
     return call(args.size() == 1 ? helper_on(vector, "neg", "$V", "$V a", "return ($V)-($U)a;")
                                  : helper_on(vector, info(value->op).name, "$V", "$V a, $V b",
-                                             fmt::format("return ($V)(($U)a {} ($U)b);", symbol)),
+                                             formatted("return ($V)(($U)a {} ($U)b);", symbol)),
                 args);
   }
 
@@ -10644,7 +10716,7 @@ class CVectorPrinter : public CVectorConversions {
       return Printed::dispatch(stmt, [&](const auto& own) { this->spell(own); });
     }
     const std::string target = vector_at(store->target, vector_of(store->value), "");
-    line(fmt::format("{} = {};", target, to_memory(store->value)));
+    line(formatted("{} = {};", target, to_memory(store->value)));
     return true;
   }
 
@@ -10653,16 +10725,14 @@ class CVectorPrinter : public CVectorConversions {
   /// Memory holds a bool as a byte.
   static Vector in_memory(Vector vector) { return vector.type == DType::Bool ? vector.of(DType::UInt8) : vector; }
 
-  std::string cast(Vector vector, const std::string& value) {
-    return fmt::format("({})({})", type_name(vector), value);
-  }
+  std::string cast(Vector vector, const std::string& value) { return formatted("({})({})", type_name(vector), value); }
   static std::string infix(const Expr& value, const char* symbol, FunctionRef<std::string(const Expr&)> operand) {
-    return join(value->args, fmt::format(" {} ", symbol), operand);
+    return join(value->args, formatted(" {} ", symbol), operand);
   }
 
   std::string vector_at(const Access& start, Vector vector, const char* qualifier) {
     const std::string type = type_name(in_memory(vector));
-    return fmt::format("*({}{}*)&{}", qualifier, type, element(start));
+    return formatted("*({}{}*)&{}", qualifier, type, element(start));
   }
 
   std::string from_memory(const std::string& stored, Vector vector) {
@@ -10684,23 +10754,23 @@ class CVectorPrinter : public CVectorConversions {
     const Vector vector = vector_of(step.a);
     if (!is_native(vector) || !is_float(vector.type)) {
       const std::string value = text(binary(Op::Add, load(step.sum), binary(Op::Mul, step.a, step.b)));
-      return line(fmt::format("{} = {};", element(step.sum), value));
+      return line(formatted("{} = {};", element(step.sum), value));
     }
     const std::string body =
-        fmt::format("__asm__ __volatile__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(sum) : \"v\"(a), \"v\"(b));\nreturn sum;",
-                    suffix(vector));
+        formatted("__asm__ __volatile__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(sum) : \"v\"(a), \"v\"(b));\nreturn sum;",
+                  suffix(vector));
     const std::string function = helper_on(vector, "multiply_add", "$V", "$V sum, $V a, $V b", body);
-    line(fmt::format("{} = {};", element(step.sum), call(function, {load(step.sum), step.a, step.b})));
+    line(formatted("{} = {};", element(step.sum), call(function, {load(step.sum), step.a, step.b})));
   }
 
   void spell(const Prefetch& prefetch) {
     const std::string function =
         helper("void", prefetch.is_urgent ? "tile_prefetch_urgent" : "tile_prefetch",
                "const void* base, int64_t offset, uintptr_t size",
-               fmt::format("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
-                           prefetch.is_urgent ? 3 : 2));
-    line(fmt::format("{}({}, {});", function, base_and_offset(prefetch.element),
-                     bytes_of(prefetch.element.buffer->type)));
+               formatted("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
+                         prefetch.is_urgent ? 3 : 2));
+    line(
+        formatted("{}({}, {});", function, base_and_offset(prefetch.element), bytes_of(prefetch.element.buffer->type)));
   }
 
   void spell(const VectorOf& vector) {
@@ -10710,9 +10780,9 @@ class CVectorPrinter : public CVectorConversions {
   void spell(const Permute& permute) {
     const std::string first = text(permute.first);
     const std::string pattern = join(integers_of(permute.pattern), ", ");
-    declare(permute.result, permute.pattern.size() == 1 ? fmt::format("({})[{}]", first, pattern)
-                                                        : fmt::format("__builtin_shufflevector({}, {}, {})", first,
-                                                                      text(permute.second), pattern));
+    declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
+                                                        : formatted("__builtin_shufflevector({}, {}, {})", first,
+                                                                    text(permute.second), pattern));
   }
 
   void spell(const AnyLane& any) { declare(any.result, call(function_on(vector_of(any.mask), "any"), {any.mask})); }
@@ -10722,8 +10792,8 @@ class CVectorPrinter : public CVectorConversions {
     if (!is_native(vector) || !is_native(vector.of(DType::Int32))) return "";
     if (!is_avx512())
       return bytes_of(vector.type) != 4 ? "" : loads ? "vmaskmovps (%1), %2, %0" : "vmaskmovps %0, %2, (%1)";
-    return fmt::format("vpmovd2m %2, %%k1; vmovdqu{} {}", 8 * bytes_of(vector.type),
-                       loads ? "(%1), %0%{%%k1%}%{z%}" : "%0, (%1)%{%%k1%}");
+    return formatted("vpmovd2m %2, %%k1; vmovdqu{} {}", 8 * bytes_of(vector.type),
+                     loads ? "(%1), %0%{%%k1%}%{z%}" : "%0, (%1)%{%%k1%}");
   }
 
   /// The load is volatile, since GCC would otherwise take two with the same address for one, despite a store between.
@@ -10732,38 +10802,38 @@ class CVectorPrinter : public CVectorConversions {
     const char* address = "(uintptr_t)base + (uintptr_t)offset * sizeof($S)";
     const char* clobbered = is_avx512() ? R"("memory", "k1")" : R"("memory")";
     const std::string lanes =
-        fmt::format("for (int lane = 0; lane < {}; ++lane) {{\n  if (!mask[lane]) continue;\n", vector.lanes);
+        formatted("for (int lane = 0; lane < {}; ++lane) {{\n  if (!mask[lane]) continue;\n", vector.lanes);
     const char* place = "base + (offset + lane) * (int64_t)sizeof($S)";
     if (loads) {
       const std::string body =
           move.empty()
-              ? fmt::format(
+              ? formatted(
                     "$V y = {{0}};\n{}  $S x;\n  __builtin_memcpy(&x, (const char*){}, sizeof x);\n  y[lane] = x;\n}}",
                     lanes, place)
-              : fmt::format("$V y;\n__asm__ __volatile__(\"{}\"\n        : \"=v\"(y) : \"r\"({}), \"v\"(mask) : {});",
-                            move, address, clobbered);
+              : formatted("$V y;\n__asm__ __volatile__(\"{}\"\n        : \"=v\"(y) : \"r\"({}), \"v\"(mask) : {});",
+                          move, address, clobbered);
       return helper_on(vector, "load_where", "$V", "$M mask, const void* base, int64_t offset", body + "\nreturn y;");
     }
     return helper_on(
         vector, "store_where", "void", "$M mask, void* base, int64_t offset, $V y",
         move.empty()
-            ? fmt::format("{}  const $S x = y[lane];\n  __builtin_memcpy((char*){}, &x, sizeof x);\n}}", lanes, place)
-            : fmt::format("__asm__(\"{}\"\n        : : \"v\"(y), \"r\"({}), \"v\"(mask) : {});", move, address,
-                          clobbered));
+            ? formatted("{}  const $S x = y[lane];\n  __builtin_memcpy((char*){}, &x, sizeof x);\n}}", lanes, place)
+            : formatted("__asm__(\"{}\"\n        : : \"v\"(y), \"r\"({}), \"v\"(mask) : {});", move, address,
+                        clobbered));
   }
 
   void spell(const MaskedLoad& load) {
     const Vector vector = vector_of(load.result);
     const std::string function = masked_helper(in_memory(vector), true);
     const std::string mask = text(load.mask);
-    declare(load.result, from_memory(fmt::format("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
+    declare(load.result, from_memory(formatted("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
   }
 
   void spell(const MaskedStore& store) {
     const std::string function = masked_helper(in_memory(vector_of(store.value)), false);
     const std::string mask = text(store.mask);
     const std::string place = base_and_offset(store.target);
-    line(fmt::format("{}({}, {}, {});", function, mask, place, to_memory(store.value)));
+    line(formatted("{}({}, {}, {});", function, mask, place, to_memory(store.value)));
   }
 
   /// The instruction needs an aligned address. Pieces of 16 bytes serve memory from malloc.
@@ -10772,18 +10842,18 @@ class CVectorPrinter : public CVectorConversions {
     const Vector words{DType::Int32, static_cast<int>(vector.bytes() / 4)};
     const std::string piece = type_name(DType::Int32, 4);
     const auto stream = [](const std::string& type, const std::string& address, const std::string& value) {
-      return fmt::format("  __asm__(\"vmovntps %1, %0\" : \"=m\"(*({}*){}) : \"v\"({}));\n", type, address, value);
+      return formatted("  __asm__(\"vmovntps %1, %0\" : \"=m\"(*({}*){}) : \"v\"({}));\n", type, address, value);
     };
-    std::string body = fmt::format("if ((uintptr_t)p % {} == 0) {{\n{}", vector.bytes(), stream("$V", "p", "x"));
+    std::string body = formatted("if ((uintptr_t)p % {} == 0) {{\n{}", vector.bytes(), stream("$V", "p", "x"));
     if (words.lanes > 4) body += "} else if ((uintptr_t)p % 16 == 0) {\n";
     for (int lane = 0; words.lanes > 4 && lane < words.lanes; lane += 4) {
-      body += stream(piece, fmt::format("((char*)p + {})", 4 * lane),
-                     fmt::format("__builtin_shufflevector(x, x, {}, {}, {}, {})", lane, lane + 1, lane + 2, lane + 3));
+      body += stream(piece, formatted("((char*)p + {})", 4 * lane),
+                     formatted("__builtin_shufflevector(x, x, {}, {}, {}, {})", lane, lane + 1, lane + 2, lane + 3));
     }
     const std::string function =
         helper_on(words, "stream", "void", "void* p, $V x", body + "} else {\n  *($V*)p = x;\n}");
     const std::string target = element(store.target);
-    line(fmt::format("{}(&{}, {});", function, target, cast(words, text(store.value))));
+    line(formatted("{}(&{}, {});", function, target, cast(words, text(store.value))));
   }
 };
 
@@ -10855,15 +10925,15 @@ class CPrinter final : CVectorPrinter {
       scratch_bytes = std::max(scratch_bytes, launches[i].as<Launch>()->memory_bytes);
     }
     line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
-    open(fmt::format("int32_t {}({})", entry_name(function()),
-                     arguments.empty() ? "void" : join(declarations(""), ", ")));
+    open(
+        formatted("int32_t {}({})", entry_name(function()), arguments.empty() ? "void" : join(declarations(""), ", ")));
     for (size_t i = 0; i < launches.size(); ++i) print_launch(*launches[i].as<Launch>(), i, arguments);
     line("return 0;");
     close();
-    return finish(fmt::format(
+    return finish(formatted(
         "// Returns 0; or 1 if a thread could not allocate its {} bytes of tiles; or 2 if an assertion failed.\n"
         "// Build with -O2 -ffp-contract=fast -fno-math-errno{}, and -fopenmp to use every core.\n",
-        scratch_bytes, cpu().unit == VectorUnit::Portable ? "" : fmt::format(" -march={}", cpu().name)));
+        scratch_bytes, cpu().unit == VectorUnit::Portable ? "" : formatted(" -march={}", cpu().name)));
   }
 
  private:
@@ -10879,7 +10949,7 @@ class CPrinter final : CVectorPrinter {
     if (contains<Fail>(launch.body)) parameters.emplace_back("int* tile_status");
     line("");
     define("keep loops", c_keep_loops);
-    open(fmt::format("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
+    open(formatted("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
     line(join(arguments, " ", [](const std::string& argument) { return "(void)" + argument + ";"; }));
     print(launch.body);
     close();
@@ -10896,7 +10966,7 @@ class CPrinter final : CVectorPrinter {
       blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
 
     open("");
-    line(fmt::format("const int64_t tile_blocks = {};", bare(blocks)));
+    line(formatted("const int64_t tile_blocks = {};", bare(blocks)));
     line("int64_t tile_taken = 0;");
     line("int tile_status = 0;");
     line("TILE_OMP(\"omp parallel if(tile_blocks > 1) reduction(max:tile_status)\")");
@@ -10905,11 +10975,11 @@ class CPrinter final : CVectorPrinter {
     open("if (tile_own.next < tile_blocks)");
     if (has_tiles) {
       define("allocation", c_allocation);
-      line(fmt::format("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
+      line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
       line("if (!tile_memory) tile_status = 1;");
     }
     open("for (; tile_own.next < tile_blocks && tile_status <= 0; tile_advance(&tile_own, &tile_taken))");
-    line(fmt::format("tile_block_{}({});", number, join(arguments, ", ")));
+    line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
     close();
     if (contains<StreamStore>(launch.body)) line(R"(__asm__("sfence" : : : "memory");)");
     if (has_tiles) line("if (tile_memory) TILE_RELEASE(tile_memory);");
@@ -10920,7 +10990,7 @@ class CPrinter final : CVectorPrinter {
   }
 
   std::string stop_call() override {
-    return fmt::format("{{ *tile_status = {}; return; }}", static_cast<int>(CStatus::FailedAssert));
+    return formatted("{{ *tile_status = {}; return; }}", static_cast<int>(CStatus::FailedAssert));
   }
 
   bool print_own(const Stmt& stmt) override {
@@ -10929,12 +10999,12 @@ class CPrinter final : CVectorPrinter {
     const std::string type = type_name(tile->buffer->type, tile->buffer->lanes);
     const std::string& array = names().declare(tile->buffer.get(), tile->buffer->name);
     if (tile->offset >= 0) {
-      line(fmt::format("{0}* const __restrict__ {1} = ({0}*)(tile_scratch + {2});", type, array, tile->offset));
+      line(formatted("{0}* const __restrict__ {1} = ({0}*)(tile_scratch + {2});", type, array, tile->offset));
     } else if (tile->buffer->shape.empty()) {
       // Lanes that do not count are read too, so everything on the stack starts with a value.
-      line(fmt::format("{} {} = {};", type, array, tile->buffer->lanes > 1 ? "{0}" : "0"));
+      line(formatted("{} {} = {};", type, array, tile->buffer->lanes > 1 ? "{0}" : "0"));
     } else {
-      line(fmt::format("{} {}[{}] = {{0}};", type, array, integer_of(tile->buffer->shape[0])));
+      line(formatted("{} {}[{}] = {{0}};", type, array, integer_of(tile->buffer->shape[0])));
     }
     return true;
   }
@@ -10949,11 +11019,11 @@ TILE_API std::string print_c(const Function& function) { return cpu::CPrinter(fu
 TILE_API std::string with_c_adapter(const Function& function, const std::string& source) {
   std::vector<std::string> arguments;
   const auto add = [&](const std::string& member, const std::string& cast = "") {
-    arguments.push_back(fmt::format("{}values[{}].{}", cast, arguments.size(), member));
+    arguments.push_back(formatted("{}values[{}].{}", cast, arguments.size(), member));
   };
   for (const Parameter& parameter : function.parameters) {
     const DType type = parameter.tensor ? parameter.tensor->type : parameter.scalar->type;
-    if (parameter.tensor) add("pointer", fmt::format("({}*)", cpu::scalar_type_name(type)));
+    if (parameter.tensor) add("pointer", formatted("({}*)", cpu::scalar_type_name(type)));
     if (!parameter.tensor) add(type == DType::Float ? "single" : type == DType::Double ? "real" : "integer");
   }
   for (size_t i = 0; i < function.dynamic.size(); ++i) add("integer");
@@ -10978,7 +11048,7 @@ int32_t tile_call(const tile_value* values, int tile_count) {{
   return tile_status;
 }}
 )";
-  return fmt::format(text, source, entry_name(function), join(arguments, ", "));
+  return formatted(text, source, entry_name(function), join(arguments, ", "));
 }
 
 }  // namespace tile::detail
@@ -11614,7 +11684,7 @@ class LoopVectorizer final : public ContextRewriter {
     /// The widener's code for the lanes where `counts` holds, with a note of what it needs and what hinders it.
     Block widened(StatementWidener& widener, const Expr& counts, bool must_pay) {
       const Optional<Block> wide = widener.result(counts);
-      if (!wide) obstacle = fmt::format("it holds a statement with no vector form ({})", widener.obstacle());
+      if (!wide) obstacle = formatted("it holds a statement with no vector form ({})", widener.obstacle());
       if (wide && must_pay && !widener.pays()) obstacle = "most of its accesses or functions go lane by lane";
       widest = std::max(widest, widener.widest());
       return wide.value_or(Block());
@@ -11785,8 +11855,6 @@ struct Abilities : GpuArchitecture {
 #if !defined(TILE_COMPILED)
 // Operations on layouts. Each states its postcondition, which is its property test.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <string>
 
@@ -11915,18 +11983,18 @@ constexpr int64_t swizzled(int64_t byte_address, int64_t swizzle_bytes) {
 
 inline std::string to_string(const Digits& digits) {
   const auto spell = [](const Digit& digit) {
-    return digit.axis == no_axis ? fmt::format("{}: same", digit.extent)
-                                 : fmt::format("{}: axis{}*{}", digit.extent, digit.axis, digit.stride);
+    return digit.axis == no_axis ? formatted("{}: same", digit.extent)
+                                 : formatted("{}: axis{}*{}", digit.extent, digit.axis, digit.stride);
   };
-  return fmt::format("[{}]", join(digits, ", ", spell));
+  return formatted("[{}]", join(digits, ", ", spell));
 }
 
 inline std::string to_string(const FragmentLayout& layout) {
-  return fmt::format("threads {} registers {}", to_string(layout.threads), to_string(layout.registers));
+  return formatted("threads {} registers {}", to_string(layout.threads), to_string(layout.registers));
 }
 
 inline std::string to_string(const SharedLayout& layout) {
-  return fmt::format("offsets {} swizzle {}", to_string(layout.digits), layout.swizzle_bytes);
+  return formatted("offsets {} swizzle {}", to_string(layout.digits), layout.swizzle_bytes);
 }
 
 }  // namespace tile::detail
@@ -12532,8 +12600,8 @@ inline AsyncPlan plan_async(Analyzer& analyzer, const TileLoad& load, const Shar
   const int64_t count = async_move_count(analyzer, load, function);
   if (count == 0) return {false, 0, "copy does not run ahead, because its rows are not aligned to 4 bytes"};
   return {false, count,
-          fmt::format("copy runs ahead by cp.async of {} bytes{}", count * bytes_of(load.tile->type),
-                      obstacle.empty() ? "" : "; it falls back from TMA, because " + obstacle)};
+          formatted("copy runs ahead by cp.async of {} bytes{}", count * bytes_of(load.tile->type),
+                    obstacle.empty() ? "" : "; it falls back from TMA, because " + obstacle)};
 }
 
 /// `blocks` of a cluster, whose bits are in `receivers`, each copy a part of a tile for all. This one's is `part`.
@@ -12652,8 +12720,8 @@ class CudaScalarPrinter : public SourcePrinter {
         "unsigned", "unsigned long long"};
     if (!is_float(type)) return integers[static_cast<int>(type)];
     if (!is_narrow_float(type)) return name_of(type);
-    const std::string alias = fmt::format("{}_t", name_of(type));
-    return define(alias, fmt::format("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
+    const std::string alias = formatted("{}_t", name_of(type));
+    return define(alias, formatted("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
   }
 
   const char* helper_qualifiers() const override { return "static __device__ __forceinline__"; }
@@ -12665,21 +12733,20 @@ class CudaScalarPrinter : public SourcePrinter {
                                 : op == Op::FastTanh       ? "tanh.approx"
                                 : op == Op::FastReciprocal ? "rcp.approx.ftz"
                                                            : nullptr;
-    const std::string own = fmt::format("tile_{}_{}", info(op).name, name_of(type));
+    const std::string own = formatted("tile_{}_{}", info(op).name, name_of(type));
     if (approximation != nullptr && type == DType::Float) {
       return helper("float", own, "float x",
-                    fmt::format("asm(\"{}.f32 %0, %0;\" : \"+f\"(x));\nreturn x;", approximation));
+                    formatted("asm(\"{}.f32 %0, %0;\" : \"+f\"(x));\nreturn x;", approximation));
     }
     if (op == Op::FastReciprocal) return helper("double", own, "double x", "return 1 / x;");
     const std::string_view name = info(op).name;
-    return fmt::format("{}{}{}", is_math_function(op) ? "" : "f",
-                       approximation != nullptr ? name.substr(std::size("fast")) : name,
-                       type == DType::Float ? "f" : "");
+    return formatted("{}{}{}", is_math_function(op) ? "" : "f",
+                     approximation != nullptr ? name.substr(std::size("fast")) : name, type == DType::Float ? "f" : "");
   }
 
   std::string bit_function(Op op, DType type) override {
     if (op == Op::Dot4) return is_signed(type) ? "__dp4a(a, b, 0)" : "__dp4a(a, b, 0U)";
-    return fmt::format("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
+    return formatted("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
   }
 
   static const char* ptx_type(DType type) {
@@ -12703,19 +12770,19 @@ class CudaScalarPrinter : public SourcePrinter {
     if (widens && narrow == DType::Half) {
       body = "float y;\nasm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(y) : \"h\"(x));\nreturn y;";
     } else if (widens) {
-      body = fmt::format(
+      body = formatted(
           "unsigned y;\nasm(\"cvt.rn.f16x2.{}x2 %0, %1;\" : \"=r\"(y) : \"h\"((unsigned short)x));\nreturn "
           "{}((unsigned short)y);",
           ptx_type(narrow), conversion(DType::Half, DType::Float));
     } else {
       const std::string instruction = is_float16(narrow)
-                                          ? fmt::format("cvt.rn.{}.f32 %0, %1", ptx_type(narrow))
-                                          : fmt::format("cvt.rn.satfinite.{}x2.f32 %0, %1, %1", ptx_type(narrow));
-      body = fmt::format("unsigned short y;\nasm(\"{};\" : \"=h\"(y) : \"f\"(x));\nreturn ({})y;", instruction,
-                         type_name(narrow));
+                                          ? formatted("cvt.rn.{}.f32 %0, %1", ptx_type(narrow))
+                                          : formatted("cvt.rn.satfinite.{}x2.f32 %0, %1, %1", ptx_type(narrow));
+      body = formatted("unsigned short y;\nasm(\"{};\" : \"=h\"(y) : \"f\"(x));\nreturn ({})y;", instruction,
+                       type_name(narrow));
     }
     const std::string source = type_name(from);
-    return helper(type_name(to), fmt::format("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
+    return helper(type_name(to), formatted("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
   }
 
   std::string shared_address() {
@@ -12728,7 +12795,7 @@ class CudaScalarPrinter : public SourcePrinter {
     }
     if (value->op != Op::Address) return "";
     const std::string function = shared_address();
-    return fmt::format("{}(&{})", function, element({value->buffer, value->args}));
+    return formatted("{}(&{})", function, element({value->buffer, value->args}));
   }
 
   std::string atomic_function(Op op, DType type) override {
@@ -12744,16 +12811,16 @@ class CudaScalarPrinter : public SourcePrinter {
                             ? !is_float(type)
                             : type != DType::Int64 && bytes_of(type) >= 4 && (type != DType::Double || op == Op::Add);
     if (op != Op::Keep && direct) return own;
-    return helper(type_name(type), fmt::format("tile_atomic_{}_{}", info(op).name, name_of(type)),
-                  fmt::format("{0}* p, {0} x", type_name(type)), emulated_atomic(op, type, own));
+    return helper(type_name(type), formatted("tile_atomic_{}_{}", info(op).name, name_of(type)),
+                  formatted("{0}* p, {0} x", type_name(type)), emulated_atomic(op, type, own));
   }
 
  private:
   std::string emulated_atomic(Op op, DType type, const char* own) {
-    if (op == Op::Keep) return fmt::format("return *(volatile {}*)p;", type_name(type));
+    if (op == Op::Keep) return formatted("return *(volatile {}*)p;", type_name(type));
     if (is_float16(type)) return float16_atomic(op, type);
     if (bytes_of(type) == 1) {
-      return fmt::format(
+      return formatted(
           "const unsigned shift = ((unsigned long long)p & 3) * 8;\nreturn {}((unsigned*)(p - shift / 8), (unsigned)x "
           "<< shift{}) >> shift;",
           own, op == Op::BitAnd ? " | ~(255U << shift)" : "");
@@ -12762,8 +12829,8 @@ class CudaScalarPrinter : public SourcePrinter {
     const std::string from_bits = reinterpretation(word, type);
     const std::string to_bits = reinterpretation(type, word);
     if (op != Op::Max && op != Op::Min)
-      return fmt::format("return {}({}(({}*)p, {}(x)));", from_bits, own, type_name(word), to_bits);
-    return fmt::format(
+      return formatted("return {}({}(({}*)p, {}(x)));", from_bits, own, type_name(word), to_bits);
+    return formatted(
         "{0} seen = *(volatile {0}*)p, expected;\ndo {{\n  expected = seen;\n"
         "  seen = atomicCAS(({0}*)p, expected, {1}({3}({2}(expected), x)));\n}} while (seen != expected);\nreturn "
         "{2}(seen);",
@@ -12772,11 +12839,11 @@ class CudaScalarPrinter : public SourcePrinter {
 
   std::string float16_atomic(Op op, DType type) {
     if (op == Op::Add && (type == DType::Half || gpu_.vector_atomics)) {
-      return fmt::format(
+      return formatted(
           "asm volatile(\"atom.add.noftz.{} %0, [%1], %0;\" : \"+h\"(x) : \"l\"(p) : \"memory\");\nreturn x;",
           ptx_type(type));
     }
-    return fmt::format(
+    return formatted(
         "unsigned short seen = *(volatile unsigned short*)p, expected;\ndo {{\n  expected = seen;\n"
         "  asm volatile(\"atom.cas.b16 %0, [%1], %2, %3;\" : \"=h\"(seen) : \"l\"(p), \"h\"(expected), \"h\"({}) : "
         "\"memory\");\n}} while (seen != expected);\nreturn seen;",
@@ -12813,48 +12880,49 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
   std::string words(const Access& access) { return "(unsigned*)" + pointer(access); }
   std::string address(const Access& access) {
     const std::string function = shared_address();
-    return fmt::format("{}({})", function, pointer(access));
+    return formatted("{}({})", function, pointer(access));
   }
 
   /// `pattern` with the numbers from `first`, `count` times over.
   static std::string numbered(const char* pattern, int64_t first, int64_t count) {
     std::string list;
-    for (int64_t i = 0; i < count; ++i) list += (i == 0 ? "" : ", ") + fmt::format(fmt::runtime(pattern), first + i);
+    for (int64_t i = 0; i < count; ++i)
+      list += (i == 0 ? "" : ", ") + formatted_list(pattern, {format_argument(first + i)});
     return list;
   }
 
   static std::string assembly(const std::string& ptx, const std::string& outputs = "", const std::string& inputs = "") {
     const char* gap = ptx.size() + outputs.size() + inputs.size() > 80 ? "\n    " : " ";
-    return fmt::format(R"(asm volatile("{}"{}: {}{}: {} : "memory");)", ptx, gap, outputs, outputs.empty() ? "" : gap,
-                       inputs);
+    return formatted(R"(asm volatile("{}"{}: {}{}: {} : "memory");)", ptx, gap, outputs, outputs.empty() ? "" : gap,
+                     inputs);
   }
 
   void invoke(const std::string& name, const std::string& parameters, const std::string& body, const Texts& arguments) {
-    line(fmt::format("{}({});", helper("void", name, parameters, body), join(arguments, ", ")));
+    line(formatted("{}({});", helper("void", name, parameters, body), join(arguments, ", ")));
   }
 
   void spell(const Move& move) {
     const int64_t bytes = move.count * bytes_of(move.source.buffer->type);
     const char* word = bytes == 16 ? "uint4" : bytes == 8 ? "uint2" : bytes == 4 ? "unsigned" : "unsigned short";
     const std::string target = pointer(move.target);
-    line(fmt::format("*({0}*){1} = *(const {0}*){2};", word, target, pointer(move.source)));
+    line(formatted("*({0}*){1} = *(const {0}*){2};", word, target, pointer(move.source)));
   }
 
   void spell(const ConvertPair& pair) {
     const DType type = pair.target.buffer->type;
     if (bytes_of(type) == 1) {
       return invoke(
-          fmt::format("tile_floats_to_{}", name_of(type)), "void* pair, float low, float high",
-          fmt::format(
+          formatted("tile_floats_to_{}", name_of(type)), "void* pair, float low, float high",
+          formatted(
               R"(asm("cvt.rn.satfinite.{}x2.f32 %0, %2, %1;" : "=h"(*(unsigned short*)pair) : "f"(low), "f"(high));)",
               ptx_type(type)),
           {pointer(pair.target), text(pair.low), text(pair.high)});
     }
     const std::string body =
         gpu().deep_mma
-            ? fmt::format(R"(asm("cvt.rn.{}x2.f32 %0, %2, %1;" : "=r"(*pair) : "f"(low), "f"(high));)", ptx_type(type))
-            : fmt::format("*pair = {0}(low) | (unsigned){0}(high) << 16;", conversion(DType::Float, type));
-    invoke(fmt::format("tile_floats_to_{}", name_of(type)), "unsigned* pair, float low, float high", body,
+            ? formatted(R"(asm("cvt.rn.{}x2.f32 %0, %2, %1;" : "=r"(*pair) : "f"(low), "f"(high));)", ptx_type(type))
+            : formatted("*pair = {0}(low) | (unsigned){0}(high) << 16;", conversion(DType::Float, type));
+    invoke(formatted("tile_floats_to_{}", name_of(type)), "unsigned* pair, float low, float high", body,
            {words(pair.target), text(pair.low), text(pair.high)});
   }
 
@@ -12863,18 +12931,18 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
     const DType type = pair.target.buffer->type;
     const auto twice = [&](int64_t value) { return convert(DType::Int64, type, to_bits(value)) * 0x10001U; };
     const int64_t power = type == DType::Half ? 1024 : 128;
-    invoke(fmt::format("tile_nibbles_to_{}_less_{}", name_of(type), pair.offset), "unsigned* pair, unsigned word",
-           fmt::format("asm(\"lop3.b32 %0, %0, 0xf000f, {:#x}, 0xea;\" : \"+r\"(word));\n"
-                       R"(asm("fma.rn.{}x2 %0, %1, %2, %3;" : "=r"(*pair) : "r"(word), "r"({:#x}U), "r"({:#x}U));)",
-                       twice(power), ptx_type(type), twice(1), twice(-power - pair.offset)),
+    invoke(formatted("tile_nibbles_to_{}_less_{}", name_of(type), pair.offset), "unsigned* pair, unsigned word",
+           formatted("asm(\"lop3.b32 %0, %0, 0xf000f, {:#x}, 0xea;\" : \"+r\"(word));\n"
+                     R"(asm("fma.rn.{}x2 %0, %1, %2, %3;" : "=r"(*pair) : "r"(word), "r"({:#x}U), "r"({:#x}U));)",
+                     twice(power), ptx_type(type), twice(1), twice(-power - pair.offset)),
            {words(pair.target), bare(pair.word)});
   }
 
   void spell(const AtomicAddVector& add) {
-    invoke(fmt::format("tile_atomic_add_floatx{}", add.count), "float* p, const float* x",
-           assembly(fmt::format("red.relaxed.gpu.global.add.v{}.f32 [%0], {{{}}};", add.count,
-                                numbered("%{}", 1, add.count)),
-                    "", R"("l"(p), )" + numbered("\"f\"(x[{}])", 0, add.count)),
+    invoke(formatted("tile_atomic_add_floatx{}", add.count), "float* p, const float* x",
+           assembly(
+               formatted("red.relaxed.gpu.global.add.v{}.f32 [%0], {{{}}};", add.count, numbered("%{}", 1, add.count)),
+               "", R"("l"(p), )" + numbered("\"f\"(x[{}])", 0, add.count)),
            {pointer(add.target), pointer(add.source)});
   }
 
@@ -12890,24 +12958,24 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
     const std::string name = eviction == Eviction::First ? "evict_first" : "evict_last";
     const std::string policy =
         helper("unsigned long long", "tile_" + name, "",
-               fmt::format("unsigned long long policy;\nasm(\"createpolicy.fractional.L2::{}.b64 %0, 1.0;\" : "
-                           "\"=l\"(policy));\nreturn policy;",
-                           name));
-    return {"_" + name, ".L2::cache_hint", fmt::format(", %{}", operand), fmt::format(", \"l\"({}())", policy)};
+               formatted("unsigned long long policy;\nasm(\"createpolicy.fractional.L2::{}.b64 %0, 1.0;\" : "
+                         "\"=l\"(policy));\nreturn policy;",
+                         name));
+    return {"_" + name, ".L2::cache_hint", formatted(", %{}", operand), formatted(", \"l\"({}())", policy)};
   }
 
   void spell(const AsyncMove& move) {
     const int64_t bytes = move.count * bytes_of(move.source.buffer->type);
-    const std::string ptx = fmt::format("cp.async.{}.shared.global{} [%0], [%1], {}, %2;", bytes == 16 ? "cg" : "ca",
-                                        bytes == 16 ? ".L2::128B" : "", bytes);
-    invoke(fmt::format("tile_copy_async_{}", bytes), "unsigned target, const void* source, bool inside",
-           assembly(ptx, "", fmt::format(R"("r"(target), "l"(source), "r"(inside ? {} : 0))", bytes)),
+    const std::string ptx = formatted("cp.async.{}.shared.global{} [%0], [%1], {}, %2;", bytes == 16 ? "cg" : "ca",
+                                      bytes == 16 ? ".L2::128B" : "", bytes);
+    invoke(formatted("tile_copy_async_{}", bytes), "unsigned target, const void* source, bool inside",
+           assembly(ptx, "", formatted(R"("r"(target), "l"(source), "r"(inside ? {} : 0))", bytes)),
            {address(move.target), pointer(move.source), text(move.inside)});
   }
   void spell(const AsyncCommit& /*commit*/) { invoke("tile_async_commit", "", assembly("cp.async.commit_group;"), {}); }
   void spell(const AsyncWait& wait) {
-    invoke(fmt::format("tile_async_wait_{}", wait.pending), "",
-           assembly(fmt::format("cp.async.wait_group {};", wait.pending)), {});
+    invoke(formatted("tile_async_wait_{}", wait.pending), "",
+           assembly(formatted("cp.async.wait_group {};", wait.pending)), {});
   }
 
   void spell(const ProxyFence& /*fence*/) {
@@ -12957,14 +13025,14 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
     Texts arguments{address(load.target), "&" + tensor_map_name(load.map()), address(load.barrier)};
     add_coordinates(load.corner, arguments);
     if (shared) arguments.push_back(bare(load.receivers));
-    const std::string ptx = fmt::format(
+    const std::string ptx = formatted(
         "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [%0], [%1, {{{}}}], "
         "[%2]{}{};",
         rank, shared ? ".multicast::cluster" : "", hint.qualifier, numbered("%{}", 3, rank),
-        shared ? fmt::format(", %{}", 3 + rank) : "", hint.operand);
-    invoke(fmt::format("tile_tma_{}_{}d{}", shared ? "multicast" : "load", rank, hint.name),
-           fmt::format("unsigned target, const {}* map, unsigned barrier, {}{}", tensor_map_type(),
-                       numbered("int x{}", 0, rank), shared ? ", unsigned short receivers" : ""),
+        shared ? formatted(", %{}", 3 + rank) : "", hint.operand);
+    invoke(formatted("tile_tma_{}_{}d{}", shared ? "multicast" : "load", rank, hint.name),
+           formatted("unsigned target, const {}* map, unsigned barrier, {}{}", tensor_map_type(),
+                     numbered("int x{}", 0, rank), shared ? ", unsigned short receivers" : ""),
            assembly(ptx, "",
                     R"("r"(target), "l"(map), "r"(barrier), )" + numbered("\"r\"(x{})", 0, rank) +
                         (shared ? R"(, "h"(receivers))" : "") + hint.input),
@@ -12976,23 +13044,23 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
     Texts arguments{address(store.source), "&" + tensor_map_name(store.map())};
     add_coordinates(store.corner, arguments);
     const std::string ptx =
-        fmt::format("cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group{} [%1, {{{}}}], [%0]{};",
-                    store.adds ? ".reduce" : "", rank, store.adds ? ".add" : "", hint.qualifier,
-                    numbered("%{}", 2, rank), hint.operand);
-    invoke(fmt::format("tile_tma_{}_{}d{}", store.adds ? "add" : "store", rank, hint.name),
-           fmt::format("unsigned source, const {}* map, {}", tensor_map_type(), numbered("int x{}", 0, rank)),
+        formatted("cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group{} [%1, {{{}}}], [%0]{};",
+                  store.adds ? ".reduce" : "", rank, store.adds ? ".add" : "", hint.qualifier, numbered("%{}", 2, rank),
+                  hint.operand);
+    invoke(formatted("tile_tma_{}_{}d{}", store.adds ? "add" : "store", rank, hint.name),
+           formatted("unsigned source, const {}* map, {}", tensor_map_type(), numbered("int x{}", 0, rank)),
            assembly(ptx, "", R"("r"(source), "l"(map), )" + numbered("\"r\"(x{})", 0, rank) + hint.input), arguments);
   }
   void spell(const StoreCommit& /*commit*/) {
     invoke("tile_store_commit", "", assembly("cp.async.bulk.commit_group;"), {});
   }
   void spell(const StoreWait& wait) {
-    invoke(fmt::format("tile_store_wait_{}", wait.pending), "",
-           assembly(fmt::format("cp.async.bulk.wait_group.read {};", wait.pending)), {});
+    invoke(formatted("tile_store_wait_{}", wait.pending), "",
+           assembly(formatted("cp.async.bulk.wait_group.read {};", wait.pending)), {});
   }
 
   void spell(const OneLane& elected) {
-    open(fmt::format(
+    open(formatted(
         "if ({}())",
         helper("bool", "tile_elect", "",
                "int elected;\n" +
@@ -13004,30 +13072,30 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
   void spell(const WarpBarrier& /*barrier*/) { line("__syncwarp();"); }
   void spell(const Barrier& barrier) {
     if (barrier.id == 0) return line("__syncthreads();");
-    invoke(fmt::format("tile_barrier_{}_of_{}", barrier.id, barrier.threads), "",
-           assembly(fmt::format("bar.sync {}, {};", barrier.id, barrier.threads)), {});
+    invoke(formatted("tile_barrier_{}_of_{}", barrier.id, barrier.threads), "",
+           assembly(formatted("bar.sync {}, {};", barrier.id, barrier.threads)), {});
   }
   void spell(const TakeTurn& turn) {
     constexpr int first_id = 9;  // after those of the roles
     invoke(turn.passes ? "tile_pass_turn" : "tile_take_turn", "int id",
            assembly(turn.passes ? "bar.arrive %0, 256;" : "bar.sync %0, 256;", "", R"("r"(id))"),
-           {turn.passes ? fmt::format("{} + (tile_warp / 4 + 1) % {}", first_id, turn.groups)
-                        : fmt::format("{} + tile_warp / 4", first_id)});
+           {turn.passes ? formatted("{} + (tile_warp / 4 + 1) % {}", first_id, turn.groups)
+                        : formatted("{} + tile_warp / 4", first_id)});
   }
   void spell(const ClusterStore& store) {
     const std::string type = type_name(store.target.buffer->type);
     if (store.barrier.buffer) {
       return invoke(
-          fmt::format("tile_send_{}", name_of(store.target.buffer->type)),
-          fmt::format("unsigned target, {} x, unsigned barrier, int rank", type),
+          formatted("tile_send_{}", name_of(store.target.buffer->type)),
+          formatted("unsigned target, {} x, unsigned barrier, int rank", type),
           assembly("{ .reg .b32 to, on; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 on, %2, %3; "
                    "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %1, [on]; }",
                    "", R"("r"(target), "r"(*(unsigned*)&x), "r"(barrier), "r"(rank))"),
           {address(store.target), bare(store.value), address(store.barrier), bare(store.rank)});
     }
-    invoke(fmt::format("tile_store_{}_in", name_of(store.target.buffer->type)),
-           fmt::format("{0}* p, {0} x, int rank", type),
-           fmt::format("asm(\"mapa.u64 %0, %0, %1;\" : \"+l\"(p) : \"r\"(rank));\n*(volatile {}*)p = x;", type),
+    invoke(formatted("tile_store_{}_in", name_of(store.target.buffer->type)),
+           formatted("{0}* p, {0} x, int rank", type),
+           formatted("asm(\"mapa.u64 %0, %0, %1;\" : \"+l\"(p) : \"r\"(rank));\n*(volatile {}*)p = x;", type),
            {pointer(store.target), bare(store.value), bare(store.rank)});
   }
   void spell(const ClusterBarrier& barrier) {
@@ -13050,8 +13118,8 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
   }
   void spell(const SetRegisters& set) {
     const char* direction = set.grows ? "inc" : "dec";
-    invoke(fmt::format("tile_registers_{}_{}", direction, set.count), "",
-           assembly(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", direction, set.count)), {});
+    invoke(formatted("tile_registers_{}_{}", direction, set.count), "",
+           assembly(formatted("setmaxnreg.{}.sync.aligned.u32 {};", direction, set.count)), {});
   }
   void spell(const AwaitPreviousLaunch& /*wait*/) {
     invoke("tile_await_previous_launch", "", assembly("griddepcontrol.launch_dependents; griddepcontrol.wait;"), {});
@@ -13288,9 +13356,9 @@ class TaskTree {
   }
 
   std::string unused_id(const Stmt& stmt) {
-    const std::string plain = fmt::format("{}@{}", stmt.keyword(), stmt.location().line);
+    const std::string plain = formatted("{}@{}", stmt.keyword(), stmt.location().line);
     std::string id = plain;
-    for (int count = 2; !ids_.insert(id); ++count) id = fmt::format("{}.{}", plain, count);
+    for (int count = 2; !ids_.insert(id); ++count) id = formatted("{}.{}", plain, count);
     return id;
   }
 
@@ -13427,7 +13495,7 @@ inline std::string reassignment_obstacle(const Launch& launch, const TaskTree& t
   for (const Stmt& stmt : tree.root().header) {
     const auto* kept = stmt.as<Allocate>();
     if (kept != nullptr && tiles.effects.written.contains(kept->buffer) && may_read_earlier(tiles.body, kept->buffer))
-      return fmt::format("a tile may read what the one before left in `{}`", kept->buffer->name);
+      return formatted("a tile may read what the one before left in `{}`", kept->buffer->name);
   }
   return "";
 }
@@ -13599,8 +13667,8 @@ class FragmentLives {
     sort_stably(live, [](const Life& a, const Life& b) { return a.registers > b.registers; });
     live.resize(std::min<size_t>(live.size(), 3));
     return join(live, ", ", [](const Life& life) {
-      return fmt::format("`{}` from {} ({} registers)", life.fragment->name, to_string(life.fragment->location),
-                         life.registers);
+      return formatted("`{}` from {} ({} registers)", life.fragment->name, to_string(life.fragment->location),
+                       life.registers);
     });
   }
 
@@ -13636,8 +13704,8 @@ inline Function check_registers(Function function) {
     if (const int64_t each = ceil_div(lives.peak(), spread * integer_of(launch.threads)); each > 255) {
       function.report.push_back(
           {stmt.location(),
-           fmt::format("fragments spill to memory, because they need {} registers per thread and a thread has 255",
-                       each)});
+           formatted("fragments spill to memory, because they need {} registers per thread and a thread has 255",
+                     each)});
     }
     walk(launch.body, [&](const Stmt& inner) {
       const auto* tile = inner.as<Allocate>();
@@ -13675,7 +13743,7 @@ inline int64_t warps_of(const ScheduleRole& role) { return (role.end_warp - role
 
 inline std::string to_string(const ScheduleStep& step) {
   constexpr const char* points[] = {"", "acquire ", "commit ", "wait ", "release "};
-  return points[static_cast<int>(step.kind)] + step.name + (step.stage != 0 ? fmt::format(" [-{}]", step.stage) : "");
+  return points[static_cast<int>(step.kind)] + step.name + (step.stage != 0 ? formatted(" [-{}]", step.stage) : "");
 }
 
 struct WarpSchedule {
@@ -13752,18 +13820,18 @@ struct WarpSchedule {
     std::vector<std::string> text;
     text.reserve(roles.size() + pipelines.size() + sequences.size());
     for (const ScheduleRole& role : roles) {
-      text.push_back(fmt::format("role {} has warps {} to {}{}{}", role.name, role.first_warp, role.end_warp - 1,
-                                 role.registers != 0 ? fmt::format(", with {} registers", role.registers) : "",
-                                 role.sets > 1 ? fmt::format(", in {} sets that take tiles in turn", role.sets) : ""));
+      text.push_back(formatted("role {} has warps {} to {}{}{}", role.name, role.first_warp, role.end_warp - 1,
+                               role.registers != 0 ? formatted(", with {} registers", role.registers) : "",
+                               role.sets > 1 ? formatted(", in {} sets that take tiles in turn", role.sets) : ""));
     }
     for (const SchedulePipeline& ring : pipelines) {
       text.push_back(
-          fmt::format("pipeline {} has {} versions of {}", ring.name, integer_of(ring.depth),
-                      join(ring.tiles, ", ", [](const Access& tile) { return "`" + tile.buffer->name + "`"; })));
+          formatted("pipeline {} has {} versions of {}", ring.name, integer_of(ring.depth),
+                    join(ring.tiles, ", ", [](const Access& tile) { return "`" + tile.buffer->name + "`"; })));
     }
     for (const auto& [scope, role, steps] : sequences) {
-      text.push_back(fmt::format("in {}, {} runs: {}", scope.empty() ? "the launch" : scope, role,
-                                 join(steps, ", ", [](const ScheduleStep& step) { return to_string(step); })));
+      text.push_back(formatted("in {}, {} runs: {}", scope.empty() ? "the launch" : scope, role,
+                               join(steps, ", ", [](const ScheduleStep& step) { return to_string(step); })));
     }
     return text;
   }
@@ -13814,7 +13882,7 @@ class PointRun {
     }
     runners_.erase_if([](const Runner& runner) { return runner.next == runner.points.size(); });
     return join(runners_, ", while ", [](const Runner& runner) {
-      return fmt::format("role `{}` stands at `{}`", runner.role, to_string(*runner.points[runner.next]));
+      return formatted("role `{}` stands at `{}`", runner.role, to_string(*runner.points[runner.next]));
     });
   }
 
@@ -13907,11 +13975,11 @@ class ScheduleChecker {
   using Position = WarpSchedule::Position;
 
   template <class... Args>
-  [[noreturn]] void refuse(fmt::format_string<const Args&...> text, const Args&... args) const {
-    fail(where_, "the schedule {}", fmt::format(text, args...));
+  [[noreturn]] void refuse(Pattern<Args...> text, const Args&... args) const {
+    fail(where_, "the schedule {}", formatted_list(text, {format_argument(args)...}));
   }
   static std::string named(const Task& task) {
-    return task.id.empty() ? "the launch" : fmt::format("`{}` ({})", task.id, to_string(task.where));
+    return task.id.empty() ? "the launch" : formatted("`{}` ({})", task.id, to_string(task.where));
   }
   List<const ScheduleRole*> roles_of(const Task& task) const { return schedule_.roles_with(StepKind::Run, task.id); }
   bool runs(const ScheduleRole& role, const Task& task) const {
@@ -14103,7 +14171,12 @@ class ScheduleChecker {
     }
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
-      List<std::tuple<const Task*, Position, Effects>> earlier;
+      struct Placed {
+        const Task* task;
+        Position position;
+        Effects effects;
+      };
+      List<Placed> earlier;
       for (const Task& task : scope.tasks) {
         if (task.is_scope && may_jump_out(task.body)) check_jump(scope, task, role);
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
@@ -14117,7 +14190,7 @@ class ScheduleChecker {
             refuse("leaves a dependency unprotected: role `{}` reorders {} and {}, which both use `{}`", role.name,
                    named(*other), named(task), shared->name);
         }
-        earlier.emplace_back(&task, *position, effects);
+        earlier.push_back({&task, *position, effects});
       }
     }
   }
@@ -14283,12 +14356,12 @@ class GemmPlanner {
     const DType type = gemm_.a.buffer->type;
     const bool multiplies = bytes_of(type) <= 2 || gemm_.tf32;
     if (!multiplies || bytes_of(gemm_.sum_type()) != 4)
-      return fmt::format("{} operands summed as {}", name_of(type), name_of(gemm_.sum_type()));
+      return formatted("{} operands summed as {}", name_of(type), name_of(gemm_.sum_type()));
     const bool exists =
         type == DType::Half || (is_narrow_float(type) && bytes_of(type) == 1 ? gpu_.float8 : gpu_.deep_mma);
-    if (!exists) return fmt::format("{} on {}", gemm_.tf32 ? "tf32" : name_of(type), gpu_.name);
+    if (!exists) return formatted("{} on {}", gemm_.tf32 ? "tf32" : name_of(type), gpu_.name);
     if (threads_ < warp_size) return "less than a warp of threads";
-    if (gemm_.depth() % gemm_.step() != 0) return fmt::format("a depth that is not a multiple of {}", gemm_.step());
+    if (gemm_.depth() % gemm_.step() != 0) return formatted("a depth that is not a multiple of {}", gemm_.step());
     if (is_float16(type) &&
         ((gemm_.transpose_a && gemm_.rows() % 8 != 0) || (!gemm_.transpose_b && gemm_.columns() % 8 != 0))) {
       return "operand rows that are not a multiple of 16 bytes";
@@ -14451,9 +14524,8 @@ class InstructionChooser {
                                                                           : planner.warpgroup_obstacle();
     const bool warpgroups = gpu_.wgmma && obstacle.empty();
     gemm.plan = planner.best_plan(warpgroups ? GemmInstruction::WarpgroupMma : GemmInstruction::WarpMma).value();
-    note(fmt::format("gemm uses {} on {} x {} warps{}", warpgroups ? "wgmma" : "mma.sync", gemm.plan.row_warps,
-                     gemm.plan.column_warps,
-                     obstacle.empty() ? "" : "; it falls back from wgmma, because " + obstacle));
+    note(formatted("gemm uses {} on {} x {} warps{}", warpgroups ? "wgmma" : "mma.sync", gemm.plan.row_warps,
+                   gemm.plan.column_warps, obstacle.empty() ? "" : "; it falls back from wgmma, because " + obstacle));
     block.emplace_back(gemm);
     return block;
   }
@@ -14650,8 +14722,8 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<N
       loop = (*parts)[2];
       append(after, located({(*parts)[3], (*parts)[4]}, stmt.location()));
       report.push_back(
-          {stmt.location(), fmt::format("threads keep their own partial results of `{}` until this loop ends",
-                                        candidate.total()->name)});
+          {stmt.location(),
+           formatted("threads keep their own partial results of `{}` until this loop ends", candidate.total()->name)});
     }
     result.push_back(map_blocks(loop, [&](const Block& inner) { return defer_in(inner, layouts, report); }));
     append(result, after);
@@ -15014,7 +15086,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     Product(const Access& accumulator, const Access& a, const Access& b)
         : floats(accumulator.buffer->type == DType::Float),
           depth(32 / bytes_of(b.buffer->type)),
-          operands(fmt::format("{}.{}", ptx_type(a.buffer->type), ptx_type(b.buffer->type))) {}
+          operands(formatted("{}.{}", ptx_type(a.buffer->type), ptx_type(b.buffer->type))) {}
     const char* sum() const { return floats ? "f32" : "s32"; }
     const char* parameter() const { return floats ? "float* d" : "int* d"; }
     std::string outputs(int64_t count) const { return numbered(floats ? "\"+f\"(d[{}])" : "\"+r\"(d[{}])", 0, count); }
@@ -15027,13 +15099,13 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
   void spell(const MoveMatrices& move) {
     const char* instruction = move.stores ? "stmatrix" : "ldmatrix";
     const std::string name =
-        fmt::format("{}.sync.aligned.m8n8.x{}{}.shared.b16", instruction, move.count, move.transposed ? ".trans" : "");
+        formatted("{}.sync.aligned.m8n8.x{}{}.shared.b16", instruction, move.count, move.transposed ? ".trans" : "");
     const std::string list = numbered("%{}", 0, move.count);
-    const std::string body = move.stores ? assembly(fmt::format("{} [%{}], {{{}}};", name, move.count, list), "",
+    const std::string body = move.stores ? assembly(formatted("{} [%{}], {{{}}};", name, move.count, list), "",
                                                     numbered("\"r\"(r[{}])", 0, move.count) + ", \"r\"(row)")
-                                         : assembly(fmt::format("{} {{{}}}, [%{}];", name, list, move.count),
+                                         : assembly(formatted("{} {{{}}}, [%{}];", name, list, move.count),
                                                     numbered("\"=r\"(r[{}])", 0, move.count), "\"r\"(row)");
-    invoke(fmt::format("tile_{}_x{}{}", instruction, move.count, move.transposed ? "_trans" : ""),
+    invoke(formatted("tile_{}_x{}{}", instruction, move.count, move.transposed ? "_trans" : ""),
            "unsigned* r, unsigned row", body, {words(move.registers), address(move.row)});
   }
 
@@ -15044,7 +15116,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     const int64_t b_words = 2 / steps;
     Texts body;
     for (int64_t step = 0; step < steps; ++step) {
-      body.push_back(fmt::format(
+      body.push_back(formatted(
           "asm(\"mma.sync.aligned.m16n8k{0}.row.col.{8}.{1}.{8} {{{2}}}, {{{3}}}, {{{4}}}, {{{2}}};\"\n    : {5}\n    "
           ": {6}, {7});",
           product.depth / steps, product.operands, numbered("%{}", 0, 4), numbered("%{}", 4, a_words),
@@ -15052,7 +15124,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
           numbered("\"r\"(b[{}])", step, b_words), product.sum()));
     }
     invoke("tile_mma_" + to_identifier(product.operands),
-           fmt::format("{}, const unsigned* a, const unsigned* b", product.parameter()), join(body, "\n"),
+           formatted("{}, const unsigned* a, const unsigned* b", product.parameter()), join(body, "\n"),
            {pointer(mma.accumulator), words(mma.a), words(mma.b)});
   }
 
@@ -15067,12 +15139,12 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
       const bool floats = array->type == DType::Float;
       const bool moves = renames && bytes_of(array->type) == 4;
       const int64_t count = integer_of(array->shape[0]) * bytes_of(array->type) / 4;
-      const std::string pin = fmt::format(
-          fmt::runtime(moves ? R"("mov.b32 %0, %1;" : "={0}"(r[i]) : "{0}"(r[i]))" : R"("" : "+{0}"(r[i]) :)"),
-          floats ? 'f' : 'r');
-      invoke(fmt::format("tile_{}_{}_{}", moves ? "take" : "pin", count, floats ? "floats" : "words"),
+      const char kind = floats ? 'f' : 'r';
+      const std::string pin = moves ? formatted(R"("mov.b32 %0, %1;" : "={0}"(r[i]) : "{0}"(r[i]))", kind)
+                                    : formatted(R"("" : "+{0}"(r[i]) :)", kind);
+      invoke(formatted("tile_{}_{}_{}", moves ? "take" : "pin", count, floats ? "floats" : "words"),
              floats ? "float* r" : "unsigned* r",
-             fmt::format("#pragma unroll\nfor (int i = 0; i < {}; ++i) asm volatile({} : \"memory\");", count, pin),
+             formatted("#pragma unroll\nfor (int i = 0; i < {}; ++i) asm volatile({} : \"memory\");", count, pin),
              {floats ? name(array) : "(unsigned*)" + name(array)});
     }
   }
@@ -15095,8 +15167,8 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
              assembly("{ .reg .pred p; setp.eq.f32 p, %0, 0fFEDCBA98; @p pmevent 0; }", "", R"("f"(x))"),
              {join(terms, " + ")});
     }
-    invoke(fmt::format("tile_wgmma_wait_{}", wait.pending), "",
-           assembly(fmt::format("wgmma.wait_group.sync.aligned {};", wait.pending)), {});
+    invoke(formatted("tile_wgmma_wait_{}", wait.pending), "",
+           assembly(formatted("wgmma.wait_group.sync.aligned {};", wait.pending)), {});
     pin_registers(wait.operands, true);
   }
 
@@ -15105,19 +15177,19 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     const bool described = mma.a_descriptor.defined();
     const int64_t sums = mma.columns / 2;
     const int64_t b = sums + (described ? 1 : 4);
-    const std::string a = described ? fmt::format("%{}", sums) : "{" + numbered("%{}", sums, 4) + "}";
+    const std::string a = described ? formatted("%{}", sums) : "{" + numbered("%{}", sums, 4) + "}";
     std::string options = product.floats ? ", 1, 1" : "";
     if (product.depth == 16)
-      options += (described ? fmt::format(", {:d}", mma.a_mn_major) : "") + fmt::format(", {:d}", mma.b_mn_major);
-    const std::string ptx = fmt::format(
+      options += (described ? formatted(", {:d}", mma.a_mn_major) : "") + formatted(", {:d}", mma.b_mn_major);
+    const std::string ptx = formatted(
         "{{ .reg .pred add; setp.ne.b32 add, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{} {{{}}}, {}, %{}, "
         "add{}; }}",
         b + 1, mma.columns, product.depth, product.sum(), product.operands, numbered("%{}", 0, sums), a, b, options);
     const char* a_form = !described ? "r" : mma.a_mn_major ? "m" : "k";
-    invoke(fmt::format("tile_wgmma_n{}_{}_{}_{}", mma.columns, to_identifier(product.operands), a_form,
-                       mma.b_mn_major ? "n" : "k"),
-           fmt::format("{}, {} a, unsigned long long b, int accumulates", product.parameter(),
-                       described ? "unsigned long long" : "const unsigned*"),
+    invoke(formatted("tile_wgmma_n{}_{}_{}_{}", mma.columns, to_identifier(product.operands), a_form,
+                     mma.b_mn_major ? "n" : "k"),
+           formatted("{}, {} a, unsigned long long b, int accumulates", product.parameter(),
+                     described ? "unsigned long long" : "const unsigned*"),
            assembly(ptx, product.outputs(sums),
                     (described ? "\"l\"(a)" : numbered("\"r\"(a[{}])", 0, 4)) + R"(, "l"(b), "r"(accumulates))"),
            {pointer(mma.accumulator), described ? text(mma.a_descriptor) : words(mma.a), text(mma.b_descriptor),
@@ -15462,7 +15534,7 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   using CScalarPrinter::type_name;
   /// The user's program may have a `half` of its own.
   std::string type_name(DType type, int lanes) override {
-    return is_narrow_float(type) ? fmt::format("uint{}_t", bits_of(type)) : CScalarPrinter::type_name(type, lanes);
+    return is_narrow_float(type) ? formatted("uint{}_t", bits_of(type)) : CScalarPrinter::type_name(type, lanes);
   }
 
   /// The parameters and dynamic extents of `function`, one of `kernel`'s, whose names replace those of the last.
@@ -15590,7 +15662,7 @@ class LauncherPrinter : protected SignaturePrinter {
       workspaces = std::max<size_t>(workspaces, count_if(all, is_workspace));
       print_kernel(kernel);
     }
-    return fmt::format(
+    return formatted(
         "// Launchers, generated by tile.\n\n{}\n#define TILE_WORKSPACES {}\n{}\n{}\n"
         "static const char* tile_message(int32_t status) {{\n  static const char* const messages[] = {{\n{}  }};\n"
         "  if (status > 0) return tile_explain(status);\n"
@@ -15624,29 +15696,28 @@ class LauncherPrinter : protected SignaturePrinter {
     for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
       const std::string extent = unsigned_text(tensor->shape[axis]);
       has_any += extent + " != 0 && ";
-      elements += tensor->strides.empty()
-                      ? " * " + extent
-                      : fmt::format(" + ({} - 1) * {}", extent, unsigned_text(tensor->strides[axis]));
+      elements += tensor->strides.empty() ? " * " + extent
+                                          : formatted(" + ({} - 1) * {}", extent, unsigned_text(tensor->strides[axis]));
     }
-    if (!tensor->strides.empty()) elements = fmt::format("({}true ? {} : 0)", has_any, elements);
-    return fmt::format("{} * {}", elements, bytes_of(tensor->type));
+    if (!tensor->strides.empty()) elements = formatted("({}true ? {} : 0)", has_any, elements);
+    return formatted("{} * {}", elements, bytes_of(tensor->type));
   }
 
   std::string unsigned_text(const Expr& value) {
-    return is_literal(value) ? fmt::format("{}U", integer_of(value)) : "(uint64_t)(" + text(value) + ")";
+    return is_literal(value) ? formatted("{}U", integer_of(value)) : "(uint64_t)(" + text(value) + ")";
   }
 
  private:
   static bool is_workspace(const Parameter& parameter) { return parameter.provision == Provision::Workspace; }
 
   int64_t status_for(const std::string& cause) {
-    const std::string message = fmt::format("kernel `{}`: {}", kernel_->declared.name, cause);
+    const std::string message = formatted("kernel `{}`: {}", kernel_->declared.name, cause);
     if (find_item(messages_, message) == messages_.end()) messages_.push_back(message);
     return messages_.begin() - find_item(messages_, message);
   }
 
   void refuse_if(const std::string& condition, const std::string& cause) {
-    put(fmt::format("  if ({}) return {};", condition, status_for(cause)));
+    put(formatted("  if ({}) return {};", condition, status_for(cause)));
   }
 
   /// The text of `value`, after a check that it has one.
@@ -15658,12 +15729,12 @@ class LauncherPrinter : protected SignaturePrinter {
 
   /// Starts a static function, and gives its name.
   std::string open_function(const char* kind, const Function& function, Signature signature) {
-    std::string symbol = fmt::format("tile_{}_{}", kind, functions_++);
+    std::string symbol = formatted("tile_{}_{}", kind, functions_++);
     signature.add("tile_call*", "tile_on");
-    put(fmt::format("static int32_t {}({}) {{", symbol, signature.list()));
+    put(formatted("static int32_t {}({}) {{", symbol, signature.list()));
     if (function.sm_count) {
       signature.names.push_back(names().declare(function.sm_count.get(), "sm_count"));
-      put(fmt::format("  int64_t {} = tile_on->multiprocessors;", signature.names.back()));
+      put(formatted("  int64_t {} = tile_on->multiprocessors;", signature.names.back()));
     }
     put("  " + join(signature.names, " ", [](const std::string& name) { return "(void)" + name + ";"; }));
     return symbol;
@@ -15672,23 +15743,23 @@ class LauncherPrinter : protected SignaturePrinter {
   std::string print_variant(const ExportedVariant& variant) {
     const Function& lowered = variant.lowered;
     Signature signature = enter(*kernel_, lowered);
-    put(fmt::format("\n// The {} variant for {}.", lowered.variant == Variant::Fast ? "fast" : "general",
-                    lowered.target.value().architecture()));
+    put(formatted("\n// The {} variant for {}.", lowered.variant == Variant::Fast ? "fast" : "general",
+                  lowered.target.value().architecture()));
     declare_code(variant, signature);
     std::string symbol = open_function("variant", lowered, signature);
     for (const Parameter& p : lowered.parameters) {
       if (p.tensor && lowered.aligned_tensors)
-        put(fmt::format("  if ((uintptr_t){} % 16 != 0) return TILE_UNSUITED;", name(p.tensor)));
+        put(formatted("  if ((uintptr_t){} % 16 != 0) return TILE_UNSUITED;", name(p.tensor)));
     }
     for (const Expr& assumption : lowered.assumptions)
-      put(fmt::format("  if (!({})) return TILE_UNSUITED;", checked(assumption)));
+      put(formatted("  if (!({})) return TILE_UNSUITED;", checked(assumption)));
     // All before the first launch, so that a refused call has done nothing.
     for (size_t i = 0; i < lowered.body.size(); ++i) {
       const Launch& launch = *lowered.body[i].as<Launch>();
       std::string blocks = std::to_string(launch.cluster_size);
-      for (const Expr& extent : launch.grid) blocks = fmt::format("tile_times({}, {})", blocks, checked(extent));
-      put(fmt::format("  const int64_t tile_blocks_{} = {};", i, blocks));
-      refuse_if(fmt::format("tile_blocks_{} > INT32_MAX", i), "the grid has more than 2147483647 blocks");
+      for (const Expr& extent : launch.grid) blocks = formatted("tile_times({}, {})", blocks, checked(extent));
+      put(formatted("  const int64_t tile_blocks_{} = {};", i, blocks));
+      refuse_if(formatted("tile_blocks_{} > INT32_MAX", i), "the grid has more than 2147483647 blocks");
     }
     if (lowered.sm_count) signature.names.push_back(name(lowered.sm_count));
     run_code(variant, signature.names);
@@ -15699,7 +15770,7 @@ class LauncherPrinter : protected SignaturePrinter {
   void check_tensor(const Parameter& parameter, size_t place) {
     const Buffer& tensor = parameter.tensor;
     const auto refuse = [&](const std::string& condition, const char* cause) {
-      refuse_if(condition, fmt::format("argument `{}` {}", tensor->name, cause));
+      refuse_if(condition, formatted("argument `{}` {}", tensor->name, cause));
     };
     for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
       const Expr& extent = tensor->shape[axis];
@@ -15708,16 +15779,16 @@ class LauncherPrinter : protected SignaturePrinter {
       const Expr& stride = tensor->strides[axis];
       if (!stride->args.empty()) refuse("(" + checked(stride) + ") < 0", "has a negative stride");
     }
-    put(fmt::format("  const uint64_t tile_bytes_{} = {};", place, bytes_spanned(tensor)));
+    put(formatted("  const uint64_t tile_bytes_{} = {};", place, bytes_spanned(tensor)));
     for (size_t axis = 0; axis < tensor->strides.size() && is_written(*kernel_, place); ++axis) {
-      refuse(fmt::format("tile_bytes_{} != 0 && {} > 1 && {} == 0", place, unsigned_text(tensor->shape[axis]),
-                         unsigned_text(tensor->strides[axis])),
+      refuse(formatted("tile_bytes_{} != 0 && {} > 1 && {} == 0", place, unsigned_text(tensor->shape[axis]),
+                       unsigned_text(tensor->strides[axis])),
              "is written, but a stride of 0 makes elements coincide");
     }
     if (!is_workspace(parameter))
-      refuse(fmt::format("tile_bytes_{} != 0 && !{}", place, name(tensor)), "is a null pointer");
+      refuse(formatted("tile_bytes_{} != 0 && !{}", place, name(tensor)), "is a null pointer");
     if (bytes_of(tensor->type) > 1) {
-      refuse(fmt::format("tile_bytes_{} != 0 && (uintptr_t){} % {} != 0", place, name(tensor), bytes_of(tensor->type)),
+      refuse(formatted("tile_bytes_{} != 0 && (uintptr_t){} % {} != 0", place, name(tensor), bytes_of(tensor->type)),
              "is not aligned to its element size");
     }
   }
@@ -15725,8 +15796,8 @@ class LauncherPrinter : protected SignaturePrinter {
   void check_call(const Function& function) {
     for (const Variable& variable : function.dynamic) {
       if (variable == function.sm_count) continue;
-      refuse_if(fmt::format("{0} < 0 || {0} > {1}", name(variable), dynamic_limit),
-                fmt::format("`{}` is negative or above 2^48", variable->name));
+      refuse_if(formatted("{0} < 0 || {0} > {1}", name(variable), dynamic_limit),
+                formatted("`{}` is negative or above 2^48", variable->name));
     }
     const List<Parameter>& all = function.parameters;
     for (size_t i = 0; i < all.size(); ++i) {
@@ -15735,9 +15806,9 @@ class LauncherPrinter : protected SignaturePrinter {
     for (size_t b = 0; b < all.size(); ++b) {
       for (size_t a = 0; a < b; ++a) {
         if (!must_be_apart(all, a, b)) continue;
-        refuse_if(fmt::format("tile_overlap({}, tile_bytes_{}, {}, tile_bytes_{})", name(all[a].tensor), a,
-                              name(all[b].tensor), b),
-                  fmt::format("arguments `{}` and `{}` overlap, and one is written", all[a].name(), all[b].name()));
+        refuse_if(formatted("tile_overlap({}, tile_bytes_{}, {}, tile_bytes_{})", name(all[a].tensor), a,
+                            name(all[b].tensor), b),
+                  formatted("arguments `{}` and `{}` overlap, and one is written", all[a].name(), all[b].name()));
       }
     }
     for (const Requirement& requirement : function.requirements) {
@@ -15747,7 +15818,7 @@ class LauncherPrinter : protected SignaturePrinter {
     }
     for (size_t i = 0; i < all.size(); ++i) {
       if (is_workspace(all[i]))
-        put(fmt::format("  if (!{0}) TILE_TRY(tile_provide(tile_on, &{0}, tile_bytes_{1}));", name(all[i].tensor), i));
+        put(formatted("  if (!{0}) TILE_TRY(tile_provide(tile_on, &{0}, tile_bytes_{1}));", name(all[i].tensor), i));
     }
   }
 
@@ -15761,7 +15832,7 @@ class LauncherPrinter : protected SignaturePrinter {
 
   static std::string call_of(const std::string& symbol, std::vector<std::string> arguments, const char* machine) {
     arguments.emplace_back(machine);
-    return fmt::format("{}({})", symbol, join(arguments, ", "));
+    return formatted("{}({})", symbol, join(arguments, ", "));
   }
 
   std::string print_specialization(const ExportedSpecialization& specialization) {
@@ -15779,12 +15850,12 @@ class LauncherPrinter : protected SignaturePrinter {
     std::string symbol = open_function("specialization", function, signature);
     check_call(function);
     for (size_t i = 0; i < variants.size(); ++i) {
-      put(fmt::format("  if ({}) TILE_OFFER({});", can_run(specialization.variants[i].lowered),
-                      call_of(variants[i], signature.names, "tile_on")));
+      put(formatted("  if ({}) TILE_OFFER({});", can_run(specialization.variants[i].lowered),
+                    call_of(variants[i], signature.names, "tile_on")));
     }
     const std::string cause =
         "none of its code, which is for " + join(architectures, ", ") + ", can run this call here";
-    put(fmt::format("  return {};\n}}", status_for(cause)));
+    put(formatted("  return {};\n}}", status_for(cause)));
     return symbol;
   }
 
@@ -15799,23 +15870,23 @@ class LauncherPrinter : protected SignaturePrinter {
     const Signature signature = made_public(passed, kernel, first, platform_);
     const List<size_t> selectors = selectors_of(kernel);
     const char* linkage = "\n#ifdef __cplusplus\nextern \"C\"\n#endif\n";
-    put(fmt::format("{}int32_t {}({}) {{", linkage, launcher_name(kernel, platform_), signature.list()));
-    put(fmt::format("  tile_call tile_on;\n  TILE_TRY(tile_enter(&tile_on{}));",
-                    platform_ == Platform::Cuda ? ", " + signature.names.back() : ""));
+    put(formatted("{}int32_t {}({}) {{", linkage, launcher_name(kernel, platform_), signature.list()));
+    put(formatted("  tile_call tile_on;\n  TILE_TRY(tile_enter(&tile_on{}));",
+                  platform_ == Platform::Cuda ? ", " + signature.names.back() : ""));
     for (size_t i = 0; i < symbols.size(); ++i) {
       const std::string chosen = join(selectors, " && ", [&](size_t place) {
         return text(equal(first.constants[place].variable, kernel.specializations[i].function.constants[place].value));
       });
-      put(fmt::format("  {}return tile_leave(&tile_on, {});", chosen.empty() ? "" : "if (" + chosen + ") ",
-                      call_of(symbols[i], passed.names, "&tile_on")));
+      put(formatted("  {}return tile_leave(&tile_on, {});", chosen.empty() ? "" : "if (" + chosen + ") ",
+                    call_of(symbols[i], passed.names, "&tile_on")));
     }
     if (!selectors.empty()) {
       const auto spell = [&](const auto& one) { return spell_constants(one.function, selectors); };
-      put(fmt::format("  return tile_leave(&tile_on, {});",
-                      status_for("it was exported only for " + join(kernel.specializations, "; ", spell))));
+      put(formatted("  return tile_leave(&tile_on, {});",
+                    status_for("it was exported only for " + join(kernel.specializations, "; ", spell))));
     }
-    put(fmt::format("}}\n{}const char* {}_error(int32_t status) {{ return tile_message(status); }}", linkage,
-                    launcher_name(kernel, platform_)));
+    put(formatted("}}\n{}const char* {}_error(int32_t status) {{ return tile_message(status); }}", linkage,
+                  launcher_name(kernel, platform_)));
   }
 
   Platform platform_;
@@ -15848,13 +15919,13 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     const GpuArchitecture& gpu = gpu_of(lowered.target.value());
     int64_t shared_bytes = 0;
     for (const Stmt& launch : lowered.body) shared_bytes = std::max(shared_bytes, launch.as<Launch>()->memory_bytes);
-    return fmt::format("tile_on->version {} {} && tile_on->shared_bytes >= {}", gpu.hopper ? "==" : ">=", gpu.version,
-                       shared_bytes);
+    return formatted("tile_on->version {} {} && tile_on->shared_bytes >= {}", gpu.hopper ? "==" : ">=", gpu.version,
+                     shared_bytes);
   }
 
   /// With a NUL at its end, which PTX needs.
   static std::string byte_array(const char* name, const std::string& bytes) {
-    std::string text = fmt::format("  static const unsigned char {}[] __attribute__((aligned(16))) = {{", name);
+    std::string text = formatted("  static const unsigned char {}[] __attribute__((aligned(16))) = {{", name);
     for (size_t i = 0; i < bytes.size(); ++i)
       text += (i % 64 == 0 ? "\n" : "") + std::to_string(static_cast<unsigned char>(bytes[i])) + ",";
     return text + "0};\n";
@@ -15862,14 +15933,14 @@ class CudaLauncherPrinter final : public LauncherPrinter {
 
   static std::string bytes_of_image(const ExportedUnit& unit, bool is_alone) {
     if (!unit.image) {
-      return fmt::format(
+      return formatted(
           "  extern const unsigned char {0}_image[];  // you define it: a cubin, a fat binary, or PTX that ends in a "
           "NUL\n"
           "  (void)version;\n  return {0}_image;\n",
           is_alone ? to_identifier(unit.lowered.name) : entry_name(unit.lowered));
     }
     return byte_array("cubin", unit.image->cubin) + byte_array("ptx", unit.image->ptx) +
-           fmt::format("  return version == {} ? cubin : ptx;\n", gpu_of(unit.lowered.target.value()).version);
+           formatted("  return version == {} ? cubin : ptx;\n", gpu_of(unit.lowered.target.value()).version);
   }
 
   void declare_code(const ExportedVariant& variant, const Signature& /*signature*/) override {
@@ -15877,17 +15948,16 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     for (const ExportedUnit& unit : variant.units) {
       const Block& launches = unit.lowered.body;
       if (launches.empty()) continue;
-      const std::string getter = fmt::format("static const void* tile_code_{}(int version)", images_);
-      device_code_ += fmt::format("\n{} {{\n{}}}\n", getter, bytes_of_image(unit, variant.units.size() == 1));
-      put(fmt::format("{};\nstatic const tile_plan tile_plans_{}[] = {{", getter, images_));
+      const std::string getter = formatted("static const void* tile_code_{}(int version)", images_);
+      device_code_ += formatted("\n{} {{\n{}}}\n", getter, bytes_of_image(unit, variant.units.size() == 1));
+      put(formatted("{};\nstatic const tile_plan tile_plans_{}[] = {{", getter, images_));
       for (size_t i = 0; i < launches.size(); ++i) {
         const Launch& launch = *launches[i].as<Launch>();
-        put(fmt::format("    {{\"{}\", {}, {}, {}, {}, {}}},", entry_name(unit.lowered, i), integer_of(launch.threads),
-                        launch.memory_bytes, launch.cluster_size, contains<GridBarrier>(launch.body),
-                        launch.dependent));
+        put(formatted("    {{\"{}\", {}, {}, {}, {}, {}}},", entry_name(unit.lowered, i), integer_of(launch.threads),
+                      launch.memory_bytes, launch.cluster_size, contains<GridBarrier>(launch.body), launch.dependent));
       }
-      put(fmt::format("}};\nstatic tile_image tile_image_{0} = {{tile_code_{0}, tile_plans_{0}, {1}, 0}};", images_++,
-                      launches.size()));
+      put(formatted("}};\nstatic tile_image tile_image_{0} = {{tile_code_{0}, tile_plans_{0}, {1}, 0}};", images_++,
+                    launches.size()));
     }
   }
 
@@ -15897,21 +15967,20 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     const auto fastest_first = [&](const Exprs& values, const std::string& factor) {
       return join(reversed(values), ", ", [&](const Expr& e) { return factor + unsigned_text(e); });
     };
-    std::string symbol = fmt::format("tile_map_{}", number);
-    put(fmt::format("    tile_tensor_map {};", symbol));
-    put(fmt::format("    const uint64_t {0}_extents[] = {{{1}}}, {0}_pitches[] = {{{2}}};", symbol,
-                    fastest_first(map.tensor->shape, ""),
-                    fastest_first(strides_of(map.tensor), fmt::format("{}ULL * ", bytes))));
-    put(fmt::format("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
-    put(fmt::format("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}));", symbol,
-                    name(map.tensor), bytes, map.box.size(), map.swizzle_bytes));
+    std::string symbol = formatted("tile_map_{}", number);
+    put(formatted("    tile_tensor_map {};", symbol));
+    put(formatted("    const uint64_t {0}_extents[] = {{{1}}}, {0}_pitches[] = {{{2}}};", symbol,
+                  fastest_first(map.tensor->shape, ""),
+                  fastest_first(strides_of(map.tensor), formatted("{}ULL * ", bytes))));
+    put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
+    put(formatted("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}));", symbol,
+                  name(map.tensor), bytes, map.box.size(), map.swizzle_bytes));
     return symbol;
   }
 
   std::string l2_window(const Launch& launch) {
     const Buffer& tensor = launch.l2_tensor.buffer;
-    return tensor ? fmt::format("{}, {}, {}", name(tensor), bytes_spanned(tensor), text(launch.l2_hit_ratio))
-                  : "0, 0, 0";
+    return tensor ? formatted("{}, {}, {}", name(tensor), bytes_spanned(tensor), text(launch.l2_hit_ratio)) : "0, 0, 0";
   }
 
   void run_code(const ExportedVariant& variant, const std::vector<std::string>& arguments) override {
@@ -15920,14 +15989,13 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     for (const ExportedUnit& unit : variant.units) {
       for (size_t i = 0; i < unit.lowered.body.size(); ++i, ++number) {
         const Launch& launch = *unit.lowered.body[i].as<Launch>();
-        put(fmt::format("  if (tile_blocks_{} > 0) {{", number));
+        put(formatted("  if (tile_blocks_{} > 0) {{", number));
         std::vector<std::string> all = arguments;
         for (const TensorMap& map : tensor_maps(launch))
           all.push_back(print_tensor_map(map, all.size() - arguments.size()));
-        put(fmt::format("    void* tile_arguments[] = {{{}}};", all.empty() ? "0" : "&" + join(all, ", &")));
-        put(fmt::format(
-            "    TILE_TRY(tile_run(tile_on, &tile_image_{}, {}, tile_blocks_{}, tile_arguments, {}));\n  }}", image, i,
-            number, l2_window(launch)));
+        put(formatted("    void* tile_arguments[] = {{{}}};", all.empty() ? "0" : "&" + join(all, ", &")));
+        put(formatted("    TILE_TRY(tile_run(tile_on, &tile_image_{}, {}, tile_blocks_{}, tile_arguments, {}));\n  }}",
+                      image, i, number, l2_window(launch)));
       }
       ++image;
     }
@@ -17402,8 +17470,8 @@ class ScheduleMaterializer {
     for (SchedulePipeline& pipeline : schedule_.pipelines) {
       if (integer_of(pipeline.depth) <= limit) continue;
       report_.push_back(
-          {where_, fmt::format("pipeline {} has {} stages instead of {}, to fit the shared memory of {}", pipeline.name,
-                               limit, integer_of(pipeline.depth), Abilities(function_).name)});
+          {where_, formatted("pipeline {} has {} stages instead of {}, to fit the shared memory of {}", pipeline.name,
+                             limit, integer_of(pipeline.depth), Abilities(function_).name)});
       pipeline.depth = limit;
     }
   }
@@ -17471,7 +17539,7 @@ class ScheduleMaterializer {
         if (tile.multicast.blocks == 1) continue;
         ring.sharing_blocks = cluster.size();
         shares = true;
-        report_.push_back({tile.load->where, fmt::format("copy is multicast to {} blocks", tile.multicast.blocks)});
+        report_.push_back({tile.load->where, formatted("copy is multicast to {} blocks", tile.multicast.blocks)});
       }
     }
     if (!shares) {
@@ -17780,10 +17848,10 @@ class PipelinePlanner final : public ContextRewriter {
     const int64_t stages = std::min(wanted, stage_limit_);
     if (!gpu_.async_copy)
       report_.push_back(
-          {where, fmt::format("the loop is not pipelined, because {} has no asynchronous copies", gpu_.name)});
+          {where, formatted("the loop is not pipelined, because {} has no asynchronous copies", gpu_.name)});
     if (gpu_.async_copy && stages < wanted) {
-      report_.push_back({where, fmt::format("the loop has {} stages instead of {}, to fit the shared memory of {}",
-                                            stages, wanted, gpu_.name)});
+      report_.push_back({where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
+                                          stages, wanted, gpu_.name)});
     }
 
     Pipeline pipeline(launch(), loop, stages);
@@ -17913,14 +17981,14 @@ class SchedulePlanner {
     }
     if (!pipelined || depth == 1) return;
     if (depth == depth_limit_ && depth < integer_of(loop->stages)) {
-      notes_.push_back({scope.where, fmt::format("the loop has {} stages instead of {}, to fit the shared memory of {}",
-                                                 depth, integer_of(loop->stages), Abilities(function_).name)});
+      notes_.push_back({scope.where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
+                                               depth, integer_of(loop->stages), Abilities(function_).name)});
     }
     for (const Prefetch& prefetch : find_prefetches(launch_.body, *loop)) {
       const auto is_it = [&](const auto& load) { return load.key->as_load()->tile == prefetch.load.tile; };
       if (any_of(loads_, is_it)) continue;
       if (prefetch.obstacle.empty())
-        obstacle_ = fmt::format("a producer could not load `{}` by itself", prefetch.load.tile->name);
+        obstacle_ = formatted("a producer could not load `{}` by itself", prefetch.load.tile->name);
       notes_.push_back(
           {loop->body[prefetch.position].location(), "copy does not run ahead, because " + prefetch.obstacle});
     }
@@ -18017,7 +18085,7 @@ class SchedulePlanner {
       }
     }
     for (Group& group : groups) {
-      SchedulePipeline pipeline{fmt::format("ring{}", schedule_.pipelines.size()), depths_.at(&scope), {}};
+      SchedulePipeline pipeline{formatted("ring{}", schedule_.pipelines.size()), depths_.at(&scope), {}};
       for (const Task* load : group.loads) pipeline.tiles.push_back(origin(load->as_load()->tile));
       group.name = schedule_.pipelines.emplace_back(pipeline).name;
     }
@@ -18168,25 +18236,25 @@ class CudaPrinter final : CudaInstructionPrinter {
     std::vector<std::string> parameters = declarations(aliased || shares ? "" : "__restrict__ ");
     threads_ = integer_of(launch.threads);
     line("");
-    line(fmt::format(
+    line(formatted(
         "// Launch {}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
-        launch.rank ? fmt::format("{} * ", launch.cluster_size) : "",
+        launch.rank ? formatted("{} * ", launch.cluster_size) : "",
         join(launch.grid, " * ",
              [&](const Expr& extent) { return is_literal(extent) ? bare(extent) : "(" + text(extent) + ")"; }),
         threads_, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
     for (const TensorMap& map : maps_) {
-      parameters.push_back(fmt::format("const __grid_constant__ {} {}", tensor_map_type(), tensor_map_name(map)));
-      line(fmt::format("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(map),
-                       name(map.tensor), join(map.box, " x "), map.swizzle_bytes));
+      parameters.push_back(formatted("const __grid_constant__ {} {}", tensor_map_type(), tensor_map_name(map)));
+      line(formatted("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(map), name(map.tensor),
+                     join(map.box, " x "), map.swizzle_bytes));
     }
-    open(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, {}) {}{}({})", threads_,
-                     launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1,
-                     launch.rank ? fmt::format("__cluster_dims__({}, 1, 1) ", launch.cluster_size) : "", symbol,
-                     join(parameters, ", ")));
+    open(formatted("extern \"C\" __global__ void __launch_bounds__({}, {}) {}{}({})", threads_,
+                   launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1,
+                   launch.rank ? formatted("__cluster_dims__({}, 1, 1) ", launch.cluster_size) : "", symbol,
+                   join(parameters, ", ")));
     if (launch.memory_bytes > 0) line("extern __shared__ __align__(1024) unsigned char tile_shared[];");
     declare_if_used(launch, launch.blocks[0],
-                    launch.rank ? fmt::format("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
-    if (launch.rank) declare_if_used(launch, launch.rank, fmt::format("blockIdx.x % {}", launch.cluster_size));
+                    launch.rank ? formatted("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
+    if (launch.rank) declare_if_used(launch, launch.rank, formatted("blockIdx.x % {}", launch.cluster_size));
     declare_if_used(launch, launch.thread, "threadIdx.x");
     thread_ = contains<WarpgroupMma>(launch.body) || contains<OneLane>(launch.body) ? launch.thread : nullptr;
     if (thread_) line("[[maybe_unused]] const unsigned tile_warp = __shfl_sync(0xffffffffU, threadIdx.x / 32, 0);");
@@ -18200,9 +18268,9 @@ class CudaPrinter final : CudaInstructionPrinter {
     const Exprs& args = value->args;
     if (thread_ && args.size() == 2 && args[0]->variable == thread_ && is_literal(args[1])) {
       const int64_t constant = integer_of(args[1]);
-      if (value->op == Op::ShiftRight && constant >= 5) return fmt::format("(int)(tile_warp >> {})", constant - 5);
+      if (value->op == Op::ShiftRight && constant >= 5) return formatted("(int)(tile_warp >> {})", constant - 5);
       if (value->op == Op::Less && constant > 0 && constant % warp_size == 0)
-        return fmt::format("(tile_warp < {})", constant / warp_size);
+        return formatted("(tile_warp < {})", constant / warp_size);
     }
     return CudaInstructionPrinter::special(value);
   }
@@ -18216,25 +18284,25 @@ class CudaPrinter final : CudaInstructionPrinter {
   }
 
   std::string tensor_map_name(const TensorMap& map) override {
-    return fmt::format("tile_map_{}", find_item(maps_, map) - maps_.begin());
+    return formatted("tile_map_{}", find_item(maps_, map) - maps_.begin());
   }
 
   void print_allocation(const Allocate& tile) {
     const std::string type = type_name(tile.buffer->type);
     const std::string& array = names().declare(tile.buffer.get(), tile.buffer->name);
     if (tile.buffer->scope == Scope::Shared)
-      return line(fmt::format("{0}* const {1} = ({0}*)(tile_shared + {2});", type, array, tile.offset));
+      return line(formatted("{0}* const {1} = ({0}*)(tile_shared + {2});", type, array, tile.offset));
     line(tile.buffer->shape.empty()
-             ? fmt::format("{} {};", type, array)
-             : fmt::format("__align__(16) {} {}[{}];", type, array, integer_of(tile.buffer->shape[0])));
+             ? formatted("{} {};", type, array)
+             : formatted("__align__(16) {} {}[{}];", type, array, integer_of(tile.buffer->shape[0])));
   }
 
   /// The first `lanes` lanes, or with 0 all that this thread's warp has.
   std::string lane_mask(int64_t lanes) const {
-    const auto first = [](int64_t count) { return fmt::format("{:#x}U", (Bits{1} << count) - 1); };
+    const auto first = [](int64_t count) { return formatted("{:#x}U", (Bits{1} << count) - 1); };
     if (lanes != 0 || threads_ % warp_size == 0) return first(lanes != 0 ? lanes : warp_size);
-    return fmt::format("threadIdx.x < {} ? {} : {}", threads_ / warp_size * warp_size, first(warp_size),
-                       first(threads_ % warp_size));
+    return formatted("threadIdx.x < {} ? {} : {}", threads_ / warp_size * warp_size, first(warp_size),
+                     first(threads_ % warp_size));
   }
 
   bool print_own(const Stmt& stmt) override {
@@ -18246,10 +18314,10 @@ class CudaPrinter final : CudaInstructionPrinter {
       print_allocation(*tile);
     } else if (const auto* shuffle = stmt.as<Shuffle>()) {
       const std::string value = text(shuffle->value);
-      declare(shuffle->result, fmt::format("__shfl{}_sync({}, {}, {})", shuffle->by_index ? "" : "_xor",
-                                           lane_mask(shuffle->lanes), value, text(shuffle->lane)));
+      declare(shuffle->result, formatted("__shfl{}_sync({}, {}, {})", shuffle->by_index ? "" : "_xor",
+                                         lane_mask(shuffle->lanes), value, text(shuffle->lane)));
     } else if (const auto* ballot = stmt.as<Ballot>()) {
-      declare(ballot->result, fmt::format("__ballot_sync({}, {})", lane_mask(0), text(ballot->condition)));
+      declare(ballot->result, formatted("__ballot_sync({}, {})", lane_mask(0), text(ballot->condition)));
     } else {
       return print_instruction(stmt);
     }
@@ -18460,7 +18528,7 @@ inline std::string spread_obstacle(const Launch& launch, const Abilities& gpu) {
   walk(launch.body, [&](const Stmt& stmt) {
     has_shared |= stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
   });
-  if (!gpu.clusters) return fmt::format("{} has no clusters", gpu.name);
+  if (!gpu.clusters) return formatted("{} has no clusters", gpu.name);
   if (integer_of(launch.threads) % warp_size != 0) return "its threads are not whole warps";
   if (has_shared || contains<Gemm>(launch.body) || contains<PerThread>(launch.body) ||
       contains<Schedule>(launch.body) || contains<GridBarrier>(launch.body) || contains<MemoryFence>(launch.body))
@@ -18653,7 +18721,7 @@ class OutputStager final : public ContextRewriter {
       return std::nullopt;
 
     if (Optional<Block> sent = by_tma(output)) {
-      report_.push_back({where, fmt::format("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
+      report_.push_back({where, formatted("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
       return sent;
     }
     if (adds || !room_.whole_tiles) return std::nullopt;
@@ -18801,7 +18869,6 @@ inline Function take_turns(Function function) {
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <utility>
@@ -18835,7 +18902,7 @@ struct Moment {
 class Signal {
  public:
   const Clock& clock() {
-    if (!clock_) clock_ = std::make_shared<const List<uint32_t>>(times_);
+    if (!clock_) clock_ = share<const List<uint32_t>>(times_);
     return clock_;
   }
 
@@ -18868,8 +18935,8 @@ class Ordering {
     const BlockState& own = blocks_[static_cast<size_t>(who.rank)];
     if (before.block == who.block) {
       if (before.epoch < own.epoch || before.agent == who.agent) return true;
-    } else if (const auto found = own.acquired.find(before.block);
-               found != own.acquired.end() && before.memory_fences < found->second) {
+    } else if (const uint32_t* fences = own.acquired.find(before.block);
+               fences != nullptr && before.memory_fences < *fences) {
       return true;
     }
     if (!in_cohort(before)) return false;
@@ -18897,7 +18964,7 @@ class Ordering {
       List<uint32_t> joined = *clock;
       merge(joined, *who.known);
       last_join_ = {who.known, clock};
-      last_joined_ = std::make_shared<const List<uint32_t>>(std::move(joined));
+      last_joined_ = share<const List<uint32_t>>(std::move(joined));
     }
     who.known = last_joined_;
   }
@@ -18919,6 +18986,21 @@ class Ordering {
     for (BlockState& block : blocks_) ++block.epoch;
   }
 
+  /// Any block may take a Persistent loop's tile, so in tensors the tiles that one happens to take have no order.
+  void start_tile(const Agent& who) {
+    BlockState& own = blocks_[static_cast<size_t>(who.rank)];
+    own.this_tile = ++own.epoch;
+    if (own.first_tile == 0) own.first_tile = own.this_tile;
+  }
+  void end_tiles(const Agent& who) {
+    BlockState& own = blocks_[static_cast<size_t>(who.rank)];
+    own.first_tile = own.this_tile = 0;
+  }
+  bool in_earlier_tile(const Moment& before, const Agent& who) const {
+    const BlockState& own = blocks_[static_cast<size_t>(who.rank)];
+    return before.block == who.block && before.epoch >= own.first_tile && before.epoch < own.this_tile;
+  }
+
   void memory_fence(const Agent& who) {
     BlockState& own = blocks_[static_cast<size_t>(who.rank)];
     ++own.memory_fences;
@@ -18927,7 +19009,7 @@ class Ordering {
   /// An atomic on a tensor passes on what its block has fenced, and shows the block what earlier ones passed on.
   void atomic(const Agent& who, const void* address, bool writes) {
     BlockState& own = blocks_[static_cast<size_t>(who.rank)];
-    if (const auto found = published_.find(address); found != published_.end()) learn(own.observed, found->second);
+    if (const Fenced* passed_on = published_.find(address)) learn(own.observed, *passed_on);
     if (!writes || own.memory_fences == 0) return;
     learn(published_[address], own.acquired);
     published_[address][who.block] = own.memory_fences;
@@ -18935,9 +19017,11 @@ class Ordering {
 
  private:
   /// Per block, how many of its memory fences lie in the past.
-  using Fenced = std::map<int32_t, uint32_t>;
+  using Fenced = Map<int32_t, uint32_t>;
   struct BlockState {
     uint32_t epoch = 0;
+    uint32_t first_tile = 0;  // the epochs at which they began
+    uint32_t this_tile = 0;
     uint32_t memory_fences = 0;
     Fenced observed;
     Fenced acquired;
@@ -18955,7 +19039,7 @@ class Ordering {
   int64_t first_block_ = 0;
   uint32_t era_ = 0;
   List<BlockState> blocks_;
-  std::map<const void*, Fenced> published_;
+  Map<const void*, Fenced> published_;
   std::pair<Clock, Clock> last_join_;
   Clock last_joined_;
 };
@@ -19012,7 +19096,7 @@ struct Event {
 };
 
 /// Throws the Error for `now` meeting `before`.
-[[noreturn]] inline void report_conflict(const Event& before, const Event& now, const char* agent) {
+[[noreturn]] inline void report_conflict(const Event& before, const Event& now, const char* agent, bool between_tiles) {
   const auto verb = [](const Event& event) {
     return event.touch == Touch::Read ? "reads" : event.touch == Touch::Write ? "writes" : "atomically updates";
   };
@@ -19023,6 +19107,13 @@ struct Event {
          "conflict between blocks: block {} {} an element of `{}` that block {} {} at {}. Give each block its own "
          "elements, or use atomics",
          now.when.block, verb(now), name, before.when.block, verb(before), other);
+  }
+  if (between_tiles) {
+    fail(now.site->location(),
+         "conflict between tiles: a tile of the Persistent loop {} an element of `{}` that another {} at {}, and any "
+         "block "
+         "may take either. Give each tile its own elements, or use atomics",
+         verb(now), name, verb(before), other);
   }
   if (before.flight != nullptr && !before.flight->has_landed()) {
     fail(now.site->location(), "data in flight: thread {} {} `{}` while the {} at {} still {} it", now.when.agent,
@@ -19105,16 +19196,19 @@ class Memory {
     uint32_t unwritten = 0;
   };
 
+  bool is_of_another_tile(const Event& before) const {
+    return ordering_.in_earlier_tile(before.when, *who_) && before.buffer->scope == Scope::Global;
+  }
   bool is_ordered(const Event& before) const {
     const Flight* flight = before.flight;
-    if (flight == nullptr) return ordering_.precedes(before.when, *who_);
+    if (flight == nullptr) return ordering_.precedes(before.when, *who_) && !is_of_another_tile(before);
     const auto is_past = [&](const Moment& wait) { return ordering_.precedes(wait, *who_); };
     if (flight->warps > 0) return flight->has_landed() && all_of(flight->waits, is_past);
     return (flight->receiver == who_->block && flight->waited[static_cast<size_t>(who_->agent)]) ||
            any_of(flight->waits, is_past);
   }
   void check(const Event& before, const Event& now, const char* agent) const {
-    if (!is_ordered(before)) report_conflict(before, now, agent);
+    if (!is_ordered(before)) report_conflict(before, now, agent, is_of_another_tile(before));
   }
 
   uint32_t record(const Event& event) {
@@ -19175,8 +19269,8 @@ inline List<Stretch> stretches_of(const Arguments& arguments) {
     auto* first = static_cast<std::byte*>(view->data());
     each.push_back({first, first + view->span_bytes(), {i}});
   }
-  std::sort(each.begin(), each.end(),
-            [](const Stretch& a, const Stretch& b) { return std::pair(a.first, a.end) < std::pair(b.first, b.end); });
+  sort_stably(
+      each, [](const Stretch& a, const Stretch& b) { return a.first != b.first ? a.first < b.first : a.end < b.end; });
   List<Stretch> merged;
   for (const Stretch& next : each) {
     if (merged.empty() || next.first >= merged.back().end) {
@@ -19271,12 +19365,54 @@ TILE_API size_t parameter_index(const Function& function, const Buffer& tensor);
 }  // namespace tile::detail
 #endif
 
+// ---- tile/support/closure.hpp
+#if !defined(TILE_COMPILED)
+#include <memory>
+
+
+namespace tile::detail {
+
+/// A callable that is kept, and that copies share. It is far cheaper to compile than std::function.
+template <class Signature>
+class Closure;
+
+template <class Result, class... Args>
+class Closure<Result(Args...)> {
+ public:
+  Closure() = default;
+  template <CallableObject<Args...> Callable>
+    requires(!std::is_same_v<Callable, Closure>)
+  Closure(Callable callable) : Closure(new Holder<Callable>(static_cast<Callable&&>(callable))) {}
+
+  explicit operator bool() const { return body_.get() != nullptr; }
+  Result operator()(Args... args) const { return body_->call(static_cast<Args&&>(args)...); }
+
+ private:
+  struct Body {
+    virtual ~Body() = default;
+    virtual Result call(Args... args) const = 0;
+  };
+  template <class Callable>
+  struct Holder final : Body {
+    explicit Holder(Callable&& given) : callable(static_cast<Callable&&>(given)) {}
+    Result call(Args... args) const override { return callable(static_cast<Args&&>(args)...); }
+
+    Callable callable;
+  };
+
+  explicit Closure(const Body* body) : body_(body) {}
+
+  std::shared_ptr<const Body> body_;
+};
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/check/machine.hpp
 #if !defined(TILE_COMPILED)
 // The state that the interpreter and the simulator share: threads, their memory, and expressions over them.
 
 #include <deque>
-#include <functional>
 #include <utility>
 
 
@@ -19321,9 +19457,9 @@ struct Step {
   static constexpr int64_t whole_cohort = -2;
   static constexpr int64_t whole_warp = -3;  // which may be the block's last, and short
   const Stmt* site;
-  std::function<bool(Thread&)> run{};  // false if the thread must wait
+  Closure<bool(Thread&)> run{};  // false if the thread must wait
   int64_t group = 1;
-  std::function<void(std::span<Thread>)> together{};
+  Closure<void(std::span<Thread>)> together{};
   const Stmt* endless_loop = nullptr;  // the outermost While around it
   int64_t first_thread = 0;            // where the groups start
 };
@@ -19613,8 +19749,6 @@ class Machine {
 #if !defined(TILE_COMPILED)
 // Running a block's threads, and explaining why they cannot go on.
 
-#include <map>
-
 
 namespace tile::detail {
 
@@ -19681,19 +19815,19 @@ class Scheduler {
   }
 
   [[noreturn]] void report_standstill(std::span<Thread> threads) const {
-    std::map<size_t, List<int64_t>> waiting;
+    Map<size_t, List<int64_t>> waiting;
     for (const Thread& thread : threads) waiting[thread.step].push_back(thread.agent);
     const Step* culprit = nullptr;
     bool only_barriers = true;
     const std::string places = join(waiting, "; ", [&](const auto& entry) {
-      const Step& step = machine_.steps()[entry.first];
-      const std::string who = entry.second.size() == 1
-                                  ? fmt::format("thread {}", entry.second[0])
-                                  : fmt::format("{} threads from {}", entry.second.size(), entry.second[0]);
+      const Step& step = machine_.steps()[entry.key];
+      const std::string who = entry.value.size() == 1
+                                  ? formatted("thread {}", entry.value[0])
+                                  : formatted("{} threads from {}", entry.value.size(), entry.value[0]);
       if (!step.run && !step.together) return who + " finished";
       if (culprit == nullptr) culprit = &step;
       only_barriers = only_barriers && (step.group == Step::whole_block || step.group == Step::whole_cohort);
-      return fmt::format("{} at the {} of {}", who, step.site->keyword(), to_string(step.site->location()));
+      return formatted("{} at the {} of {}", who, step.site->keyword(), to_string(step.site->location()));
     });
     fail(culprit != nullptr ? culprit->site->location() : SourceLocation(), "{}: {}",
          only_barriers ? "divergent barrier" : "deadlock", places);
@@ -19712,9 +19846,7 @@ class Scheduler {
 // The host's versions of users' device functions, which the IR cannot hold.
 
 #include <functional>
-#include <map>
 #include <mutex>
-#include <tuple>
 
 
 namespace tile::detail {
@@ -19726,14 +19858,16 @@ class HostFunctions {
   /// False if a function of that name and signature was another `original`, and no source says that they mean the same.
   static bool add(const CallFunction& call, void (*original)(), Body body) {
     const std::lock_guard lock(instance().mutex_);
-    const Entry& known = instance().entries_.try_emplace(key_of(call), Entry{original, std::move(body)}).first->second;
+    const std::string key = key_of(call);
+    instance().entries_.insert(key, {original, std::move(body)});
+    const Entry& known = instance().entries_.at(key);
     return known.original == original || !call.cuda_source.empty() || !call.c_source.empty();
   }
   /// Empty if there is none.
   static Body find(const CallFunction& call) {
     const std::lock_guard lock(instance().mutex_);
-    const auto found = instance().entries_.find(key_of(call));
-    return found != instance().entries_.end() ? found->second.body : Body();
+    const Entry* found = instance().entries_.find(key_of(call));
+    return found != nullptr ? found->body : Body();
   }
 
  private:
@@ -19741,15 +19875,16 @@ class HostFunctions {
     void (*original)();
     Body body;
   };
-  using Key = std::tuple<std::string, std::string, std::string>;
-  static Key key_of(const CallFunction& call) { return {call.overload(), call.cuda_source, call.c_source}; }
+  static std::string key_of(const CallFunction& call) {
+    return formatted("{} {} {}{}", call.overload(), call.cuda_source.size(), call.cuda_source, call.c_source);
+  }
   static HostFunctions& instance() {
     static HostFunctions functions;
     return functions;
   }
 
   std::mutex mutex_;
-  std::map<Key, Entry> entries_;
+  Map<std::string, Entry> entries_;
 };
 
 }  // namespace tile::detail
@@ -19787,14 +19922,14 @@ class StepCompiler {
   size_t next_step() { return machine_.steps().size(); }
 
   /// A step that never waits.
-  template <std::invocable<Thread&> Run>
+  template <CallableObject<Thread&> Run>
   void emit(Run run) {
     emit_waiting([run = std::move(run)](Thread& thread) { return run(thread), true; });
   }
-  void emit_waiting(std::function<bool(Thread&)> run) {
+  void emit_waiting(Closure<bool(Thread&)> run) {
     machine_.steps().push_back({site_, std::move(run), 1, {}, endless_loop_});
   }
-  void emit_together(int64_t group, std::function<void(std::span<Thread>)> run, int64_t first_thread = 0) {
+  void emit_together(int64_t group, Closure<void(std::span<Thread>)> run, int64_t first_thread = 0) {
     machine_.steps().push_back({site_, {}, group, std::move(run), nullptr, first_thread});
   }
   void emit_end() { machine_.steps().push_back({site_}); }
@@ -19928,7 +20063,7 @@ class StepCompiler {
       const auto spell = [&](const Code& code) {
         const Bits bits = to_bits(machine_.decide(thread, code));
         if (is_float(code.type))
-          return fmt::format("{:.{}g}", to_double(code.type, bits), code.type == DType::Float ? 9 : 17);
+          return formatted("{:.{}g}", to_double(code.type, bits), code.type == DType::Float ? 9 : 17);
         return is_signed(code.type) ? std::to_string(as_integer(bits)) : std::to_string(bits);
       };
       const std::string indices = place.empty() ? "" : "(" + join(place, ", ", spell) + ")";
@@ -20036,13 +20171,13 @@ namespace tile::detail {
 template <class Operation>
 struct CommitGroups {
   List<Operation> open;
-  std::deque<List<Operation>> committed;
+  List<List<Operation>> committed;
 
   void commit() { committed.push_back(std::exchange(open, {})); }
 
   template <std::invocable<const Operation&> Finish>
   void wait(int64_t pending, const Finish& finish) {
-    for (; std::ssize(committed) > pending; committed.pop_front()) {
+    for (; std::ssize(committed) > pending; committed.erase(committed.begin())) {
       for (const Operation& operation : committed.front()) finish(operation);
     }
   }
@@ -20345,8 +20480,8 @@ inline std::string first_difference(const Function& function, const Arguments& e
       List<int64_t> place(view.shape().size());
       for (auto [axis, rest] = std::pair{place.size(), static_cast<int64_t>(j)}; axis-- > 0; rest /= view.shape()[axis])
         place[axis] = rest % view.shape()[axis];
-      return fmt::format("{}({}) is {} instead of {}", function.parameters[i].name(), join(place, ", "), got[j],
-                         wanted[j]);
+      return formatted("{}({}) is {} instead of {}", function.parameters[i].name(), join(place, ", "), got[j],
+                       wanted[j]);
     }
   }
   return "";
@@ -20765,6 +20900,8 @@ class Interpreter final : StepCompiler {
       emit_boundary("thread");
     } else if (const auto* gemm = stmt.as<Gemm>()) {
       compile_gemm(*gemm);
+    } else if (const auto* tiles = stmt.as<For>(); tiles != nullptr && has_unordered_tiles(*tiles)) {
+      compile_tiles(*tiles);
     } else {
       return false;
     }
@@ -20784,6 +20921,19 @@ class Interpreter final : StepCompiler {
       return compile_counted(loop.variables[axis], loop.extents[axis], [&] { compile_iterations(loop, axis + 1); });
     emit([](Thread& thread) { ++thread.agent; });
     compile(loop.body);
+  }
+
+  /// Tiles that order themselves are checked only where they fall to different blocks.
+  static bool has_unordered_tiles(const For& loop) {
+    return loop.kind == LoopKind::Persistent && !contains<MemoryFence>(loop.body) && !contains<GridBarrier>(loop.body);
+  }
+
+  void compile_tiles(const For& loop) {
+    compile_counted(loop.variable, loop.extent, [&] {
+      emit([this](Thread& thread) { machine().ordering().start_tile(thread); });
+      compile(loop.body);
+    });
+    emit([this](Thread& thread) { machine().ordering().end_tiles(thread); });
   }
 
   void compile_threads(const Block& body) {
@@ -21121,7 +21271,7 @@ class TmaModels : public AsyncModels {
 
   Map<int64_t, Mbarrier> mbarriers_;
   List<CommitGroups<Flight*>> stores_;
-  List<std::map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
+  List<Map<size_t, Sent>> exits_;  // per block, the last that each thread of another sent it
   Flight never_landing_{true};
 };
 
@@ -21749,7 +21899,7 @@ class MemoryPlan {
   std::string largest_tiles() const {
     const List<Tile> largest(tiles_.begin(), tiles_.begin() + std::min<int64_t>(3, std::ssize(tiles_)));
     return join(largest, ", ", [](const Tile& tile) {
-      return fmt::format("`{}` from {} ({} bytes)", tile.buffer->name, to_string(tile.location), tile.bytes);
+      return formatted("`{}` from {} ({} bytes)", tile.buffer->name, to_string(tile.location), tile.bytes);
     });
   }
 
@@ -22279,9 +22429,9 @@ class LayoutConverter {
       before.emplace_back(Allocate{staged});
       if (!replaces_all(stmt, fragment)) before.push_back(transfer(fragment, staged, fragment));
       if (effects_of({stmt}).written.contains(fragment)) after.push_back(transfer(staged, fragment, fragment));
-      report_.push_back({stmt.location(), fmt::format("layout conversion: `{}` goes through shared memory, since the "
-                                                      "threads that use its elements here do not hold them",
-                                                      fragment->name)});
+      report_.push_back({stmt.location(), formatted("layout conversion: `{}` goes through shared memory, since the "
+                                                    "threads that use its elements here do not hold them",
+                                                    fragment->name)});
       stmt = redirect({stmt}, fragment, staged)[0];
     }
     if (is_control_flow(stmt)) stmt = map_blocks(stmt, [&](const Block& inner) { return convert(inner); });
@@ -22798,9 +22948,9 @@ class LaunchSplitter {
       const Expr trips = loop != nullptr ? Analyzer().simplify(loop->extent) : Expr();
       if (loop == nullptr || !is_literal(trips) || integer_of(trips) > trip_limit || may_jump_out(loop->body)) {
         barrier_ = stmt.location();
-        refuse(fmt::format(
-            "only loops of at most {} constant trips may stand around it. Call the kernel repeatedly instead",
-            trip_limit));
+        refuse(
+            formatted("only loops of at most {} constant trips may stand around it. Call the kernel repeatedly instead",
+                      trip_limit));
       }
       for (int64_t trip = 0; trip < integer_of(trips); ++trip)
         add(with_new_names(loop->body, {{loop->variable, trip}}));
@@ -22842,11 +22992,11 @@ class LaunchSplitter {
           !effects_of(current_).read.contains(tile->buffer))
         continue;
       if (!starts_by_overwriting(current_, tile->buffer))
-        refuse(fmt::format("`{}` cannot keep its contents across it. Keep them in a Workspace", tile->buffer->name));
+        refuse(formatted("`{}` cannot keep its contents across it. Keep them in a Workspace", tile->buffer->name));
     }
     for (const Stmt& stmt : current_) {
       if (lost_variable_in(stmt))
-        refuse(fmt::format("{} cannot use a value that was read before it. Read it again", to_string(stmt.location())));
+        refuse(formatted("{} cannot use a value that was read before it. Read it again", to_string(stmt.location())));
     }
   }
 
@@ -22990,7 +23140,7 @@ inline List<NamedTile> laid_out_tiles(const Module& module) {
 }
 
 inline std::string type_and_shape(const Buffer& tile) {
-  return fmt::format("{}[{}]", name_of(tile->type), join(integers_of(tile->shape), ", "));
+  return formatted("{}[{}]", name_of(tile->type), join(integers_of(tile->shape), ", "));
 }
 
 }  // namespace tile::detail
@@ -23032,17 +23182,17 @@ inline ReportLines report_notes(const Function& function) {
 }
 
 inline std::string describe_layout(const Allocate& tile) {
-  if (!tile.fragment) return fmt::format("shared {}, {}", type_and_shape(tile.buffer), to_string(*tile.shared));
+  if (!tile.fragment) return formatted("shared {}, {}", type_and_shape(tile.buffer), to_string(*tile.shared));
   const FragmentLayout& layout = *tile.fragment;
-  return fmt::format("fragment {}, {} per thread{}{}, {}", type_and_shape(tile.buffer), span(layout.registers),
-                     replicas(layout) > 1 ? fmt::format(", each element in {} threads", replicas(layout)) : "",
-                     is_padded(layout) ? ", padded" : "", to_string(layout));
+  return formatted("fragment {}, {} per thread{}{}, {}", type_and_shape(tile.buffer), span(layout.registers),
+                   replicas(layout) > 1 ? formatted(", each element in {} threads", replicas(layout)) : "",
+                   is_padded(layout) ? ", padded" : "", to_string(layout));
 }
 
 inline ReportLines report_layouts(const Module& module) {
   ReportLines lines;
   for (const NamedTile& named : laid_out_tiles(module))
-    lines.push_back(located(named.location, fmt::format("`{}` is a {}", named.name, describe_layout(named.tile))));
+    lines.push_back(located(named.location, formatted("`{}` is a {}", named.name, describe_layout(named.tile))));
   return lines;
 }
 
@@ -23065,7 +23215,7 @@ inline void count_instructions(const Block& block, int64_t copies,
 inline ReportLines report_instructions(const Function& function) {
   FactsByLine<std::map<std::string, int64_t>> counts;
   count_instructions(function.body, 1, counts);
-  return describe_lines(counts, [](const auto& count) { return fmt::format("{} x {}", count.second, count.first); });
+  return describe_lines(counts, [](const auto& count) { return formatted("{} x {}", count.second, count.first); });
 }
 
 inline bool is_placed(const Allocate& tile) { return tile.offset >= 0; }
@@ -23081,8 +23231,8 @@ inline ReportLines report_vector_widths(const Function& function) {
       const bool in_registers =
           on_gpu ? buffer->scope != Scope::Global && buffer->scope != Scope::Shared : buffer->scope == Scope::Local;
       if (in_registers) return;
-      widths[line_key(stmt.location())].insert(fmt::format(
-          "{} `{}` by {} bytes", verb, names.of(buffer.get(), buffer->name), count * bytes_of(buffer->type)));
+      widths[line_key(stmt.location())].insert(
+          formatted("{} `{}` by {} bytes", verb, names.of(buffer.get(), buffer->name), count * bytes_of(buffer->type)));
     };
     const auto add_move = [&](const auto* move) {
       if (move == nullptr) return;
@@ -23109,8 +23259,8 @@ inline ReportLines report_memory(const Function& function) {
     List<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
     if (tiles.empty()) continue;
     const Target& target = function.target.value();
-    lines.push_back(fmt::format("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
-                                target.is_cuda() ? fmt::format(" of {}", gpu_of(target).shared_bytes) : " per thread"));
+    lines.push_back(formatted("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
+                              target.is_cuda() ? formatted(" of {}", gpu_of(target).shared_bytes) : " per thread"));
     sort_stably(tiles, [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
     const auto end_of = [](const NamedTile& named) { return named.tile.offset + byte_count(named.tile); };
     for (const NamedTile& named : tiles) {
@@ -23119,9 +23269,9 @@ inline ReportLines report_memory(const Function& function) {
         if (&other != &named && other.tile.offset < end_of(named) && named.tile.offset < end_of(other))
           sharers.push_back("`" + other.name + "`");
       }
-      lines.push_back(fmt::format("  {:>6} to {:>6}  `{}` from {}{}", named.tile.offset, end_of(named), named.name,
-                                  to_string(named.location),
-                                  sharers.empty() ? "" : ", in turn with " + join(sharers, ", ")));
+      lines.push_back(formatted("  {:>6} to {:>6}  `{}` from {}{}", named.tile.offset, end_of(named), named.name,
+                                to_string(named.location),
+                                sharers.empty() ? "" : ", in turn with " + join(sharers, ", ")));
     }
   }
   return lines;
@@ -23131,9 +23281,9 @@ inline std::string compile_report(const Module& module) {
   const Function& function = ir_of(module);
   if (function.stage < Stage::Legalized)
     fail({}, "only a lowered module has a report. Call lower(module, target) first");
-  std::string text = fmt::format("{} for {}\n", to_identifier(function.name), function.target.value().str());
+  std::string text = formatted("{} for {}\n", to_identifier(function.name), function.target.value().str());
   const auto section = [&](const char* title, const ReportLines& lines) {
-    if (!lines.empty()) text += fmt::format("\n{}\n  {}\n", title, join(lines, "\n  ", printable));
+    if (!lines.empty()) text += formatted("\n{}\n  {}\n", title, join(lines, "\n  ", printable));
   };
   section("Choices and fallbacks", report_notes(function));
   section("Layouts", report_layouts(module));
@@ -23188,17 +23338,17 @@ class TilePicture {
   std::string draw(const std::string& title, std::vector<std::string> captions,
                    FunctionRef<PictureCell(const List<int64_t>&)> cell_at) const {
     if (rows_ * columns_ < elements_)
-      captions.push_back(fmt::format("Only the first {} rows and {} columns are shown.", rows_, columns_));
+      captions.push_back(formatted("Only the first {} rows and {} columns are shown.", rows_, columns_));
     const int64_t left = margin + letter_width * std::ssize(row_label(rows_ - 1)) + 6;
     const int64_t top = margin + line_height * (std::ssize(captions) + 2) + 4;
     int64_t width = std::max(left + columns_ * cell_width, margin + (letter_width + 2) * std::ssize(title));
     for (const std::string& caption : captions) width = std::max(width, margin + letter_width * std::ssize(caption));
 
     std::string svg =
-        fmt::format(R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" )"
-                    R"(font-family="monospace" font-size="11">{4}<rect width="{0}" height="{1}" fill="#fff"/>{4})"
-                    R"(<text x="{2}" y="{2}" dy="11" font-size="14" font-weight="bold">{3}</text>{4})",
-                    width + margin, top + rows_ * cell_height + margin, margin, xml_text(title), '\n');
+        formatted(R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" )"
+                  R"(font-family="monospace" font-size="11">{4}<rect width="{0}" height="{1}" fill="#fff"/>{4})"
+                  R"(<text x="{2}" y="{2}" dy="11" font-size="14" font-weight="bold">{3}</text>{4})",
+                  width + margin, top + rows_ * cell_height + margin, margin, xml_text(title), '\n');
     for (int64_t i = 0; i < std::ssize(captions); ++i)
       svg += text(margin, margin + line_height * (i + 2) - 4, captions[i]) + '\n';
     svg += "<g text-anchor=\"end\" fill=\"#555\">\n";
@@ -23222,16 +23372,16 @@ class TilePicture {
   static constexpr int64_t cell_height = 28;
 
   static std::string text(int64_t x, int64_t y, const std::string& words) {
-    return fmt::format(R"(<text x="{}" y="{}">{}</text>)", x, y, xml_text(words));
+    return formatted(R"(<text x="{}" y="{}">{}</text>)", x, y, xml_text(words));
   }
 
   static std::string cell(int64_t x, int64_t y, const PictureCell& content) {
     constexpr const char* palette[] = {"#a6cee3", "#fdbf6f", "#b2df8a", "#fb9a99",
                                        "#cab2d6", "#f5ee8c", "#8dd3c7", "#d9d9d9"};
-    return fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}"/>{}{}{})", x, y, cell_width - 1,
-                       cell_height - 1, palette[floor_mod(content.colour, std::ssize(palette))],
-                       text(x + cell_width / 2, y + 12, content.upper), text(x + cell_width / 2, y + 23, content.lower),
-                       '\n');
+    return formatted(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}"/>{}{}{})", x, y, cell_width - 1,
+                     cell_height - 1, palette[floor_mod(content.colour, std::ssize(palette))],
+                     text(x + cell_width / 2, y + 12, content.upper), text(x + cell_width / 2, y + 23, content.lower),
+                     '\n');
   }
 
   List<int64_t> coordinate(int64_t element) const {
@@ -23256,11 +23406,11 @@ class TilePicture {
 inline std::string layout_picture(const std::string& title, const FragmentLayout& layout) {
   std::vector<std::string> captions{to_string(layout), "T is the thread that holds an element, and r its register."};
   if (replicas(layout) > 1)
-    captions.push_back(fmt::format("Each element is in {} threads, of which T is the first.", replicas(layout)));
+    captions.push_back(formatted("Each element is in {} threads, of which T is the first.", replicas(layout)));
   return TilePicture(layout.shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t thread = linear_offset(layout.threads, at);
     // Lanes 4 apart and neighbouring warps both differ in colour, so that the pattern shows from afar.
-    return {fmt::format("T{}", thread), fmt::format("r{}", linear_offset(layout.registers, at)),
+    return {formatted("T{}", thread), formatted("r{}", linear_offset(layout.registers, at)),
             thread % 4 + 4 * ((thread / 4 + thread / warp_size) % 2)};
   });
 }
@@ -23272,7 +23422,7 @@ inline std::string layout_picture(const std::string& title, const SharedLayout& 
       "A colour is four neighbouring banks, which one 16-byte access covers."};
   return TilePicture(shape).draw(title, captions, [&](const List<int64_t>& at) -> PictureCell {
     const int64_t byte = swizzled(linear_offset(layout.digits, at) * element_bytes, layout.swizzle_bytes);
-    return {fmt::format("B{}", byte / 4 % 32), std::to_string(byte), byte / 16};
+    return {formatted("B{}", byte / 4 % 32), std::to_string(byte), byte / 16};
   });
 }
 
@@ -23355,7 +23505,7 @@ class JsonReader {
 
   Json read_value(int depth) {
     skip_space();
-    if (depth > depth_limit) refuse(fmt::format("values are nested more than {} deep", depth_limit));
+    if (depth > depth_limit) refuse(formatted("values are nested more than {} deep", depth_limit));
     if (text_.substr(at_).starts_with('"')) return {Json::Kind::String, read_string()};
     if (take('[')) return read_items(Json::Kind::Array, ']', depth);
     if (take('{')) return read_items(Json::Kind::Object, '}', depth);
@@ -23375,7 +23525,7 @@ class JsonReader {
       list.items.push_back(read_value(depth + 1));
       list.items.back().key = std::move(key);
     } while (take_after_space(','));
-    if (!take(closer)) refuse(fmt::format("expected `,` or `{}`", closer));
+    if (!take(closer)) refuse(formatted("expected `,` or `{}`", closer));
     return list;
   }
 
@@ -23383,8 +23533,7 @@ class JsonReader {
     skip_space();
     const size_t start = at_;
     std::string key = read_string();
-    if (object.member(key) != nullptr)
-      throw SyntaxFault{start, fmt::format("the key `{}` is repeated", printable(key))};
+    if (object.member(key) != nullptr) throw SyntaxFault{start, formatted("the key `{}` is repeated", printable(key))};
     if (!take_after_space(':')) refuse("expected `:`");
     return key;
   }
@@ -23487,8 +23636,8 @@ inline const Function& fully_lowered(const Module& module, const char* user) {
 inline std::string applied_backend_config(const Function& lowered) {
   std::vector<std::string> launches;
   for (size_t launch = 0; launch < lowered.body.size(); ++launch) {
-    launches.push_back(fmt::format("  {}: {}", json_string(entry_name(lowered, launch)),
-                                   to_json(backend_config_of(launch_target(lowered, launch)))));
+    launches.push_back(formatted("  {}: {}", json_string(entry_name(lowered, launch)),
+                                 to_json(backend_config_of(launch_target(lowered, launch)))));
   }
   return "{\n" + join(launches, ",\n") + "\n}\n";
 }
@@ -23512,8 +23661,8 @@ TILE_API std::string Module::layout_svg(std::string_view name) const {
   for (const NamedTile& named : laid_out_tiles(*this)) {
     if (named.name != name) continue;
     const Buffer& buffer = named.tile.buffer;
-    const std::string title = fmt::format("{}: {} {} on {}", named.name, named.tile.fragment ? "fragment" : "shared",
-                                          type_and_shape(buffer), function_->target->architecture());
+    const std::string title = formatted("{}: {} {} on {}", named.name, named.tile.fragment ? "fragment" : "shared",
+                                        type_and_shape(buffer), function_->target->architecture());
     if (named.tile.fragment) return layout_picture(title, *named.tile.fragment);
     return layout_picture(title, *named.tile.shared, integers_of(buffer->shape), bytes_of(buffer->type));
   }
@@ -23702,20 +23851,23 @@ inline Function check_tile_use(Function function) {
 #if !defined(TILE_COMPILED)
 // From a table of who holds each element to digits.
 
-#include <map>
-
 
 namespace tile::detail {
 
-/// The coordinate at each thread and register.
-using Placement = std::map<std::pair<int64_t, int64_t>, List<int64_t>>;
+/// The coordinate at each place: a thread and a register.
+using Placement = Map<List<int64_t>, List<int64_t>>;
+
+inline List<int64_t> last_place(const Placement& placement) {
+  List<int64_t> last;
+  for (const auto& [place, coordinate] : placement) last = std::max(last, place);
+  return last;
+}
 
 /// The digits that the first `count` threads, or registers, would have if they have any.
 inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t count) {
   const auto at = [&](int64_t number) {
-    const auto found =
-        placement.find(of_threads ? std::pair<int64_t, int64_t>{number, 0} : std::pair<int64_t, int64_t>{0, number});
-    return found != placement.end() ? found->second : List<int64_t>();
+    const List<int64_t>* found = placement.find({of_threads ? number : 0, of_threads ? 0 : number});
+    return found != nullptr ? *found : List<int64_t>();
   };
   Digits digits;
   for (int64_t place = 1; place < count; place *= digits.back().extent) {
@@ -23733,14 +23885,13 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
 /// The layout that puts every element where `placement` does, repeated over `threads`; nothing if there is none.
 inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, const Placement& placement,
                                                     int64_t threads) {
-  const auto [last_thread, last_register] = placement.rbegin()->first;
-  FragmentLayout layout{shape, guess_digits(placement, true, last_thread + 1),
-                        guess_digits(placement, false, last_register + 1)};
+  const List<int64_t> last = last_place(placement);
+  FragmentLayout layout{shape, guess_digits(placement, true, last[0] + 1), guess_digits(placement, false, last[1] + 1)};
   const int64_t used = span(layout.threads);
   if (used * span(layout.registers) != product(shape) || threads % used != 0) return std::nullopt;
   for (const auto& [place, coordinate] : placement) {
-    if (place.first >= used || place.second >= span(layout.registers) ||
-        coordinate_of(layout, place.first, place.second) != coordinate)
+    if (place[0] >= used || place[1] >= span(layout.registers) ||
+        coordinate_of(layout, place[0], place[1]) != coordinate)
       return std::nullopt;
   }
   layout.threads.push_back({threads / used, no_axis, 0});
@@ -23859,12 +24010,12 @@ class LayoutSettler {
     for (int64_t element = 0; element < product(shape); ++element) {
       for (int64_t axis = std::ssize(shape) - 1, rest = element; axis >= 0; rest /= shape[axis--])
         at[axis] = rest % shape[axis];
-      const auto [place, is_new] = placement.emplace(place_of(function, at), at);
-      if (!is_new)
+      const List<int64_t> place = place_of(function, at);
+      if (!placement.insert(place, at))
         fail(where_, "the layout of `{}` is not one-to-one: ({}) and ({}) get the same place", tile->name,
-             join(place->second, ", "), join(at, ", "));
+             join(placement.at(place), ", "), join(at, ", "));
     }
-    if (request.kind == LayoutKind::Offsets) return scattered(tile, function, placement.rbegin()->first.first + 1);
+    if (request.kind == LayoutKind::Offsets) return scattered(tile, function, last_place(placement)[0] + 1);
     const int64_t threads = fragment_threads(integer_of(launch_.threads));
     const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
     if (!layout) {
@@ -23876,7 +24027,7 @@ class LayoutSettler {
     return {tile, layout};
   }
 
-  std::pair<int64_t, int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {
+  List<int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {
     const auto value_of = [&](const Expr& value) {
       const auto refuse = [&] { fail(where_, "a layout's function may use only its indices and constants"); };
       if (value->reads_memory) refuse();
@@ -24136,8 +24287,8 @@ class ScriptCursor {
   SourceLocation location() const { return {file_, line_of(start())}; }
 
   template <class... Args>
-  [[noreturn]] static void refuse_at(size_t offset, fmt::format_string<const Args&...> cause, const Args&... args) {
-    throw SyntaxFault{offset, fmt::format(cause, args...)};
+  [[noreturn]] static void refuse_at(size_t offset, Pattern<Args...> cause, const Args&... args) {
+    throw SyntaxFault{offset, formatted_list(cause, {format_argument(args)...})};
   }
   [[noreturn]] void expected(std::string_view what) const {
     const std::string_view found = !next_word().empty() ? next_word() : text_.substr(start(), 1);
@@ -24157,7 +24308,7 @@ class ScriptCursor {
   }
   bool take(std::string_view symbol) { return sees(symbol) && skip(symbol.size()); }
   void expect(std::string_view symbol) {
-    if (!take(symbol)) expected(fmt::format("`{}`", symbol));
+    if (!take(symbol)) expected(formatted("`{}`", symbol));
   }
   /// A statement ends at the end of its line, or of its block.
   void expect_line_end() const {
@@ -24172,7 +24323,7 @@ class ScriptCursor {
   }
   bool take_word(std::string_view word) { return next_word() == word && skip(word.size()); }
   void expect_word(std::string_view word) {
-    if (!take_word(word)) expected(fmt::format("`{}`", word));
+    if (!take_word(word)) expected(formatted("`{}`", word));
   }
   /// The word, but only if `symbol` comes next. That is left to be read.
   bool take_word_before(std::string_view word, std::string_view symbol) {
@@ -24228,7 +24379,7 @@ class ScriptCursor {
     if (take(brackets.substr(1))) return;
     do read_item();
     while (take(","));
-    if (!take(brackets.substr(1))) expected(fmt::format("`,` or `{}`", brackets[1]));
+    if (!take(brackets.substr(1))) expected(formatted("`,` or `{}`", brackets[1]));
   }
 
   /// Up to the comma or bracket that ends an item of a list.
@@ -25103,7 +25254,7 @@ TILE_API PrimFunc parse_kernel(std::string_view text, const std::string& file) {
   PrimFunc kernel(new KernelDefinition());
   definition_of(kernel).name = function.name;
   definition_of(kernel).location = function.location;
-  definition_of(kernel).traced = std::make_shared<const Function>(std::move(function));
+  definition_of(kernel).traced = share<const Function>(std::move(function));
   return kernel;
 }
 
@@ -25135,7 +25286,7 @@ inline Function run_user_pass(const UserPass& pass, Function input) {
   Function output = ir_of(pass.run(given));
   if (calling_convention(output) != calling_convention(ir_of(given)))
     fail({}, "the pass `{}` changed more than the kernel's body. Keep everything before its first launch", pass.name);
-  verify_input_ir(output, fmt::format("the pass `{}`", pass.name));
+  verify_input_ir(output, formatted("the pass `{}`", pass.name));
   // A pass that goes through a script loses the notes.
   if (output.report.empty()) output.report = ir_of(given).report;
   return output;
@@ -25292,7 +25443,7 @@ struct ShapeSource {
     return !is_stride || arguments.positional()[parameter].tensor->shape()[axis] > 1;
   }
   std::string describe(const Function& function) const {
-    return fmt::format("{} {} of `{}`", is_stride ? "stride" : "extent", axis, function.parameters[parameter].name());
+    return formatted("{} {} of `{}`", is_stride ? "stride" : "extent", axis, function.parameters[parameter].name());
   }
 };
 
@@ -25372,7 +25523,7 @@ inline void check_argument_kinds(const Function& function, const Arguments& argu
     if (!view) return refuse("a tensor", "a scalar");
     if (view->dtype() != declared_type(*tensor)) refuse(name_of(declared_type(*tensor)), name_of(view->dtype()));
     if (view->shape().size() != tensor->shape.size()) {
-      refuse(fmt::format("of rank {}", tensor->shape.size()), fmt::format("of shape [{}]", join(view->shape(), ", ")));
+      refuse(formatted("of rank {}", tensor->shape.size()), formatted("of shape [{}]", join(view->shape(), ", ")));
     }
   }
 }
@@ -25427,7 +25578,7 @@ inline Bits resolve_constant(const Function& function, const Constant& constant,
        "Cannot find value for constexpr variable `{0}` of kernel `{1}`. Pass it as a keyword (`{0} = value`, or "
        "`--const {0}=value` on the command line){2}",
        variable->name, function.name,
-       source ? fmt::format(", or pass the tensor `{}`", function.parameters[source->parameter].name()) : "");
+       source ? formatted(", or pass the tensor `{}`", function.parameters[source->parameter].name()) : "");
 }
 
 inline CallValues placed_constant_values(const Function& function, const Arguments& placed) {
@@ -25515,18 +25666,17 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
   for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
     const int64_t extent = evaluate_in(function, call, tensor->shape[axis]);
     if (view.shape()[axis] != extent) {
-      refuse(fmt::format("has extent {} on axis {}, but the kernel needs {}", view.shape()[axis], axis, extent));
+      refuse(formatted("has extent {} on axis {}, but the kernel needs {}", view.shape()[axis], axis, extent));
     }
     if (tensor->strides.empty()) continue;
     const int64_t stride = view.strides()[axis];
     if (stride < 0)
-      refuse(fmt::format("has a negative stride on axis {}. Reverse the index in the kernel instead", axis));
+      refuse(formatted("has a negative stride on axis {}. Reverse the index in the kernel instead", axis));
     if (extent <= 1 || view.size() == 0) continue;
     const int64_t needed = evaluate_in(function, call, tensor->strides[axis]);
-    if (stride != needed)
-      refuse(fmt::format("has stride {} on axis {}, but the kernel needs {}", stride, axis, needed));
+    if (stride != needed) refuse(formatted("has stride {} on axis {}, but the kernel needs {}", stride, axis, needed));
     if (written && stride == 0)
-      refuse(fmt::format("is written, but its stride 0 on axis {} makes elements coincide", axis));
+      refuse(formatted("is written, but its stride 0 on axis {} makes elements coincide", axis));
   }
   if (tensor->strides.empty() && !is_contiguous(view))
     refuse("is not contiguous. Declare the parameter as a StridedTensor");
@@ -25888,10 +26038,10 @@ TILE_API Expr::Expr(const Variable& variable)
 TILE_API Expr::Expr(int64_t value) : Expr(literal(index_type, to_bits(value))) {}
 
 TILE_API Variable make_variable(std::string name, DType type, int lanes) {
-  return std::make_shared<const VariableNode>(VariableNode{std::move(name), type, lanes});
+  return share<const VariableNode>(VariableNode{std::move(name), type, lanes});
 }
 
-TILE_API Buffer make_buffer(BufferNode node) { return std::make_shared<const BufferNode>(std::move(node)); }
+TILE_API Buffer make_buffer(BufferNode node) { return share<const BufferNode>(std::move(node)); }
 
 TILE_API Expr literal(DType type, Bits bits) { return Expr(ExprNode{.type = type, .bits = bits}); }
 
@@ -25958,21 +26108,21 @@ class ScriptValuePrinter {
       if (!region.lower.empty() && region.lower[axis].defined())
         axes += " within(" + text(Exprs{region.lower[axis], region.upper[axis]}) + ")";
     }
-    return fmt::format("{}[{}]", names_.of(region.buffer.get(), region.buffer->name), axes);
+    return formatted("{}[{}]", names_.of(region.buffer.get(), region.buffer->name), axes);
   }
 
   /// With `exact`, a name that callers use is kept even where it is no identifier, or not unique.
   std::string declare(const Variable& variable, bool exact = false) {
     std::string name = declare_name(variable.get(), variable->name, exact);
     if (variable->type == index_type && variable->lanes == 1) return name;
-    return fmt::format("{}: {}{}", name, name_of(variable->type), lanes_unless(variable->lanes, 1));
+    return formatted("{}: {}{}", name, name_of(variable->type), lanes_unless(variable->lanes, 1));
   }
 
   std::string declare(const Buffer& buffer, bool exact = false) {
-    std::string type = fmt::format("{} {}{}[{}]", scope_words[static_cast<int>(buffer->scope)], name_of(buffer->type),
-                                   lanes_unless(buffer->lanes, 1), text(buffer->shape));
+    std::string type = formatted("{} {}{}[{}]", scope_words[static_cast<int>(buffer->scope)], name_of(buffer->type),
+                                 lanes_unless(buffer->lanes, 1), text(buffer->shape));
     if (!buffer->strides.empty()) type += " strides[" + text(buffer->strides) + "]";
-    for (const BufferFlag& flag : buffer_flags) type += (*buffer).*flag.member ? fmt::format(" {}", flag.word) : "";
+    for (const BufferFlag& flag : buffer_flags) type += (*buffer).*flag.member ? formatted(" {}", flag.word) : "";
     return declare_name(buffer.get(), buffer->name, exact) + ": " + type;
   }
 
@@ -25986,22 +26136,22 @@ class ScriptValuePrinter {
     return exact ? aliased(identifier, name) : identifier;
   }
 
-  static std::string lanes_unless(int lanes, int usual) { return lanes == usual ? "" : fmt::format("x{}", lanes); }
+  static std::string lanes_unless(int lanes, int usual) { return lanes == usual ? "" : formatted("x{}", lanes); }
 
   static std::string type_unless_usual(const Expr& value) {
     const bool converts = value->op == Op::Cast || value->op == Op::BitCast;
     const bool usual = !converts && value->type == usual_type(value->op, value->args);
-    return usual ? "" : fmt::format("<{}>", name_of(value->type));
+    return usual ? "" : formatted("<{}>", name_of(value->type));
   }
 
   std::string operation_text(const Expr& value) {
     const OpInfo& op = info(value->op);
     // The verifier's message prints a function whose operations may lack operands.
-    if (std::ssize(value->args) != op.arity) return fmt::format("{}({})", op.name, text(value->args));
+    if (std::ssize(value->args) != op.arity) return formatted("{}({})", op.name, text(value->args));
     const std::string type = type_unless_usual(value);
     const std::string lanes = lanes_unless(value->lanes, value->args.back()->lanes);
     if (op.symbol == nullptr || !type.empty() || !lanes.empty())
-      return fmt::format("{}{}({}){}", op.name, type, text(value->args), lanes);
+      return formatted("{}{}({}){}", op.name, type, text(value->args), lanes);
 
     const auto operand = [&](size_t i) {
       const Expr& arg = value->args[i];
@@ -26009,16 +26159,16 @@ class ScriptValuePrinter {
       return would_be_literal || needs_parentheses(value->op, arg->op, i == 1) ? "(" + text(arg) + ")" : text(arg);
     };
     const std::string first = operand(0);
-    return op.arity == 1 ? op.symbol + first : fmt::format("{} {} {}", first, op.symbol, operand(1));
+    return op.arity == 1 ? op.symbol + first : formatted("{} {} {}", first, op.symbol, operand(1));
   }
 
   /// The shortest decimal that reads back the same, or else the bits.
   static std::string float_text(DType type, Bits bits) {
     const double value = to_double(type, bits);
     if (convert(DType::Double, type, to_bits(std::isnan(value) ? __builtin_nan("") : value)) != bits)
-      return fmt::format("{:#x}", bits);
+      return formatted("{:#x}", bits);
     if (std::isnan(value)) return "nan";
-    return type == DType::Double ? fmt::format("{}", value) : fmt::format("{}", to_float(type, bits));
+    return type == DType::Double ? formatted("{}", value) : formatted("{}", to_float(type, bits));
   }
 
   static std::string literal_text(const Expr& value) {
@@ -26028,7 +26178,7 @@ class ScriptValuePrinter {
                          : is_signed(type)     ? std::to_string(as_integer(value->bits))
                                                : std::to_string(value->bits);
     if ((type == DType::Bool || type == index_type) && value->lanes == 1) return number;
-    return fmt::format("{}({}){}", name_of(type), number, lanes_unless(value->lanes, 1));
+    return formatted("{}({}){}", name_of(type), number, lanes_unless(value->lanes, 1));
   }
 
   Names names_{[](const std::string& name) { return name == "true" || name == "false"; }};
@@ -26048,14 +26198,14 @@ class StatementHead final : public Fields {
     stmt.inspect(*this);
     while (!bound_.empty() && bound_.back() == "_") bound_.pop_back();
     line =
-        fmt::format("{}{}{}({})", join(bound_, ", "), bound_.empty() ? "" : " = ", stmt.keyword(), join(fields_, ", "));
+        formatted("{}{}{}({})", join(bound_, ", "), bound_.empty() ? "" : " = ", stmt.keyword(), join(fields_, ", "));
   }
 
   std::string line;
   List<std::pair<const char*, const Block*>> blocks;
 
  private:
-  void add(const char* name, const std::string& text) { fields_.push_back(fmt::format("{}: {}", name, text)); }
+  void add(const char* name, const std::string& text) { fields_.push_back(formatted("{}: {}", name, text)); }
 
   void binds(const char* /*name*/, Variable& variable) override {
     bound_.push_back(variable ? values_.declare(variable) : "_");
@@ -26090,7 +26240,7 @@ class StatementHead final : public Fields {
     if (index != 0) add(name, words[index]);
   }
   void layout(const char* name, Optional<FragmentLayout>& layout) override {
-    if (layout) add(name, fmt::format("[{}] {}", join(layout->shape, ", "), to_string(*layout)));
+    if (layout) add(name, formatted("[{}] {}", join(layout->shape, ", "), to_string(*layout)));
   }
   void layout(const char* name, Optional<SharedLayout>& layout) override {
     if (layout) add(name, to_string(*layout));
@@ -26116,12 +26266,12 @@ class ScriptPrinter {
     }
     for (const Variable& variable : function.dynamic)
       line((variable == function.sm_count ? "sm_count " : "dyn ") + values_.declare(variable, true));
-    line(fmt::format("kernel {}({}) {{", ScriptValuePrinter::aliased(to_identifier(function.name), function.name),
-                     join(function.parameters, ", ", [&](const Parameter& parameter) { return declare(parameter); })));
+    line(formatted("kernel {}({}) {{", ScriptValuePrinter::aliased(to_identifier(function.name), function.name),
+                   join(function.parameters, ", ", [&](const Parameter& parameter) { return declare(parameter); })));
     ++depth_;
     for (const Requirement& requirement : function.requirements) {
-      line(fmt::format("require({}{})", values_.text(requirement.condition),
-                       requirement.reason.empty() ? "" : ", " + json_string(requirement.reason)));
+      line(formatted("require({}{})", values_.text(requirement.condition),
+                     requirement.reason.empty() ? "" : ", " + json_string(requirement.reason)));
     }
     for (const Expr& assumption : function.assumptions) line("assume(" + values_.text(assumption) + ")");
     for (const Stmt& stmt : function.body) print(stmt);
@@ -26130,16 +26280,16 @@ class ScriptPrinter {
 
  private:
   void print_settings(const Function& function, bool mid_phase) {
-    line(fmt::format("tile script {}", script_version));
-    if (function.stage != Stage::Traced) line(fmt::format("stage {}", stage_words[static_cast<int>(function.stage)]));
+    line(formatted("tile script {}", script_version));
+    if (function.stage != Stage::Traced) line(formatted("stage {}", stage_words[static_cast<int>(function.stage)]));
     if (mid_phase) line("mid_phase");
     if (function.target) line("target " + json_string(function.target->str()));
     for (const PassSwitch& known : pass_switches) {
-      if (!(function.switches.*known.value)) line(fmt::format("disable {}", known.name));
+      if (!(function.switches.*known.value)) line(formatted("disable {}", known.name));
     }
     if (function.variant == Variant::General) line("general_variant");
     if (function.aligned_tensors) line("aligned_tensors");
-    if (function.first_launch > 0) line(fmt::format("first_launch {}", function.first_launch));
+    if (function.first_launch > 0) line(formatted("first_launch {}", function.first_launch));
   }
 
   std::string declare(const Parameter& parameter) {
@@ -26163,7 +26313,7 @@ class ScriptPrinter {
     if (head.blocks.empty()) return line(head.line);
     for (const auto& [name, block] : head.blocks) {
       const bool is_first = block == head.blocks[0].second;
-      if (is_first || !block->empty()) line(is_first ? head.line + " {" : fmt::format("}} {} {{", name));
+      if (is_first || !block->empty()) line(is_first ? head.line + " {" : formatted("}} {} {{", name));
       const size_t scope = values_.names().open_scope();
       ++depth_;
       for (const Stmt& inner : *block) print(inner);
@@ -26699,7 +26849,7 @@ inline void Trace::count_statement(SourceLocation where) {
 
 inline Buffer Trace::tensor(BufferNode node, Provision provision) {
   // Not const underneath, so that allow_aliasing may still mark it.
-  Buffer buffer = std::make_shared<BufferNode>(std::move(node));
+  Buffer buffer = share<BufferNode>(std::move(node));
   function_.parameters.push_back({buffer, nullptr, provision});
   declare(buffer.get(), 0);
   return buffer;
@@ -27115,15 +27265,13 @@ inline Expr Trace::evaluate_once(const Expr& value, SourceLocation where) {
 #if !defined(TILE_COMPILED)
 // Views while a kernel is traced. Each is a buffer that never reaches the IR: its accesses become its source's.
 
-#include <functional>
-
 
 namespace tile::detail {
 
 class ViewTable {
  public:
   /// From a view's coordinate to its source's element, or to the first that holds some of its bits.
-  using Locate = std::function<Access(const Exprs&)>;
+  using Locate = Closure<Access(const Exprs&)>;
 
   bool is_view(const Buffer& buffer) const { return views_.contains(buffer); }
 
@@ -27349,9 +27497,9 @@ class ValueTracer : public Recorder {
     const auto count = [](const Exprs& all) {
       return std::accumulate(all.begin(), all.end(), Expr(1), [](const Expr& a, const Expr& b) { return a * b; });
     };
-    trace_.require(equal(count(from), count(shape)), where,
-                   fmt::format("the extents disagree: a reshape of `{}` must keep the number of its elements",
-                               source.buffer->name));
+    trace_.require(
+        equal(count(from), count(shape)), where,
+        formatted("the extents disagree: a reshape of `{}` must keep the number of its elements", source.buffer->name));
     return keep(views_.add(source, declared_type(*source.buffer), shape, [=](const Exprs& at) {
       Expr rest = 0;
       for (size_t axis = 0; axis < shape.size(); ++axis) rest = rest * shape[axis] + at[axis];
@@ -27368,8 +27516,8 @@ class ValueTracer : public Recorder {
     const Expr bits = shape.back() * bits_of(declared_type(*source.buffer));
     if (bits_of(type) > bits_of(declared_type(*source.buffer))) {
       trace_.require(equal(floor_mod(bits, bits_of(type)), 0), where,
-                     fmt::format("the rows of `{}` are not a whole number of {} elements. Slice them",
-                                 source.buffer->name, name_of(type)));
+                     formatted("the rows of `{}` are not a whole number of {} elements. Slice them",
+                               source.buffer->name, name_of(type)));
     }
     shape.back() = floor_div(bits, bits_of(type));
     return keep(views_.add(source, type, shape, [=](const Exprs& at) { return element_within(source, at); }));
@@ -27693,7 +27841,7 @@ class OperationTracer : public ValueTracer {
       if (same(from[axis], to[axis])) continue;
       trace().require(
           equal(from[axis], to[axis]), where,
-          fmt::format("from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target)));
+          formatted("from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target)));
     }
   }
 
@@ -28205,7 +28353,7 @@ inline void write_file(const std::filesystem::path& path, std::string_view text,
 /// Like write_file, but a reader sees the whole text or none of it.
 inline void publish_file(const std::filesystem::path& path, std::string_view text) {
   for (int attempt = 0;; ++attempt) {
-    const std::filesystem::path draft = path.parent_path() / fmt::format(".tile-{}-{}.partial", getpid(), attempt);
+    const std::filesystem::path draft = path.parent_path() / formatted(".tile-{}-{}.partial", getpid(), attempt);
     OpenFile file(draft, O_WRONLY | O_CREAT | O_EXCL);
     const bool created = file.is_open();
     if (!created && errno == EEXIST) continue;
@@ -28434,8 +28582,8 @@ class CudaDriver {
 
   std::string describe(int status) const {
     const char* text = nullptr;
-    return error_text.raw(status, &text) == 0 ? fmt::format("{} (error {})", text, status)
-                                              : fmt::format("error {}", status);
+    return error_text.raw(status, &text) == 0 ? formatted("{} (error {})", text, status)
+                                              : formatted("error {}", status);
   }
 
   int attribute(int which, int device) const {
@@ -28598,10 +28746,10 @@ inline std::string difference_between(const Snapshots& expected, const Snapshots
   for (size_t i = 0; i < expected.size(); ++i) {
     const View& view = expected[i].view;
     if (i >= actual.size() || expected[i].bytes.size() != actual[i].bytes.size())
-      return fmt::format("`{}` has another shape", expected[i].name);
+      return formatted("`{}` has another shape", expected[i].name);
     if (expected[i].bytes == actual[i].bytes) continue;
     const DType type = view.dtype();
-    if (!is_float(type)) return fmt::format("`{}` differs", expected[i].name);
+    if (!is_float(type)) return formatted("`{}` differs", expected[i].name);
     const auto at = [&](const Snapshot& side, int64_t element) {
       return to_double(type, read_element(type, side.bytes.data(), element));
     };
@@ -28621,7 +28769,7 @@ inline std::string difference_between(const Snapshots& expected, const Snapshots
       const double got = at(actual[i], element);
       const bool close = std::isfinite(wanted) && std::abs(got - wanted) <= tolerance * (std::abs(wanted) + typical);
       if (!close && got != wanted && !(std::isnan(got) && std::isnan(wanted)) && found.empty())
-        found = fmt::format("element {} of `{}` is {} instead of {}", element, expected[i].name, got, wanted);
+        found = formatted("element {} of `{}` is {} instead of {}", element, expected[i].name, got, wanted);
     });
     if (!found.empty()) return found;
   }
@@ -28739,9 +28887,9 @@ class TuningRecords {
     const bool is_new = split_text(without_byte_order_mark(before), "\r\n").empty();
     const std::string start = is_new ? std::string(heading) + "\n" : before.ends_with('\n') ? "" : "\n";
     const std::string line =
-        fmt::format(R"({{"kernel": {}, "digest": "{}", "shapes": {}, "device": {}, "winner": {}, "seconds": {:.4g}}})",
-                    json_string(key.kernel), key.digest, json_string(key.shapes), json_string(key.device),
-                    json_string(winner), seconds);
+        formatted(R"({{"kernel": {}, "digest": "{}", "shapes": {}, "device": {}, "winner": {}, "seconds": {:.4g}}})",
+                  json_string(key.kernel), key.digest, json_string(key.shapes), json_string(key.device),
+                  json_string(winner), seconds);
     if (!write_all(file.descriptor(), start + line + "\n") || !file.close())
       fail({}, "cannot write {}: {}", path_.string(), std::strerror(errno));
   }
@@ -28826,8 +28974,8 @@ namespace tile {
 TILE_API std::string describe(const Configuration& constants) {
   return detail::join(constants, " ", [](const Keyword& keyword) {
     if (detail::is_float(keyword.type))
-      return fmt::format("{}={}", keyword.name, detail::to_double(keyword.type, keyword.bits));
-    return fmt::format("{}={}", keyword.name, detail::as_integer(keyword.bits));
+      return detail::formatted("{}={}", keyword.name, detail::to_double(keyword.type, keyword.bits));
+    return detail::formatted("{}={}", keyword.name, detail::as_integer(keyword.bits));
   });
 }
 
@@ -28923,10 +29071,10 @@ class Tuner {
     const size_t start = line != std::string::npos ? text.find(": ", line) : line;
     const std::string model =
         start != std::string::npos ? text.substr(start + 2, text.find('\n', start) - start - 2) : "a processor";
-    return fmt::format("{}, {} threads", model,
-                       cpu_threads() != 0
-                           ? std::to_string(cpu_threads())
-                           : environment_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
+    return formatted("{}, {} threads", model,
+                     cpu_threads() != 0
+                         ? std::to_string(cpu_threads())
+                         : environment_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
   }
 
   TuningKey make_key() const {
@@ -28936,11 +29084,11 @@ class Tuner {
       if (!argument.tensor)
         return is_float(argument.scalar_type) ? "float" : std::to_string(as_integer(argument.scalar));
       const View& view = *argument.tensor;
-      return fmt::format("{}[{}]{}", name_of(view.dtype()), join(view.shape(), ","),
-                         view.span() != view.size() ? "/" + join(view.strides(), ",") : "");
+      return formatted("{}[{}]{}", name_of(view.dtype()), join(view.shape(), ","),
+                       view.span() != view.size() ? "/" + join(view.strides(), ",") : "");
     });
     const std::string text =
-        fmt::format("{}\n{}\n{}\n{}\n{}", kernel_.script(), target_.str(), describe(fixed), space_.cold_cache, tried);
+        formatted("{}\n{}\n{}\n{}\n{}", kernel_.script(), target_.str(), describe(fixed), space_.cold_cache, tried);
     return {kernel_.name(), sha256(text).substr(0, 32), shapes, device_name()};
   }
 
@@ -28990,28 +29138,29 @@ class Tuner {
 
   /// No configuration is known to be right, so the result that most give, or the earliest of those, is taken to be.
   void check_and_time() {
-    std::vector<std::pair<Snapshots, std::vector<size_t>>> opinions;
+    struct Opinion {
+      Snapshots results;
+      List<size_t> trials;
+    };
+    List<Opinion> opinions;
     for (size_t i = 0; i < trials_.size(); ++i) {
       if (!built_[i]) continue;
       progress_.show("timing", i, trials_.size());
       try {
         Snapshots results = try_one(i, 5);
-        const auto shared = std::find_if(opinions.begin(), opinions.end(), [&](const auto& opinion) {
-          return difference_between(opinion.first, results).empty();
-        });
-        (shared != opinions.end() ? *shared : opinions.emplace_back(std::move(results), std::vector<size_t>()))
-            .second.push_back(i);
+        Opinion* shared = find_if(
+            opinions, [&](const Opinion& opinion) { return difference_between(opinion.results, results).empty(); });
+        shared != opinions.end() ? shared->trials.push_back(i) : opinions.push_back({std::move(results), {i}});
       } catch (const Error& error) {
         trials_[i].dropped = error.what();
       }
     }
-    std::stable_sort(opinions.begin(), opinions.end(),
-                     [](const auto& a, const auto& b) { return a.second.size() > b.second.size(); });
+    sort_stably(opinions, [](const Opinion& a, const Opinion& b) { return a.trials.size() > b.trials.size(); });
     for (size_t other = 1; other < opinions.size(); ++other) {
-      for (const size_t i : opinions[other].second) {
+      for (const size_t i : opinions[other].trials) {
         trials_[i].dropped =
-            fmt::format("its result is not that of {}: {}", describe(trials_[opinions[0].second[0]].constants),
-                        difference_between(opinions[0].first, opinions[other].first));
+            formatted("its result is not that of {}: {}", describe(trials_[opinions[0].trials[0]].constants),
+                      difference_between(opinions[0].results, opinions[other].results));
       }
     }
   }
@@ -29019,7 +29168,7 @@ class Tuner {
   /// Clocks drift as a chip warms, so the leaders are timed again, one straight after another.
   size_t fastest() {
     constexpr size_t finalists = 3;
-    std::vector<size_t> order;
+    List<size_t> order;
     for (size_t i = 0; i < trials_.size(); ++i) {
       if (trials_[i].dropped.empty()) order.push_back(i);
     }
@@ -29029,10 +29178,11 @@ class Tuner {
                 [](const TuningTrial& trial) { return describe(trial.constants) + ": " + trial.dropped; }));
     }
     const auto is_faster = [&](size_t a, size_t b) { return trials_[a].seconds < trials_[b].seconds; };
-    std::stable_sort(order.begin(), order.end(), is_faster);
-    while (order.size() > finalists) order.pop_back();
-    for (const size_t i : order.size() > 1 ? order : std::vector<size_t>()) try_one(i, 15);
-    return *std::min_element(order.begin(), order.end(), is_faster);
+    sort_stably(order, is_faster);
+    order.cut_to(finalists);
+    for (const size_t i : order.size() > 1 ? order : List<size_t>()) try_one(i, 15);
+    sort_stably(order, is_faster);
+    return order.front();
   }
 
   const PrimFunc& kernel_;
@@ -29174,7 +29324,7 @@ class DiskCache {
         unlink(file->path().c_str());
       }
     }
-    std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) { return a.used > b.used; });
+    sort_stably(entries, [](const Entry& a, const Entry& b) { return a.used > b.used; });
     uintmax_t total = 0;
     for (const Entry& entry : entries) {
       total += entry.bytes;
@@ -29274,7 +29424,6 @@ inline std::vector<std::string> command_from_environment(const char* name, const
 #if !defined(TILE_COMPILED)
 // The C compiler: $CC, or else cc.
 
-#include <map>
 #include <mutex>
 
 
@@ -29324,7 +29473,7 @@ class CCompiler {
   /// tile's options, and then the user's.
   static Words options_for(const Target& target) {
     Words options{"-std=gnu11", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fPIC"};
-    if (target.architecture() != "generic") options.push_back(fmt::format("-march={}", target.architecture()));
+    if (target.architecture() != "generic") options.push_back(formatted("-march={}", target.architecture()));
     for (const std::string& option : compiler_options(target)) options.push_back(option);
     return options;
   }
@@ -29349,11 +29498,12 @@ class CCompiler {
   /// Its command, version and machine, and whether it finds OpenMP, which may be installed later. Asked once.
   std::string identity() const {
     static std::mutex mutex;
-    static std::map<Words, std::string> known;
+    static Map<std::string, std::string> known;
     const std::lock_guard lock(mutex);
-    std::string& identity = known[command_];
+    const std::string command = join(command_, "\n");
+    std::string& identity = known[command];
     if (identity.empty()) {
-      identity = join(command_, "\n") + attempt({"--version"}).output + attempt({"-dumpmachine"}).output +
+      identity = command + attempt({"--version"}).output + attempt({"-dumpmachine"}).output +
                  attempt({"-print-file-name=include/omp.h"}).output;
     }
     return identity;
@@ -29523,7 +29673,7 @@ namespace tile::detail {
 /// A kernel whose launches are built apart, because their compiler options differ.
 class ProgramSequence final : public Program {
  public:
-  ProgramSequence(Module lowered, List<std::unique_ptr<Program>> parts)
+  ProgramSequence(Module lowered, List<std::shared_ptr<Program>> parts)
       : Program(std::move(lowered)), parts_(std::move(parts)) {}
 
   void run(Call& call, const Arguments& arguments) override {
@@ -29544,7 +29694,7 @@ class ProgramSequence final : public Program {
     return all;
   }
 
-  List<std::unique_ptr<Program>> parts_;
+  List<std::shared_ptr<Program>> parts_;
 };
 
 }  // namespace tile::detail
@@ -29555,7 +29705,6 @@ class ProgramSequence final : public Program {
 // What a call needs on a GPU beside its code: memory, and a share of L2.
 
 #include <array>
-#include <map>
 #include <mutex>
 
 
@@ -29566,10 +29715,10 @@ class L2SetAside {
  public:
   static std::shared_ptr<L2SetAside> acquire(void* context, int device) {
     static std::mutex mutex;
-    static std::map<void*, std::weak_ptr<L2SetAside>> live;
+    static Map<void*, std::weak_ptr<L2SetAside>> live;
     const std::lock_guard lock(mutex);
     std::shared_ptr<L2SetAside> held = live[context].lock();
-    if (!held) live[context] = held = std::make_shared<L2SetAside>(context, device);
+    if (!held) live[context] = held = share<L2SetAside>(context, device);
     return held;
   }
 
@@ -29682,10 +29831,10 @@ class Nvrtc {
   DeviceCode compile(const std::string& source, const Target& target) const {
     void* program = nullptr;
     check(create_program_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
-    const std::unique_ptr<void*, int (*)(void**)> owner(&program, destroy_program_);
+    const std::shared_ptr<void> owner(program, [this](void* made) { destroy_program_(&made); });
     const std::vector<std::string> words = options_for(target);
-    List<const char*> options(words.size());
-    std::transform(words.begin(), words.end(), options.begin(), [](const std::string& word) { return word.c_str(); });
+    List<const char*> options;
+    for (const std::string& word : words) options.push_back(word.c_str());
     const int status = compile_program_(program, static_cast<int>(options.size()), options.data());
 
     DeviceCode code;
@@ -29740,7 +29889,7 @@ class Nvrtc {
   static std::vector<std::string> options_for(const Target& target) {
     std::vector<std::string> options = compiler_options(target);
     options.insert(options.begin(),
-                   {fmt::format("--gpu-architecture={}{}", target.architecture(), gpu_of(target).hopper ? "a" : ""),
+                   {formatted("--gpu-architecture={}{}", target.architecture(), gpu_of(target).hopper ? "a" : ""),
                     "--std=c++17", "--ptxas-options=-v"});
     return options;
   }
@@ -29756,7 +29905,7 @@ class Nvrtc {
     Dl_info origin{};
     struct stat status {};
     if (dladdr(reinterpret_cast<void*>(version), &origin) != 0) stat(origin.dli_fname, &status);
-    return fmt::format("NVRTC {}.{} of {} bytes", major, minor, status.st_size);
+    return formatted("NVRTC {}.{} of {} bytes", major, minor, status.st_size);
   }
 
   void check(int status, const char* call) const {
@@ -30153,20 +30302,20 @@ inline Provided provide_for([[maybe_unused]] const Target& target, [[maybe_unuse
   return provide_on_host(provision, bytes);
 }
 
-inline std::unique_ptr<Program> build_unit(const Module& unit) {
+inline std::shared_ptr<Program> build_unit(const Module& unit) {
 #ifndef TILE_NO_CUDA
-  if (ir_of(unit).target.value().is_cuda()) return std::make_unique<CudaProgram>(unit);
+  if (ir_of(unit).target.value().is_cuda()) return share<CudaProgram>(unit);
 #endif
   const FloatEnvironmentGuard guard;
-  return std::make_unique<CProgram>(unit);
+  return share<CProgram>(unit);
 }
 
-inline std::unique_ptr<Program> build_program(const Module& lowered) {
-  List<std::unique_ptr<Program>> parts;
+inline std::shared_ptr<Program> build_program(const Module& lowered) {
+  List<std::shared_ptr<Program>> parts;
   for (Function& unit : compilation_units(ir_of(lowered)))
     parts.push_back(build_unit({std::move(unit), layout_sources(lowered)}));
   if (parts.size() == 1) return std::move(parts[0]);
-  return std::make_unique<ProgramSequence>(lowered, std::move(parts));
+  return share<ProgramSequence>(lowered, std::move(parts));
 }
 
 }  // namespace tile::detail
@@ -30526,15 +30675,15 @@ class Variants {
     }
   }
 
-  std::unique_ptr<Program> build(Variant variant) const {
+  std::shared_ptr<Program> build(Variant variant) const {
     return build_program(lower_variant(ir_of(module_), target_, variant));
   }
 
   Module module_;
   Target target_;
   List<bool> written_;
-  std::unique_ptr<Program> fast_;
-  BuiltOnce<std::unique_ptr<Program>> general_;
+  std::shared_ptr<Program> fast_;
+  BuiltOnce<std::shared_ptr<Program>> general_;
   std::mutex remembering_;
   RememberedCall remembered_;
   Program* remembered_program_ = nullptr;
@@ -30552,8 +30701,7 @@ class Specializations {
     const CallValues constants = constant_values(function_, arguments);
     // Building one specialisation does not hold up calls of the others.
     Variants& variants = *entry_for(constants).get([&] {
-      auto built =
-          std::make_unique<Variants>(Module(specialized(function_, {constants.begin(), constants.end()})), target_);
+      auto built = share<Variants>(Module(specialized(function_, {constants.begin(), constants.end()})), target_);
       ++built_;
       return built;
     });
@@ -30564,7 +30712,7 @@ class Specializations {
   size_t count() const { return built_; }
 
  private:
-  BuiltOnce<std::unique_ptr<Variants>>& entry_for(const CallValues& constants) {
+  BuiltOnce<std::shared_ptr<Variants>>& entry_for(const CallValues& constants) {
     {
       const std::shared_lock reading(mutex_);
       if (const auto found = entries_.find(constants); found != entries_.end()) return found->second;
@@ -30577,7 +30725,7 @@ class Specializations {
   const Function& function_;
   Target target_;
   std::shared_mutex mutex_;
-  std::map<CallValues, BuiltOnce<std::unique_ptr<Variants>>> entries_;
+  std::map<CallValues, BuiltOnce<std::shared_ptr<Variants>>> entries_;
   std::atomic<size_t> built_ = 0;
   std::atomic<Variants*> latest_ = nullptr;
 };
@@ -30585,7 +30733,7 @@ class Specializations {
 }  // namespace detail
 
 TILE_API Executable::Executable(const Module& module, const Target& target)
-    : variants_(std::make_shared<detail::Variants>(module, target)) {}
+    : variants_(detail::share<detail::Variants>(module, target)) {}
 
 TILE_API Outputs Executable::run(const Arguments& arguments) const { return variants_->run(arguments); }
 
@@ -30610,7 +30758,7 @@ TILE_API std::string Executable::build_log() const { return variants_->fast().bu
 TILE_API Target Executable::target() const { return variants_->target(); }
 
 TILE_API JitKernel::JitKernel(const PrimFunc& kernel, const Target& target)
-    : cache_(std::make_shared<detail::Specializations>(kernel, target)) {}
+    : cache_(detail::share<detail::Specializations>(kernel, target)) {}
 TILE_API size_t JitKernel::specialization_count() const { return cache_->count(); }
 TILE_API Outputs JitKernel::run(const Arguments& arguments) const { return cache_->run(arguments); }
 
@@ -30690,7 +30838,7 @@ Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const TimingO
   const auto calls = static_cast<int64_t>(std::clamp(fitting, 1.0, most_calls));
   List<double> samples(static_cast<size_t>(options.samples));
   for (double& sample : samples) sample = stopwatch.seconds(calls, work) / static_cast<double>(calls);
-  std::sort(samples.begin(), samples.end());
+  sort_stably(samples, [](double a, double b) { return a < b; });
   return {(samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2, samples.front(), samples.back()};
 }
 
@@ -30772,7 +30920,7 @@ TILE_API std::string to_json(const BackendConfig& config) {
   for (const BackendCompiler& compiler : backend_compilers) {
     if (const BackendConfig::Options& options = config.*compiler.options) {
       members.push_back(
-          fmt::format(R"("{}": {{"{}": [{}]}})", compiler.backend, compiler.key, join(*options, ", ", json_string)));
+          formatted(R"("{}": {{"{}": [{}]}})", compiler.backend, compiler.key, join(*options, ", ", json_string)));
     }
   }
   return "{" + join(members, ", ") + "}";
@@ -30894,7 +31042,7 @@ TILE_API void Target::choose_architecture(std::string_view name) {
 
 TILE_API Target Target::with(const PassContext& context) const {
   Target changed = *this;
-  changed.context_ = std::make_shared<const PassContext>(context);
+  changed.context_ = detail::share<const PassContext>(context);
   return changed;
 }
 
@@ -30906,9 +31054,10 @@ TILE_API const PassContext& Target::pass_context() const {
 TILE_API std::string Target::str() const {
   const bool named = explicit_ || is_cuda();
   if (config_ == detail::BackendConfig())
-    return named ? fmt::format("{} -{}={}", kind(), architecture_key(), architecture()) : kind();
-  return fmt::format(R"({{"kind": "{}", {}"backend_config": {}}})", kind(),
-                     named ? fmt::format(R"("{}": "{}", )", architecture_key(), architecture()) : "", to_json(config_));
+    return named ? detail::formatted("{} -{}={}", kind(), architecture_key(), architecture()) : kind();
+  return detail::formatted(R"({{"kind": "{}", {}"backend_config": {}}})", kind(),
+                           named ? detail::formatted(R"("{}": "{}", )", architecture_key(), architecture()) : "",
+                           to_json(config_));
 }
 
 TILE_API Target resolve_target(std::string_view text) {
