@@ -12,11 +12,16 @@ namespace tile::detail {
 
 #ifdef TILE_COMPILED
 template <class... Args>
-struct CheckedPattern : std::string_view {
+class CheckedPattern {
+ public:
   template <class Text>
-  consteval CheckedPattern(const Text& text) : std::string_view(text) {
+  consteval CheckedPattern(const Text& text) : text_(text) {
     [[maybe_unused]] const fmt::format_string<const Args&...> checked(text);
   }
+  operator std::string_view() const { return text_; }
+
+ private:
+  std::string_view text_;  // as a base, Clang 16 would miscompile it
 };
 /// Checked against the arguments where tile itself is built, and not again in each file of a header-only user.
 template <class... Args>
