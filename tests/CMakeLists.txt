@@ -5,7 +5,8 @@ add_compile_options(-O0)
 add_library(tile_testing STATIC catch_runner.cpp)
 target_link_libraries(tile_testing PUBLIC tile::compiled Catch2::Catch2)
 target_compile_definitions(tile_testing PUBLIC TILE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
-                                               TILE_BUILD_FOLDER="${PROJECT_BINARY_DIR}" TILE_CXX="${CMAKE_CXX_COMPILER}")
+                                               TILE_BUILD_FOLDER="${PROJECT_BINARY_DIR}" TILE_CXX="${CMAKE_CXX_COMPILER}"
+                                               TILE_INCLUDE_PATH="$<JOIN:$<TARGET_PROPERTY:tile,INTERFACE_INCLUDE_DIRECTORIES>,:>")
 
 file(GLOB fuzzing_sources CONFIGURE_DEPENDS ways.cpp fuzz/*.cpp)
 list(FILTER fuzzing_sources EXCLUDE REGEX "(_test|/main)\\.cpp$")

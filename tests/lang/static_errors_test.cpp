@@ -26,7 +26,9 @@ class BodyCompiler {
 
  private:
   static ProcessResult compile(std::vector<std::string> words) {
-    words.insert(words.begin(), {TILE_CXX, "-std=c++20", "-I" TILE_SOURCE_FOLDER "/include"});
+    words.insert(words.begin(), {TILE_CXX, "-std=c++20"});
+    for (const std::string_view folder : split_text(TILE_INCLUDE_PATH, ":"))
+      words.push_back("-I" + std::string(folder));
     return run_process(words);
   }
 
