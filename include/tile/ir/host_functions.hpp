@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "tile/ir/statements.hpp"
+#include "tile/support/format.hpp"
 
 namespace tile::detail {
 
