@@ -9548,8 +9548,8 @@ inline std::string math_formula(Op op) {
   const std::string scaled = "return @scale(p * r + 1.0f, n, t);";
   const std::string magnitude = "const $U sign = ($U)x & 0x80000000U;\nconst $V a = ($V)(($U)x ^ sign), s = a * a;\n";
   const std::string split_log =
-      "const $I tiny = ($I)(x < 0x1p-126f);\n"
-      "const $U bits = ($U)@select(tiny, x * 0x1p23f, x) - 0x3f3504f3U;\n"
+      "const $I tiny = ($I)(x < 1.17549435e-38f);\n"
+      "const $U bits = ($U)@select(tiny, x * 8388608.0f, x) - 0x3f3504f3U;\n"
       "const $V e = __builtin_convertvector((($I)bits >> 23) - (tiny & 23), $V);\n"
       "const $V f = ($V)((bits & 0x7fffffU) + 0x3f3504f3U) - 1.0f;\n" +
       polynomial("f", {-0.499999911F, 0.333339483F, -0.250017852F, 0.199621558F, -0.165700316F, 0.14916794F,
@@ -10598,6 +10598,11 @@ class CVectorConversions : public CVectorHelpers {
   }
 
  private:
+  /// In decimal, since C++ has hexadecimal floats only from C++17.
+  static std::string power_of_two(uint32_t biased_exponent) {
+    return formatted("{:.8e}f", as_float(Bits{biased_exponent} << 23U));
+  }
+
   std::string extension(Vector from) {
     std::vector<std::string> lanes(from.lanes);
     for (int lane = 0; lane < from.lanes; ++lane) lanes[lane] = formatted("x[{}]", lane);
@@ -10616,13 +10621,13 @@ class CVectorConversions : public CVectorHelpers {
     return bits + formatted(
                       "const $I magnitude = ($I)bits & {0:#x};\n"
                       "const $I normal = (magnitude << {1}) + {2:#x};\n"
-                      "$V y = @select(($I)(magnitude < {3:#x}), ($V)(normal + 0x800000) - 0x1p{4}f, ($V)normal);\n"
+                      "$V y = @select(($I)(magnitude < {3:#x}), ($V)(normal + 0x800000) - {4}, ($V)normal);\n"
                       "y = @select(($I)(magnitude > {5:#x}), @all(__builtin_inff()), y);\n"
                       "y = ($V)(($U)y | (bits >> {6} << 31));\n"
                       "return @select(($I)(magnitude > {7:#x}), {8}, y);",
                       format.sign_bit() - 1, 23 - format.mantissa_bits, (format.lowest_exponent() - 1) << 23U,
-                      1U << format.mantissa_bits, static_cast<int>(format.lowest_exponent()) - 127,
-                      format.largest_finite, format.exponent_bits + format.mantissa_bits,
+                      1U << format.mantissa_bits, power_of_two(format.lowest_exponent()), format.largest_finite,
+                      format.exponent_bits + format.mantissa_bits,
                       format.largest_finite + (format.has_infinity ? 1 : 0), nan);
   }
 
@@ -10641,11 +10646,11 @@ class CVectorConversions : public CVectorHelpers {
       const uint32_t dropped = 23 - format.mantissa_bits;
       steps += formatted(
           "const $U magnitude = bits & 0x7fffffffU;\n"
-          "const $U subnormal = ($U)(($V)magnitude + 0x1p{0}f) - {1:#x}U;\n"
+          "const $U subnormal = ($U)(($V)magnitude + {0}) - {1:#x}U;\n"
           "const $U normal = (magnitude - {2:#x}U + {3:#x}U + ((magnitude >> {4}) & 1U)) >> {4};\n"
           "const $I rounded = {5}(($I)(($I)magnitude < {6:#x}), ($I)subnormal, ($I)normal);\n"
           "const $I y = {7}(rounded, {8}({9:#x})) | ($I)(bits >> 31 << {10});\n",
-          static_cast<int>(format.lowest_exponent() + dropped) - 127, (format.lowest_exponent() + dropped) << 23U,
+          power_of_two(format.lowest_exponent() + dropped), (format.lowest_exponent() + dropped) << 23U,
           (format.lowest_exponent() - 1) << 23U, (1U << (dropped - 1)) - 1, dropped, function_on(words, "select"),
           format.lowest_exponent() << 23U, function_on(words, "smaller"), function_on(words, "all"),
           format.largest_finite + (format.saturates ? 0 : 1), format.exponent_bits + format.mantissa_bits);

@@ -216,7 +216,7 @@ TEST_CASE("printed C11 is clean under the address and undefined-behaviour saniti
 }
 
 TEST_CASE("printed C is right as C++ without OpenMP", "[.standalone]") {
-  check_main_paths(standalone("c -march=native", {TILE_CXX, "-x", "c++", "-O2"}));
+  check_main_paths(standalone("c -march=native", {TILE_CXX, "-x", "c++", "-std=c++11", "-O2"}));
 }
 
 TEST_CASE("Clang builds printed C for each instruction set, and runs it for this one", "[.clang]") {
@@ -227,8 +227,8 @@ TEST_CASE("Clang builds printed C for each instruction set, and runs it for this
     if (!detail::host_cpu().is_x86()) return;
     const detail::TemporaryFolder folder;
     detail::write_file(folder.file("kernel.c"), print_source(lower(module, "c -march=x86-64-v4")));
-    require_success({clang, "-x", "c++", "-O1", "-fopenmp", "-march=x86-64-v4", "-Wall", "-Wextra", "-Wpedantic",
-                     "-Werror", "-c", folder.file("kernel.c"), "-o", folder.file("kernel.o")});
+    require_success({clang, "-x", "c++", "-std=c++11", "-O1", "-fopenmp", "-march=x86-64-v4", "-Wall", "-Wextra",
+                     "-Wpedantic", "-Werror", "-c", folder.file("kernel.c"), "-o", folder.file("kernel.o")});
   });
 }
 

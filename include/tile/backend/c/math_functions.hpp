@@ -43,8 +43,8 @@ inline std::string math_formula(Op op) {
   const std::string scaled = "return @scale(p * r + 1.0f, n, t);";
   const std::string magnitude = "const $U sign = ($U)x & 0x80000000U;\nconst $V a = ($V)(($U)x ^ sign), s = a * a;\n";
   const std::string split_log =
-      "const $I tiny = ($I)(x < 0x1p-126f);\n"
-      "const $U bits = ($U)@select(tiny, x * 0x1p23f, x) - 0x3f3504f3U;\n"
+      "const $I tiny = ($I)(x < 1.17549435e-38f);\n"
+      "const $U bits = ($U)@select(tiny, x * 8388608.0f, x) - 0x3f3504f3U;\n"
       "const $V e = __builtin_convertvector((($I)bits >> 23) - (tiny & 23), $V);\n"
       "const $V f = ($V)((bits & 0x7fffffU) + 0x3f3504f3U) - 1.0f;\n" +
       polynomial("f", {-0.499999911F, 0.333339483F, -0.250017852F, 0.199621558F, -0.165700316F, 0.14916794F,
