@@ -9,16 +9,22 @@ namespace tile::detail {
 inline constexpr int64_t unroll_limit = 4096;
 inline constexpr int64_t spilled_unroll_limit = 64;
 
-inline int64_t unrolled_size(const Block& block) {
+/// The loops that are marked for unrolling, or all that the next compiler could unroll unasked.
+enum class Unrolling : uint8_t { Marked, Possible };
+
+/// In statements, counted only as far as any limit needs.
+inline int64_t unrolled_size(const Block& block, Unrolling which) {
   int64_t size = 0;
   for (const Stmt& stmt : block) {
     const auto* loop = stmt.as<For>();
-    const int64_t copies = loop != nullptr && loop->kind == LoopKind::Unrolled ? integer_of(loop->extent) : 1;
+    const bool unrolls = loop != nullptr && is_literal(loop->extent) &&
+                         (which == Unrolling::Possible || loop->kind == LoopKind::Unrolled);
+    const int64_t copies = unrolls ? std::clamp<int64_t>(integer_of(loop->extent), 0, unroll_limit + 1) : 1;
     int64_t inner_size = 0;
-    for_blocks(stmt, [&](const Block& inner) { inner_size += unrolled_size(inner); });
+    for_blocks(stmt, [&](const Block& inner) { inner_size += unrolled_size(inner, which); });
     size += copies * std::max<int64_t>(inner_size, 1);
   }
-  return size;
+  return std::min(size, unroll_limit + 1);
 }
 
 /// Whether it uses an array that a GPU thread's 255 registers cannot hold, at two elements each at most. Unrolling
@@ -39,11 +45,12 @@ inline Function limit_unrolling(Function function) {
   function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind == LoopKind::Serial) return {stmt};
-    const auto fits = [&](int64_t limit) {
-      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body), 1);
+    const auto fits = [&](int64_t limit, Unrolling which) {
+      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body, which), 1);
     };
-    const bool unrolls = loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit) &&
-                         (!on_gpu || fits(spilled_unroll_limit) || !uses_spilled_array(loop->body));
+    const bool unrolls =
+        loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit, Unrolling::Marked) &&
+        (!on_gpu || fits(spilled_unroll_limit, Unrolling::Possible) || !uses_spilled_array(loop->body));
     return {For{loop->variable, loop->extent, loop->body, unrolls ? LoopKind::Unrolled : LoopKind::Serial}};
   });
   return function;
