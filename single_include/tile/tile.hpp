@@ -12411,13 +12411,32 @@ struct TileLoad {
     if (!copy) return {};
     const bool pads = copy->pad.defined() && (!is_literal(copy->pad) || copy->pad->bits != 0);
     if (!pads && (!by_tma || copy->source.lower.empty())) return {};
+    const Exprs first(place.size(), 0);
     Exprs last;
     for (const Expr& extent : tile->shape) last.push_back(extent - 1);
-    const Expr all_inside = both(is_inside(source_at(Exprs(last.size(), 0))), is_inside(source_at(last)));
-    const Stmt patch = make_parallel(tile->shape, [&](const Exprs& at) {
-      return only_if(negation(is_inside(source_at(at))), {Store{{tile, at}, pads ? copy->pad : number(tile->type, 0)}});
-    });
-    return {Branch{negation(all_inside), {patch}}};
+    const auto patch = [&](Axes axes) {
+      return make_parallel(tile->shape, [&](const Exprs& at) {
+        return only_if(negation(lies_inside(at, axes)), {Store{{tile, at}, pads ? copy->pad : number(tile->type, 0)}});
+      });
+    };
+    const auto is_whole = [&](Axes axes) { return both(lies_inside(first, axes), lies_inside(last, axes)); };
+    // Whole rows go first and by themselves, since they can be filled with vectors.
+    return {Branch{negation(both(is_whole(Axes::OfRows), is_whole(Axes::OfColumns))),
+                   {patch(Axes::OfRows), Branch{negation(is_whole(Axes::OfColumns)), {patch(Axes::OfColumns)}}}}};
+  }
+
+  /// The tensor's axis that the tile's last runs along, or the rest.
+  enum class Axes : uint8_t { OfColumns, OfRows };
+
+  Expr lies_inside(const Exprs& at, Axes axes) const {
+    const Access element = source_at(at);
+    Expr inside = truth(true);
+    for (size_t axis = 0; axis < element.indices.size(); ++axis) {
+      const Expr& index = element.indices[axis];
+      if (uses(source.indices[axis], place.back()) == (axes == Axes::OfColumns))
+        inside = both(both(inside, less_equal(0, index)), less(index, source.buffer->shape[axis]));
+    }
+    return inside;
   }
 };
 
@@ -12510,6 +12529,12 @@ class LaneBody {
 
   const Block& invariant() const { return invariant_; }
   const Block& per_lane() const { return per_lane_; }
+
+  /// The only statement per lane, if that is a branch which all lanes take alike.
+  const Branch* common_branch() const {
+    const auto* branch = per_lane_.size() == 1 ? per_lane_[0].as<Branch>() : nullptr;
+    return branch != nullptr && is_invariant(branch->condition) ? branch : nullptr;
+  }
 
   /// Whether `value` is the same in every lane, and before and after the statements.
   bool is_invariant(const Expr& value) const {
@@ -16230,10 +16255,25 @@ class ParallelLowering {
   }
 
   Block vectorized(const Block& body, const Variable& lane, int64_t run) {
-    if (run == 1) return substitute(body, {{lane, 0}});
+    if (run == 1 || body.empty()) return substitute(body, {{lane, 0}});
     // No access may cross a fence.
     if (!gpu_.vectors || contains<MemoryFence>(body)) return {For{lane, run, body, LoopKind::Unrolled}};
-    return LaneVectorizer(analyzer_, body, lane, run, tensors_).result();
+    const LaneBody parts(body, lane);
+    const Branch* branch = parts.common_branch();
+    if (branch == nullptr) return LaneVectorizer(analyzer_, body, lane, run, tensors_).result();
+    Block block = parts.invariant();
+    block.emplace_back(
+        Branch{branch->condition, vectorized(branch->then, lane, run), vectorized(branch->otherwise, lane, run)},
+        parts.per_lane()[0].location());
+    return block;
+  }
+
+  /// Accesses in a loop, or under a branch that parts the lanes, stay scalar, and are then coalesced only without runs.
+  static bool gains_from_runs(const Block& body, const Variable& lane) {
+    const LaneBody parts(body, lane);
+    if (const Branch* branch = parts.common_branch())
+      return gains_from_runs(branch->then, lane) || gains_from_runs(branch->otherwise, lane);
+    return any_of(body, KindList<Let, Store>::holds);
   }
 
   /// The most elements that one access of the loop can move along `axis`, unless that would leave threads idle.
@@ -16255,9 +16295,7 @@ class ParallelLowering {
     while (run > 1 && (points.high / run < integer_of(registers_.launch().threads) ||
                        run > analyzer_.range(loop_.extents[axis]).high))
       run /= 2;
-    // Accesses under a branch or in a loop stay scalar, and are then coalesced only without runs.
-    const auto is_simple = [](const Stmt& stmt) { return stmt.is<Store>() || stmt.is<Let>(); };
-    return adds || any_of(loop_.body, is_simple) ? run : 1;
+    return adds || gains_from_runs(loop_.body, loop_.variables[axis]) ? run : 1;
   }
 
   /// For a loop that touches no fragment, of any extents. A run that the extent cuts short goes lane by lane.
@@ -22076,16 +22114,22 @@ namespace tile::detail {
 inline constexpr int64_t unroll_limit = 4096;
 inline constexpr int64_t spilled_unroll_limit = 64;
 
-inline int64_t unrolled_size(const Block& block) {
+/// The loops that are marked for unrolling, or all that the next compiler could unroll unasked.
+enum class Unrolling : uint8_t { Marked, Possible };
+
+/// In statements, counted only as far as any limit needs.
+inline int64_t unrolled_size(const Block& block, Unrolling which) {
   int64_t size = 0;
   for (const Stmt& stmt : block) {
     const auto* loop = stmt.as<For>();
-    const int64_t copies = loop != nullptr && loop->kind == LoopKind::Unrolled ? integer_of(loop->extent) : 1;
+    const bool unrolls = loop != nullptr && is_literal(loop->extent) &&
+                         (which == Unrolling::Possible || loop->kind == LoopKind::Unrolled);
+    const int64_t copies = unrolls ? std::clamp<int64_t>(integer_of(loop->extent), 0, unroll_limit + 1) : 1;
     int64_t inner_size = 0;
-    for_blocks(stmt, [&](const Block& inner) { inner_size += unrolled_size(inner); });
+    for_blocks(stmt, [&](const Block& inner) { inner_size += unrolled_size(inner, which); });
     size += copies * std::max<int64_t>(inner_size, 1);
   }
-  return size;
+  return std::min(size, unroll_limit + 1);
 }
 
 /// Whether it uses an array that a GPU thread's 255 registers cannot hold, at two elements each at most. Unrolling
@@ -22106,11 +22150,12 @@ inline Function limit_unrolling(Function function) {
   function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind == LoopKind::Serial) return {stmt};
-    const auto fits = [&](int64_t limit) {
-      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body), 1);
+    const auto fits = [&](int64_t limit, Unrolling which) {
+      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body, which), 1);
     };
-    const bool unrolls = loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit) &&
-                         (!on_gpu || fits(spilled_unroll_limit) || !uses_spilled_array(loop->body));
+    const bool unrolls =
+        loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit, Unrolling::Marked) &&
+        (!on_gpu || fits(spilled_unroll_limit, Unrolling::Possible) || !uses_spilled_array(loop->body));
     return {For{loop->variable, loop->extent, loop->body, unrolls ? LoopKind::Unrolled : LoopKind::Serial}};
   });
   return function;

@@ -22,6 +22,38 @@ TILE_KERNEL(doubled_by_few, Tensor<float, 32, 32> X) {
   }
 }
 
+TILE_KERNEL(doubled_by_one, Tensor<float, 16, 40, 3> X) {
+  for (auto block : Kernel(1, threads(1))) {
+    Fragment<float, 16, 40, 3> x;
+    copy(X(block, 0, 0), x);
+    for (auto [i, j, k] : Parallel(16, 40, 3)) X(i, j, k) = 2 * x(i, j, k);
+  }
+}
+
+TILE_KERNEL(first_rows_doubled, Scalar<int32_t> count, Tensor<float, 64, 64> X, Tensor<float, 64, 64> Y) {
+  for (auto block : Kernel(1)) {
+    for (auto [i, j] : Parallel(64, 64))
+      If(
+          block + i < count, [&] { Y(i, j) = 2 * X(i, j); }, [&] { Y(i, j) = -1; });
+  }
+}
+
+TILE_KERNEL(windowed_product, Scalar<int32_t> count, Tensor<half, 128, 256> A, Tensor<half, 256, 64> B,
+            Tensor<float, 128, 64> C) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 128, 64> a{"a"};
+    Shared<half, 64, 64> b{"b"};
+    Fragment<float, 128, 64> c;
+    clear(c);
+    for (auto k : Pipelined(4, stages(3))) {
+      copy(window<0>(A, 0, count)(block, k * 64), a);
+      copy(B(k * 64, 0), b);
+      gemm(a, b, c);
+    }
+    copy(c, C(0, 0));
+  }
+}
+
 }  // namespace
 
 TEST_CASE("the entry point has the promised name and parameters, and no includes") {
@@ -133,4 +165,28 @@ TEST_CASE("loops over a fragment that no thread's registers could hold are not u
   };
   CHECK(rolled_loops(32) == 0);
   CHECK(rolled_loops(1) > 0);
+}
+
+TEST_CASE("a loop around a rolled loop over such a fragment is not unrolled either") {
+  const std::string source = compile_kernel_source(doubled_by_one, "cuda -arch=sm_90");
+  CHECK(occurrences(source, " < 16; ") == 2);
+  CHECK(occurrences(source, "#pragma unroll\n") == occurrences(source, " < 3; "));
+}
+
+TEST_CASE("a branch on the row keeps vector accesses", "[ways]") {
+  const std::string source = compile_kernel_source(first_rows_doubled, "cuda");
+  CHECK(occurrences(source, "*(const uint4*)&X[") == 1);
+  CHECK(occurrences(source, "*(uint4*)&Y[") == 2);
+  on_every_way([](const Way& way) {
+    Array<float> x = counting<float>({64, 64});
+    Array<float> y({64, 64});
+    run(way, first_rows_doubled, 17, x, y);
+    check_elements(y, [](int64_t i) { return i / 64 < 17 ? 2 * i : -1; });
+  });
+}
+
+TEST_CASE("the rows that TMA loads from outside a window are mended with vectors") {
+  const std::string source = compile_kernel_source(windowed_product, "cuda -arch=sm_90");
+  check_contains(source, {"tile_tma_load_2d(tile_address(&a[", "*(uint4*)&a["});
+  CHECK(occurrences(source, "  a[") == 0);
 }

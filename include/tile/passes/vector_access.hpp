@@ -48,6 +48,12 @@ class LaneBody {
   const Block& invariant() const { return invariant_; }
   const Block& per_lane() const { return per_lane_; }
 
+  /// The only statement per lane, if that is a branch which all lanes take alike.
+  const Branch* common_branch() const {
+    const auto* branch = per_lane_.size() == 1 ? per_lane_[0].as<Branch>() : nullptr;
+    return branch != nullptr && is_invariant(branch->condition) ? branch : nullptr;
+  }
+
   /// Whether `value` is the same in every lane, and before and after the statements.
   bool is_invariant(const Expr& value) const {
     if (value->variable) return !varying_.contains(value->variable);

@@ -28,10 +28,25 @@ class ParallelLowering {
   }
 
   Block vectorized(const Block& body, const Variable& lane, int64_t run) {
-    if (run == 1) return substitute(body, {{lane, 0}});
+    if (run == 1 || body.empty()) return substitute(body, {{lane, 0}});
     // No access may cross a fence.
     if (!gpu_.vectors || contains<MemoryFence>(body)) return {For{lane, run, body, LoopKind::Unrolled}};
-    return LaneVectorizer(analyzer_, body, lane, run, tensors_).result();
+    const LaneBody parts(body, lane);
+    const Branch* branch = parts.common_branch();
+    if (branch == nullptr) return LaneVectorizer(analyzer_, body, lane, run, tensors_).result();
+    Block block = parts.invariant();
+    block.emplace_back(
+        Branch{branch->condition, vectorized(branch->then, lane, run), vectorized(branch->otherwise, lane, run)},
+        parts.per_lane()[0].location());
+    return block;
+  }
+
+  /// Accesses in a loop, or under a branch that parts the lanes, stay scalar, and are then coalesced only without runs.
+  static bool gains_from_runs(const Block& body, const Variable& lane) {
+    const LaneBody parts(body, lane);
+    if (const Branch* branch = parts.common_branch())
+      return gains_from_runs(branch->then, lane) || gains_from_runs(branch->otherwise, lane);
+    return any_of(body, KindList<Let, Store>::holds);
   }
 
   /// The most elements that one access of the loop can move along `axis`, unless that would leave threads idle.
@@ -53,9 +68,7 @@ class ParallelLowering {
     while (run > 1 && (points.high / run < integer_of(registers_.launch().threads) ||
                        run > analyzer_.range(loop_.extents[axis]).high))
       run /= 2;
-    // Accesses under a branch or in a loop stay scalar, and are then coalesced only without runs.
-    const auto is_simple = [](const Stmt& stmt) { return stmt.is<Store>() || stmt.is<Let>(); };
-    return adds || any_of(loop_.body, is_simple) ? run : 1;
+    return adds || gains_from_runs(loop_.body, loop_.variables[axis]) ? run : 1;
   }
 
   /// For a loop that touches no fragment, of any extents. A run that the extent cuts short goes lane by lane.

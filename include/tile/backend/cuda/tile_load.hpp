@@ -67,13 +67,32 @@ struct TileLoad {
     if (!copy) return {};
     const bool pads = copy->pad.defined() && (!is_literal(copy->pad) || copy->pad->bits != 0);
     if (!pads && (!by_tma || copy->source.lower.empty())) return {};
+    const Exprs first(place.size(), 0);
     Exprs last;
     for (const Expr& extent : tile->shape) last.push_back(extent - 1);
-    const Expr all_inside = both(is_inside(source_at(Exprs(last.size(), 0))), is_inside(source_at(last)));
-    const Stmt patch = make_parallel(tile->shape, [&](const Exprs& at) {
-      return only_if(negation(is_inside(source_at(at))), {Store{{tile, at}, pads ? copy->pad : number(tile->type, 0)}});
-    });
-    return {Branch{negation(all_inside), {patch}}};
+    const auto patch = [&](Axes axes) {
+      return make_parallel(tile->shape, [&](const Exprs& at) {
+        return only_if(negation(lies_inside(at, axes)), {Store{{tile, at}, pads ? copy->pad : number(tile->type, 0)}});
+      });
+    };
+    const auto is_whole = [&](Axes axes) { return both(lies_inside(first, axes), lies_inside(last, axes)); };
+    // Whole rows go first and by themselves, since they can be filled with vectors.
+    return {Branch{negation(both(is_whole(Axes::OfRows), is_whole(Axes::OfColumns))),
+                   {patch(Axes::OfRows), Branch{negation(is_whole(Axes::OfColumns)), {patch(Axes::OfColumns)}}}}};
+  }
+
+  /// The tensor's axis that the tile's last runs along, or the rest.
+  enum class Axes : uint8_t { OfColumns, OfRows };
+
+  Expr lies_inside(const Exprs& at, Axes axes) const {
+    const Access element = source_at(at);
+    Expr inside = truth(true);
+    for (size_t axis = 0; axis < element.indices.size(); ++axis) {
+      const Expr& index = element.indices[axis];
+      if (uses(source.indices[axis], place.back()) == (axes == Axes::OfColumns))
+        inside = both(both(inside, less_equal(0, index)), less(index, source.buffer->shape[axis]));
+    }
+    return inside;
   }
 };
 
