@@ -33,8 +33,9 @@ class OpenBlas {
  private:
   static detail::SharedLibrary load(const Target& target) {
     // An older OpenBLAS does not recognise a newer processor, and would then run slow kernels.
-    if (cpu_of(target).is_x86())
-      setenv("OPENBLAS_CORETYPE", cpu_of(target).unit == detail::VectorUnit::Avx512 ? "SkylakeX" : "Haswell", 1);
+    if (detail::cpu_of(target).is_x86())
+      setenv("OPENBLAS_CORETYPE", detail::cpu_of(target).unit == detail::VectorUnit::Avx512 ? "SkylakeX" : "Haswell",
+             1);
     unsetenv("OPENBLAS_L2_SIZE");
     // Its threads spin for 2^25 cycles, which is still far longer than the gap between timed calls.
     setenv("OPENBLAS_THREAD_TIMEOUT", "25", 1);

@@ -14,7 +14,7 @@ using namespace tile;
 class PyTorch {
  public:
   explicit PyTorch(const Target& target) {
-    if (cpu_of(target).unit == detail::VectorUnit::Avx2) {
+    if (detail::cpu_of(target).unit == detail::VectorUnit::Avx2) {
       setenv("ATEN_CPU_CAPABILITY", "avx2", 1);
       setenv("MKL_ENABLE_INSTRUCTIONS", "AVX2", 1);
       setenv("ONEDNN_MAX_CPU_ISA", "AVX2", 1);

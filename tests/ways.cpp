@@ -41,16 +41,16 @@ std::vector<Way> nvrtc_ways() {
 std::vector<Way> gpu_ways() {
   std::vector<Way> ways{{Way::Compiled, detail::with_detected_architecture("cuda")}};
   for (const Target older : {"cuda -arch=sm_80", "cuda -arch=sm_75"}) {
-    if (gpu_of(older).version < gpu_of(ways[0].target).version) ways.push_back({Way::Compiled, older});
+    if (detail::gpu_of(older).version < detail::gpu_of(ways[0].target).version) ways.push_back({Way::Compiled, older});
   }
   return ways;
 }
 
 Outputs run_function(const Way& way, const detail::Function& specialized, const Arguments& arguments) {
   if (way.kind == Way::Interpreter) return detail::interpret_function(specialized, arguments);
-  if (way.also_built) Executable(Module(specialized), way.target).build_log();
+  if (way.also_built) Executable(detail::module_of(specialized), way.target).build_log();
   if (way.kind == Way::Simulator) return detail::simulate_function(specialized, way.target, arguments);
-  const Executable executable(Module(specialized), way.target);
+  const Executable executable(detail::module_of(specialized), way.target);
   if (!way.target.is_cuda()) return executable(arguments);
   const detail::CompletedCall completed = complete_call(specialized, arguments, detail::provide_on_host);
   run_on_gpu(executable, completed.arguments);

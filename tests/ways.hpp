@@ -30,7 +30,7 @@ Outputs run_function(const Way& way, const detail::Function& specialized, const 
 template <class... Args>
 Outputs run(const Way& way, const PrimFunc& kernel, Args&&... args) {
   const Arguments arguments = Arguments::of(args...);
-  return run_function(way, ir_of(Module(kernel, arguments)), arguments);
+  return run_function(way, detail::ir_of(Module(kernel, arguments)), arguments);
 }
 
 }  // namespace tile::testing

@@ -19,8 +19,8 @@ void check_kernel(const Runner& run, const PrimFunc& kernel, Args&&... args) {
   const detail::HostData actual(expected);
   const Module module(kernel, expected);
   run(module, actual.arguments());
-  detail::interpret_function(ir_of(module), expected);
-  CHECK(detail::first_difference(ir_of(module), expected, actual.arguments(), [](DType) { return 0.0; }) == "");
+  detail::interpret_function(detail::ir_of(module), expected);
+  CHECK(detail::first_difference(detail::ir_of(module), expected, actual.arguments(), [](DType) { return 0.0; }) == "");
 }
 
 /// On tensors that end inside the last tile of every axis.

@@ -132,7 +132,9 @@ TEST_CASE("the phases run in order, and the same kernel always prints the same s
   check_contains(error_of([&] { OptimizeForTarget(legal, "c"); }), {"same target"});
   check_contains(error_of([&] { LowerAndLegalize(legal, target); }), {"not lowered yet"});
   for (uint64_t seed = 0; seed < 20; ++seed) {
-    const auto printed = [&] { return source_for(Module(detail::specialized(generate(seed).function, {})), target); };
+    const auto printed = [&] {
+      return source_for(detail::module_of(detail::specialized(generate(seed).function, {})), target);
+    };
     CHECK(printed() == printed());
   }
 }
@@ -154,7 +156,7 @@ TEST_CASE("generated kernels compile for every path", "[nvrtc][.]") {
   const Target targets[] = {"cuda -arch=sm_75", "cuda -arch=sm_80", "cuda -arch=sm_89", "cuda -arch=sm_90"};
   for (uint64_t seed = 0; seed < 24; ++seed) {
     INFO("seed " << seed);
-    CHECK_NOTHROW(Executable(Module(detail::specialized(generate(seed).function, {})), targets[seed % 4]));
+    CHECK_NOTHROW(Executable(detail::module_of(detail::specialized(generate(seed).function, {})), targets[seed % 4]));
   }
 }
 

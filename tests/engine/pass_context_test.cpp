@@ -33,7 +33,7 @@ TEST_CASE("each switch reaches the passes, and both phases must agree on them", 
   for (const detail::PassSwitch& known : detail::pass_switches) {
     const Target target("cuda", PassContext().set(known.name, false));
     const Module lowered = lower(plus_one, target);
-    CHECK_FALSE(ir_of(lowered).switches.*known.value);
+    CHECK_FALSE(detail::ir_of(lowered).switches.*known.value);
     CHECK(occurrences(lowered.script(), "disable ") == 1);
     check_contains(error_of([&] { OptimizeForTarget(LowerAndLegalize(plus_one, target), "cuda"); }), {"same switches"});
   }
@@ -60,9 +60,9 @@ TEST_CASE("a user's pass that is misplaced or breaks the IR is their error", "[o
   check_contains(refusal({first, "mine", replacing("float[64]", "float[65]")}), {"`mine` changed more than"});
   check_contains(refusal({first, "mine", {}}), {"`mine` has no function"});
   const auto stray_break = [](const Module& module) {
-    detail::Function function = ir_of(module);
+    detail::Function function = detail::ir_of(module);
     function.body.emplace_back(detail::BreakLoop{});
-    return Module(function);
+    return detail::module_of(function);
   };
   check_contains(refusal({first, "mine", stray_break}), {"malformed IR after the pass `mine`"});
 }

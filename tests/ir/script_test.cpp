@@ -27,7 +27,7 @@ bool check_every_stage(const Module& module, const Target& target) {
   for (const Module& stage : stages) check_round_trip(stage.script());
   if (stages.size() < 3) return false;
   // An assertion prints its line, which in a parsed script is the script's.
-  if (detail::contains<detail::Fail>(ir_of(module).body)) return true;
+  if (detail::contains<detail::Fail>(detail::ir_of(module).body)) return true;
   // Names, comments and the places in assertions' messages aside.
   const auto skeleton = [](const Module& lowered) {
     std::string kept;
@@ -90,7 +90,8 @@ TEST_CASE("the same holds after each pass, and for generated kernels", "[script]
     CHECK(check_every_stage(specialize(find_kernel("matmul"), set<"N">(512), set<"K">(512)), {target, context}));
   for (uint64_t seed = 0; seed < 18; ++seed) {
     INFO("seed " << seed);
-    check_every_stage(Module(detail::specialized(generate(seed).function, {})), {targets[seed % 3], context});
+    check_every_stage(detail::module_of(detail::specialized(generate(seed).function, {})),
+                      {targets[seed % 3], context});
   }
 }
 

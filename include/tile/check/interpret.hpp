@@ -14,7 +14,7 @@ TILE_API Outputs interpret_function(const Function& specialized, const Arguments
 template <class... Args>
 Outputs interpret(const PrimFunc& kernel, Args&&... args) {
   const Arguments arguments = Arguments::of(args...);
-  return detail::interpret_function(ir_of(Module(kernel, arguments)), arguments);
+  return detail::interpret_function(detail::ir_of(Module(kernel, arguments)), arguments);
 }
 
 }  // namespace tile

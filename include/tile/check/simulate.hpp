@@ -18,7 +18,7 @@ TILE_API void simulate_lowered(const Function& specialized, const Function& lowe
 template <class... Args>
 Outputs simulate(const PrimFunc& kernel, const Target& target, Args&&... args) {
   const Arguments arguments = Arguments::of(args...);
-  return detail::simulate_function(ir_of(Module(kernel, arguments)), target, arguments);
+  return detail::simulate_function(detail::ir_of(Module(kernel, arguments)), target, arguments);
 }
 
 }  // namespace tile

@@ -115,7 +115,7 @@ class Exporter {
 #ifndef TILE_NO_CUDA
     return print_cuda_launcher(lowered_for(Platform::Cuda, [](ExportedUnit& unit) {
       const Target& target = unit.lowered.target.value();
-      const DeviceCode code = Nvrtc::instance().compile_cached(print_source(Module(unit.lowered)), target);
+      const DeviceCode code = Nvrtc::instance().compile_cached(print_source(module_of(unit.lowered)), target);
       unit.image = DeviceImage{code.cubin, gpu_of(target).hopper ? "" : code.ptx};
     }));
 #else
@@ -139,7 +139,7 @@ class Exporter {
         unit.lowered.name = formatted("tile_{}_{}", unit.lowered.name, link.size());
         CCompiler::Words words = CCompiler::options_for(unit.lowered.target.value());
         words.insert(words.begin(), {"-fvisibility=hidden", openmp ? "-fopenmp" : "-fno-openmp"});
-        build(print_source(Module(unit.lowered)), words);
+        build(print_source(module_of(unit.lowered)), words);
       }));
     };
     for (const Platform platform : platforms())

@@ -119,7 +119,7 @@ inline std::string view_of_script(const DriverRequest& request, const std::strin
   List<Bits> values;
   values.reserve(function.constants.size());
   for (const Constant& constant : function.constants) values.push_back(constant.value->bits);
-  return view_of_module(request, Module(specialized(function, values)));
+  return view_of_module(request, module_of(specialized(function, values)));
 }
 
 }  // namespace tile::detail

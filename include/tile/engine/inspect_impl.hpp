@@ -72,7 +72,7 @@ TILE_API Module Module::device_function(std::string_view name) const {
     detail::fail({}, "kernel `{}` has no device function `{}`. It has {}", function_->name, detail::printable(name),
                  detail::join(names, ", "));
   }
-  return Module(detail::only_launch(detail::fully_lowered(*this, "device_function"), found - names.begin()));
+  return detail::module_of(detail::only_launch(detail::fully_lowered(*this, "device_function"), found - names.begin()));
 }
 
 TILE_API std::string Module::inspect_source(std::string_view kind) const {

@@ -47,7 +47,7 @@ TILE_API Function specialized(const Function& traced, const List<Bits>& constant
 /// Both phases, for one variant.
 inline Module lower_variant(Function function, const Target& target, Variant variant) {
   function.variant = variant;
-  return lower(Module(std::move(function)), target);
+  return lower(module_of(std::move(function)), target);
 }
 
 }  // namespace detail

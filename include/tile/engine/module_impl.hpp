@@ -19,10 +19,11 @@ TILE_API detail::Function detail::specialized(const Function& traced, const List
 
 TILE_API Module::Module(const PrimFunc& kernel, const Arguments& arguments)
     : Module(detail::specialized(detail::function_of(kernel),
-                                 detail::resolve_constants(detail::function_of(kernel), arguments))) {}
+                                 detail::resolve_constants(detail::function_of(kernel), arguments)),
+             false) {}
 
 TILE_API std::string print_source(const Module& lowered, PrintOptions options) {
-  detail::Function function = ir_of(lowered);
+  detail::Function function = detail::ir_of(lowered);
   function.line_directives = options.line_directives;
   if (function.stage != detail::Stage::Optimized) {
     detail::fail({}, "print_source needs a module that has been through both phases. Call lower(module, target) first");

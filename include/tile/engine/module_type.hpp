@@ -9,6 +9,9 @@
 #include "tile/support/share.hpp"
 
 namespace tile {
+
+class Module;
+
 namespace detail {
 
 /// Lowering uses layouts up. These are the last bodies that still had them.
@@ -17,6 +20,12 @@ struct LayoutSources {
   Block shared;
 };
 
+/// `mid_phase` marks IR from between two passes.
+inline Module module_of(Function function, bool mid_phase = false);
+inline Module module_of(Function function, LayoutSources layouts);
+inline const Function& ir_of(const Module& module);
+inline const LayoutSources& layout_sources(const Module& module);
+
 }  // namespace detail
 
 /// One specialisation of a kernel, at any stage of lowering. It is immutable, and cheap to copy.
@@ -24,12 +33,6 @@ class Module {
  public:
   /// With the constants that tensors and keywords in `arguments` give, and the defaults of the rest.
   TILE_API Module(const PrimFunc& kernel, const Arguments& arguments = {});
-  explicit Module(detail::Function function, bool mid_phase = false)
-      : function_(detail::share<const detail::Function>(std::move(function))),
-        layouts_{function_->body, function_->body},
-        mid_phase_(mid_phase) {}
-  Module(detail::Function function, detail::LayoutSources layouts)
-      : function_(detail::share<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
 
   /// The IR as text, which parse_script() reads back. show() prints it.
   TILE_API std::string script() const;
@@ -49,15 +52,33 @@ class Module {
   /// After both phases: a module of that launch alone.
   TILE_API Module device_function(std::string_view name) const;
 
-  friend const detail::Function& ir_of(const Module& module) { return *module.function_; }
-  friend const detail::LayoutSources& layout_sources(const Module& module) { return module.layouts_; }
   /// Whether it is from between two passes, so that no phase can start from it.
   friend bool is_mid_phase(const Module& module) { return module.mid_phase_; }
 
  private:
+  friend Module detail::module_of(detail::Function, bool);
+  friend Module detail::module_of(detail::Function, detail::LayoutSources);
+  friend const detail::Function& detail::ir_of(const Module&);
+  friend const detail::LayoutSources& detail::layout_sources(const Module&);
+
+  Module(detail::Function function, bool mid_phase)
+      : function_(detail::share<const detail::Function>(std::move(function))),
+        layouts_{function_->body, function_->body},
+        mid_phase_(mid_phase) {}
+  Module(detail::Function function, detail::LayoutSources layouts)
+      : function_(detail::share<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
+
   std::shared_ptr<const detail::Function> function_;
   detail::LayoutSources layouts_;
   bool mid_phase_ = false;
 };
 
+namespace detail {
+
+inline Module module_of(Function function, bool mid_phase) { return {std::move(function), mid_phase}; }
+inline Module module_of(Function function, LayoutSources layouts) { return {std::move(function), std::move(layouts)}; }
+inline const Function& ir_of(const Module& module) { return *module.function_; }
+inline const LayoutSources& layout_sources(const Module& module) { return module.layouts_; }
+
+}  // namespace detail
 }  // namespace tile

@@ -35,7 +35,7 @@ TILE_API Module parse_script(std::string_view text, const std::string& file) {
     ScriptParser parser(text, lasting_file_name(file), blanks);
     Function function = parser.read();
     verify_input_ir(function, "parsing");
-    return Module(std::move(function), parser.is_mid_phase());
+    return module_of(std::move(function), parser.is_mid_phase());
   } catch (const SyntaxFault& fault) {
     const TextPosition where = position_in(text, fault.offset);
     fail({}, "{}:{}:{}: {}", file, where.line, where.column, fault.cause);
@@ -51,7 +51,7 @@ TILE_API PrimFunc parse_kernel(std::string_view text, const std::string& file) {
   // Once specialised, its constants are gone from the body, and another value would be ignored.
   if (function.stage == Stage::Specialized) function.constants.clear();
   function.stage = Stage::Traced;
-  PrimFunc kernel(new KernelDefinition());
+  PrimFunc kernel = kernel_of(new KernelDefinition());
   definition_of(kernel).name = function.name;
   definition_of(kernel).location = function.location;
   definition_of(kernel).traced = share<const Function>(std::move(function));

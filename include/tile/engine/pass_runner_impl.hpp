@@ -23,7 +23,7 @@ inline std::string calling_convention(Function function) {
 
 inline Function run_user_pass(const UserPass& pass, Function input) {
   if (!pass.run) fail({}, "the pass `{}` has no function. Set its `run`", pass.name);
-  const Module given(std::move(input), true);
+  const Module given = module_of(std::move(input), true);
   Function output = ir_of(pass.run(given));
   if (calling_convention(output) != calling_convention(ir_of(given)))
     fail({}, "the pass `{}` changed more than the kernel's body. Keep everything before its first launch", pass.name);
@@ -66,7 +66,7 @@ TILE_API Module PassRunner::finish(Stage reached) {
   }
   function.stage = reached;
   if (phase_ == Phase::LowerAndLegalize) layouts_.shared = function.body;
-  return {std::move(function), std::move(layouts_)};
+  return module_of(std::move(function), std::move(layouts_));
 }
 
 TILE_API void PassRunner::run(const char* name, ErasedPass pass) {

@@ -11,6 +11,9 @@
 #include "tile/lang/tiles.hpp"
 
 namespace tile {
+
+class PrimFunc;
+
 namespace detail {
 
 struct Function;
@@ -61,13 +64,14 @@ struct KernelScope {
   using half = tile::half;  // NOLINT(readability-identifier-naming)
 };
 
+inline PrimFunc kernel_of(KernelDefinition* adopted);
+inline KernelDefinition& definition_of(const PrimFunc& kernel);
+
 }  // namespace detail
 
 /// A kernel. Its body runs once, on first use. Copies share that result, and it is safe to use from several threads.
 class PrimFunc : detail::KernelScope {
  public:
-  explicit PrimFunc(detail::KernelDefinition* adopted) : definition_(adopted) {}
-
   const std::string& name() const { return definition_->name; }
   SourceLocation location() const { return definition_->location; }
 
@@ -84,9 +88,12 @@ class PrimFunc : detail::KernelScope {
     std::fputs(script<Self>().c_str(), stdout);
   }
 
-  friend detail::KernelDefinition& definition_of(const PrimFunc& kernel) { return *kernel.definition_; }
-
  private:
+  friend PrimFunc detail::kernel_of(detail::KernelDefinition*);
+  friend detail::KernelDefinition& detail::definition_of(const PrimFunc&);
+
+  explicit PrimFunc(detail::KernelDefinition* adopted) : definition_(adopted) {}
+
   std::shared_ptr<detail::KernelDefinition> definition_;
 };
 
@@ -110,10 +117,13 @@ TypedPrimFunc<void(Parameters...)> prim_func(std::string name, void (*body)(Para
                                              std::vector<std::string> parameter_names,
                                              SourceLocation where = SourceLocation::here()) {
   return TypedPrimFunc<void(Parameters...)>(
-      PrimFunc(detail::define_kernel(std::move(name), body, std::move(parameter_names), nullptr, where)));
+      detail::kernel_of(detail::define_kernel(std::move(name), body, std::move(parameter_names), nullptr, where)));
 }
 
 namespace detail {
+
+inline PrimFunc kernel_of(KernelDefinition* adopted) { return PrimFunc(adopted); }
+inline KernelDefinition& definition_of(const PrimFunc& kernel) { return *kernel.definition_; }
 
 inline std::vector<PrimFunc>& registry() {
   static std::vector<PrimFunc> kernels;
@@ -151,15 +161,15 @@ inline PrimFunc find_kernel(const std::string& name) {
 #define TILE_DETAIL_UNIQUE(prefix, number) TILE_DETAIL_JOIN(prefix, number)
 
 /// Defines and registers the kernel object `name`, with internal linkage. The body follows.
-#define TILE_KERNEL(name, ...)                                                                                     \
-  namespace {                                                                                                      \
-  struct TileKernel_##name : ::tile::detail::KernelScope {                                                         \
-    static void body(__VA_ARGS__);                                                                                 \
-  };                                                                                                               \
-  const ::tile::TypedPrimFunc<decltype(TileKernel_##name::body)> name(::tile::detail::registered(::tile::PrimFunc( \
-      ::tile::detail::define_kernel(#name, &TileKernel_##name::body, {}, TILE_DETAIL_TEXT(__VA_ARGS__),            \
-                                    ::tile::SourceLocation::here()))));                                            \
-  }                                                                                                                \
+#define TILE_KERNEL(name, ...)                                                                                    \
+  namespace {                                                                                                     \
+  struct TileKernel_##name : ::tile::detail::KernelScope {                                                        \
+    static void body(__VA_ARGS__);                                                                                \
+  };                                                                                                              \
+  const ::tile::TypedPrimFunc<decltype(TileKernel_##name::body)> name(                                            \
+      ::tile::detail::registered(::tile::detail::kernel_of(::tile::detail::define_kernel(                         \
+          #name, &TileKernel_##name::body, {}, TILE_DETAIL_TEXT(__VA_ARGS__), ::tile::SourceLocation::here())))); \
+  }                                                                                                               \
   void TileKernel_##name::body(__VA_ARGS__)
 
 /// Registers a kernel made by prim_func.

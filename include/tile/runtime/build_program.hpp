@@ -45,7 +45,7 @@ inline std::shared_ptr<Program> build_unit(const Module& unit) {
 inline std::shared_ptr<Program> build_program(const Module& lowered) {
   List<std::shared_ptr<Program>> parts;
   for (Function& unit : compilation_units(ir_of(lowered)))
-    parts.push_back(build_unit({std::move(unit), layout_sources(lowered)}));
+    parts.push_back(build_unit(module_of(std::move(unit), layout_sources(lowered))));
   if (parts.size() == 1) return std::move(parts[0]);
   return share<ProgramSequence>(lowered, std::move(parts));
 }

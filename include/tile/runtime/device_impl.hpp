@@ -49,7 +49,7 @@ TILE_API std::string compile_to_ptx(const Module& lowered) {
   if (!ir_of(lowered).target.value().is_cuda()) fail({}, "only CUDA has PTX. Use the target cuda");
   std::string ptx;
   for (const Function& unit : compilation_units(ir_of(lowered)))
-    ptx += Nvrtc::instance().compile_cached(print_source(Module(unit)), unit.target.value()).ptx;
+    ptx += Nvrtc::instance().compile_cached(print_source(module_of(unit)), unit.target.value()).ptx;
   return ptx;
 }
 

@@ -105,7 +105,7 @@ class Specializations {
     const CallValues constants = constant_values(function_, arguments);
     // Building one specialisation does not hold up calls of the others.
     Variants& variants = *entry_for(constants).get([&] {
-      auto built = share<Variants>(Module(specialized(function_, {constants.begin(), constants.end()})), target_);
+      auto built = share<Variants>(module_of(specialized(function_, {constants.begin(), constants.end()})), target_);
       ++built_;
       return built;
     });

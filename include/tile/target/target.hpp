@@ -12,6 +12,16 @@
 namespace tile {
 
 struct PassContext;
+class Target;
+
+namespace detail {
+
+inline const GpuArchitecture& gpu_of(const Target& target);
+inline const CpuArchitecture& cpu_of(const Target& target);
+inline const BackendConfig& backend_config_of(const Target& target);
+inline Target with_backend_config(Target target, BackendConfig config);
+
+}  // namespace detail
 
 /// What a kernel is compiled for, and how: "c", "cuda -arch=sm_90", or JSON such as
 /// {"kind": "cuda", "arch": "sm_90", "backend_config": {"cuda": {"nvrtc": ["--use_fast_math"]}}}.
@@ -35,16 +45,9 @@ class Target {
   /// One line that resolve_target() reads back. It leaves out the PassContext.
   TILE_API std::string str() const;
 
-  friend const detail::GpuArchitecture& gpu_of(const Target& target) { return *target.gpu_; }
-  friend const detail::CpuArchitecture& cpu_of(const Target& target) { return *target.cpu_; }
-  friend const detail::BackendConfig& backend_config_of(const Target& target) { return target.config_; }
   /// What goes to NVRTC or the C compiler after tile's own options.
   friend std::vector<std::string> compiler_options(const Target& target) {
     return (target.is_cuda() ? target.config_.nvrtc : target.config_.cc).value_or(std::vector<std::string>());
-  }
-  friend Target with_backend_config(Target target, detail::BackendConfig config) {
-    target.config_ = std::move(config);
-    return target;
   }
   friend Target with_architecture(Target target, std::string_view name) {
     target.choose_architecture(name);
@@ -56,6 +59,11 @@ class Target {
   }
 
  private:
+  friend const detail::GpuArchitecture& detail::gpu_of(const Target&);
+  friend const detail::CpuArchitecture& detail::cpu_of(const Target&);
+  friend const detail::BackendConfig& detail::backend_config_of(const Target&);
+  friend Target detail::with_backend_config(Target, detail::BackendConfig);
+
   TILE_API void read_words(std::string_view text);
   TILE_API void read_json(std::string_view text);
   TILE_API void choose_kind(std::string_view kind);
@@ -69,6 +77,18 @@ class Target {
   detail::BackendConfig config_;
   std::shared_ptr<const PassContext> context_;
 };
+
+namespace detail {
+
+inline const GpuArchitecture& gpu_of(const Target& target) { return *target.gpu_; }
+inline const CpuArchitecture& cpu_of(const Target& target) { return *target.cpu_; }
+inline const BackendConfig& backend_config_of(const Target& target) { return target.config_; }
+inline Target with_backend_config(Target target, BackendConfig config) {
+  target.config_ = std::move(config);
+  return target;
+}
+
+}  // namespace detail
 
 /// Like Target(text), but "cuda" without an architecture is sm_80 wherever it is used, and never the device's.
 TILE_API Target resolve_target(std::string_view text = "c");
