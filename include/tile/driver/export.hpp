@@ -131,7 +131,7 @@ class Exporter {
     const auto build = [&](const std::string& source, CCompiler::Words words) {
       link.push_back(folder.file(formatted("{}.o", link.size())));
       write_file(folder.file("unit.c"), source);
-      words.insert(words.end(), {"-c", folder.file("unit.c"), "-o", link.back()});
+      words.insert(words.end(), {"-c", "-xc", folder.file("unit.c"), "-o", link.back()});
       compiler.run(words);
     };
     const auto cpu_launcher = [&, openmp = compiler.has_openmp()] {

@@ -1,4 +1,4 @@
-// The C compiler: $CC, or else cc.
+// The C compiler: $CC, or else cc. Each source is marked as C, which g++ and clang++ would take for C++.
 #pragma once
 
 #include <mutex>
@@ -27,7 +27,8 @@ class CCompiler {
       const TemporaryFolder folder;
       write_file(folder.file("kernel.c"), source);
       Words words = options;
-      words.insert(words.begin(), {"-fopenmp", folder.file("kernel.c"), "-o", folder.file("kernel.so")});
+      words.insert(words.begin(),
+                   {"-fopenmp", "-xc", folder.file("kernel.c"), "-xnone", "-o", folder.file("kernel.so")});
       const ProcessResult parallel = attempt(words);
       if (!parallel.succeeded()) run({words.begin() + 1, words.end()});
       return {
@@ -38,7 +39,7 @@ class CCompiler {
     std::copy_if(command_.begin(), command_.end(), std::back_inserter(users),
                  [](const std::string& word) { return word.starts_with('-'); });
     Words inputs = options;
-    inputs.insert(inputs.end(), {identity(), source});
+    inputs.insert(inputs.end(), {"-xc", identity(), source});
     const DiskCache::Parts parts =
         depends_on_more_than(source, users) ? build() : DiskCache::fetch_or_build(inputs, build);
     return {parts.at(0), parts.at(1)};
@@ -48,7 +49,7 @@ class CCompiler {
   bool has_openmp() const {
     const TemporaryFolder folder;
     write_file(folder.file("probe.c"), "#include <omp.h>\nint main(void) { return omp_get_max_threads(); }\n");
-    return attempt({"-fopenmp", folder.file("probe.c"), "-o", folder.file("probe")}).succeeded();
+    return attempt({"-fopenmp", "-xc", folder.file("probe.c"), "-o", folder.file("probe")}).succeeded();
   }
 
   /// tile's options, and then the user's.

@@ -84,6 +84,32 @@ TEST_CASE("a kernel is compiled once, until the compiler's version changes") {
   }
 }
 
+TEST_CASE("a C++ compiler serves as CC") {
+  const FreshCache cache;
+  const Setting chosen("CC", TILE_CXX);
+  CHECK(kernel_is_right());
+}
+
+TEST_CASE("the C compiler runs, and fails, whatever the process does with SIGCHLD") {
+  const auto reap = [](int) {
+    while (waitpid(-1, nullptr, WNOHANG) > 0) continue;
+  };
+  for (const auto action : {SIG_IGN, +reap}) {
+    const FreshCache cache;
+    const auto holds = [&](detail::FunctionRef<bool()> work) {
+      return holds_in_child([&] { return std::signal(SIGCHLD, action), work(); });
+    };
+    const auto refuses = [](const char* compiler, const char* words) {
+      const Setting chosen("CC", compiler);
+      return occurrences(error_of([] { compile(stepped, "c"); }), words) == 1;
+    };
+    CHECK(holds(kernel_is_right));
+    CHECK(holds([&] { return refuses("false", "`false` failed"); }));
+    CHECK(holds([&] { return refuses("no-such-compiler", "was not found"); }));
+    CHECK(holds([] { return detail::run_process({"echo", "$(exit 1); '\" *"}).output == "$(exit 1); '\" *\n"; }));
+  }
+}
+
 TEST_CASE("each instruction set has its own entry") {
   const FreshCache cache;
   compile(stepped, "c -march=generic", step = 7);
