@@ -25,6 +25,10 @@ void check_rounding(uint32_t largest, float smallest) {
 
 struct DlTensor {
   void* data;
+  struct {
+    int32_t device_type;
+    int32_t device_id;
+  } device;
   int32_t ndim;
   struct {
     uint8_t code;
@@ -35,6 +39,26 @@ struct DlTensor {
   int64_t* strides;
   uint64_t byte_offset;
 };
+
+struct DlManagedTensor {
+  DlTensor dl_tensor;
+};
+
+struct DlVersionedTensor {
+  struct {
+    uint32_t major;
+    uint32_t minor;
+  } version;
+  uint64_t flags;
+  DlTensor dl_tensor;
+};
+
+constexpr Const<"byte", uint8_t> byte_constant{0};
+constexpr Const<"length", int8_t> short_length;
+
+TILE_KERNEL(narrowly_typed, Scalar<int4_t> a, Scalar<uint4_t> b, Tensor<int64_t, short_length> Y) {
+  for (auto block : Kernel(1)) Y(0) = cast<int64_t>(a) * 10000 + cast<int64_t>(b) * 1000 + byte_constant;
+}
 
 }  // namespace
 
@@ -68,11 +92,71 @@ TEST_CASE("a DLTensor is a tensor argument") {
   std::array<float, 5> x{9, 1, 2, 3, 4};
   std::array<float, 4> y{};
   int64_t length = 4;
-  DlTensor tensor{x.data(), 1, {2, 32, 1}, &length, nullptr, sizeof(float)};
+  DlTensor tensor{x.data(), {1, 0}, 1, {2, 32, 1}, &length, nullptr, sizeof(float)};
   interpret(find_kernel("scale"), tensor, y, set<"num_blocks">(2), set<"factor">(2));
   CHECK(y == std::array<float, 4>{2, 4, 6, 8});
   tensor.dtype.lanes = 4;
   check_contains(error_of([&] { Arguments::of(tensor); }), {"4 lanes"});
+}
+
+TEST_CASE("a DLTensor's device and flags are heeded") {
+  std::array<float, 4> x{1, 2, 3, 4};
+  std::array<float, 4> y{};
+  int64_t length = 4;
+  const auto on = [&](int32_t device, float* data) {
+    return DlTensor{data, {device, 0}, 1, {2, 32, 1}, &length, nullptr, 0};
+  };
+  const PrimFunc scale = find_kernel("scale");
+  const JitKernel through_c = jit(scale, "c");
+  const auto outcome = [&](const auto& from, const auto& to) {
+    const auto call = [&] { return Arguments::of(from, to, set<"num_blocks">(2), set<"factor">(2)); };
+    const std::string interpreted = error_of([&] { interpret(scale, call()); });
+    CHECK(error_of([&] { through_c(call()); }) == interpreted);
+    CHECK(error_of([&] { verify(scale, "cuda -arch=sm_80", call()); }) == interpreted);
+    return interpreted;
+  };
+  const DlTensor result = on(1, y.data());
+  for (const int32_t reachable : {1, 3, 13}) CHECK(outcome(on(reachable, x.data()), result) == "no error");
+  check_contains(outcome(on(2, x.data()), result), {"argument `", "` is on a GPU"});
+  check_contains(outcome(on(10, x.data()), result), {"argument `", "neither the host nor CUDA's"});
+
+  y = {};
+  CHECK(outcome(DlVersionedTensor{{1, 1}, 1, on(1, x.data())}, DlManagedTensor{result}) == "no error");
+  CHECK(y == std::array<float, 4>{2, 4, 6, 8});
+  CHECK(outcome(x, DlVersionedTensor{{1, 0}, 2, result}) == "no error");
+  check_contains(outcome(x, DlVersionedTensor{{1, 0}, 1, result}), {"is written by the kernel, but points to const"});
+  check_contains(outcome(x, DlVersionedTensor{{2, 0}, 0, result}), {"argument 2 is a tensor of DLPack 2"});
+  DlVersionedTensor padded{{1, 1}, 4, result};
+  padded.dl_tensor.dtype = {0, 4, 1};
+  check_contains(outcome(padded, y), {"argument 1 has a byte for each 4-bit element"});
+}
+
+TEST_CASE("a Scalar or a Const takes only what its declared type holds", "[ways]") {
+  on_every_way([](const Way& way) {
+    Array<int64_t> y({127});
+    run(way, narrowly_typed, -8, 15, y, byte_constant = 255);
+    CHECK(y[0] == -64745);
+    const auto refusal = [&](int a, int b, int byte) {
+      return error_of([&] { run(way, narrowly_typed, a, b, y, byte_constant = byte); });
+    };
+    for (const int a : {100, 8, -9}) check_contains(refusal(a, 0, 0), {"`a` is of type int4", "from -8 to 7"});
+    check_contains(refusal(0, 16, 0), {"`b` is of type uint4", "from 0 to 15"});
+    for (const int byte : {300, -1}) check_contains(refusal(0, 0, byte), {"`byte` is of type uint8", "from 0 to 255"});
+    check_contains(error_of([&] { run(way, narrowly_typed, 0, 0, Array<int64_t>({128})); }),
+                   {"`length` is of type int8"});
+    CHECK(y[0] == -64745);
+  });
+}
+
+TEST_CASE("that holds too for a call like the last one, and for verify") {
+  Array<int64_t> y({1});
+  const Executable exe = compile(narrowly_typed, "c", short_length = 1);
+  exe(int8_t{7}, 0, y);
+  check_contains(error_of([&] { exe(int8_t{8}, 0, y); }), {"`a` is of type int4"});
+  CHECK(y[0] == 70000);
+  CHECK_NOTHROW(verify(narrowly_typed, "cuda -arch=sm_80", short_length = 1));
+  check_contains(error_of([] { verify(narrowly_typed, "cuda -arch=sm_80", short_length = 1, set<"b">(256)); }),
+                 {"`b`", "cannot hold 256"});
 }
 
 TEST_CASE("targets are parsed, and mistakes list the valid choices") {

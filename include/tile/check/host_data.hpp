@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "tile/check/stretches.hpp"
+#include "tile/ir/argument_overlap.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
@@ -13,17 +14,6 @@
 #include "tile/support/text.hpp"
 
 namespace tile::detail {
-
-/// Calls `visit` with the offset of each element, in row-major order.
-inline void for_each_element(const View& view, FunctionRef<void(int64_t)> visit) {
-  for (int64_t i = 0; i < view.size(); ++i) {
-    int64_t offset = 0;
-    int64_t rest = i;
-    for (size_t axis = view.shape().size(); axis-- > 0; rest /= view.shape()[axis])
-      offset += rest % view.shape()[axis] * view.strides()[axis];
-    visit(offset);
-  }
-}
 
 /// The same call on other memory. `move` gives the new address of each stretch that one or more tensors cover.
 inline Arguments relocated(const Arguments& original, FunctionRef<std::byte*(std::span<std::byte>)> move) {

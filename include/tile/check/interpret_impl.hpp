@@ -175,8 +175,7 @@ class Interpreter final : StepCompiler {
 TILE_API Outputs interpret_function(const Function& specialized, const Arguments& given) {
   const CompletedCall completed = complete_call(specialized, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
-  const Call call = bind_call(specialized, written_parameters(specialized), arguments);
-  expect_host_memory(specialized, arguments);
+  const Call call = bind_checked_call(specialized, arguments);
   Function function = truncate_tf32(run_as_written(lower_l2_persistence(unpack_nibbles(specialized))));
   function = expand_private_locals(legalize_frontend(std::move(function)));
   function.body = expand_operations(function.body, [](const Stmt& stmt) { return !stmt.is<Gemm>(); });

@@ -56,8 +56,7 @@ class Simulator final : MatrixModels {
 };
 
 TILE_API void simulate_lowered(const Function& specialized, const Function& lowered, const Arguments& arguments) {
-  const Call call = bind_call(specialized, written_parameters(specialized), arguments);
-  expect_host_memory(specialized, arguments);
+  const Call call = bind_checked_call(specialized, arguments);
   ensure(can_run(lowered, call), "the call keeps what the simulated variant assumes");
   for (const Stmt& launch : lowered.body) Simulator(lowered, call, arguments, launch).run();
 }

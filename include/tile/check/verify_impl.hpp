@@ -31,7 +31,7 @@ class RandomCall {
     List<Variable> run_time = traced.dynamic;
     for (const Parameter& parameter : traced.parameters) run_time.push_back(parameter.scalar);
     auto* found = find_if(run_time, [&](const Variable& v) { return v && v->name == keyword.name; });
-    if (found != run_time.end()) values_[*found] = convert(keyword.type, (*found)->type, keyword.bits);
+    if (found != run_time.end()) values_[*found] = exactly_as(traced, *found, keyword.type, keyword.bits);
     return found != run_time.end();
   }
 
@@ -72,7 +72,8 @@ class RandomCall {
   }
 
   void add_scalar(const Variable& scalar) {
-    const double drawn = draw(scalar->type) + (is_integer(scalar->type) ? 1 : 0);
+    double drawn = draw(scalar->type) + (is_integer(scalar->type) ? 1 : 0);
+    if (scalar->type == held_as(DType::Int4)) drawn = std::min(drawn, 7.0);
     values_.insert(scalar, convert(DType::Double, scalar->type, to_bits(drawn)));
     const Bits bits = values_.at(scalar);
     if (is_float(scalar->type)) {
@@ -91,8 +92,7 @@ class RandomCall {
 inline void verify_call(const Function& function, const Target& target, const Arguments& given) {
   const CompletedCall completed = complete_call(function, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
-  bind_call(function, written_parameters(function), arguments);
-  expect_host_memory(function, arguments);
+  bind_checked_call(function, arguments);
   const HostData interpreted(arguments);
   const HostData simulated(arguments);
   interpret_function(function, interpreted.arguments());

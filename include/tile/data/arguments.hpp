@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "tile/data/dlpack.hpp"
 #include "tile/data/keyword.hpp"
 #include "tile/data/view.hpp"
 #include "tile/support/small_vector.hpp"
@@ -46,30 +47,6 @@ concept ContiguousRange = requires(T& range) {
   std::size(range);
 };
 
-/// DLPack's struct, recognised by its members so that its header is not needed.
-template <class T>
-concept DLPackTensor = requires(const T& tensor) {
-  tensor.byte_offset;
-  tensor.dtype.lanes;
-  tensor.ndim;
-};
-
-inline DType dlpack_type(int code, int bits, int lanes) {
-  struct Row {
-    int code;
-    DType type;
-  };
-  static constexpr Row rows[] = {
-      {0, DType::Int8},   {0, DType::Int16},    {0, DType::Int32},  {0, DType::Int64},       {1, DType::UInt8},
-      {1, DType::UInt16}, {1, DType::UInt32},   {1, DType::UInt64}, {2, DType::Half},        {2, DType::Float},
-      {2, DType::Double}, {4, DType::BFloat16}, {6, DType::Bool},   {10, DType::Float8E4M3}, {12, DType::Float8E5M2},
-      {0, DType::Int4},   {1, DType::UInt4}};
-  for (const Row& row : rows) {
-    if (lanes == 1 && row.code == code && bits_of(row.type) == bits) return row.type;
-  }
-  fail({}, "a DLTensor with type code {}, {} bits and {} lanes has no element type in tile", code, bits, lanes);
-}
-
 }  // namespace detail
 
 /// A call's arguments. Calls build one themselves; fill one with add() where the list is only known at run time.
@@ -103,10 +80,9 @@ class Arguments {
     } else if constexpr (requires { View(argument.view()); }) {
       add(argument.view());
     } else if constexpr (detail::DLPackTensor<Plain>) {
-      const auto rank = static_cast<size_t>(argument.ndim);
-      add(View(static_cast<char*>(argument.data) + argument.byte_offset,
-               detail::dlpack_type(argument.dtype.code, argument.dtype.bits, argument.dtype.lanes),
-               std::span(argument.shape, rank), std::span(argument.strides, argument.strides != nullptr ? rank : 0)));
+      add(detail::dlpack_view(argument));
+    } else if constexpr (requires { requires detail::DLPackTensor<decltype(Plain::dl_tensor)>; }) {
+      add(detail::managed_dlpack_view(argument, positional_.size()));
     } else if constexpr (detail::ContiguousRange<std::remove_reference_t<T>>) {
       add(View(std::data(argument), {std::size(argument)}));
     } else {

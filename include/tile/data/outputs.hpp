@@ -50,7 +50,7 @@ class Outputs {
   };
 
   void add(Item item) {
-    item.view.on_device_ = item.device >= 0;
+    if (item.device >= 0) item.view = detail::on_device(item.view, item.device);
     items_.push_back(std::move(item));
   }
 

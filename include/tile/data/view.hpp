@@ -49,6 +49,8 @@ class Dims {
   size_t size_ = 0;
 };
 
+class View;
+
 namespace detail {
 
 template <class T>
@@ -56,6 +58,13 @@ using HostElement =
     std::conditional_t<std::same_as<T, __half>, half, std::conditional_t<std::same_as<T, __nv_bfloat16>, bfloat16, T>>;
 template <class T>
 concept ViewElement = ElementType<HostElement<std::remove_const_t<T>>>;
+
+/// In place of a CUDA ordinal: memory that may be anywhere, and memory of a device that tile does not run on.
+inline constexpr int unknown_device = -1;
+inline constexpr int foreign_device = -2;
+
+inline int device_of(const View& view);
+inline View on_device(View view, int device);
 
 }  // namespace detail
 
@@ -97,13 +106,14 @@ class View {
   /// The bytes that the span takes.
   int64_t span_bytes() const { return detail::bytes_for(type_, span()); }
   bool writable() const { return writable_; }
-  /// True for the view of an Array on a GPU. Any other view may point anywhere.
-  bool known_on_device() const { return on_device_; }
+  /// True for the view of an Array or a DLTensor on a GPU. Any other view may point anywhere.
+  bool known_on_device() const { return device_ >= 0; }
 
  private:
   template <ElementType T>
   friend class Array;
-  friend class Outputs;
+  friend int detail::device_of(const View&);
+  friend View detail::on_device(View, int);
 
   void* data_;
   DType type_;
@@ -111,7 +121,17 @@ class View {
   Dims strides_;
   int64_t size_ = 1;
   bool writable_ = true;
-  bool on_device_ = false;
+  int device_ = detail::unknown_device;
 };
+
+namespace detail {
+
+inline int device_of(const View& view) { return view.device_; }
+inline View on_device(View view, int device) {
+  view.device_ = device;
+  return view;
+}
+
+}  // namespace detail
 
 }  // namespace tile

@@ -18,6 +18,9 @@ inline List<Bits> resolve_constants(const Function& function, const Arguments& a
   return {values.begin(), values.end()};
 }
 
+/// A host value in the type of `variable`. Floats round; an integer or bool must arrive unchanged.
+TILE_API Bits exactly_as(const Function& function, const Variable& variable, DType type, Bits bits);
+
 /// What sm_count() is in the interpreter and the simulator. It is small, so that a block gets several tiles.
 inline constexpr int64_t checked_sm_count = 4;
 
@@ -61,6 +64,11 @@ TILE_API Call bind_call(const Function& function, const List<bool>& written, con
 
 /// Throws Error if an argument is known to be on a GPU.
 TILE_API void expect_host_memory(const Function& function, const Arguments& arguments);
+/// Throws Error if one is known to be on another device than this GPU.
+TILE_API void expect_memory_on(int ordinal, const Function& function, const Arguments& arguments);
+
+/// bind_call for the interpreter and the simulator, which take host memory and have the time to find every overlap.
+TILE_API Call bind_checked_call(const Function& function, const Arguments& arguments);
 
 /// The value of an expression over the scalar parameters and dynamic extents.
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value);

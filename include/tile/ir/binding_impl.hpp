@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "tile/ir/argument_overlap.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
@@ -36,8 +37,7 @@ inline void check_argument_kinds(const Function& function, const Arguments& argu
   }
 }
 
-/// A host value in the type of `variable`. Floats round; an integer or bool must arrive unchanged.
-inline Bits exactly_as(const Function& function, const Variable& variable, DType type, Bits bits) {
+TILE_API Bits exactly_as(const Function& function, const Variable& variable, DType type, Bits bits) {
   const Bits converted = convert(type, variable->type, bits);
   const bool kept =
       convert(variable->type, type, converted) == bits && to_double(variable->type, converted) == to_double(type, bits);
@@ -190,29 +190,13 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
     refuse("is not contiguous. Declare the parameter as a StridedTensor");
   if (view.size() == 0) return;
   if (view.data() == nullptr) refuse("is a null pointer");
+  double span = 0;
+  for (size_t axis = 0; axis < tensor->shape.size(); ++axis)
+    span += static_cast<double>(view.shape()[axis] - 1) * static_cast<double>(view.strides()[axis]);
+  if (span > static_cast<double>(span_limit)) refuse("spans more than 2^56 elements. Check its extents and strides");
   if (reinterpret_cast<Bits>(view.data()) % to_bits(bytes_of(tensor->type)) != 0)
     refuse("is not aligned to its element size");
   if (written && !view.writable()) refuse("is written by the kernel, but points to const. Pass writable memory");
-}
-
-inline void check_no_overlap(const Function& function, const Call& call, const List<bool>& written,
-                             const Arguments& arguments) {
-  CallValues ends;
-  for (size_t i = 0; i < function.parameters.size(); ++i) {
-    const std::optional<View>& view = arguments.positional()[i].tensor;
-    ends.push_back(call.values[i] + (view && is_contiguous(*view) ? to_bits(view->span_bytes()) : 0));
-  }
-  for (size_t a = 0; a < function.parameters.size(); ++a) {
-    for (size_t b = 0; b < a; ++b) {
-      if (!written[a] && !written[b]) continue;
-      if (std::max(call.values[a], call.values[b]) >= std::min(ends[a], ends[b])) continue;
-      if (function.parameters[a].tensor->may_alias && function.parameters[b].tensor->may_alias) continue;
-      fail({},
-           "kernel `{0}`: arguments `{1}` and `{2}` overlap, and one is written. Pass separate memory, or call "
-           "annotate_restrict_buffers({1}, {2}) in the kernel",
-           function.name, function.parameters[b].name(), function.parameters[a].name());
-    }
-  }
 }
 
 TILE_API Call bind_call(const Function& function, const List<bool>& written, const Arguments& arguments) {
@@ -245,7 +229,7 @@ TILE_API Call bind_call(const Function& function, const List<bool>& written, con
     const std::optional<View>& view = arguments.positional()[i].tensor;
     if (view) check_tensor(function, call, function.parameters[i].tensor, *view, written[i]);
   }
-  check_no_overlap(function, call, written, arguments);
+  check_no_overlap(function, written, arguments, OverlapCheck::Quick);
   for (const Requirement& requirement : function.requirements) {
     if (evaluate_in(function, call, requirement.condition) != 0) continue;
     if (!requirement.reason.empty()) fail(requirement.location, "{}", requirement.reason);
@@ -254,13 +238,42 @@ TILE_API Call bind_call(const Function& function, const List<bool>& written, con
   return call;
 }
 
+[[noreturn]] inline void refuse_foreign_device(const Function& function, size_t parameter) {
+  fail({}, "kernel `{}`: argument `{}` is a DLTensor on a device that is neither the host nor CUDA's. Copy it to one",
+       function.name, function.parameters[parameter].name());
+}
+
 TILE_API void expect_host_memory(const Function& function, const Arguments& arguments) {
   for (size_t i = 0; i < function.parameters.size(); ++i) {
     const std::optional<View>& view = arguments.positional()[i].tensor;
-    if (!view || !view->known_on_device()) continue;
-    fail({}, "kernel `{}`: argument `{}` is on a GPU, but this call runs on the host. Pass its to_host()",
+    if (!view || device_of(*view) == unknown_device) continue;
+    if (device_of(*view) == foreign_device) refuse_foreign_device(function, i);
+    fail({},
+         "kernel `{}`: argument `{}` is on a GPU, but this call runs on the host. Pass its to_host(), or another copy "
+         "on the host",
          function.name, function.parameters[i].name());
   }
+}
+
+TILE_API void expect_memory_on(int ordinal, const Function& function, const Arguments& arguments) {
+  for (size_t i = 0; i < function.parameters.size(); ++i) {
+    const std::optional<View>& view = arguments.positional()[i].tensor;
+    if (!view || device_of(*view) == unknown_device || device_of(*view) == ordinal) continue;
+    if (device_of(*view) == foreign_device) refuse_foreign_device(function, i);
+    fail({},
+         "kernel `{0}`: argument `{1}` is on GPU {2}, but this call runs on GPU {3}. Pass a stream of GPU {2}, or a "
+         "copy "
+         "on GPU {3}. With peer access, pass a plain View",
+         function.name, function.parameters[i].name(), device_of(*view), ordinal);
+  }
+}
+
+TILE_API Call bind_checked_call(const Function& function, const Arguments& arguments) {
+  const List<bool> written = written_parameters(function);
+  Call call = bind_call(function, written, arguments);
+  expect_host_memory(function, arguments);
+  check_no_overlap(function, written, arguments, OverlapCheck::Exhaustive);
+  return call;
 }
 
 inline Bits value_in(const Function& function, const Call& call, const Variable& variable) {

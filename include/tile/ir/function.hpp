@@ -26,7 +26,8 @@ struct Constant {
 struct Requirement {
   Expr condition;
   SourceLocation location;
-  std::string reason{};  // what to say in place of the condition, for one that the language added
+  std::string reason{};      // what to say in place of the condition, for one that the language added
+  bool bounds_type = false;  // it keeps a constant or a scalar within its declared type, which the IR has widened
 };
 
 /// A line of the compile report.

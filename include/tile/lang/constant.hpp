@@ -48,7 +48,8 @@ struct Const : detail::Symbolic, detail::NotAHostValue<T> {
   void operator=(const Const& other) { operator=<Const>(other); }
 
   detail::ExprRef expr() const {
-    return detail::recorder().constant(name.text, dtype_of<ValueType>, has_default ? &default_bits : nullptr);
+    return detail::recorder().constant(name.text, dtype_of<ValueType>, dtype_of<T>,
+                                       has_default ? &default_bits : nullptr);
   }
 };
 

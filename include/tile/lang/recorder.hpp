@@ -76,7 +76,7 @@ constexpr bool has_atomics(DType type) { return bytes_of(type) >= 4 || is_float1
 class Recorder {
  public:
   virtual ExprRef literal(DType type, Bits bits) = 0;
-  virtual ExprRef constant(const char* name, DType type, const Bits* fallback) = 0;
+  virtual ExprRef constant(const char* name, DType type, DType declared, const Bits* fallback) = 0;
   virtual ExprRef dynamic(const char* name) = 0;
   virtual ExprRef sm_count() = 0;
   virtual ExprRef cast(DType type, ExprRef value) = 0;

@@ -24,6 +24,8 @@ class Trace {
   Expr scalar(const std::string& name, DType type);
   /// The variable for a Const, or for a Dyn. The same name gives the same one.
   Expr symbol(const char* name, DType type, bool dynamic, const Expr& fallback);
+  /// Refuses values of a Const or a Scalar that the type which it was declared with cannot hold.
+  void bound_by_type(const Expr& symbol, DType declared);
   void finish_signature();
   Expr sm_count();
   /// One with a `reason` is the language's own, and may stand anywhere.
@@ -178,6 +180,22 @@ inline Expr Trace::symbol(const char* name, DType type, bool dynamic, const Expr
   if (dynamic) function_.dynamic.push_back(variable);
   if (!dynamic) function_.constants.insert(place, {variable, fallback});
   return variable;
+}
+
+inline void Trace::bound_by_type(const Expr& symbol, DType declared) {
+  if (declared == symbol->type) return;
+  const Bits low = smallest_integer(declared);
+  const Bits high = largest_integer(declared);
+  const std::string reason = formatted("`{}` is of type {}, which cannot hold this value. Pass one from {} to {}",
+                                       symbol->variable->name, name_of(declared), as_integer(low), high);
+  // These come first, and are sorted as the constants are.
+  auto* place = function_.requirements.begin();
+  for (; place != function_.requirements.end() && place->bounds_type && place->reason.compare(reason) <= 0; ++place) {
+    if (place->reason == reason) return;
+  }
+  const Expr value = cast_to(index_type, symbol);
+  const Expr fits = both(less_equal(as_integer(low), value), less_equal(value, as_integer(high)));
+  function_.requirements.insert(place, {fits, function_.location, reason, true});
 }
 
 inline void Trace::finish_signature() {

@@ -16,8 +16,11 @@ namespace tile::detail {
 class ValueTracer : public Recorder {
  public:
   ExprRef literal(DType type, Bits bits) override { return keep(detail::literal(held_as(type), bits)); }
-  ExprRef constant(const char* name, DType type, const Bits* fallback) override {
-    return keep(trace_.symbol(name, type, false, fallback != nullptr ? detail::literal(type, *fallback) : Expr()));
+  ExprRef constant(const char* name, DType type, DType declared, const Bits* fallback) override {
+    const Expr symbol =
+        trace_.symbol(name, type, false, fallback != nullptr ? detail::literal(type, *fallback) : Expr());
+    trace_.bound_by_type(symbol, declared);
+    return keep(symbol);
   }
   ExprRef dynamic(const char* name) override { return keep(trace_.symbol(name, index_type, true, {})); }
   ExprRef sm_count() override { return keep(trace_.sm_count()); }
@@ -36,7 +39,11 @@ class ValueTracer : public Recorder {
     node.strides = indices(strides);
     return keep(whole(trace_.tensor(std::move(node), provision)));
   }
-  ExprRef scalar(DType type) override { return keep(trace_.scalar(next_parameter(), held_as(type))); }
+  ExprRef scalar(DType type) override {
+    const Expr symbol = trace_.scalar(next_parameter(), held_as(type));
+    trace_.bound_by_type(symbol, type);
+    return keep(symbol);
+  }
   void finish_signature() override { trace_.finish_signature(); }
 
   RegionRef allocate(const char* name, DType type, Scope scope, ExprRefs shape, bool reducer,

@@ -19,7 +19,7 @@ class Array {
       detail::fail({}, "an Array of {} elements is too large", size());
     memory_ = detail::allocate_on(device, bytes());
     view_.data_ = memory_.get();
-    view_.on_device_ = device.is_cuda();
+    if (device.is_cuda()) view_.device_ = device.ordinal;
   }
   Array(Array&&) noexcept = default;
   Array& operator=(Array&&) noexcept = default;

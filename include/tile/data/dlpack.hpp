@@ -1,0 +1,81 @@
+// DLPack's tensors as Views. The numbers are those of dlpack.h.
+#pragma once
+
+#include "tile/data/view.hpp"
+
+namespace tile::detail {
+
+/// DLPack's struct, recognised by its members so that its header is not needed.
+template <class T>
+concept DLPackTensor = requires(const T& tensor) {
+  tensor.byte_offset;
+  tensor.dtype.lanes;
+  tensor.ndim;
+};
+
+inline DType dlpack_type(int code, int bits, int lanes) {
+  struct Row {
+    int code;
+    DType type;
+  };
+  static constexpr Row rows[] = {
+      {0, DType::Int8},   {0, DType::Int16},    {0, DType::Int32},  {0, DType::Int64},       {1, DType::UInt8},
+      {1, DType::UInt16}, {1, DType::UInt32},   {1, DType::UInt64}, {2, DType::Half},        {2, DType::Float},
+      {2, DType::Double}, {4, DType::BFloat16}, {6, DType::Bool},   {10, DType::Float8E4M3}, {12, DType::Float8E5M2},
+      {0, DType::Int4},   {1, DType::UInt4}};
+  for (const Row& row : rows) {
+    if (lanes == 1 && row.code == code && bits_of(row.type) == bits) return row.type;
+  }
+  fail({}, "a DLTensor with type code {}, {} bits and {} lanes has no element type in tile", code, bits, lanes);
+}
+
+/// Pinned and managed memory may serve the host or a GPU, and so may what calls itself the CPU's.
+inline int dlpack_device(int type, int id) {
+  constexpr int cpu = 1;
+  constexpr int cuda = 2;
+  constexpr int cuda_host = 3;
+  constexpr int rocm_host = 11;
+  constexpr int cuda_managed = 13;
+  if (type == cuda && id >= 0) return id;
+  return type <= cpu || type == cuda_host || type == rocm_host || type == cuda_managed ? unknown_device
+                                                                                       : foreign_device;
+}
+
+template <DLPackTensor Tensor>
+View dlpack_view(const Tensor& tensor, bool read_only = false) {
+  const auto rank = static_cast<size_t>(tensor.ndim);
+  char* const data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  const DType type = dlpack_type(tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes);
+  const Dims shape = std::span(tensor.shape, rank);
+  const Dims strides = std::span(tensor.strides, tensor.strides != nullptr ? rank : 0);
+  const View view =
+      read_only ? View(static_cast<const void*>(data), type, shape, strides) : View(data, type, shape, strides);
+  if constexpr (requires { tensor.device.device_type; }) {
+    return on_device(view, dlpack_device(static_cast<int>(tensor.device.device_type), tensor.device.device_id));
+  } else {
+    return view;
+  }
+}
+
+/// Of a DLManagedTensor or a DLManagedTensorVersioned, which follows `earlier` arguments. The caller still owns it.
+template <class Managed>
+  requires DLPackTensor<decltype(Managed::dl_tensor)>
+View managed_dlpack_view(const Managed& managed, size_t earlier) {
+  if constexpr (requires { managed.flags; }) {
+    constexpr uint64_t read_only = 1;
+    constexpr uint64_t padded = 4;
+    // Nothing after the version may be read unless that is known.
+    if (managed.version.major != 1) {
+      fail({}, "argument {} is a tensor of DLPack {}, and tile reads DLPack 1. Ask its producer for that", earlier + 1,
+           managed.version.major);
+    }
+    const View view = dlpack_view(managed.dl_tensor, (managed.flags & read_only) != 0);
+    if ((managed.flags & padded) != 0 && is_nibble(view.dtype()))
+      fail({}, "argument {} has a byte for each 4-bit element. Pack two in a byte", earlier + 1);
+    return view;
+  } else {
+    return dlpack_view(managed.dl_tensor);
+  }
+}
+
+}  // namespace tile::detail
