@@ -34,7 +34,52 @@ void check_one_call(Device device) {
   check_elements(y.to_host(), [](int64_t i) { return 5 + 2 * i; });
 }
 
+constexpr Const<"lanes", int32_t> lanes;
+
+/// The queue has room for the items of one call.
+TILE_KERNEL(appends, Tensor<int32_t, 1> Count, Tensor<int32_t, 64> Queue) {
+  for (auto block : Kernel(1, threads(lanes))) {
+    for (auto i : Parallel(60)) {
+      const auto place = atomic_add(Count(0), 1);
+      device_assert(place < 64, "the queue is full");
+      Queue(place) = 7;
+    }
+  }
+}
+
+void check_fresh_calls(Device device) {
+  for (const bool cold : {false, true}) {
+    auto count = filled<int32_t>({1}, 4).to(device);
+    Array<int32_t> queue({64}, device);
+    const Tuned tuned =
+        autotune(appends, {.choices = {{lanes = 32, lanes = 64}}, .records = "", .cold_cache = cold}, count, queue);
+    for (const TuningTrial& trial : tuned.trials) CHECK(trial.dropped + (trial.seconds > 0 ? "timed" : "") == "timed");
+    CHECK(count.to_host()[0] == 64);
+    check_elements(queue.to_host(), [](int64_t i) { return i < 4 ? 0 : 7; });
+  }
+}
+
 }  // namespace
+
+TEST_CASE("autotune starts every call from the caller's data") { check_fresh_calls(Device::host()); }
+
+TEST_CASE("autotune starts every call on a GPU from the caller's data", "[gpu][.]") {
+  check_fresh_calls(Device::cuda());
+}
+
+TEST_CASE("the key of a tuning record leaves out the bounds of a constant's type") {
+  const detail::TemporaryFolder folder;
+  const TuningSpace space{.choices = {{lanes = 32}}, .records = folder.file("winners")};
+  const auto narrow = [](Tensor<float, 8> X) {
+    for (auto block : Kernel(1, threads(lanes))) X(0) = 1;
+  };
+  const auto wide = [](Tensor<float, 8> X) {
+    for (auto block : Kernel(1, threads(Const<"lanes">{}))) X(0) = 1;
+  };
+  Array<float> x({8});
+  CHECK(autotune(prim_func("k", +wide, {"X"}), space, x).trials.size() == 1);
+  CHECK(autotune(prim_func("k", +narrow, {"X"}), space, x).trials.empty());
+}
 
 TEST_CASE("autotune drops what is impossible or wrong, and leaves the caller's data as after one call") {
   check_one_call(Device::host());
@@ -69,6 +114,9 @@ TEST_CASE("autotune keeps its winners by kernel, shapes and space, and loses no 
   CHECK(tunes(prim_func("accumulates", +negate, {"X", "Y"}), 100, {width = 16}));
   CHECK(!tunes(accumulates, 101, {width = 16}));
   CHECK(detail::read_file(path).starts_with(cut + "\n{"));
+
+  detail::write_file(path, " \ntile tuning 1 \t\r" + whole.substr(whole.find('\n')));
+  CHECK(!tunes(accumulates, 101, {width = 16}));
 
   detail::write_file(path, "tile tuning 2\n");
   check_contains(error_of([&] { tunes(accumulates, 100, {width = 16}); }),

@@ -3,6 +3,7 @@
 #include <future>
 #include <thread>
 
+#include "tile/ir/script.hpp"
 #include "tile/runtime/autotune.hpp"
 #include "tile/runtime/cache_folder.hpp"
 #include "tile/runtime/cpu_threads.hpp"
@@ -129,8 +130,11 @@ class Tuner {
       return formatted("{}[{}]{}", name_of(view.dtype()), join(view.shape(), ","),
                        view.span() != view.size() ? "/" + join(view.strides(), ",") : "");
     });
+    // The bounds of types change no code, and records that were made without them must still match.
+    Function kernel = function_of(kernel_);
+    kernel.requirements.erase_if([](const Requirement& one) { return one.bounds_type; });
     const std::string text =
-        formatted("{}\n{}\n{}\n{}\n{}", kernel_.script(), target_.str(), describe(fixed), space_.cold_cache, tried);
+        formatted("{}\n{}\n{}\n{}\n{}", to_script(kernel), target_.str(), describe(fixed), space_.cold_cache, tried);
     return {kernel_.name(), sha256(text).substr(0, 32), shapes, device_name()};
   }
 
@@ -165,16 +169,18 @@ class Tuner {
     for (std::future<void>& other : others) other.get();
   }
 
-  /// Gives the result of the first call, made on the caller's values, and times the later ones.
+  /// Gives the result of the first call, and times the later ones. Each starts from the caller's values.
   Snapshots try_one(size_t i, int samples) {
     const Module module(kernel_, arguments_for(trials_[i]));
     const ScratchCall scratch(ir_of(module), arguments_, device_);
     const auto call = [&] { (*built_[i])(scratch.arguments()); };
     call();
     Snapshots results = scratch.results();
-    trials_[i].seconds =
-        measure(device_, call, {.stream = arguments_.stream(), .samples = samples, .cold_cache = space_.cold_cache})
-            .median;
+    const TimingOptions options{.stream = arguments_.stream(), .samples = samples, .cold_cache = space_.cold_cache};
+    trials_[i].seconds = (scratch.depends_on_earlier_calls() ? measure_afresh(
+                                                                   device_, call, [&] { scratch.restore(); }, options)
+                                                             : measure(device_, call, options))
+                             .median;
     return results;
   }
 

@@ -168,6 +168,7 @@ class CudaDriver {
   DriverCall<void*, void*> free_async{"cuMemFreeAsync"};
   DriverCall<void*, unsigned char, size_t, void*> fill_async{"cuMemsetD8Async"};
   DriverCall<void*, const void*, size_t> copy{"cuMemcpy"};
+  DriverCall<void*, const void*, size_t, void*> copy_async{"cuMemcpyAsync"};
   DriverCall<void*, unsigned char, size_t> fill{"cuMemsetD8_v2"};
   DriverCall<void*, int, const void*> pointer_attribute{"cuPointerGetAttribute"};
   DriverCall<void**, unsigned> create_event{"cuEventCreate"};
@@ -189,12 +190,13 @@ class CudaDriver {
            "\"c\"",
            library.failure());
     }
-    [&](auto&... calls) { (library.bind(calls.raw, calls.name), ...); }(
-        initialize, error_text, get_device, device_name, device_attribute, retain_primary_context, current_context,
-        set_context, context_device, context_id, get_limit, set_limit, synchronize, stream_context, load_module,
-        unload_module, module_function, set_function_attribute, launch, allocate, free, allocate_async, free_async,
-        fill_async, copy, fill, pointer_attribute, create_event, destroy_event, record_event, wait_for_event,
-        elapsed_time, encode_tensor_map, readdress_tensor_map);
+    [&](auto&... calls) {
+      (library.bind(calls.raw, calls.name), ...);
+    }(initialize, error_text, get_device, device_name, device_attribute, retain_primary_context, current_context,
+      set_context, context_device, context_id, get_limit, set_limit, synchronize, stream_context, load_module,
+      unload_module, module_function, set_function_attribute, launch, allocate, free, allocate_async, free_async,
+      fill_async, copy, copy_async, fill, pointer_attribute, create_event, destroy_event, record_event, wait_for_event,
+      elapsed_time, encode_tensor_map, readdress_tensor_map);
     if (const int status = initialize.raw(0); status != 0)
       fail({}, "no GPU can be used: {}. Check nvidia-smi, or use the target \"c\"", describe(status));
   }

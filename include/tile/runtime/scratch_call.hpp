@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/check/host_data.hpp"
+#include "tile/runtime/cuda_driver.hpp"
 #include "tile/runtime/device.hpp"
 #include "tile/support/algorithms.hpp"
 #include "tile/support/list.hpp"
@@ -60,6 +61,14 @@ class ScratchCall {
       return Provided{allocate_on(device, bytes), device.ordinal};
     });
     bind_call(function, written_, completed_.arguments);
+    device.is_cuda() ? expect_memory_on(device.ordinal, function, completed_.arguments)
+                     : expect_host_memory(function, completed_.arguments);
+    const BufferSet read = effects_of(function.body).read;
+    const auto is_input = [&](size_t i) {
+      const bool is_scratch =
+          function.parameters[i].provision == Provision::Workspace && completed_.arguments.positional()[i].provided;
+      return read.contains(function.parameters[i].tensor) && !is_scratch;
+    };
     const List<Stretch> stretches = stretches_of(completed_.arguments);
     size_t next = 0;
     arguments_ = relocated(completed_.arguments, [&](std::span<std::byte> original) {
@@ -70,11 +79,29 @@ class ScratchCall {
           static_cast<std::byte*>(memory_.emplace_back(allocate_on(device, original.size() + misalignment)).get()) +
           misalignment;
       copy_between(copy, device, original.data(), device, original.size());
+      if (any_of(tensors, is_input)) updated_.push_back({copy, original});
       return copy;
     });
   }
 
   const Arguments& arguments() const { return arguments_; }
+
+  /// Whether the kernel reads memory that it also writes.
+  bool depends_on_earlier_calls() const { return !updated_.empty(); }
+
+  /// Gives that memory the caller's values again; on a GPU, in the order of the call's stream.
+  void restore() const {
+    for (const auto& [copy, original] : updated_) {
+      if (original.empty()) continue;
+      if (device_.is_cuda()) {
+        const CudaDriver& driver = CudaDriver::instance();
+        const ContextGuard guard(driver.context_of(arguments_.stream().handle));
+        driver.copy_async(copy, original.data(), original.size(), arguments_.stream().handle);
+      } else {
+        std::copy(original.begin(), original.end(), copy);
+      }
+    }
+  }
 
   Snapshots results() const {
     Snapshots all;
@@ -94,6 +121,7 @@ class ScratchCall {
   List<bool> written_;
   CompletedCall completed_;
   List<std::shared_ptr<void>> memory_;
+  List<std::pair<std::byte*, std::span<std::byte>>> updated_;  // a copy, and its original
   Arguments arguments_;
 };
 

@@ -25,6 +25,12 @@ struct Timing {
 /// events; on the host, the call itself.
 TILE_API Timing measure(Device device, detail::FunctionRef<void()> work, const TimingOptions& options = {});
 
+namespace detail {
+/// The same for work that changes its own input. `restore` comes before every call, and is not timed.
+TILE_API Timing measure_afresh(Device device, FunctionRef<void()> work, FunctionRef<void()> restore,
+                               const TimingOptions& options);
+}  // namespace detail
+
 }  // namespace tile
 
 #ifndef TILE_COMPILED

@@ -17,7 +17,8 @@ class HostStopwatch {
  public:
   explicit HostStopwatch(const TimingOptions& options) : filler_(options.cold_cache ? cache_flush_bytes : 0) {}
 
-  double seconds(int64_t calls, FunctionRef<void()> work) {
+  double seconds(int64_t calls, FunctionRef<void()> work, FunctionRef<void()> restore) {
+    restore();
     // Unlike memset, which may go around the cache.
     volatile char* const filler = filler_.data();
     for (size_t i = 0; i < filler_.size(); i += 64) filler[i] = 1;
@@ -37,9 +38,10 @@ class GpuStopwatch {
         guard_(is_default_stream(stream_) ? driver_.primary_context(device.ordinal) : driver_.context_of(stream_)),
         filler_(options.cold_cache ? allocate_on(device, cache_flush_bytes) : nullptr) {}
 
-  double seconds(int64_t calls, FunctionRef<void()> work) const {
+  double seconds(int64_t calls, FunctionRef<void()> work, FunctionRef<void()> restore) const {
+    restore();
     // Either keeps the GPU busy while the first timed call is queued.
-    filler_ ? driver_.fill_async(filler_.get(), 0, cache_flush_bytes, stream_) : work();
+    filler_ ? driver_.fill_async(filler_.get(), 0, cache_flush_bytes, stream_) : (work(), restore());
     driver_.record_event(start_.get(), stream_);
     for (int64_t i = 0; i < calls; ++i) work();
     driver_.record_event(stop_.get(), stream_);
@@ -66,17 +68,33 @@ class GpuStopwatch {
   Event stop_ = new_event();
 };
 
+/// With `restore`, each call is timed alone.
 template <class Stopwatch>
-  requires requires(Stopwatch& stopwatch, FunctionRef<void()> work) { stopwatch.seconds(1, work); }
-Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const TimingOptions& options) {
-  constexpr double most_calls = 1e6;
+  requires requires(Stopwatch& stopwatch, FunctionRef<void()> work) { stopwatch.seconds(1, work, work); }
+Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const FunctionRef<void()>* restore,
+                    const TimingOptions& options) {
+  // Restoring may take far longer than the call, and so few are made.
+  const double most_calls = restore != nullptr ? 16 : 1e6;
+  const auto seconds = [&](int64_t calls) {
+    if (restore == nullptr) return stopwatch.seconds(calls, work, [] {});
+    double sum = 0;
+    for (int64_t i = 0; i < calls; ++i) sum += stopwatch.seconds(1, work, *restore);
+    return sum;
+  };
+  if (restore != nullptr) (*restore)();
   work();
-  const double fitting = options.cold_cache ? 1 : options.sample_seconds / std::max(stopwatch.seconds(1, work), 1e-9);
+  const double fitting = options.cold_cache ? 1 : options.sample_seconds / std::max(seconds(1), 1e-9);
   const auto calls = static_cast<int64_t>(std::clamp(fitting, 1.0, most_calls));
   List<double> samples(static_cast<size_t>(options.samples));
-  for (double& sample : samples) sample = stopwatch.seconds(calls, work) / static_cast<double>(calls);
+  for (double& sample : samples) sample = seconds(calls) / static_cast<double>(calls);
   sort_stably(samples, [](double a, double b) { return a < b; });
   return {(samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2, samples.front(), samples.back()};
+}
+
+TILE_API Timing measure_afresh(Device device, FunctionRef<void()> work, FunctionRef<void()> restore,
+                               const TimingOptions& options) {
+  return device.is_cuda() ? take_samples(GpuStopwatch(device, options), work, &restore, options)
+                          : take_samples(HostStopwatch(options), work, &restore, options);
 }
 
 }  // namespace detail
@@ -84,8 +102,8 @@ Timing take_samples(Stopwatch stopwatch, FunctionRef<void()> work, const TimingO
 TILE_API Timing measure(Device device, detail::FunctionRef<void()> work, const TimingOptions& options) {
   if (options.samples < 1 || !(options.sample_seconds >= 0))
     detail::fail({}, "measure() needs at least one sample, and a sample_seconds that is not negative");
-  return device.is_cuda() ? take_samples(detail::GpuStopwatch(device, options), work, options)
-                          : take_samples(detail::HostStopwatch(options), work, options);
+  return device.is_cuda() ? take_samples(detail::GpuStopwatch(device, options), work, nullptr, options)
+                          : take_samples(detail::HostStopwatch(options), work, nullptr, options);
 }
 
 }  // namespace tile

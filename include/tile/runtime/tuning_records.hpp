@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <optional>
 
+#include "tile/support/algorithms.hpp"
 #include "tile/support/files.hpp"
 #include "tile/support/json.hpp"
 
@@ -26,9 +27,10 @@ class TuningRecords {
     if (!std::filesystem::exists(path_, unknown)) return;
     text_ = without_byte_order_mark(read_file(path_));
     const List<std::string_view> lines = split_text(text_, "\r\n");
-    if (!lines.empty() && lines[0] != heading) {
+    const auto* first = find_if(lines, [](std::string_view line) { return !is_blank(line); });
+    if (first != lines.end() && join(split_text(*first, " \t"), " ") != heading) {
       fail({}, "{} starts with `{}`, but this version of tile reads `{}`. Give TuningSpace other records",
-           path_.string(), printable(lines[0].substr(0, 40)), heading);
+           path_.string(), printable(first->substr(0, 40)), heading);
     }
   }
 
@@ -58,7 +60,7 @@ class TuningRecords {
     if (!file.is_open()) fail({}, "cannot write {}: {}", path_.string(), std::strerror(errno));
     flock(file.descriptor(), LOCK_EX);
     const std::string before = file.contents(path_.string());
-    const bool is_new = split_text(without_byte_order_mark(before), "\r\n").empty();
+    const bool is_new = is_blank(without_byte_order_mark(before));
     const std::string start = is_new ? std::string(heading) + "\n" : before.ends_with('\n') ? "" : "\n";
     const std::string line =
         formatted(R"({{"kernel": {}, "digest": "{}", "shapes": {}, "device": {}, "winner": {}, "seconds": {:.4g}}})",
@@ -69,6 +71,8 @@ class TuningRecords {
   }
 
  private:
+  static bool is_blank(std::string_view text) { return all_of(text, is_space); }
+
   std::filesystem::path path_;
   std::string text_;
 };

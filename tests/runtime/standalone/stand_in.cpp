@@ -212,6 +212,9 @@ CUresult cuMemFreeAsync(CUdeviceptr, CUstream) { return note("free on the stream
 CUresult cuMemsetD8(CUdeviceptr, unsigned char, size_t) { return outcome(); }
 CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) { return outcome(); }
 CUresult cuMemcpy(CUdeviceptr, CUdeviceptr, size_t) { return outcome(); }
+CUresult cuMemcpyAsync(CUdeviceptr, CUdeviceptr, size_t bytes, CUstream) {
+  return note(fmt::format("copy {} on the stream", bytes)), outcome();
+}
 /// The device's memory is the first 4 GB, in allocations of 256 bytes.
 CUresult cuPointerGetAttribute(void* answer, CUpointer_attribute which, CUdeviceptr address) {
   if (address >> 32U != 0) return CUDA_ERROR_INVALID_VALUE;
