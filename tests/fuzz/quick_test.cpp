@@ -18,7 +18,7 @@ void judge_seeds(uint64_t first, uint64_t end) {
 
 /// Empty if the kernel does not fit.
 std::string report_on(const Case& generated) {
-  const tile::Module module(tile::detail::specialized(generated.function, {}));
+  const tile::Module module = module_of(tile::detail::specialized(generated.function, {}));
   std::string report;
   error_of([&] { report = lower(module, "cuda -arch=sm_90").report(); });
   return report;

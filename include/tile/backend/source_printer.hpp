@@ -62,14 +62,14 @@ class SourcePrinter : public ExprPrinter {
     return head + "\n" + preamble() + out_;
   }
 
-  /// The parameters and then the dynamic extents, with `qualifier` on pointers that nothing aliases.
-  std::vector<std::string> declarations(const char* qualifier) {
+  /// The parameters and then the dynamic extents, with what `launch` promises of its tensors.
+  std::vector<std::string> declarations(const Launch& launch = {}) {
     std::vector<std::string> all;
     for (const Parameter& parameter : function_.parameters) {
       const Buffer& tensor = parameter.tensor;
       all.push_back(!tensor ? type_name(parameter.scalar->type) + " " + name(parameter.scalar)
                             : formatted("{}{}* {}{}", written_.contains(tensor) ? "" : "const ", element_type(tensor),
-                                        tensor->may_alias ? "" : qualifier, name(tensor)));
+                                        launch.restricts(tensor) ? "__restrict__ " : "", name(tensor)));
     }
     for (const Variable& variable : function_.dynamic) all.push_back(type_name(index_type) + " " + name(variable));
     return all;

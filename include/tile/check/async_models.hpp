@@ -126,9 +126,12 @@ class AsyncModels : public StepCompiler {
   void model(const WarpBarrier& /*barrier*/) {
     emit_together(Step::whole_warp, [this](std::span<Thread> warp) { machine().ordering().meet(warp); });
   }
-  void model(const ClusterBarrier& /*barrier*/) {
-    emit_together(Step::whole_cohort, [this](std::span<Thread>) { machine().ordering().cohort_barrier(); });
+  void model(const ClusterBarrier& barrier) {
+    emit_together(Step::whole_cohort, [this, orders_memory = barrier.orders_memory](std::span<Thread>) {
+      orders_memory ? machine().ordering().cohort_barrier() : machine().ordering().cohort_meeting();
+    });
   }
+
   /// Launches are simulated one after another, so the previous one is complete.
   void model(const AwaitPreviousLaunch& /*wait*/) {}
 

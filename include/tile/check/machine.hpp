@@ -36,6 +36,7 @@ struct Storage {
   List<int64_t> shape{};
   List<int64_t> strides{};
   int64_t elements = 0;
+  bool restricted = false;
 };
 
 /// An expression with its variables and buffers looked up. An access is a Load.
@@ -69,7 +70,11 @@ class Machine {
       : lowered_(function.stage == Stage::Optimized),
         threads_(static_cast<size_t>(integer_of(launch.threads))),
         ordering_(cohort_size, integer_of(launch.threads)) {
-    map_tensors(function, call, arguments, effects_of(launch.body).written);
+    const BufferSet written = effects_of(launch.body).written;
+    map_tensors(function, call, arguments, written);
+    // NVRTC extends the promise about one written tensor to the others.
+    const bool all = any_of(written, [&](const Buffer& buffer) { return launch.restricts(buffer); });
+    for (auto& [tensor, storage] : storages_) storage.restricted = all || launch.restricts(tensor);
     for (size_t i = 0; i < function.parameters.size(); ++i) {
       if (function.parameters[i].scalar) constants_[function.parameters[i].scalar] = call.values[i];
     }
@@ -229,7 +234,12 @@ class Machine {
   void touch(const Thread& thread, const Storage& storage, int64_t element, int64_t count, Touch kind,
              const Flight* flight = nullptr) {
     if (storage.memory == nullptr) return;
-    const Event event{&site(thread), storage.buffer.get(), flight, ordering_.now(thread), fence_count(thread), kind};
+    if (storage.restricted && (kind == Touch::Atomic || (kind == Touch::Write && flight != nullptr))) {
+      fail(where(thread), "broken promise: `{}` is printed as __restrict__, but this {} writes it for all to see",
+           storage.buffer->name, site(thread).keyword());
+    }
+    const Event event{&site(thread), storage.buffer.get(), flight, ordering_.now(thread), fence_count(thread),
+                      kind,          storage.restricted};
     storage.memory->touch(place_of(thread, storage, element), count * bytes_of(storage.buffer->type), thread, event,
                           agent_noun_, [&](const Event& write) {
                             if (flight != nullptr && flight->by_proxy && storage.memory == block_memory_)
@@ -316,6 +326,7 @@ class Machine {
                       static_cast<size_t>(write.when.agent)];
     const uint32_t next = write.flight != nullptr ? write.flight->fences : write.fences;
     if (next < fences.size() && ordering_.precedes(fences[next], thread)) return;
+    if (next < fences.size() && write.site->is<MbarrierInit>() && ordering_.has_met_since(fences[next])) return;
     fail(where(thread),
          "missing proxy fence: this {} uses bytes of `{}` that thread {} stored at {}, with no fence and barrier "
          "between",

@@ -7,6 +7,7 @@
 
 #include "tile/check/ordering.hpp"
 #include "tile/data/convert.hpp"
+#include "tile/ir/instructions.hpp"
 #include "tile/ir/stmt.hpp"
 #include "tile/support/error.hpp"
 #include "tile/support/text.hpp"
@@ -45,7 +46,8 @@ struct Event {
   Moment when{};
   uint32_t fences = 0;  // its thread's proxy fences
   Touch touch = Touch::Read;
-  uint32_t earlier = 0;  // the next in a cell's list
+  bool restricted = false;  // through a pointer that is printed as __restrict__
+  uint32_t earlier = 0;     // the next in a cell's list
 
   bool operator==(const Event&) const = default;
 };
@@ -77,6 +79,12 @@ struct Event {
   fail(now.site->location(),
        "data race: {0} {1} {2} an element of `{3}` that {0} {4} {5} at {6}, and nothing orders the two", agent,
        now.when.agent, verb(now), name, before.when.agent, verb(before), other);
+}
+
+/// The next compiler may move an access through a __restrict__ pointer across anything that would order it.
+inline bool breaks_restrict(const Event& before, const Event& now) {
+  return (before.restricted || now.restricted) &&
+         (before.buffer != now.buffer || before.when.block != now.when.block || before.when.agent != now.when.agent);
 }
 
 class Memory {
@@ -156,6 +164,7 @@ class Memory {
   }
   bool is_ordered(const Event& before) const {
     const Flight* flight = before.flight;
+    if (before.site->is<MbarrierInit>() && ordering_.has_met_since(before.when)) return true;
     if (flight == nullptr) return ordering_.precedes(before.when, *who_) && !is_of_another_tile(before);
     const auto is_past = [&](const Moment& wait) { return ordering_.precedes(wait, *who_); };
     if (flight->warps > 0) return flight->has_landed() && all_of(flight->waits, is_past);
@@ -164,6 +173,11 @@ class Memory {
   }
   void check(const Event& before, const Event& now, const char* agent) const {
     if (!is_ordered(before)) report_conflict(before, now, agent, is_of_another_tile(before));
+    if (!breaks_restrict(before, now)) return;
+    fail(now.site->location(),
+         "broken promise: `{}` is printed as __restrict__, but thread {} meets in it what thread {} did to `{}` at {}",
+         (now.restricted ? now : before).buffer->name, now.when.agent, before.when.agent, before.buffer->name,
+         to_string(before.site->location()));
   }
 
   uint32_t record(const Event& event) {
@@ -183,7 +197,7 @@ class Memory {
     if (now.touch == Touch::Write) return {record(now)};
     // Accesses of its kind that come before this one can go: whatever is ordered after it is ordered after them.
     uint32_t& list = now.touch == Touch::Read ? history.reads : history.atomics;
-    while (list != 0 && is_ordered(events_[list])) list = events_[list].earlier;
+    while (list != 0 && is_ordered(events_[list]) && !breaks_restrict(events_[list], now)) list = events_[list].earlier;
     now.earlier = list;
     list = record(now);
     return history;

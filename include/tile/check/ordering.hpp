@@ -38,6 +38,7 @@ struct Moment {
   uint32_t epoch = 0;
   uint32_t time = 0;
   uint32_t memory_fences = 0;  // that its block had made
+  uint32_t meetings = 0;       // of its cohort
   bool operator==(const Moment&) const = default;
 };
 
@@ -64,13 +65,13 @@ class Ordering {
   int64_t cohort_size() const { return cohort_size_; }
   void start_cohort(int64_t first_block) {
     first_block_ = first_block;
-    era_ = 0;
+    era_ = meetings_ = 0;
     blocks_.assign(static_cast<size_t>(cohort_size_), {});
   }
 
   Moment now(const Agent& who) const {
     const BlockState& block = blocks_[static_cast<size_t>(who.rank)];
-    return {who.agent, who.block, era_, block.epoch, who.time, block.memory_fences};
+    return {who.agent, who.block, era_, block.epoch, who.time, block.memory_fences, meetings_};
   }
   bool in_cohort(const Moment& moment) const { return moment.block >= first_block_; }
 
@@ -124,7 +125,12 @@ class Ordering {
     next_epoch(block[0]);
   }
   void next_epoch(const Agent& who) { ++blocks_[static_cast<size_t>(who.rank)].epoch; }
+  /// Every thread of the cohort waits for the others, which by itself orders no memory.
+  void cohort_meeting() { ++meetings_; }
+  bool has_met_since(const Moment& before) const { return before.meetings < meetings_; }
+
   void cohort_barrier() {
+    cohort_meeting();
     ++era_;
     for (BlockState& block : blocks_) ++block.epoch;
   }
@@ -181,6 +187,7 @@ class Ordering {
   size_t slots_;
   int64_t first_block_ = 0;
   uint32_t era_ = 0;
+  uint32_t meetings_ = 0;
   List<BlockState> blocks_;
   Map<const void*, Fenced> published_;
   std::pair<Clock, Clock> last_join_;

@@ -9,6 +9,11 @@ class Simulator final : MatrixModels {
  public:
   Simulator(const Function& function, const Call& call, const Arguments& arguments, const Stmt& stmt)
       : MatrixModels(function, call, arguments, stmt), launch_(*stmt.as<Launch>()) {
+    if (launch_.dependent && !launch_.restricted.empty()) {
+      fail(stmt.location(),
+           "broken promise: `{}` is printed as __restrict__, but the previous launch may still write it",
+           launch_.restricted[0].buffer->name);
+    }
     int64_t granule = 8;
     walk(launch_.body, [&](const Stmt& inner) {
       if (const auto* tile = inner.as<Allocate>(); tile != nullptr && tile->offset >= 0)

@@ -23,6 +23,8 @@ class TmaModels : public AsyncModels {
       const std::span<Thread> block = threads.subspan(rank * block_size, block_size);
       for (const auto& [sender, signal] : exits_[rank]) {
         const Moment& sent = signal.first;
+        // An arrival carries no data, so it need only have been made.
+        if (signal.second->is<MbarrierArrive>() && machine().ordering().has_met_since(sent)) continue;
         if (any_of(block, [&](const Thread& thread) { return machine().ordering().precedes(sent, thread); })) continue;
         fail(signal.second->location(), "data in flight: block {} may exit before this {} from block {} reaches it",
              block[0].block, signal.second->keyword(), sent.block);
@@ -114,7 +116,7 @@ class TmaModels : public AsyncModels {
           rank = machine().compile(store.rank),
           barrier = store.barrier.buffer ? machine().compile(store.barrier) : Code()](Thread& thread) {
       const int64_t receiver = machine().decide(thread, rank);
-      if (machine().ordering().now(thread).era == 0)
+      if (machine().ordering().now(thread).meetings == 0)
         fail(machine().where(thread), "this stores to block {} of the cluster, which may not have started", receiver);
       Flight* flight = barrier.storage != nullptr ? &start_flight(thread, false) : nullptr;
       note_sent(thread, receiver, flight);

@@ -26,6 +26,7 @@
 #include "tile/passes/narrow_indices.hpp"
 #include "tile/passes/number_blocks.hpp"
 #include "tile/passes/pack_memory.hpp"
+#include "tile/passes/restrict_tensors.hpp"
 #include "tile/passes/simplify.hpp"
 
 namespace tile::detail {
@@ -99,6 +100,7 @@ TILE_API void optimize_for_cuda(PassRunner& run) {
   run("narrow_indices", narrow_indices);
   run("number_blocks", number_blocks);
   run("limit_unrolling", limit_unrolling);
+  run("restrict_tensors", restrict_tensors);
 }
 
 }  // namespace tile::detail

@@ -309,7 +309,12 @@ struct Launch {
   /// Once clusters are formed, `grid` counts clusters, each of `cluster_size` blocks that `rank` numbers.
   int64_t cluster_size = 1;
   Variable rank{};
-  int64_t memory_bytes = 0;  // shared memory or scratch per block, once packed
+  int64_t memory_bytes = 0;   // shared memory or scratch per block, once packed
+  List<Access> restricted{};  // the tensors that are printed as __restrict__
+
+  bool restricts(const Buffer& tensor) const {
+    return any_of(restricted, [&](const Access& named) { return named.buffer == tensor; });
+  }
   void fields(Fields& f) {
     f.values("grid", grid);
     f.value("threads", threads);
@@ -326,6 +331,7 @@ struct Launch {
     f.option("registers", registers, 0);
     f.option("cluster_size", cluster_size, 1);
     f.option("memory_bytes", memory_bytes, 0);
+    f.accesses("restricted", restricted, Use::Name);
     f.binds_each("blocks", blocks);
     f.binds("thread", thread);
     f.binds("rank", rank);

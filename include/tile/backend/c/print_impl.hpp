@@ -66,8 +66,7 @@ class CPrinter final : CVectorPrinter {
       scratch_bytes = std::max(scratch_bytes, launches[i].as<Launch>()->memory_bytes);
     }
     line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
-    open(
-        formatted("int32_t {}({})", entry_name(function()), arguments.empty() ? "void" : join(declarations(""), ", ")));
+    open(formatted("int32_t {}({})", entry_name(function()), arguments.empty() ? "void" : join(declarations(), ", ")));
     for (size_t i = 0; i < launches.size(); ++i) print_launch(*launches[i].as<Launch>(), i, arguments);
     line("return 0;");
     close();
@@ -80,7 +79,7 @@ class CPrinter final : CVectorPrinter {
  private:
   void print_block_function(const Launch& launch, size_t number, std::vector<std::string> arguments) {
     const size_t scope = names().open_scope();
-    std::vector<std::string> parameters = declarations("__restrict__ ");
+    std::vector<std::string> parameters = declarations(launch);
     arguments.push_back(names().declare(launch.blocks[0].get(), launch.blocks[0]->name));
     parameters.push_back("int64_t " + arguments.back());
     if (launch.memory_bytes > 0) {

@@ -45,6 +45,7 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
            "unsigned* r, unsigned row", body, {words(move.registers), address(move.row)});
   }
 
+  /// Volatile, since the whole warp must run it even if only some lanes use their sums.
   void spell(const WarpMma& mma) {
     const Product product(mma.accumulator, mma.a, mma.b);
     const int64_t steps = gpu().deep_mma ? 1 : 2;
@@ -53,7 +54,8 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
     Texts body;
     for (int64_t step = 0; step < steps; ++step) {
       body.push_back(formatted(
-          "asm(\"mma.sync.aligned.m16n8k{0}.row.col.{8}.{1}.{8} {{{2}}}, {{{3}}}, {{{4}}}, {{{2}}};\"\n    : {5}\n    "
+          "asm volatile(\"mma.sync.aligned.m16n8k{0}.row.col.{8}.{1}.{8} {{{2}}}, {{{3}}}, {{{4}}}, {{{2}}};\"\n    : "
+          "{5}\n    "
           ": {6}, {7});",
           product.depth / steps, product.operands, numbered("%{}", 0, 4), numbered("%{}", 4, a_words),
           numbered("%{}", 4 + a_words, b_words), product.outputs(4), numbered("\"r\"(a[{}])", step * a_words, a_words),

@@ -18,13 +18,8 @@ class CudaPrinter final : CudaInstructionPrinter {
  private:
   void print_kernel(const Launch& launch, const std::string& symbol) {
     maps_ = tensor_maps(launch);
-    // With __restrict__ on any pointer, CUDA 13.0 forwards a store past one through another pointer that lacks it.
-    const bool aliased =
-        any_of(function().parameters, [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
     const bool cooperative = contains<GridBarrier>(launch.body);
-    // What other blocks, or a launch that is still running, write reaches this one by no pointer of its own.
-    const bool shares = cooperative || launch.dependent || contains<MemoryFence>(launch.body);
-    std::vector<std::string> parameters = declarations(aliased || shares ? "" : "__restrict__ ");
+    std::vector<std::string> parameters = declarations(launch);
     threads_ = integer_of(launch.threads);
     line("");
     line(formatted(
