@@ -6,9 +6,13 @@
 
 namespace tile::detail {
 
+/// Whether the operation gives the same number in any signed type that holds its operands and its result.
+enum class Width : uint8_t { Matters, Free };
+
 struct OpInfo {
   const char* name;
-  int arity;                     // -1 for any
+  int arity;  // -1 for any
+  Width width = Width::Matters;
   const char* symbol = nullptr;  // as in C, if it is an operator there
   int precedence = 0;            // higher binds tighter
 };
@@ -23,32 +27,32 @@ inline constexpr OpInfo op_table[] = {
     {"stamp", 1},
     {"cast", 1},
     {"bit_cast", 1},
-    {"select", 3},
-    {"add", 2, "+", 10},
-    {"sub", 2, "-", 10},
-    {"mul", 2, "*", 11},
-    {"div", 2, "/", 11},
-    {"mod", 2, "%", 11},
-    {"floordiv", 2},
-    {"floormod", 2},
-    {"ceildiv", 2},
-    {"min", 2},
-    {"max", 2},
-    {"neg", 1, "-", unary_precedence},
-    {"abs", 1},
-    {"and", 2, "&&", 3},
-    {"or", 2, "||", 2},
-    {"not", 1, "!", unary_precedence},
-    {"bit_and", 2, "&", 6},
-    {"bit_or", 2, "|", 4},
-    {"bit_xor", 2, "^", 5},
-    {"bit_not", 1, "~", unary_precedence},
-    {"shift_left", 2, "<<", 9},
-    {"shift_right", 2, ">>", 9},
-    {"equal", 2, "==", 7},
-    {"not_equal", 2, "!=", 7},
-    {"less", 2, "<", 8},
-    {"less_equal", 2, "<=", 8},
+    {"select", 3, Width::Free},
+    {"add", 2, Width::Free, "+", 10},
+    {"sub", 2, Width::Free, "-", 10},
+    {"mul", 2, Width::Free, "*", 11},
+    {"div", 2, Width::Free, "/", 11},
+    {"mod", 2, Width::Free, "%", 11},
+    {"floordiv", 2, Width::Free},
+    {"floormod", 2, Width::Free},
+    {"ceildiv", 2, Width::Free},
+    {"min", 2, Width::Free},
+    {"max", 2, Width::Free},
+    {"neg", 1, Width::Free, "-", unary_precedence},
+    {"abs", 1, Width::Free},
+    {"and", 2, Width::Matters, "&&", 3},
+    {"or", 2, Width::Matters, "||", 2},
+    {"not", 1, Width::Matters, "!", unary_precedence},
+    {"bit_and", 2, Width::Free, "&", 6},
+    {"bit_or", 2, Width::Free, "|", 4},
+    {"bit_xor", 2, Width::Free, "^", 5},
+    {"bit_not", 1, Width::Free, "~", unary_precedence},
+    {"shift_left", 2, Width::Matters, "<<", 9},
+    {"shift_right", 2, Width::Matters, ">>", 9},
+    {"equal", 2, Width::Free, "==", 7},
+    {"not_equal", 2, Width::Free, "!=", 7},
+    {"less", 2, Width::Free, "<", 8},
+    {"less_equal", 2, Width::Free, "<=", 8},
     {"exp", 1},
     {"exp2", 1},
     {"fast_exp2", 1},

@@ -32,6 +32,23 @@ auto apply(const A& a) {
   return Value<TypeFor<type>>(recorder().apply(op, type, {a.expr()}));
 }
 
+/// An integer that float may not hold is left as it is. It counts as a double, so that `floor(n) / 2` has a fraction,
+/// but becomes one only in arithmetic, so that a store or cast keeps all 64 bits.
+template <Op op, KernelValue A>
+auto rounded(const A& a) {
+  if constexpr (is_integer(type_of<A>) && bytes_of(type_of<A>) >= 4) {
+    return WeakDouble(a.expr());
+  } else {
+    return apply<op>(a);
+  }
+}
+
+/// The operand of a float function that is written with other operations, which must not see an integer.
+template <KernelValue A>
+auto as_real(const A& a) {
+  return Value<TypeFor<common_type(type_of<A>, DType::Float)>>(a);
+}
+
 }  // namespace detail
 
 #define TILE_DETAIL_BINARY(function, op, first, second)  \
@@ -46,6 +63,11 @@ auto apply(const A& a) {
     return detail::apply<detail::Op::op>(a); \
   }
 
+#define TILE_DETAIL_ROUNDING(function, op)     \
+  template <detail::KernelValue A>             \
+  auto function(const A& a) {                  \
+    return detail::rounded<detail::Op::op>(a); \
+  }
 TILE_DETAIL_BINARY(operator+, Add, a, b)
 TILE_DETAIL_BINARY(operator-, Sub, a, b)
 TILE_DETAIL_BINARY(operator*, Mul, a, b)
@@ -89,11 +111,11 @@ TILE_DETAIL_UNARY(tanh, Tanh)
 TILE_DETAIL_UNARY(erf, Erf)
 TILE_DETAIL_UNARY(sin, Sin)
 TILE_DETAIL_UNARY(cos, Cos)
-TILE_DETAIL_UNARY(floor, Floor)
-TILE_DETAIL_UNARY(ceil, Ceil)
-TILE_DETAIL_UNARY(round, Round)
-TILE_DETAIL_UNARY(trunc, Trunc)
-TILE_DETAIL_UNARY(rint, Rint)
+TILE_DETAIL_ROUNDING(floor, Floor)
+TILE_DETAIL_ROUNDING(ceil, Ceil)
+TILE_DETAIL_ROUNDING(round, Round)
+TILE_DETAIL_ROUNDING(trunc, Trunc)
+TILE_DETAIL_ROUNDING(rint, Rint)
 TILE_DETAIL_UNARY(tan, Tan)
 TILE_DETAIL_UNARY(asin, Asin)
 TILE_DETAIL_UNARY(acos, Acos)
@@ -116,6 +138,7 @@ TILE_DETAIL_UNARY(fast_reciprocal, FastReciprocal)
 
 #undef TILE_DETAIL_BINARY
 #undef TILE_DETAIL_UNARY
+#undef TILE_DETAIL_ROUNDING
 
 template <detail::KernelValue A>
 auto operator+(const A& a) {
@@ -136,7 +159,8 @@ Value<T> bit_cast(const From& from) {
   static_assert(sizeof(T) == detail::bytes_of(detail::type_of<From>) && !std::same_as<T, bool> &&
                     !detail::NibbleType<T> && !detail::is_nibble(detail::type_of<From>),
                 "tile: bit_cast needs a type of the same size, and not bool. Use cast to convert a value");
-  return Value<T>(detail::recorder().apply(detail::Op::BitCast, dtype_of<T>, {detail::expr_of(from)}));
+  return Value<T>(detail::recorder().apply(detail::Op::BitCast, dtype_of<T>,
+                                           {cast<detail::TypeFor<detail::type_of<From>>>(from).expr()}));
 }
 
 /// `condition ? yes : no`. The side that is not taken is not read.
@@ -144,8 +168,8 @@ template <detail::Operand Condition, detail::Operand Yes, detail::Operand No>
 auto select(const Condition& condition, const Yes& yes, const No& no) {
   using namespace detail;
   constexpr DType type = type_of<Yes> == type_of<No> ? type_of<Yes> : arithmetic_type<Yes, No>;
-  using Result = std::conditional_t<type == DType::Double && is_literal_like<Yes> && is_literal_like<No>,
-                                    ChoiceOfLiterals, Value<TypeFor<type>>>;
+  using Result = std::conditional_t<type == DType::Double && is_literal_like<Yes> && is_literal_like<No>, WeakDouble,
+                                    Value<TypeFor<type>>>;
   return Result(recorder().apply(Op::Select, type, {expr_of(condition), expr_of(yes), expr_of(no)}));
 }
 
@@ -159,11 +183,11 @@ auto isnan(const A& a) {
 }  // NOLINT(misc-redundant-expression)
 template <detail::KernelValue A>
 auto isinf(const A& a) {
-  return abs(a) == infinity<float>;
+  return abs(detail::as_real(a)) == infinity<float>;
 }
 template <detail::KernelValue A>
 auto isfinite(const A& a) {
-  return abs(a) < infinity<float>;
+  return abs(detail::as_real(a)) < infinity<float>;
 }
 template <detail::KernelValue A, detail::Operand Low, detail::Operand High>
 auto clamp(const A& a, const Low& low, const High& high) {
@@ -171,7 +195,7 @@ auto clamp(const A& a, const Low& low, const High& high) {
 }
 template <detail::KernelValue A>
 auto sigmoid(const A& a) {
-  return 1 / (1 + exp(-a));
+  return 1 / (1 + exp(-detail::as_real(a)));
 }
 template <detail::KernelValue A>
 auto fast_exp(const A& a) {

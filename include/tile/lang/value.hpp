@@ -34,10 +34,10 @@ inline constexpr DType type_of = [] {
 template <class T>
 concept IntegerOperand = Operand<T> && !is_float(type_of<T>);
 
-struct ChoiceOfLiterals;
+struct WeakDouble;
 
 template <class T>
-inline constexpr bool is_literal_like = ElementType<T> || std::same_as<T, ChoiceOfLiterals>;
+inline constexpr bool is_literal_like = ElementType<T> || std::same_as<T, WeakDouble>;
 template <Operand T>
 inline constexpr bool is_double_literal = is_literal_like<T> && type_of<T> == DType::Double;
 
@@ -132,8 +132,8 @@ class Value : public detail::NotAHostValue<T> {
 
 using Index = Value<int64_t>;
 
-/// `select(c, 0.5, 1.0)`, which widens a float no more than its literals would.
-struct detail::ChoiceOfLiterals : Value<double> {
+/// A double that widens a float no more than a literal would: `select(c, 0.5, 1.0)`, or a rounded integer.
+struct detail::WeakDouble : Value<double> {
   using Value::Value;
 };
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "tile/arith/context.hpp"
+#include "tile/ir/op_table.hpp"
 
 namespace tile::detail {
 
@@ -60,6 +61,12 @@ class IndexNarrower final : public ContextRewriter {
     return small ? cast_to(narrow_type, result) : result;
   }
 
+  /// A remainder is undefined where its quotient overflows, although the remainder itself would fit.
+  bool may_overflow_in_32_bits(const Expr& value) {
+    return is_division(value->op) && analyzer().range(value->args[0]).low <= INT32_MIN &&
+           analyzer().range(value->args[1]).low < 0;
+  }
+
   Expr with_narrowed_operands(const Expr& value, bool small) {
     if (value->args.empty()) return value;
     Exprs args;
@@ -67,8 +74,8 @@ class IndexNarrower final : public ContextRewriter {
     if (value->buffer) return with_args(value, std::move(args));
     if (value->op == Op::Cast) return small && args[0]->type == narrow_type ? args[0] : cast_to(value->type, args[0]);
 
-    const bool is_shift = value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-    bool in_32_bits = (small || is_comparison(value->op)) && value->op != Op::BitCast && !is_shift;
+    bool in_32_bits =
+        (small || is_comparison(value->op)) && info(value->op).width == Width::Free && !may_overflow_in_32_bits(value);
     for (size_t i = 0; i < args.size(); ++i)
       in_32_bits = in_32_bits && (value->args[i]->type != index_type || args[i]->type == narrow_type);
     for (size_t i = 0; i < args.size() && !in_32_bits; ++i) args[i] = cast_to(value->args[i]->type, args[i]);

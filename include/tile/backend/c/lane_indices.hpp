@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/arith/analyzer.hpp"
+#include "tile/ir/op_table.hpp"
 #include "tile/ir/visit.hpp"
 
 namespace tile::detail::cpu {
@@ -82,8 +83,7 @@ class LaneIndexNarrower {
     const Op op = value->op;
     if (is_uniform_(value) || value->args.empty() || value->buffer) return cast_to(narrow, value);
     if (op == Op::Cast && is_integer(value->args[0]->type)) return cast_to(narrow, rewritten(value->args[0]));
-    const bool exact = op == Op::Select || op == Op::Add || op == Op::Sub || op == Op::Mul || is_division(op) ||
-                       op == Op::Min || op == Op::Max || op == Op::BitAnd || op == Op::BitOr || op == Op::BitXor;
+    const bool exact = info(op).width == Width::Free;
     Exprs args;
     for (const Expr& arg : value->args) {
       if (!exact || (arg->type != DType::Bool && !fits(arg))) return cast_to(narrow, rewritten(value));
