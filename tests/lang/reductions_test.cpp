@@ -268,3 +268,34 @@ TEST_CASE("an atomic on what threads do not share, or through another type, is a
   check_contains(misuse([](const Row& x) { atomic_add(view<float>(view<half>(x))(0), 1); }), {"view of another type"});
   check_contains(misuse([](const Row& x) { atomic_add(Shared<int8_t, 8>(), x); }), {line(0), "Accumulate in float"});
 }
+
+TILE_KERNEL(scaled_totals, Tensor<float, 2, 4, 256> X, Tensor<float, 4> Factors, Tensor<float, 2, 4> Y) {
+  for (auto block : Kernel(1)) {
+    Fragment<float, 4, 256> x;
+    Reducer<float, 4> distributed;
+    Fragment<float, 4> plain;
+    fill(distributed, 1);
+    fill(plain, 1);
+    for (auto k : Serial(2)) {
+      copy(X(k, All, All), x);
+      for (auto i : Parallel(4)) distributed(i) *= Factors(i);
+      for (auto i : Parallel(4)) plain(i) *= Factors(i);
+      reduce_sum<1>(x, distributed, accumulate);
+      reduce_sum<1>(x, plain, accumulate);
+    }
+    copy(distributed, Y(0, All));
+    copy(plain, Y(1, All));
+  }
+}
+
+TEST_CASE("an infinite factor makes a Reducer NaN on every target, and a Fragment infinite", "[ways]") {
+  constexpr double endless = std::numeric_limits<double>::infinity();
+  const double factors[] = {endless, -endless, 0, -2};
+  const double expected[] = {NAN, NAN, 256, -252, endless, endless, 256, -252};
+  on_every_way([&](const Way& way) {
+    Array<float> y({2, 4});
+    run(way, scaled_totals, filled<float>({2, 4, 256}, 1), array_of<float>({4}, [&](int64_t i) { return factors[i]; }),
+        y);
+    check_elements(y, [&](int64_t i) { return expected[i]; });
+  });
+}

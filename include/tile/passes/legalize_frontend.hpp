@@ -1,6 +1,8 @@
 #pragma once
 
 #include "tile/ops/operations.hpp"
+#include "tile/passes/check_races.hpp"
+#include "tile/passes/settle_reducers.hpp"
 
 namespace tile::detail {
 
@@ -66,7 +68,7 @@ inline Block confine_private_locals(const Block& block, const BufferSet& locals)
 /// Leaves the forms that later passes expect: no Parallel inside another, no tile operation on a Local, no read of
 /// memory in a condition, and no thread's own Local outside Threads().
 inline Function legalize_frontend(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
+  function = map_launches(std::move(function), [](const Launch& launch) {
     const Block body = rewrite(launch.body, [](const Stmt& stmt) -> Block {
       if (const auto* loop = stmt.as<ParallelFor>()) return {flatten_nest(*loop)};
       if (const auto* region = stmt.as<PerThread>()) return {PerThread{made_serial(region->body)}};
@@ -76,8 +78,10 @@ inline Function legalize_frontend(Function function) {
       }
       return is_local_operation(stmt) ? made_serial({stmt}) : Block{stmt};
     });
-    return confine_private_locals(body, thread_private_locals(body));
+    return confine_private_locals(settle_reducers(body), thread_private_locals(body));
   });
+  check_races(function);
+  return function;
 }
 
 /// Where threads take turns on one processor, a thread's own Local becomes a row of a larger one.

@@ -3,6 +3,7 @@
 #include "tile/backend/cuda/statements.hpp"
 #include "tile/ops/reduce.hpp"
 #include "tile/passes/fragment_use.hpp"
+#include "tile/passes/settle_reducers.hpp"
 
 namespace tile::detail {
 
@@ -69,7 +70,7 @@ class DeferredReduction {
         reduce.accumulates = reduce.partial = true;
         result.emplace_back(reduce, stmt.location());
         ++i;
-      } else if (store != nullptr && store->target.buffer == total_ && is_scaling(*store)) {
+      } else if (store != nullptr && store->target.buffer == total_ && first_.op == Op::Add && scales_reducer(*store)) {
         append(result, {stmt, redirect({stmt}, total_, partials_)[0]});
       } else if (stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>()) {
         for_own_accesses(stmt, [&](const Access& access, Use) { possible_ = possible_ && access.buffer != total_; });
@@ -81,12 +82,6 @@ class DeferredReduction {
       }
     }
     return result;
-  }
-
-  bool is_scaling(const Store& store) const {
-    bool reads_total = false;
-    walk(store.value->args[1], [&](const Expr& node) { reads_total = reads_total || node->buffer == total_; });
-    return total_->reducer && first_.op == Op::Add && store.value->op == Op::Mul && !reads_total;
   }
 
   const FragmentLayouts& layouts_;
