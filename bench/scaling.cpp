@@ -19,6 +19,29 @@ void stores(Tensor<float, M> X) {
 }
 
 template <int steps>
+void window_sums(Tensor<float, M> X, Tensor<float, M> Y) {
+  for (auto block : Kernel(ceildiv(M, 256))) {
+    for (auto i : Parallel(256)) {
+      Var<float> sum = 0;
+      for (int step = 0; step < 20 * steps; ++step) sum += X(block * 256 + i + step);
+      Y(block * 256 + i) = sum;
+    }
+  }
+}
+
+template <int steps>
+void roots(Tensor<float, M> X) {
+  for (auto block : Kernel(ceildiv(M, 256))) {
+    for (auto i : Parallel(256)) {
+      const Value<float> x = X(block * 256 + i);
+      std::vector<Value<float>> y{x};
+      for (int step = 0; step < steps; ++step) y.push_back(0.5F * (y.back() + x / y.back()));
+      X(block * 256 + i) = select(x > 0, y.back(), 0);
+    }
+  }
+}
+
+template <int steps>
 void tiles(Tensor<float, M, 64> X) {
   for (auto block : Kernel(1)) {
     for (int step = 0; step < steps; ++step) {
@@ -70,6 +93,8 @@ void compare(const char* name, Body* brief, Body* lengthy, const std::vector<std
 
 void scaling() {
   compare("400 stores", stores<20>, stores<200>, {"X"});
+  compare("400 guarded loads", window_sums<20>, window_sums<200>, {"X", "Y"});
+  compare("20 steps of Newton's method", roots<20>, roots<200>, {"X"});
   compare("20 reductions", tiles<20>, tiles<200>, {"X"});
   compare("10 pipelined gemms", products<10>, products<100>, {"A", "C"});
 }

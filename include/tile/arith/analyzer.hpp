@@ -59,11 +59,6 @@ class Analyzer {
     int64_t divisor = 1;
     Expr alias{};
   };
-  struct ByStructure {
-    static size_t hash(const Expr& value) { return value->identity; }
-    static bool equal(const Expr& a, const Expr& b) { return same(a, b); }
-  };
-
   // analyzer_impl.hpp
   TILE_API Known known(const Expr& atom) const;
   TILE_API void learn(const Expr& atom, const Known& more);

@@ -92,6 +92,12 @@ TILE_API Expr cast_to(DType type, const Expr& value);
 /// Structural equality.
 TILE_API bool same(const Expr& a, const Expr& b);
 
+/// For tables whose keys are expressions.
+struct ByStructure {
+  static size_t hash(const Expr& value) { return value->identity; }
+  static bool equal(const Expr& a, const Expr& b) { return same(a, b); }
+};
+
 inline bool is_literal(const Expr& value) { return value->op == Op::Literal; }
 inline bool is_literal(const Expr& value, int64_t integer) {
   return is_literal(value) && !is_float(value->type) && as_integer(value->bits) == integer;

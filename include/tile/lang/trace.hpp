@@ -70,6 +70,12 @@ class Trace {
   class Resolver;
   class BlockFiller;
 
+  /// A large value that reads no memory, and the Let in `slot` that holds it.
+  struct NamedValue {
+    Expr value;
+    Expr name;
+    size_t slot = 0;
+  };
   struct Frame {
     FrameKind kind;
     Optional<Stmt> head;
@@ -77,6 +83,7 @@ class Trace {
     size_t outer_names;
     List<Block> slots{Block()};  // each is a statement and then the Lets for values read after it
     Optional<Block> first_block{};
+    Map<const ExprNode*, NamedValue> named{};
   };
   struct Stamp {
     size_t frame_id;
@@ -379,6 +386,7 @@ inline void Trace::open_otherwise() {
   Frame& frame = frames_.back();
   frame.first_block = std::move(first);
   frame.slots.assign(1, Block());
+  frame.named.clear();
   frame.id = frames_opened_++;
 }
 

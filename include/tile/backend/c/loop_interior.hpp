@@ -6,11 +6,15 @@
 
 namespace tile::detail::cpu {
 
-inline Block with_replaced(const Block& body, const Expr& from, const Expr& to) {
+using Replacements = Map<Expr, Expr, ByStructure>;
+
+/// Outer parts are replaced first.
+inline Block with_replaced(const Block& body, const Replacements& replacements) {
   const auto replace = [&](const auto& self, const Expr& value) -> Expr {
-    return same(value, from) ? to : map_args(value, [&](const Expr& arg) { return self(self, arg); });
+    const Expr* found = replacements.find(value);
+    return found != nullptr ? *found : map_args(value, [&](const Expr& arg) { return self(self, arg); });
   };
-  return map_exprs(body, [&](const Expr& value) { return replace(replace, value); });
+  return replacements.empty() ? body : map_exprs(body, [&](const Expr& value) { return replace(replace, value); });
 }
 
 /// The body of a loop over `counter` that runs at least once.
@@ -36,11 +40,9 @@ class InnerLoop {
         body_.push_back(stmt);
       }
     }
-    // NOLINTNEXTLINE(modernize-loop-convert): hoisting replaces the body
-    for (size_t position = 0; position < body_.size(); ++position) {
-      const Stmt stmt = body_[position];
-      for_own_exprs(stmt, [&](const Expr& value) { hoist_from(value); });
-    }
+    Replacements hoisted;
+    for (const Stmt& stmt : body_) for_own_exprs(stmt, [&](const Expr& value) { hoist_from(value, hoisted); });
+    body_ = with_replaced(body_, hoisted);
   }
 
   const Block& before() const { return before_; }
@@ -60,47 +62,62 @@ class InnerLoop {
 
   /// The interior of `groups` groups of `lanes` iterations: where no guard fails that is linear in the counter.
   Interior interior(const Analyzer& analyzer, const Expr& groups, int64_t lanes) const {
-    Interior inside{body_, 0, groups};
+    Interior inside{{}, 0, groups};
+    Replacements passed;
+    // Of the tests `step * counter + terms + constant >= 0` that differ only in their constant, the least decides.
+    Map<Expr, Bound, ByStructure> bounds;
     for (const Expr& test : guards()) {
       if (may_fault(test)) continue;
-      if (is_invariant(test)) {
-        inside.exists = both(inside.exists, test);
-      } else {
-        const Optional<Gap> gap = gap_of(analyzer, test, [&](const Expr& part) { return is_invariant(part); });
-        const int64_t step = gap && gap->varying.terms.size() == 1 ? gap->varying.coefficient_of(counter_) : 0;
-        if (step == 0) continue;
-        // The test is step * counter + slack >= 0.
-        const Expr slack = gap->uniform - (test->op == Op::Less ? 1 : 0);
-        if (step > 0) inside.begin = maximum(inside.begin, Expr(0) - floor_div(slack, step * lanes));
-        if (step < 0) inside.end = minimum(inside.end, floor_div(floor_div(slack, -step) + 1, lanes));
-      }
-      inside.body = with_replaced(inside.body, test, truth(true));
+      const bool invariant = is_invariant(test);
+      const Optional<Gap> gap = gap_of(analyzer, test, [&](const Expr& part) { return is_invariant(part); });
+      const int64_t step = gap && gap->varying.terms.size() == 1 ? gap->varying.coefficient_of(counter_) : 0;
+      if (!invariant && step == 0) continue;
+      passed[test] = truth(true);
+      const Expr slack = gap ? gap->uniform - (test->op == Op::Less ? 1 : 0) : test;
+      const int64_t constant = gap ? to_linear(slack).constant : 0;
+      const Expr terms = gap ? to_expr(offset_by(to_linear(slack), -constant).add(counter_, step)) : test;
+      const Bound* known = bounds.find(terms);
+      if (known == nullptr || constant < known->constant) bounds[terms] = {test, slack, step, constant};
     }
+    for (const auto& [terms, bound] : bounds) {
+      const int64_t step = bound.step;
+      if (step == 0) inside.exists = both(inside.exists, bound.test);
+      if (step > 0) inside.begin = maximum(inside.begin, Expr(0) - floor_div(bound.slack, step * lanes));
+      if (step < 0) inside.end = minimum(inside.end, floor_div(floor_div(bound.slack, -step) + 1, lanes));
+    }
+    inside.body = with_replaced(body_, passed);
     return inside;
   }
 
  private:
+  /// `test` is step * counter + slack >= 0, and `constant` is the slack's.
+  struct Bound {
+    Expr test;
+    Expr slack;
+    int64_t step = 0;
+    int64_t constant = 0;
+  };
+
   /// Only from where it is sure to be evaluated. The C compiler cannot move loads, since vector stores may alias.
-  void hoist_from(const Expr& value) {
+  void hoist_from(const Expr& value, Replacements& hoisted) {
     if (is_invariant(value)) {
       if (!value->reads_memory && (value->args.empty() || !is_float(value->type))) return;
-      const auto names_it = [&](const Stmt& let) { return same(let.as<Let>()->value, value); };
-      if (any_of(before_, names_it)) return;
+      if (hoisted.contains(value)) return;
       const Variable named = make_variable(value->buffer ? value->buffer->name : "fixed", value->type);
       before_.emplace_back(Let{named, value});
-      body_ = with_replaced(body_, value, named);
+      hoisted[value] = named;
       return;
     }
-    for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i) hoist_from(value->args[i]);
+    for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i) hoist_from(value->args[i], hoisted);
   }
 
   /// The comparisons of indices that stand before a tensor's element or a branch with no other side.
-  Exprs guards() const {
-    Exprs found;
+  Set<Expr, ByStructure> guards() const {
+    Set<Expr, ByStructure> found;
     const auto collect = [&](const auto& self, const Expr& test) -> void {
       if (test->op == Op::And) return self(self, test->args[0]), self(self, test->args[1]);
       const bool orders = (test->op == Op::Less || test->op == Op::LessEqual) && test->args[0]->type == index_type;
-      if (orders && !any_of(found, [&](const Expr& seen) { return same(seen, test); })) found.push_back(test);
+      if (orders) found.insert(test);
     };
     walk(body_, [&](const Stmt& stmt) {
       if (const auto* branch = stmt.as<Branch>(); branch != nullptr && branch->otherwise.empty())
