@@ -55,6 +55,7 @@ add_test(NAME gpu COMMAND tile_tests --needs gpu "[ways],[gpu]")
 set_tests_properties(nvrtc gpu PROPERTIES SKIP_RETURN_CODE 77)
 set_tests_properties(run_matmul decoder_layer PROPERTIES ENVIRONMENT "TILE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 
+add_subdirectory(release)
 add_subdirectory(runtime/standalone)
 
 # tools/lint reads all the code at once, with these.

@@ -133,10 +133,15 @@ TEST_CASE("a script may have comments, CRLF, a byte-order mark and its fields in
       "\xEF\xBB\xBF// by hand\r\ntile script 1\r\n\r\nkernel k(X: tensor float[8],\r\n\tn) {\r\n"
       "[b],t=launch(threads:32, // one warp\r\n grid:[1]){ X[0]=(float(1)) }\r\n}";
   CHECK(parse_script(typed).script() == in_launch("X[0] = float(1)"));
+  std::string returns_alone = typed;
+  std::erase(returns_alone, '\n');
+  CHECK(parse_script(returns_alone).script() == in_launch("X[0] = float(1)"));
+  CHECK(detail::looks_like_script(returns_alone));
 }
 
 TEST_CASE("a fault in a script is named, with its line and column", "[script]") {
   const std::pair<const char*, const char*> faults[] = {
+      {"X[0] =\u00a0float(1)", "Only strings and comments may hold one, so retype it"},
       {"X[i] = float(1)", "k.tile:4:7: nothing in scope is named `i`"},
       {"let n = 1", "4:9: `n` is already in scope"},
       {"let a = 1 let c = 2", "expected the end of the line"},

@@ -20,8 +20,18 @@ inline const char* lasting_file_name(const std::string& file) {
   return names->insert(file).first->c_str();
 }
 
+/// Without a byte order mark, and with a line feed for each carriage return that ends a line alone.
+inline std::string plain_text(std::string_view given) {
+  std::string text(without_byte_order_mark(given));
+  for (size_t at = text.find('\r'); at != std::string::npos; at = text.find('\r', at + 1)) {
+    if (text[at + 1] != '\n') text[at] = '\n';
+  }
+  return text;
+}
+
 TILE_API bool looks_like_script(std::string_view text) {
-  ScriptCursor in(without_byte_order_mark(text), nullptr);
+  const std::string plain = plain_text(text);
+  ScriptCursor in(plain, nullptr);
   return in.take_word("tile") && in.take_word("script");
 }
 
@@ -30,7 +40,8 @@ TILE_API bool looks_like_script(std::string_view text) {
 TILE_API Module parse_script(std::string_view text, const std::string& file) {
   using namespace detail;
   static const Block blanks = blank_statements();
-  text = without_byte_order_mark(text);
+  const std::string plain = plain_text(text);
+  text = plain;
   try {
     ScriptParser parser(text, lasting_file_name(file), blanks);
     Function function = parser.read();

@@ -39,7 +39,9 @@ class ScriptCursor {
     if (found.empty()) refuse_at(start(), "expected {}, but the script ends", what);
     const bool is_ascii = static_cast<unsigned char>(found[0]) < 0x80;
     refuse_at(start(), "expected {}, but found {}", what,
-              is_ascii ? "`" + printable(found.substr(0, 40)) + "`" : "a character that is not ASCII");
+              is_ascii ? "`" + printable(found.substr(0, 40)) + "`"
+                       : "a character that is not ASCII. Only strings and comments may hold one, "
+                         "so retype it, even if it looks like a space");
   }
 
   std::string_view rest() const { return text_.substr(start()); }

@@ -38,8 +38,10 @@ class ScriptParser {
       ScriptCursor::refuse_at(0, "a script is UTF-8 text that starts with `tile script {}`", script_version);
     const size_t offset = in_.start();
     if (const int64_t version = in_.integer(); version != script_version) {
-      ScriptCursor::refuse_at(offset, "this script has format {}, and this tile reads format {}. Print it again",
-                              version, script_version);
+      ScriptCursor::refuse_at(
+          offset,
+          "this script has format {}, and this tile reads format {}. Use the tile that wrote it, or a later one",
+          version, script_version);
     }
     in_.expect_line_end();
   }

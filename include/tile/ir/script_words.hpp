@@ -5,7 +5,9 @@
 
 namespace tile::detail {
 
-/// Raise it with any change that gives old text a new meaning, or makes it invalid.
+/// Raise it with any change that gives old text a new meaning, or makes it invalid, and migrate the old text on
+/// reading. Tuning records are found by a digest of the traced script, so they must then be looked up by the old text
+/// too.
 inline constexpr int64_t script_version = 1;
 
 inline constexpr const char* stage_words[] = {"traced", "specialized", "legalized", "optimized"};
