@@ -183,6 +183,7 @@ int main() try {
   use_targets();
   use_phases_and_views();
   use_passes();
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

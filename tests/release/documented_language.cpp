@@ -61,7 +61,7 @@ TILE_KERNEL(numbers, Scalar<float> x, Output<float, 9> Y) {
     Y(1) = sigmoid(x);
     Y(2) = fast_exp(x);
     Y(3) = round(fast_log(x + 1));
-    Y(4) = isnan(x / x);
+    Y(4) = isnan(sqrt(x - 1));
     Y(5) = isinf(x + infinity<float>);
     Y(6) = isfinite(x);
     Var<int32_t> total = 0;

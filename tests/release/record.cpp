@@ -87,6 +87,7 @@ int main(int argc, char** argv) try {
   if (argc != 2) throw Error("Usage: record FOLDER");
   set_cpu_threads(2);
   for (const release::Sample& sample : release::samples()) record(sample, argv[1]);
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

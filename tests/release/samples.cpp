@@ -117,7 +117,9 @@ void check_grid_steps(const Run& run) {
   Array<int32_t> parts({2});
   Array<int32_t> y({4});
   run(Arguments::of(x, parts, y));
-  expect(y, [&](int64_t i) { return i < 2 ? sum(32, [&](int64_t k) { return x[(1 - i) * 32 + k]; }) : 5.0 * i - 8; });
+  expect(y, [&](int64_t i) {
+    return i < 2 ? sum(32, [&](int64_t k) { return x[(1 - i) * 32 + k]; }) : i == 2 ? 2 : 7;
+  });
 }
 
 void warps(Tensor<int32_t, 64> X, Tensor<int32_t, 3, 64> Y) {

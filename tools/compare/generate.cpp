@@ -13,6 +13,7 @@ int main(int argc, char** argv) try {
     file << tile::detail::to_script(tile::testing::generate(seed).function);
     file.close();
   }
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -82,6 +82,7 @@ int main(int argc, char** argv) try {
     give(kernel.name());
     give(kernel.script());
   }
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
