@@ -1,4 +1,5 @@
-// What a warm call costs the host, beside a bare cuLaunchKernel of the same code with its arguments ready.
+// What a warm call costs the host, beside a bare cuLaunchKernel of the same code with its arguments ready; and what
+// the runtime's choices of memory and of grids cost.
 #include "bench.hpp"
 #include "tile/backend/cuda/print.hpp"
 #include "tile/backend/source_printer.hpp"
@@ -101,6 +102,61 @@ void launch_cost(const char* name, const Dims& shape, void* own_stream) {
   if (shape.size() > 1) compare("an Executable on 64 sets, each with other rows", executable, sets, true);
 }
 
+constexpr Const<"words"> words;
+
+TILE_KERNEL(through_workspace, Tensor<float, 128> X, Workspace<float, words> W) {
+  for (auto block : Kernel(1)) {
+    copy(X, W(Slice(0, 128)));
+    for (auto i : Parallel(128)) X(i) = W(i) + 1;
+  }
+}
+
+void workspace_cost(void* own_stream) {
+  constexpr int64_t count = 1 << 20;
+  const Executable executable = compile(through_workspace, "cuda", words = count);
+  Array<float> x({128}, Device::cuda());
+  Array<float> workspace({count}, Device::cuda());
+  int64_t calls = 0;
+  const auto synchronized = [&](auto&... passed) {
+    return seconds_per_call([&](int64_t) {
+      executable(passed..., stream(own_stream));
+      CudaDriver::instance().synchronize();
+      ++calls;
+    });
+  };
+  const Paired times = paired(
+      21, [&] { return synchronized(x); }, [&] { return synchronized(x, workspace); });
+  expect_close(
+      x.to_host(), [&](int64_t) { return static_cast<double>(calls); }, 0, 0);
+  fmt::print(
+      "a call and a synchronisation, with a Workspace of 4 MiB left out: {:.2f} us, passed {:.2f} us, ratio {:.3f}\n",
+      times.first * 1e6, times.second * 1e6, times.ratio);
+}
+
+/// A grid with more clusters than fit at once would take nearly twice as long as pairs do.
+void cluster_cost(void* own_stream) {
+  constexpr int64_t size = 8192;
+  constexpr int64_t depth = 2048;
+  const Array<bfloat16> a = normal_array<bfloat16>({size, depth}, 1).to(Device::cuda());
+  const Array<bfloat16> b = normal_array<bfloat16>({size, depth}, 2).to(Device::cuda());
+  Array<bfloat16> results[] = {Array<bfloat16>({size, size}, Device::cuda()),
+                               Array<bfloat16>({size, size}, Device::cuda())};
+  const JitKernel multiply = jit(find_kernel("gemm_nt"), "cuda");
+  const auto seconds = [&](Array<bfloat16>& c, int rows, int columns) {
+    const auto call = [&] { multiply(a, b, c, set<"cluster_m">(rows), set<"cluster_n">(columns), stream(own_stream)); };
+    return measure(Device::cuda(), call, {.stream = stream(own_stream), .samples = 3}).median;
+  };
+  for (const int rows : {2, 4}) {
+    const Paired times = paired(
+        21, [&] { return seconds(results[0], rows, 2); }, [&] { return seconds(results[1], 2, 1); });
+    const Array<bfloat16> expected = results[1].to_host();
+    expect_close(
+        results[0].to_host(), [&](int64_t i) { return double{expected[i]}; }, 0, 0);
+    fmt::print("gemm_nt, persistent clusters of {}: {:.1f} us, of 2 {:.1f} us, ratio {:.3f}\n", 2 * rows,
+               times.first * 1e6, times.second * 1e6, times.ratio);
+  }
+}
+
 }  // namespace
 
 void launch() {
@@ -111,6 +167,8 @@ void launch() {
     throw std::runtime_error("cuStreamCreate failed");
   launch_cost<half>("add", {64}, own_stream);
   launch_cost<bfloat16>("matmul", {256, 256}, own_stream);
+  workspace_cost(own_stream);
+  cluster_cost(own_stream);
 }
 
 }  // namespace bench

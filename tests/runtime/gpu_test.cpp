@@ -41,6 +41,40 @@ struct OwnStream {
   }
 };
 
+/// A stream on some of the multiprocessors. The numbers and layouts are those of cuda.h.
+struct GreenStream {
+  void* handle = nullptr;
+  void* context = nullptr;
+  int multiprocessors = 0;
+
+  static bool available() { return detail::CudaDriver::instance().context_resource.raw != nullptr; }
+
+  explicit GreenStream(unsigned wanted) {
+    detail::CudaDriver::instance().context_of(nullptr);
+    detail::cu::DeviceResource whole{};
+    detail::cu::DeviceResource part{};
+    unsigned groups = 1;
+    void* description = nullptr;
+    cuda("cuDeviceGetDevResource", 0, &whole, 1);
+    cuda("cuDevSmResourceSplitByCount", &part, &groups, &whole, nullptr, 0U, wanted);
+    cuda("cuDevResourceGenerateDesc", &description, &part, 1U);
+    cuda("cuGreenCtxCreate", &context, description, 0, 1U);
+    cuda("cuGreenCtxStreamCreate", &handle, context, 1U, 0);
+    multiprocessors = static_cast<int>(part.multiprocessors);
+  }
+  GreenStream(const GreenStream&) = delete;
+  GreenStream& operator=(const GreenStream&) = delete;
+  ~GreenStream() {
+    detail::open_cuda_driver().find<int(void*)>("cuStreamDestroy_v2")(handle);
+    detail::open_cuda_driver().find<int(void*)>("cuGreenCtxDestroy")(context);
+  }
+};
+
+bool is_allocated(const void* memory) {
+  unsigned long long id = 0;
+  return detail::CudaDriver::instance().pointer_attribute.raw(&id, detail::cu::pointer_buffer_id, memory) == 0;
+}
+
 }  // namespace
 
 TEST_CASE("a graph captures both variants, tensor maps and workspaces", "[gpu][runtime][.]") {
@@ -158,4 +192,165 @@ TEST_CASE("a call takes managed and pinned memory, and refuses the host's own", 
   cuda("cuMemFreeHost", pinned);
   std::vector<float> pageable(8);
   check_contains(error_of([&] { advance(pageable); }), {"host memory that the GPU cannot reach"});
+}
+
+TEST_CASE("a graph may allocate a kernel's memory, but not borrow the host's", "[gpu][runtime][.]") {
+  const OwnStream own;
+  const Executable mirror = compile(mirrored, "cuda");
+  mirror.load(Device::cuda());
+  const Array<float> x = counting<float>({1000}).to(Device::cuda());
+  Array<float> y({1000}, Device::cuda());
+  std::vector<float> host(1000);
+  std::string refusal;
+  own.replay(2, [&] {
+    float* between = nullptr;
+    cuda("cuMemAllocAsync", &between, size_t{4000}, own.handle);
+    mirror(x, View(between, {1000}), 100, stream(own.handle));
+    refusal = error_of([&] { mirror(host, y, 100, stream(own.handle)); });
+    mirror(View(between, {1000}), y, 100, stream(own.handle));
+    cuda("cuMemFreeAsync", between, own.handle);
+  });
+  check_contains(refusal, {"`X` points to host memory"});
+  check_elements(y.to_host(), [](int64_t i) { return i; });
+}
+
+TEST_CASE("workspaces leave the device's own pool alone", "[gpu][runtime][.]") {
+  const OwnStream own;
+  void* pool = nullptr;
+  cuda("cuDeviceGetMemPool", &pool, 0);
+  constexpr int most_used = 8;
+  uint64_t bytes = 0;
+  cuda("cuMemPoolSetAttribute", pool, most_used, &bytes);
+  const Array<float> x = counting<float>({1 << 20}).to(Device::cuda());
+  Array<float> y({1 << 20}, Device::cuda());
+  jit(mirrored, "cuda")(x, y, 1024, stream(own.handle));
+  check_elements(y.to_host(), [](int64_t i) { return (1 << 20) - 1 - i; });
+  for (const int attribute : {most_used, detail::cu::pool_release_threshold}) {
+    cuda("cuMemPoolGetAttribute", pool, attribute, &bytes);
+    CHECK(bytes == 0);
+  }
+}
+
+TEST_CASE("in a green context, sm_count() is its own, and outputs and workspaces work", "[gpu][runtime][.]") {
+  if (!GreenStream::available()) {
+    WARN("skipped: this driver has no green contexts");
+    return;
+  }
+  const OwnStream own;
+  const Executable count = compile(counts_multiprocessors, "cuda");
+  const Executable mirror = compile(mirrored, "cuda");
+  const ExportedLibrary library({counts_multiprocessors}, {"--target=" + count.target().str()});
+  const auto check_count = [&](void* on, int expected) {
+    Array<float> x({2}, Device::cuda());
+    count(x, stream(on));
+    CHECK(library.call("counts_multiprocessors_launch", x.data(), on) == "success");
+    cuda("cuStreamSynchronize", on);
+    check_elements(x.to_host(), [&](int64_t i) { return i == 0 ? 2 * expected : expected; });
+  };
+  const auto copies = [](Tensor<float, 1000> X, Output<float, 1000> Y) {
+    for (auto block : Kernel(1)) copy(X, Y);
+  };
+  const Executable duplicate = compile(prim_func("duplicate", +copies, {"X", "Y"}), "cuda");
+  const int all = detail::CudaDriver::instance().attribute(detail::cu::multiprocessor_count, 0);
+  for (const unsigned wanted : {16U, 8U}) {
+    check_count(own.handle, all);
+    const GreenStream green(wanted);
+    CHECK(green.multiprocessors < all);
+    check_count(green.handle, green.multiprocessors);
+    const Array<float> x = counting<float>({1000}).to(Device::cuda());
+    Array<float> y = duplicate(x, stream(green.handle));
+    Array<float> z({1000}, Device::cuda());
+    mirror(y, z, 100, stream(green.handle));
+    cuda("cuStreamSynchronize", green.handle);
+    check_elements(z.to_host(), [](int64_t i) { return 999 - i; });
+  }
+}
+
+TEST_CASE("persistent clusters of 4 and 8 take each tile once", "[ways][runtime]") {
+  on_every_way([](const Way& way) {
+    const int64_t rows = way.is_gpu() ? 20000 : 600;
+    const Array<half> a = small_integers<half>({rows, int64_t{64}}, 1);
+    const Array<half> b = small_integers<half>({64, 64}, 2);
+    for (const int size : {4, 8}) {
+      Array<float> c({rows, int64_t{64}});
+      run(way, clustered, a, b, c, sharing = size);
+      check_elements(c, [&](int64_t i) { return product_element(a, b, i); });
+    }
+  });
+  const Module lowered = lower(specialize(clustered, sharing = 4), "cuda -arch=sm_90");
+  check_contains(print_source(parse_script(lowered.script())), {"__cluster_dims__(4, 1, 1)", "gridDim.x / 4"});
+}
+
+TEST_CASE("they do so when exported, and in a green context", "[gpu][runtime][.]") {
+  const OwnStream own;
+  constexpr int64_t rows = 20000;
+  const Array<half> a = small_integers<half>({rows, int64_t{64}}, 1);
+  const Array<half> b = small_integers<half>({64, 64}, 2);
+  const Array<half> operands[] = {a.to(Device::cuda()), b.to(Device::cuda())};
+  const JitKernel multiply = jit(clustered, "cuda");
+  const ExportedLibrary library(
+      {clustered}, {"--target=" + detail::with_detected_architecture("cuda").str(), "--const=sharing=4,8"});
+  const auto check_on = [&](void* on) {
+    for (const int64_t size : {4, 8}) {
+      Array<float> c({rows, int64_t{64}}, Device::cuda());
+      multiply(operands[0], operands[1], c, sharing = size, stream(on));
+      CHECK(library.call("clustered_launch", operands[0].data(), operands[1].data(), c.data(), rows, size, on) ==
+            "success");
+      cuda("cuStreamSynchronize", on);
+      check_elements(c.to_host(), [&](int64_t i) { return 2 * product_element(a, b, i); });
+    }
+  };
+  check_on(own.handle);
+  if (GreenStream::available()) check_on(GreenStream(16).handle);
+}
+
+TEST_CASE("a call whose second launch is too large for sync_grid() runs neither", "[gpu][runtime][.]") {
+  const OwnStream own;
+  const ExportedLibrary library(meeting_kernels(), {"--target=" + detail::with_detected_architecture("cuda").str()});
+  const int64_t fitting = int64_t{4} * detail::CudaDriver::instance().attribute(detail::cu::multiprocessor_count, 0);
+  for (const PrimFunc& kernel : meeting_kernels()) {
+    const Executable exe = compile(kernel, "cuda");
+    Array<float> x({2}, Device::cuda());
+    check_contains(error_of([&] { exe(x, 100000); }), {"sync_grid() needs all 100000 blocks"});
+    check_contains(library.call(kernel.name() + "_launch", x.data(), int64_t{100000}, nullptr), {"sync_grid() needs"});
+    exe(x, fitting);
+    check_elements(x.to_host(), [&](int64_t i) { return i == 0 ? 1 : fitting; });
+  }
+}
+
+TEST_CASE("an Array is freed by a thread that has no context", "[gpu][runtime][.]") {
+  std::optional<Array<float>> x(std::in_place, Dims{1 << 20}, Device::cuda());
+  const float* const memory = x->data();
+  CHECK(is_allocated(memory));
+  on_threads(1, [&](int) { x.reset(); });
+  CHECK_FALSE(is_allocated(memory));
+}
+
+// A reset would take the memory of every other test, so this has a process to itself.
+TEST_CASE("after a reset, what is left from before harms nothing", "[resets][.]") {
+  const JitKernel mirror = jit(mirrored, "cuda");
+  const auto check_mirror = [&](const Array<float>& x) {
+    Array<float> y({1000}, Device::cuda());
+    mirror(x, y, 100);
+    check_elements(y.to_host(), [](int64_t i) { return 999 - i; });
+  };
+  for (const bool used_again : {false, true}) {
+    std::optional<Array<float>> stale = counting<float>({1000}).to(Device::cuda());
+    std::optional<Executable> loaded = compile(stepped, "cuda");
+    loaded->load(Device::cuda());
+    check_mirror(*stale);
+    cuda("cuDevicePrimaryCtxReset_v2", 0);
+    if (!used_again) stale.reset(), loaded.reset();
+    const Array<float> fresh = counting<float>({1000}).to(Device::cuda());
+    stale.reset(), loaded.reset();
+    REQUIRE(is_allocated(fresh.data()));
+    check_mirror(fresh);
+  }
+}
+
+TEST_CASE("a process may reset its device", "[gpu][runtime][.]") {
+  const detail::ProcessResult child =
+      detail::run_process({std::filesystem::read_symlink("/proc/self/exe"), "[resets]"});
+  check_contains(child.output + child.errors, {"All tests passed"});
+  CHECK(child.succeeded());
 }

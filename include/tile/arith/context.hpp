@@ -30,6 +30,11 @@ inline void enter(Analyzer& analyzer, const Stmt& stmt, int position) {
   if (const auto* role = stmt.as<Role>()) analyzer.bind_range(role->thread, role->threads);
   if (const auto* launch = stmt.as<Launch>()) {
     if (launch->rank) analyzer.bind_range(launch->rank, launch->cluster_size);
+    if (launch->clusters) {
+      analyzer.bind_range(launch->clusters, Expr(int64_t{INT32_MAX}));
+      analyzer.bind_range(launch->clusters, launch->grid[0] + 1);
+      analyzer.assume(less_equal(1, launch->clusters));
+    }
     for (size_t i = 0; i < launch->blocks.size(); ++i) {
       // The runtime refuses a larger grid.
       analyzer.bind_range(launch->blocks[i], Expr(int64_t{INT32_MAX}));

@@ -23,6 +23,7 @@ class Simulator final : MatrixModels {
     block_index_ = machine().bind(launch_.blocks[0]);
     thread_index_ = machine().bind(launch_.thread);
     rank_index_ = launch_.rank ? machine().bind(launch_.rank) : machine().new_registers(1);
+    clusters_index_ = launch_.clusters ? machine().bind(launch_.clusters) : machine().new_registers(1);
     compile_launch(launch_.body);
   }
 
@@ -33,6 +34,7 @@ class Simulator final : MatrixModels {
       for (Thread& thread : threads) {
         thread.registers[block_index_].datum = {to_bits(thread.block / launch_.cluster_size)};
         thread.registers[rank_index_].datum = {to_bits(thread.block % launch_.cluster_size)};
+        thread.registers[clusters_index_].datum = {to_bits(blocks() / launch_.cluster_size)};
         thread.registers[thread_index_].datum = {to_bits(thread.agent)};
       }
       reset_async(threads.size());
@@ -58,6 +60,7 @@ class Simulator final : MatrixModels {
   size_t block_index_ = 0;
   size_t thread_index_ = 0;
   size_t rank_index_ = 0;
+  size_t clusters_index_ = 0;
 };
 
 TILE_API void simulate_lowered(const Function& specialized, const Function& lowered, const Arguments& arguments) {

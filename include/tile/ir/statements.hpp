@@ -309,6 +309,7 @@ struct Launch {
   /// Once clusters are formed, `grid` counts clusters, each of `cluster_size` blocks that `rank` numbers.
   int64_t cluster_size = 1;
   Variable rank{};
+  Variable clusters{};        // if present, how many run: the fewer of `grid` and those that the GPU holds at once
   int64_t memory_bytes = 0;   // shared memory or scratch per block, once packed
   List<Access> restricted{};  // the tensors that are printed as __restrict__
 
@@ -335,6 +336,7 @@ struct Launch {
     f.binds_each("blocks", blocks);
     f.binds("thread", thread);
     f.binds("rank", rank);
+    f.binds("clusters", clusters);
     f.block("body", body);
   }
 };

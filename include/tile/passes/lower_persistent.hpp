@@ -25,6 +25,7 @@ inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
     worker = worker + launch.blocks[axis] * workers;
     workers = workers * launch.grid[axis];
   }
+  if (launch.clusters) workers = launch.clusters;
   const Variable trip = make_variable("trip");
   const GridPoint point = panel_order(worker + trip * workers, loop.columns, loop.rows, loop.group);
   Block body = point.lets;

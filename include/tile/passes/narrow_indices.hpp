@@ -112,6 +112,7 @@ class IndexNarrower final : public ContextRewriter {
       for (Variable& block : launch.blocks) block = rebind(block, narrows_);
       launch.thread = rebind(launch.thread, narrows_);
       if (launch.rank) launch.rank = rebind(launch.rank, narrows_);
+      if (launch.clusters) launch.clusters = rebind(launch.clusters, narrows_);
       for (Expr& extent : launch.grid) extent = narrowed(extent);
       launch.body = descend(stmt).as<Launch>()->body;
       return {launch};

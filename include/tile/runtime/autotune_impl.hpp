@@ -7,7 +7,7 @@
 #include "tile/runtime/autotune.hpp"
 #include "tile/runtime/cache_folder.hpp"
 #include "tile/runtime/cpu_threads.hpp"
-#include "tile/runtime/cuda_driver.hpp"
+#include "tile/runtime/cuda_context.hpp"
 #include "tile/runtime/scratch_call.hpp"
 #include "tile/runtime/tuning_records.hpp"
 #include "tile/support/sha256.hpp"
@@ -104,9 +104,13 @@ class Tuner {
 
   std::string device_name() const {
     if (device_.is_cuda()) {
+      const CudaDriver& driver = CudaDriver::instance();
       char name[256]{};
-      CudaDriver::instance().device_name(name, sizeof name - 1, device_.ordinal);
-      return name;
+      driver.device_name(name, sizeof name - 1, device_.ordinal);
+      const ContextGuard guard(driver.context_of(arguments_.stream().handle));
+      const int share = KnownContext::current().multiprocessors();
+      if (share == driver.attribute(cu::multiprocessor_count, device_.ordinal)) return name;
+      return formatted("{}, {} multiprocessors", static_cast<const char*>(name), share);
     }
     const OpenFile info("/proc/cpuinfo", O_RDONLY);
     const std::string text = info.is_open() ? info.contents() : "";

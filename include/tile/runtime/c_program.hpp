@@ -38,9 +38,13 @@ class CProgram final : public Program {
     if (library_) library_->close("omp_get_max_threads");
   }
 
-  void run(Call& call, const Arguments& arguments) override {
+  void check(Call& call, const Arguments& arguments) override {
     expect_host_memory(function(), arguments);
     for (const Stmt& launch : function().body) block_count(function(), call, launch);
+  }
+
+  void run(Call& call, const Arguments& arguments) override {
+    check(call, arguments);
     const CStatus status = entry_(call.values.data(), cpu_threads());
     if (status == CStatus::OutOfMemory)
       fail({}, "kernel `{}` could not allocate its tiles. Make them smaller, or use fewer threads", function().name);

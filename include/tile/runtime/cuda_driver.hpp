@@ -24,16 +24,24 @@ inline constexpr int function_allow_large_clusters = 14;
 inline constexpr int portable_cluster_size = 8;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
+inline constexpr int pointer_context = 1;
 inline constexpr int pointer_memory_type = 2;
+inline constexpr int pointer_buffer_id = 7;
 inline constexpr int pointer_range_start = 11;
 inline constexpr int pointer_range_size = 12;
 inline constexpr int limit_persisting_l2_bytes = 6;
 inline constexpr int access_streaming = 1;
 inline constexpr int access_persisting = 2;
 inline constexpr int tensor_map_l2_promotion_128 = 2;
+inline constexpr int resource_multiprocessors = 1;
+inline constexpr int allocation_pinned = 1;
+inline constexpr int location_device = 1;
+inline constexpr int pool_release_threshold = 4;
+inline constexpr int capture_mode_relaxed = 2;
 
 inline constexpr int launch_access_policy_window = 1;
 inline constexpr int launch_cooperative = 2;
+inline constexpr int launch_cluster_dimension = 4;
 inline constexpr int launch_programmatic_serialization = 6;
 
 struct AccessPolicyWindow {
@@ -48,6 +56,7 @@ struct LaunchAttribute {
   int id;
   union {
     int enabled;
+    unsigned cluster[3];
     AccessPolicyWindow window;
     char padding[64];
   };
@@ -61,6 +70,21 @@ struct LaunchConfig {
   void* stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct DeviceResource {
+  int type;
+  unsigned char internal[92];
+  unsigned multiprocessors;
+  unsigned char reserved[44];
+};
+
+struct alignas(8) PoolProperties {
+  int allocation_type;
+  int handle_types;
+  int location_type;
+  int device;
+  unsigned char reserved[72];
 };
 
 struct alignas(128) EncodedTensorMap {
@@ -149,22 +173,31 @@ class CudaDriver {
   DriverCall<char*, int, int> device_name{"cuDeviceGetName"};
   DriverCall<int*, int, int> device_attribute{"cuDeviceGetAttribute"};
   DriverCall<void**, int> retain_primary_context{"cuDevicePrimaryCtxRetain"};
+  DriverCall<int> release_primary_context{"cuDevicePrimaryCtxRelease_v2"};
+  DriverCall<int, unsigned*, int*> primary_context_state{"cuDevicePrimaryCtxGetState"};
   DriverCall<void**> current_context{"cuCtxGetCurrent"};
   DriverCall<void*> set_context{"cuCtxSetCurrent"};
   DriverCall<int*> context_device{"cuCtxGetDevice"};
   DriverCall<void*, unsigned long long*> context_id{"cuCtxGetId"};
+  DriverCall<void*, cu::DeviceResource*, int> context_resource{"cuCtxGetDevResource"};  // null before CUDA 12.4
   DriverCall<size_t*, int> get_limit{"cuCtxGetLimit"};
   DriverCall<int, size_t> set_limit{"cuCtxSetLimit"};
   DriverCall<> synchronize{"cuCtxSynchronize"};
   DriverCall<void*, void**> stream_context{"cuStreamGetCtx"};
+  DriverCall<void*, int*> stream_is_capturing{"cuStreamIsCapturing"};
+  DriverCall<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
   DriverCall<void**, const void*, unsigned, int*, void**> load_module{"cuModuleLoadDataEx"};
   DriverCall<void*> unload_module{"cuModuleUnload"};
   DriverCall<void**, void*, const char*> module_function{"cuModuleGetFunction"};
   DriverCall<void*, int, int> set_function_attribute{"cuFuncSetAttribute"};
+  DriverCall<int*, void*, int, size_t> resident_blocks{"cuOccupancyMaxActiveBlocksPerMultiprocessor"};
+  DriverCall<int*, void*, const cu::LaunchConfig*> resident_clusters{"cuOccupancyMaxActiveClusters"};
   DriverCall<const cu::LaunchConfig*, void*, void**, void**> launch{"cuLaunchKernelEx"};
   DriverCall<void**, size_t> allocate{"cuMemAlloc_v2"};
   DriverCall<void*> free{"cuMemFree_v2"};
-  DriverCall<void**, size_t, void*> allocate_async{"cuMemAllocAsync"};
+  DriverCall<void**, const cu::PoolProperties*> create_pool{"cuMemPoolCreate"};
+  DriverCall<void*, int, void*> set_pool_attribute{"cuMemPoolSetAttribute"};
+  DriverCall<void**, size_t, void*, void*> allocate_async{"cuMemAllocFromPoolAsync"};
   DriverCall<void*, void*> free_async{"cuMemFreeAsync"};
   DriverCall<void*, unsigned char, size_t, void*> fill_async{"cuMemsetD8Async"};
   DriverCall<void*, const void*, size_t> copy{"cuMemcpy"};
@@ -196,7 +229,9 @@ class CudaDriver {
       set_context, context_device, context_id, get_limit, set_limit, synchronize, stream_context, load_module,
       unload_module, module_function, set_function_attribute, launch, allocate, free, allocate_async, free_async,
       fill_async, copy, copy_async, fill, pointer_attribute, create_event, destroy_event, record_event, wait_for_event,
-      elapsed_time, encode_tensor_map, readdress_tensor_map);
+      elapsed_time, encode_tensor_map, readdress_tensor_map, release_primary_context, primary_context_state,
+      stream_is_capturing, exchange_capture_mode, resident_blocks, resident_clusters, create_pool, set_pool_attribute);
+    context_resource.raw = library.find<int(void*, cu::DeviceResource*, int)>(context_resource.name);
     if (const int status = initialize.raw(0); status != 0)
       fail({}, "no GPU can be used: {}. Check nvidia-smi, or use the target \"c\"", describe(status));
   }
@@ -226,15 +261,5 @@ class ContextGuard {
   void* previous_ = nullptr;
   bool changed_ = false;
 };
-
-/// For destructors, which may run after the context or the driver has gone, and then have nothing left to release.
-template <std::invocable<const CudaDriver&> Release>
-void release_in(void* context, const Release& release) noexcept {
-  try {
-    const ContextGuard guard(context);
-    release(CudaDriver::instance());
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-  }
-}
 
 }  // namespace tile::detail

@@ -30,7 +30,6 @@ class CudaProgram final : public Program {
   ~CudaProgram() override {
     for (const Loaded& loaded : loaded_) {
       release_in(loaded.context, [&](const CudaDriver& driver) {
-        if (driver.id_of(loaded.context) != loaded.context_id) return;
         driver.synchronize.raw();  // an earlier kernel's fault is no reason to keep the module
         driver.unload_module(loaded.module);
       });
@@ -44,12 +43,16 @@ class CudaProgram final : public Program {
     NvtxRange::calls();
   }
 
+  void check(Call& call, const Arguments& arguments) override {
+    void* context = CudaDriver::instance().context_of(arguments.stream().handle);
+    const ContextGuard guard(context);
+    prepare(context, call, arguments);
+  }
+
   void run(Call& call, const Arguments& arguments) override {
     void* context = CudaDriver::instance().context_of(arguments.stream().handle);
     const ContextGuard guard(context);
-    expect_device_memory(arguments);
-    const Loaded& loaded = loaded_in(context);
-    if (call.derived_for != &loaded) derive(loaded, call);
+    const Loaded& loaded = prepare(context, call, arguments);
     const Bits* derived = call.derived.data();
     for (size_t i = 0; i < plans_.size(); ++i) launch(i, loaded, call, derived, arguments);
   }
@@ -66,21 +69,30 @@ class CudaProgram final : public Program {
   };
 
   struct Loaded {
-    void* context;
-    uint64_t context_id;  // unlike its address, never reused
+    KnownContext context;
     const Loaded* earlier;
     void* module = nullptr;
     List<void*> kernels{};
+    List<int64_t> capacities{};  // per launch, the blocks that can run at once, where that matters
     int64_t multiprocessors = 0;
     int64_t window_limit = 0;
     std::shared_ptr<L2SetAside> set_aside{};
   };
 
-  void expect_device_memory(const Arguments& arguments) const {
+  /// All that can refuse a call.
+  const Loaded& prepare(void* context, Call& call, const Arguments& arguments) {
+    const Loaded& loaded = loaded_in(context);
+    expect_device_memory(loaded.context.device, arguments);
+    if (call.derived_for != &loaded) derive(loaded, call);
+    return loaded;
+  }
+
+  void expect_device_memory(int device, const Arguments& arguments) const {
     for (size_t i = 0; i < function().parameters.size(); ++i) {
       const std::optional<View>& view = arguments.positional()[i].tensor;
-      if (!view || view->size() == 0 || view->known_on_device() || arguments.positional()[i].provided ||
-          is_known_to_cuda(view->data()))
+      if (!view || device_of(*view) == device || arguments.positional()[i].provided) continue;
+      if (device_of(*view) != unknown_device) expect_memory_on(device, function(), arguments);
+      if (view->size() == 0 || is_known_to_cuda(view->data()) || may_belong_to_graph(view->data(), arguments.stream()))
         continue;
       fail({}, "kernel `{}`: argument `{}` points to host memory that the GPU cannot reach. Copy it to the device",
            function().name, function().parameters[i].name());
@@ -98,28 +110,46 @@ class CudaProgram final : public Program {
       fail({}, "kernel `{}` was compiled for {}, which this sm_{} GPU cannot run. Compile it for the target \"cuda\"",
            function().name, built.name, version);
     }
-    return version == built.version ? code_.cubin : code_.ptx;
+    return built.machine_code_runs_on(version) ? code_.cubin : code_.ptx;
   }
 
-  const Loaded* find_loaded(uint64_t context_id) const {
+  /// A cluster's multiprocessors must be neighbours, so some may be left over.
+  static int64_t capacity_of(const Plan& plan, void* kernel, int64_t multiprocessors) {
+    const CudaDriver& driver = CudaDriver::instance();
+    const auto size = static_cast<unsigned>(plan.launch->cluster_size);
+    const auto threads = static_cast<unsigned>(integer_of(plan.launch->threads));
+    const auto shared_bytes = static_cast<unsigned>(plan.launch->memory_bytes);
+    int count = 0;
+    if (size > 1) {
+      cu::LaunchAttribute shape{cu::launch_cluster_dimension, {.cluster = {size, 1, 1}}};
+      const cu::LaunchConfig config{{size, 1, 1}, {threads, 1, 1}, shared_bytes, nullptr, &shape, 1};
+      driver.resident_clusters(&count, kernel, &config);
+      return int64_t{count} * size;
+    }
+    if (!plan.cooperative) return INT64_MAX;
+    driver.resident_blocks(&count, kernel, static_cast<int>(threads), shared_bytes);
+    return count * multiprocessors;
+  }
+
+  const Loaded* find_loaded(void* context, uint64_t id) const {
     const Loaded* loaded = latest_.load(std::memory_order_acquire);
-    while (loaded != nullptr && loaded->context_id != context_id) loaded = loaded->earlier;
+    while (loaded != nullptr && (loaded->context.id != id || loaded->context.handle != context))
+      loaded = loaded->earlier;
     return loaded;
   }
 
   const Loaded& loaded_in(void* context) {
     const CudaDriver& driver = CudaDriver::instance();
     const uint64_t id = driver.id_of(context);
-    if (const Loaded* found = find_loaded(id)) return *found;
+    if (const Loaded* found = find_loaded(context, id)) return *found;
     const std::lock_guard lock(mutex_);
-    if (const Loaded* found = find_loaded(id)) return *found;
+    if (const Loaded* found = find_loaded(context, id)) return *found;
 
-    int device = 0;
-    driver.context_device(&device);
-    Loaded loaded{context, id, latest_};
+    Loaded loaded{KnownContext::current(), latest_};
+    const int device = loaded.context.device;
     loaded.module = driver.load(image_for(device));
     std::unique_ptr<void, int (*)(void*)> unless_finished(loaded.module, driver.unload_module.raw);
-    loaded.multiprocessors = driver.attribute(cu::multiprocessor_count, device);
+    loaded.multiprocessors = loaded.context.multiprocessors();
     for (const Plan& plan : plans_) {
       void*& kernel = loaded.kernels.emplace_back();
       driver.module_function(&kernel, loaded.module, plan.symbol.c_str());
@@ -127,14 +157,20 @@ class CudaProgram final : public Program {
                                     static_cast<int>(plan.launch->memory_bytes));
       if (plan.launch->cluster_size > cu::portable_cluster_size)
         driver.set_function_attribute(kernel, cu::function_allow_large_clusters, 1);
+      loaded.capacities.push_back(capacity_of(plan, kernel, loaded.multiprocessors));
       if (!plan.launch->l2_tensor.buffer) continue;
       loaded.window_limit = driver.attribute(cu::max_access_policy_window_bytes, device);
-      if (loaded.window_limit > 0) loaded.set_aside = L2SetAside::acquire(context, device);
+      if (loaded.window_limit > 0) loaded.set_aside = L2SetAside::acquire(loaded.context);
     }
     loaded_.push_back(std::move(loaded));
     loaded_.back().module = unless_finished.release();
     latest_.store(&loaded_.back(), std::memory_order_release);
     return loaded_.back();
+  }
+
+  [[noreturn]] void refuse_grid_barrier(size_t number, int64_t blocks) const {
+    fail(function().body[number].location(),
+         "sync_grid() needs all {} blocks on the GPU at once, and they do not fit. Launch sm_count() of them", blocks);
   }
 
   /// For each launch its blocks, and unless there are none what its maps need. So a grid that is refused leaves no
@@ -144,7 +180,16 @@ class CudaProgram final : public Program {
     call.derived.clear();
     if (function().sm_count) call.values.back() = to_bits(loaded.multiprocessors);
     for (size_t i = 0; i < plans_.size(); ++i) {
-      const int64_t blocks = block_count(function(), call, function().body[i]) * plans_[i].launch->cluster_size;
+      const Launch& launch = *plans_[i].launch;
+      int64_t blocks = block_count(function(), call, function().body[i]) * launch.cluster_size;
+      const int64_t capacity = loaded.capacities[i];
+      if (blocks > 0 && capacity == 0 && launch.cluster_size > 1) {
+        fail(function().body[i].location(),
+             "a cluster of {} of these blocks does not fit the {} multiprocessors that the call has. Make it smaller",
+             launch.cluster_size, loaded.multiprocessors);
+      }
+      if (launch.clusters) blocks = std::min(blocks, capacity);
+      if (plans_[i].cooperative && blocks > capacity) refuse_grid_barrier(i, blocks);
       call.derived.push_back(to_bits(blocks));
       if (blocks == 0) continue;
       for (const PreparedTensorMap& map : plans_[i].maps) map.derive(function(), call);
@@ -181,11 +226,7 @@ class CudaProgram final : public Program {
     const CudaDriver& driver = CudaDriver::instance();
     const NvtxRange range(plan.symbol);
     const int status = driver.launch.raw(&config, loaded.kernels[number], parameters.data(), nullptr);
-    if (status == cu::cooperative_launch_too_large) {
-      fail(function().body[number].location(),
-           "sync_grid() needs all {} blocks on the GPU at once, and they do not fit. Launch sm_count() of them",
-           blocks);
-    }
+    if (status == cu::cooperative_launch_too_large) refuse_grid_barrier(number, as_integer(blocks));
     if (status != 0) fail({}, "{} failed for {}: {}", driver.launch.name, plan.symbol, driver.describe(status));
   }
 

@@ -1,11 +1,13 @@
 // What a call needs on a GPU beside its code: memory, and a share of L2.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <array>
 #include <mutex>
 
 #include "tile/ir/binding.hpp"
-#include "tile/runtime/cuda_driver.hpp"
+#include "tile/runtime/cuda_context.hpp"
 #include "tile/support/share.hpp"
 
 namespace tile::detail {
@@ -13,19 +15,19 @@ namespace tile::detail {
 /// While any of these lives, its context sets L2 aside for persisting accesses. The last restores the earlier amount.
 class L2SetAside {
  public:
-  static std::shared_ptr<L2SetAside> acquire(void* context, int device) {
+  static std::shared_ptr<L2SetAside> acquire(const KnownContext& context) {
     static std::mutex mutex;
-    static Map<void*, std::weak_ptr<L2SetAside>> live;
+    static Map<uint64_t, std::weak_ptr<L2SetAside>> live;
     const std::lock_guard lock(mutex);
-    std::shared_ptr<L2SetAside> held = live[context].lock();
-    if (!held) live[context] = held = share<L2SetAside>(context, device);
+    std::shared_ptr<L2SetAside> held = live[context.id].lock();
+    if (!held) live[context.id] = held = share<L2SetAside>(context);
     return held;
   }
 
-  L2SetAside(void* context, int device) : context_(context) {
+  explicit L2SetAside(const KnownContext& context) : context_(context) {
     const CudaDriver& driver = CudaDriver::instance();
     driver.get_limit(&previous_, cu::limit_persisting_l2_bytes);
-    driver.set_limit(cu::limit_persisting_l2_bytes, driver.attribute(cu::max_persisting_l2_bytes, device));
+    driver.set_limit(cu::limit_persisting_l2_bytes, driver.attribute(cu::max_persisting_l2_bytes, context.device));
   }
   L2SetAside(const L2SetAside&) = delete;
   L2SetAside& operator=(const L2SetAside&) = delete;
@@ -34,9 +36,32 @@ class L2SetAside {
   }
 
  private:
-  void* context_;
+  KnownContext context_;
   size_t previous_ = 0;
 };
+
+/// tile's own pool on a device, for the life of the process. The default pool gives its memory back at each
+/// synchronisation, which costs ten times a launch, and its settings are the caller's.
+inline void* workspace_pool(int device) {
+  static std::mutex mutex;
+  static Map<int, void*> pools;
+  const std::lock_guard lock(mutex);
+  void*& pool = pools[device];
+  if (pool != nullptr) return pool;
+  const CudaDriver& driver = CudaDriver::instance();
+  const cu::PoolProperties properties{cu::allocation_pinned, 0, cu::location_device, device, {}};
+  uint64_t kept_bytes = uint64_t{256} << 20U;
+  void* made = nullptr;
+  // A capture forbids calls that its graph would not repeat, and these need no repeating.
+  int mode = cu::capture_mode_relaxed;
+  driver.exchange_capture_mode(&mode);
+  const int created = driver.create_pool.raw(&made, &properties);
+  const int set = created == 0 ? driver.set_pool_attribute.raw(made, cu::pool_release_threshold, &kept_bytes) : 0;
+  driver.exchange_capture_mode(&mode);
+  driver.create_pool.check(created);
+  driver.set_pool_attribute.check(set);
+  return pool = made;
+}
 
 /// An Output in the stream's context, zeroed on the stream; or a Workspace, which the stream frees after the launch.
 inline Provided provide_on_stream(Stream stream, Provision provision, size_t bytes) {
@@ -45,16 +70,31 @@ inline Provided provide_on_stream(Stream stream, Provision provision, size_t byt
   const ContextGuard guard(context);
   Provided provided;
   driver.context_device(&provided.device);
+  if (provision == Provision::Output) {
+    provided.memory = allocate_in_context(bytes + 1);
+    driver.fill_async(provided.memory.get(), 0, bytes, stream.handle);
+    return provided;
+  }
   void* address = nullptr;
-  const bool kept = provision == Provision::Output;
-  kept ? driver.allocate(&address, bytes + 1) : driver.allocate_async(&address, bytes + 1, stream.handle);
+  driver.allocate_async(&address, bytes + 1, workspace_pool(provided.device), stream.handle);
   provided.memory = {address, [=](void* memory) {
-                       release_in(context, [&](const CudaDriver& cuda) {
-                         kept ? cuda.free(memory) : cuda.free_async(memory, stream.handle);
+                       try_to_release([&](const CudaDriver& cuda) {
+                         const ContextGuard freeing(context);
+                         cuda.free_async(memory, stream.handle);
                        });
                      }};
-  if (kept) driver.fill_async(address, 0, bytes, stream.handle);
   return provided;
+}
+
+/// Whether memory that CUDA does not know may be a graph's. While a stream is captured, what it allocates is only an
+/// address, which unlike the host's memory cannot be read.
+inline bool may_belong_to_graph(void* address, Stream stream) {
+  int capturing = 0;
+  CudaDriver::instance().stream_is_capturing(stream.handle, &capturing);
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{address, 1};
+  return capturing != 0 && process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
 }
 
 /// Whether CUDA knows this memory. Asking takes a lock in the driver, so each thread keeps the allocations that it has

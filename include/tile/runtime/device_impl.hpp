@@ -5,7 +5,7 @@
 
 #include "tile/engine/launch_parts.hpp"
 #include "tile/engine/module.hpp"
-#include "tile/runtime/cuda_driver.hpp"
+#include "tile/runtime/cuda_context.hpp"
 #include "tile/runtime/device.hpp"
 #include "tile/runtime/nvrtc.hpp"
 
@@ -39,7 +39,8 @@ TILE_API Target with_detected_architecture(const Target& target) {
   }
   const GpuArchitecture* best = nullptr;
   for (const GpuArchitecture& row : gpu_architectures) {
-    if (row.version == version || (row.version < version && !row.hopper)) best = &row;
+    const bool runs = row.version == version || (row.version < version && !row.hopper);
+    if (runs && (row.nvrtc == oldest_nvrtc || row.nvrtc <= Nvrtc::instance().version())) best = &row;
   }
   if (best == nullptr) fail({}, "this GPU is sm_{}, and tile needs sm_75 or later. Use the target \"c\"", version);
   return with_architecture(target, best->name);
@@ -61,13 +62,9 @@ TILE_API std::shared_ptr<void> allocate_on(Device device, size_t bytes) {
             [](void* memory) { ::operator delete(memory, alignment); }};
   }
   const CudaDriver& driver = CudaDriver::instance();
-  void* context = driver.primary_context(device.ordinal);
-  const ContextGuard guard(context);
-  void* address = nullptr;
-  driver.allocate(&address, bytes);
-  std::shared_ptr<void> owner(
-      address, [context](void* memory) { release_in(context, [&](const CudaDriver& cuda) { cuda.free(memory); }); });
-  driver.fill(address, 0, bytes);
+  const ContextGuard guard(driver.primary_context(device.ordinal));
+  std::shared_ptr<void> owner = allocate_in_context(bytes);
+  driver.fill(owner.get(), 0, bytes);
   driver.synchronize();
   return owner;
 }

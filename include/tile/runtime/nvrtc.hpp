@@ -25,13 +25,19 @@ class Nvrtc {
     const std::string chosen = environment_or("TILE_NVRTC", "");
     if (!chosen.empty()) return {chosen};
     const std::string toolkit = environment_or("CUDA_HOME", environment_or("CUDA_PATH", "/usr/local/cuda"));
-    std::vector<std::string> names{"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so", toolkit + "/lib64/libnvrtc.so",
-                                   toolkit + "/lib/libnvrtc.so"};
     // A driver for CUDA 12 cannot load what NVRTC 13 makes.
     const SharedLibrary driver = open_cuda_driver();
     const auto driver_version = driver.loaded() ? driver.find<int(int*)>("cuDriverGetVersion") : nullptr;
-    if (int version = 0; driver_version != nullptr && driver_version(&version) == 0 && version / 1000 == 12)
-      std::rotate(names.begin(), names.begin() + 1, names.end());
+    int version = 0;
+    const bool avoids_13 = driver_version != nullptr && driver_version(&version) == 0 && version / 1000 == 12;
+    std::vector<std::string> names;
+    std::vector<std::string> last_resorts;
+    // A Python wheel has only the name with a version.
+    for (const std::string& folder : {std::string(), toolkit + "/lib64/", toolkit + "/lib/"}) {
+      (avoids_13 ? last_resorts : names).push_back(folder + "libnvrtc.so.13");
+      names.insert(names.end(), {folder + "libnvrtc.so.12", folder + "libnvrtc.so"});
+    }
+    names.insert(names.end(), last_resorts.begin(), last_resorts.end());
     return names;
   }
 
@@ -40,7 +46,13 @@ class Nvrtc {
     return nvrtc;
   }
 
+  int version() const { return version_; }
+
   DeviceCode compile(const std::string& source, const Target& target) const {
+    if (version_ < gpu_of(target).nvrtc) {
+      refuse_as_too_old(target.architecture(), gpu_of(target).nvrtc,
+                        "compile for an earlier architecture, whose PTX later GPUs run");
+    }
     void* program = nullptr;
     check(create_program_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
     const std::shared_ptr<void> owner(program, [this](void* made) { destroy_program_(&made); });
@@ -51,6 +63,7 @@ class Nvrtc {
 
     DeviceCode code;
     code.log = fetch(program, log_, true);
+    if (status != 0) refuse_newer_instructions(source, target);
     if (status != 0) fail({}, "NVRTC could not compile for `{}` ({}): {}", target.str(), error_text_(status), code.log);
     code.ptx = fetch(program, ptx_, true);
     code.cubin = fetch(program, cubin_, false);
@@ -69,7 +82,7 @@ class Nvrtc {
       const DeviceCode code = compile(source, target);
       return DiskCache::Parts{code.ptx, code.cubin, code.log};
     });
-    return {parts.at(0), parts.at(1), parts.at(2)};
+    return {parts.at(0), parts.at(1), without_nuls(parts.at(2))};
   }
 
  private:
@@ -107,17 +120,54 @@ class Nvrtc {
   }
 
   /// nvrtcVersion leaves out the patch level, so the library's size stands for that.
-  std::string identify(const SharedLibrary& library) const {
+  std::string identify(const SharedLibrary& library) {
     int (*version)(int*, int*) = nullptr;
     library.bind(version, "nvrtcVersion");
     int major = 0;
     int minor = 0;
     check(version(&major, &minor), "nvrtcVersion");
-    if (major < 12) fail({}, "this NVRTC is version {}.{}. Set TILE_NVRTC to one of CUDA 12 or 13", major, minor);
+    version_ = 100 * major + minor;
+    if (version_ < oldest_nvrtc)
+      fail({}, "this NVRTC is version {}.{}. Set TILE_NVRTC to one of CUDA 12 or 13", major, minor);
     Dl_info origin{};
     struct stat status {};
     if (dladdr(reinterpret_cast<void*>(version), &origin) != 0) stat(origin.dli_fname, &status);
     return formatted("NVRTC {}.{} of {} bytes", major, minor, status.st_size);
+  }
+
+  [[noreturn]] void refuse_as_too_old(std::string_view feature, int needed, std::string_view alternative) const {
+    fail({}, "{} needs NVRTC {}.{} or later, and this is {}.{}. Set TILE_NVRTC to a newer one, or {}", feature,
+         needed / 100, needed % 100, version_ / 100, version_ % 100, alternative);
+  }
+
+  /// Explains a failure by an instruction that this version lacks, if the source has one.
+  void refuse_newer_instructions(const std::string& source, const Target& target) const {
+    struct Feature {
+      const char* ptx;
+      int nvrtc;
+      const char* name;
+      const char* alternative;
+      int only_on = 0;
+    };
+    constexpr const char* older = "compile for sm_80";
+    // The newest first, so that the version which is named is enough.
+    static constexpr Feature features[] = {{".row.col.f32.e4m3", 1204, "a gemm of 8-bit floats by mma.sync", older},
+                                           {".row.col.f32.e5m2", 1204, "a gemm of 8-bit floats by mma.sync", older},
+                                           {".e4m3x2", 1201, "a conversion of 8-bit floats on sm_89", older, 89},
+                                           {".e5m2x2", 1201, "a conversion of 8-bit floats on sm_89", older, 89},
+                                           {".global.add.v", 1201, "an atomic_add of float vectors", older},
+                                           {"st.async", 1201, "a reduction under spread()", "leave spread() out"}};
+    for (const Feature& feature : features) {
+      const bool applies = feature.only_on == 0 || feature.only_on == gpu_of(target).version;
+      if (applies && version_ < feature.nvrtc && source.find(feature.ptx) != std::string::npos)
+        refuse_as_too_old(feature.name, feature.nvrtc, feature.alternative);
+    }
+  }
+
+  /// NVRTC ends a text with one, and a log in which ptxas wrote with two.
+  static std::string without_nuls(std::string text) {
+    std::erase(text, '\0');
+    return text;
   }
 
   void check(int status, const char* call) const {
@@ -129,8 +179,7 @@ class Nvrtc {
     check(output.size(program, &size), "reading NVRTC's output");
     std::string bytes(size, '\0');
     if (size > 0) check(output.bytes(program, bytes.data()), "reading NVRTC's output");
-    if (is_text && size > 0) bytes.pop_back();
-    return bytes;
+    return is_text ? without_nuls(std::move(bytes)) : bytes;
   }
 
   int (*create_program_)(void**, const char*, const char*, int, const char* const*, const char* const*) = nullptr;
@@ -140,6 +189,7 @@ class Nvrtc {
   Output log_;
   Output ptx_;
   Output cubin_;
+  int version_ = 0;
   std::string identity_;
 };
 

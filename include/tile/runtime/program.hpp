@@ -14,6 +14,8 @@ class Program {
   Program& operator=(const Program&) = delete;
   virtual ~Program() = default;
 
+  /// Throws what run() would throw to refuse the call, and runs nothing.
+  virtual void check(Call& call, const Arguments& arguments) = 0;
   virtual void run(Call& call, const Arguments& arguments) = 0;
   virtual void load(Device /*device*/) {}
   virtual std::string ptx() const { return ""; }

@@ -11,9 +11,11 @@ class ProgramSequence final : public Program {
   ProgramSequence(Module lowered, List<std::shared_ptr<Program>> parts)
       : Program(std::move(lowered)), parts_(std::move(parts)) {}
 
+  void check(Call& call, const Arguments& arguments) override {
+    for (const auto& part : parts_) part->check(call, arguments);
+  }
   void run(Call& call, const Arguments& arguments) override {
-    // A grid that is refused must not leave the earlier launches done.
-    for (const Stmt& launch : function().body) block_count(function(), call, launch);
+    check(call, arguments);  // a refusal must not leave the earlier launches done
     for (const auto& part : parts_) part->run(call, arguments);
   }
   void load(Device device) override {

@@ -8,10 +8,14 @@
 
 namespace tile::detail {
 
+/// NVRTC's versions are 100 times the major number, plus the minor one.
+inline constexpr int oldest_nvrtc = 1200;
+
 struct GpuArchitecture {
   std::string_view name;
   int version;
-  int64_t shared_bytes;  // per block, after opting in
+  int64_t shared_bytes;      // per block, after opting in
+  int nvrtc = oldest_nvrtc;  // the first that compiles for it
 
   bool async_copy = version >= 80;  // cp.async
   bool bfloat16 = version >= 80;    // conversions and tensor cores
@@ -21,11 +25,19 @@ struct GpuArchitecture {
   bool vector_atomics = version >= 90;
   bool dependent_launch = version >= 90;
   bool hopper = version == 90;  // TMA, mbarriers, wgmma and stmatrix
+
+  /// Whether a GPU of that version runs this one's machine code: later ones of a generation do, except among Jetsons.
+  constexpr bool machine_code_runs_on(int gpu) const {
+    const auto is_jetson = [](int one) { return one == 87 || one == 101 || one == 110; };
+    return gpu == version ||
+           (gpu > version && gpu / 10 == version / 10 && !hopper && !is_jetson(gpu) && !is_jetson(version));
+  }
 };
 
 inline constexpr GpuArchitecture gpu_architectures[] = {
-    {"sm_75", 75, 65536},    {"sm_80", 80, 166912},   {"sm_86", 86, 101376},   {"sm_87", 87, 166912},
-    {"sm_89", 89, 101376},   {"sm_90", 90, 232448},   {"sm_100", 100, 232448}, {"sm_103", 103, 232448},
-    {"sm_110", 110, 232448}, {"sm_120", 120, 101376}, {"sm_121", 121, 101376}};
+    {"sm_75", 75, 65536},          {"sm_80", 80, 166912},         {"sm_86", 86, 101376},
+    {"sm_87", 87, 166912},         {"sm_89", 89, 101376},         {"sm_90", 90, 232448},
+    {"sm_100", 100, 232448, 1208}, {"sm_103", 103, 232448, 1209}, {"sm_110", 110, 232448, 1300},
+    {"sm_120", 120, 101376, 1208}, {"sm_121", 121, 101376, 1209}};
 
 }  // namespace tile::detail

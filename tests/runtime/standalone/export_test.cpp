@@ -15,7 +15,45 @@ TILE_KERNEL(widened, Tensor<int4_t, M> X, StridedTensor<int32_t, Shape<M - 1>, S
     for (auto i : Parallel(M - 1)) Y(i) = cast<int32_t>(X(i));
 }
 
+constexpr Dyn<"x_step"> x_step;
+constexpr Dyn<"y_pitch"> y_pitch;
+constexpr Dyn<"y_step"> y_step;
+
+TILE_KERNEL(strided, StridedTensor<int16_t, Shape<3, 4>, Strides<pitch, x_step>> X,
+            StridedTensor<int32_t, Shape<3, 4>, Strides<y_pitch, y_step>> Y, Scalar<int4_t> more) {
+  for (auto block : Kernel(1))
+    for (auto [i, j] : Parallel(3, 4)) Y(i, j) = X(i, j) + cast<int32_t>(more);
+}
+
 }  // namespace
+
+TEST_CASE("an export refuses the strided overlaps and the scalars that a call does") {
+  const ExportedLibrary library({strided}, {"--target=c"});
+  const Executable exe = compile(strided, "c");
+  std::vector<int32_t> memory(256);
+  detail::Random random(1);
+  int disagreements = 0;
+  int refusals = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    const auto stride = [&] { return random.between(1, 44); };
+    const View x(reinterpret_cast<int16_t*>(memory.data()) + random.between(0, 60), {3, 4}, {stride(), stride()});
+    const View y(memory.data() + random.between(0, 30), {3, 4}, {stride(), stride()});
+    const std::string exported_outcome = library.call("strided_run", x.data(), y.data(), 0, x.strides()[0],
+                                                      x.strides()[1], y.strides()[0], y.strides()[1]);
+    const std::string outcome = error_of([&] { exe(x, y, 0); });
+    disagreements += outcome.starts_with(exported_outcome == "success" ? "no error" : exported_outcome) ? 0 : 1;
+    refusals += outcome == "no error" ? 0 : 1;
+  }
+  CHECK(disagreements == 0);
+  CHECK(refusals > 400);
+  CHECK(refusals < 1600);
+  const auto call = [&](int more, int64_t apart) {
+    return library.call("strided_run", memory.data(), memory.data() + 64, more, apart, int64_t{1}, int64_t{4},
+                        int64_t{1});
+  };
+  CHECK(call(7, 4) == "success");
+  check_contains(call(8, 4), {"`more` is of type int4"});
+}
 
 TEST_CASE("an export for the CPU picks the specialisation, provides workspaces, and refuses what a call does") {
   const ExportedLibrary library({stepped, mirrored, widened},

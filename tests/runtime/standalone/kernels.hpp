@@ -10,6 +10,7 @@ namespace tile::testing::standalone {
 
 inline constexpr Dyn<"M"> M;
 inline constexpr Const<"N"> N;
+inline constexpr Const<"sharing"> sharing;
 inline constexpr Const<"step", float> step{1};
 
 // NOLINTBEGIN(misc-definitions-in-headers): a kernel has internal linkage
@@ -41,6 +42,46 @@ TILE_KERNEL(mirrored, Tensor<float, M> X, Tensor<float, M> Y, Workspace<float, M
     for (auto i : Parallel(chunk)) W(block * chunk + i) = X(block * chunk + i);
   for (auto block : Kernel(ceildiv(M, 64)))
     for (auto i : Parallel(64)) Y(block * 64 + i) = W(M - 1 - block * 64 - i);
+}
+
+/// A * B^T, in tiles that persistent clusters of `sharing` blocks take.
+TILE_KERNEL(clustered, Tensor<half, M, 64> A, Tensor<half, 64, 64> B, Tensor<float, M, 64> C) {
+  for (auto block : Kernel(sm_count(), cluster(sharing))) {
+    for (auto [row, column] : Persistent(ceildiv(M, 64), 1)) {
+      Shared<half, 64, 32> a;
+      Shared<half, 64, 32> b;
+      Fragment<float, 64, 64> sum;
+      clear(sum);
+      for (auto k : Pipelined(2, stages(2))) {
+        copy(A(row * 64, k * 32), a);
+        copy(B(0, k * 32), b);
+        gemm(a, b, sum, transpose_b);
+      }
+      for (auto [i, j] : Parallel(64, 64)) C(row * 64 + i, j) += sum(i, j);
+    }
+  }
+}
+
+/// Adds 1 to X(0), and then has `blocks` blocks meet. With other options the two launches are built apart.
+template <bool built_apart>
+void step_then_meet(Tensor<float, 2> X, Scalar<int64_t> blocks) {
+  for (auto block : Kernel(1)) X(0) += 1;
+  for (auto block : Kernel(blocks, backend_config(built_apart ? R"({"cuda": {"nvrtc": ["-lineinfo"]}})" : "{}"))) {
+    sync_grid();
+    atomic_add(X(1), 1);
+  }
+}
+inline std::vector<PrimFunc> meeting_kernels() {
+  return {prim_func("meets", step_then_meet<false>, {"X", "blocks"}),
+          prim_func("meets_apart", step_then_meet<true>, {"X", "blocks"})};
+}
+
+TILE_KERNEL(counts_multiprocessors, Tensor<float, 2> X) {
+  for (auto block : Kernel(sm_count())) {
+    atomic_add(X(0), 1);
+    sync_grid();
+    If(block == 0, [&] { X(1) = cast<float>(sm_count()); });
+  }
 }
 // NOLINTEND(misc-definitions-in-headers)
 

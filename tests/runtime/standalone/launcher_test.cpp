@@ -39,9 +39,9 @@ TEST_CASE("a launcher provides workspaces, reports failures, and serves many thr
   };
   stand_in::set_recording(true);
   stand_in::expect_arguments(3);
-  for (const char* function :
-       {"cuStreamGetCtx", "cuCtxGetId", "cuDeviceGetAttribute", "cuMemAllocAsync", "cuModuleLoadData",
-        "cuModuleGetFunction", "cuFuncSetAttribute", "cuLaunchKernelEx", "cuMemFreeAsync"}) {
+  for (const char* function : {"cuStreamGetCtx", "cuCtxGetId", "cuDeviceGetAttribute", "cuMemPoolCreate",
+                               "cuMemPoolSetAttribute", "cuMemAllocFromPoolAsync", "cuModuleLoadData",
+                               "cuModuleGetFunction", "cuFuncSetAttribute", "cuLaunchKernelEx", "cuMemFreeAsync"}) {
     INFO(function);
     stand_in::fail_once(function);
     CHECK(launch(10, stand_in::stream_on(0)) == "the stand-in failed");
@@ -93,9 +93,9 @@ const unsigned char k_kernel_image[] = "first", k_kernel_1_image[] = "second";
   CHECK(launch(-1, 100) == "success");
   check_contains(launch(int64_t{1} << 62, 100), {"the grid has more than"});
   CHECK(stand_in::take_record() == R"(load first on 0
-k_kernel<<<132, 32, 0>>> on 0: 4 7 10 132, 160 bytes at 0x4 persist by 0.5, cooperative
 load second on 0
 allow large clusters
+k_kernel<<<132, 32, 0>>> on 0: 4 7 10 132, 160 bytes at 0x4 persist by 0.5, cooperative
 k_kernel_1<<<336, 64, 0>>> on 0: 4 7 10 132, dependent
 k_kernel<<<132, 32, 0>>> on 0: 4 -1 100 132, 1000 bytes at 0x4 persist by 0.5, cooperative
 )");

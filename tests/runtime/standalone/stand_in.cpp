@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cstring>
 #include <list>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -17,6 +18,13 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-non-const-parameter, performance-no-int-to-ptr)
 struct CUctx_st {
   int device;
+  unsigned long long id;
+  int multiprocessors;
+  bool alive = true;
+};
+struct CUmemPoolHandle_st {
+  int device;
+  cuuint64_t kept_bytes = 0;
 };
 struct CUstream_st {
   CUcontext context;
@@ -38,9 +46,22 @@ struct _nvrtcProgram {
 namespace tile::testing::stand_in {
 namespace {
 
-CUctx_st contexts[] = {{0}, {1}};
+CUctx_st contexts[] = {{0, 1, 132}, {1, 2, 84}};
 CUstream_st streams[] = {{&contexts[0]}, {&contexts[1]}};
 thread_local CUcontext current = nullptr;
+std::list<CUctx_st> green_contexts;
+std::list<CUstream_st> green_streams;
+std::list<CUmemPoolHandle_st> pools;
+unsigned long long last_id = 2;
+int second_version = 86;
+CUstream captured = nullptr;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+struct Allocation {
+  unsigned long long id;
+  CUcontext context;
+};
+std::map<CUdeviceptr, Allocation> allocations;
 
 std::mutex record_mutex;
 std::string record;
@@ -74,6 +95,10 @@ CUresult give(T* place, const Value& value, const char* function = __builtin_FUN
   return result;
 }
 
+CUresult refuse_dead_context() { return note("a dead context was used"), CUDA_ERROR_CONTEXT_IS_DESTROYED; }
+
+int blocks_per_multiprocessor(unsigned threads) { return std::min(16, 2048 / static_cast<int>(threads)); }
+
 nvrtcResult compiled(const char* function = __builtin_FUNCTION()) {
   return fails(function) ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
 }
@@ -100,6 +125,18 @@ void expect_arguments(int integers, int maps) { integer_count = integers, map_co
 void fail_once(const std::string& function) { failing = function; }
 bool failure_is_pending() { return !std::exchange(failing, {}).empty(); }
 void* stream_on(int device) { return &streams[device]; }
+void* green_stream(int multiprocessors) {
+  return &green_streams.emplace_back(
+      CUstream_st{&green_contexts.emplace_back(CUctx_st{0, ++last_id, multiprocessors})});
+}
+void destroy_context_of(void* stream) {
+  CUcontext context = static_cast<CUstream>(stream)->context;
+  context->alive = false;
+  std::erase_if(allocations, [&](const auto& one) { return one.second.context == context; });
+}
+void replace_second_device(int version) { second_version = version, contexts[1].id = ++last_id; }
+bool has_green_contexts() { return CUDA_VERSION >= 12040; }
+void set_capturing(void* stream) { captured = static_cast<CUstream>(stream); }
 int current_device() { return current != nullptr ? current->device : -1; }
 int loaded_modules() { return module_count; }
 int launches() { return launch_count; }
@@ -118,8 +155,8 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice) {
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
   switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, device == 0 ? 9 : 8);
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, device == 0 ? 0 : 6);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, device == 0 ? 9 : second_version / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, device == 0 ? 0 : second_version % 10);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, device == 0 ? 132 : 84);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, device == 0 ? 232448 : 101376);
     case CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE:
@@ -127,19 +164,45 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
     default: return CUDA_ERROR_INVALID_VALUE;
   }
 }
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, &contexts[device]); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (!contexts[device].alive) contexts[device].alive = true, contexts[device].id = ++last_id;
+  return give(context, &contexts[device]);
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return outcome(); }
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned*, int* active) {
+  return give(active, contexts[device].alive);
+}
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current); }
-CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return context == nullptr || context->alive ? give(&current, context) : refuse_dead_context();
+}
 CUresult cuCtxGetDevice(CUdevice* device) {
   return current != nullptr ? give(device, current->device) : CUDA_ERROR_INVALID_CONTEXT;
 }
-CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->device + 1); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  if (context == nullptr) return current->alive ? give(id, current->id) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  return context->alive ? give(id, context->id) : refuse_dead_context();
+}
+#if CUDA_VERSION >= 12040
+CUresult cuCtxGetDevResource(CUcontext context, CUdevResource* resource, CUdevResourceType type) {
+  if (type != CU_DEV_RESOURCE_TYPE_SM) return CUDA_ERROR_INVALID_VALUE;
+  *resource = {};
+  return give(&resource->sm.smCount, context->multiprocessors);
+}
+#endif
 CUresult cuCtxGetLimit(size_t* value, CUlimit) { return give(value, 0); }
 CUresult cuCtxSetLimit(CUlimit limit, size_t) {
   return limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE ? outcome() : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuCtxSynchronize() { return note("synchronize"), outcome(); }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) { return give(context, stream->context); }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return give(status, stream != nullptr && stream == captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                              : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return std::swap(*mode, capture_mode), outcome();
+}
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count, CUjit_option* options, void** values) {
   if (fails("cuModuleLoadDataEx")) {
@@ -167,6 +230,19 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
   if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) return note("allow large clusters"), outcome();
   return which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? give(&function->shared_bytes, value)
                                                                   : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* count, CUfunction, int threads, size_t) {
+  return give(count, blocks_per_multiprocessor(static_cast<unsigned>(threads)));
+}
+/// As on an H100, clusters of more than two can use 120 multiprocessors.
+CUresult cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUlaunchConfig* config) {
+  if (config->numAttrs != 1 || config->attrs[0].id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
+      std::cmp_greater(config->sharedMemBytes, function->shared_bytes))
+    return CUDA_ERROR_INVALID_VALUE;
+  const auto& shape = config->attrs[0].value.clusterDim;
+  if (shape.y != 1 || shape.z != 1 || config->gridDimX % shape.x != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  return give(count, std::min(current->multiprocessors, shape.x > 2 ? 120 : 132) / static_cast<int>(shape.x));
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
@@ -202,10 +278,30 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  return note(fmt::format("allocate {}", bytes)), give(address, 1U << 30U);
+  CUdeviceptr lowest = 1U << 30U;
+  while (allocations.contains(lowest)) lowest += 1U << 20U;
+  allocations[lowest] = {++last_id, current};
+  return note(fmt::format("allocate {}", bytes)), give(address, lowest);
 }
-CUresult cuMemFree(CUdeviceptr) { return note("free"), outcome(); }
-CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) {
+CUresult cuMemFree(CUdeviceptr address) { return allocations.erase(address), note("free"), outcome(); }
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  if (captured != nullptr && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  CUmemPoolProps right{};
+  right.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  right.location = {CU_MEM_LOCATION_TYPE_DEVICE, current->device};
+  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it has no padding
+  if (std::memcmp(properties, &right, sizeof right) != 0) return CUDA_ERROR_INVALID_VALUE;
+  return give(pool, &pools.emplace_back(CUmemPoolHandle_st{current->device}));
+}
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute which, void* value) {
+  if (which != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) return CUDA_ERROR_INVALID_VALUE;
+  return give(&pool->kept_bytes, *static_cast<cuuint64_t*>(value));
+}
+/// It refuses a pool that would not keep the memory.
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream) {
+  if (pool->device != current->device || pool->kept_bytes < bytes || capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL)
+    return CUDA_ERROR_INVALID_VALUE;
   return note(fmt::format("allocate {} on the stream", bytes)), give(address, 1U << 31U);
 }
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream) { return note("free on the stream"), outcome(); }
@@ -218,6 +314,12 @@ CUresult cuMemcpyAsync(CUdeviceptr, CUdeviceptr, size_t bytes, CUstream) {
 /// The device's memory is the first 4 GB, in allocations of 256 bytes.
 CUresult cuPointerGetAttribute(void* answer, CUpointer_attribute which, CUdeviceptr address) {
   if (address >> 32U != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (which == CU_POINTER_ATTRIBUTE_BUFFER_ID || which == CU_POINTER_ATTRIBUTE_CONTEXT) {
+    const auto found = allocations.find(address);
+    if (found == allocations.end()) return CUDA_ERROR_INVALID_VALUE;
+    return which == CU_POINTER_ATTRIBUTE_CONTEXT ? give(static_cast<CUcontext*>(answer), found->second.context)
+                                                 : give(static_cast<unsigned long long*>(answer), found->second.id);
+  }
   if (which == CU_POINTER_ATTRIBUTE_RANGE_SIZE) return give(static_cast<size_t*>(answer), size_t{256});
   if (which != CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) return CUDA_ERROR_INVALID_VALUE;
   return give(static_cast<CUdeviceptr*>(answer), address / 256 * 256);
@@ -253,7 +355,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const* op
   ++compilation_count;
   program->ptx += std::string(" ptx ") + (std::strchr(options[0], '=') + 1) + '\0';
   program->cubin += std::string(" cubin ") + (std::strchr(options[0], '=') + 1) + '\0';
-  program->log += '\0';
+  program->log.append(2, '\0');
   return compiled();
 }
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) { return delete *program, NVRTC_SUCCESS; }

@@ -1,7 +1,7 @@
 // A stand-in for the CUDA driver and NVRTC that runs nothing, and records what it is asked. It is built against cuda.h
 // and nvrtc.h, so it holds tile's own declarations of their numbers and layouts to the real ones.
 //
-// Device 0 is an sm_90 and device 1 an sm_86. Addresses below 2^32 are theirs.
+// NVRTC is version 12.0, device 0 an sm_90, and device 1 an sm_86. Addresses below 2^32 are theirs.
 #pragma once
 
 #include <string>
@@ -21,6 +21,16 @@ void fail_once(const std::string& function);
 bool failure_is_pending();
 
 void* stream_on(int device);
+/// Makes device 1 another kind of GPU, with a new context.
+void replace_second_device(int version);
+/// False if it was built against a cuda.h from before them.
+bool has_green_contexts();
+/// A stream of a new context that has so many of device 0's multiprocessors.
+void* green_stream(int multiprocessors);
+/// With its memory. For a primary context this is a reset. Any later use of it is recorded.
+void destroy_context_of(void* stream);
+/// The one stream that is being captured, or null.
+void set_capturing(void* stream);
 /// The device of the thread's context, or -1.
 int current_device();
 int loaded_modules();

@@ -83,6 +83,8 @@ class BlockCluster {
       for (const Expr& extent : launch.grid) blocks = blocks * extent;
       launch.grid = {minimum(blocks, maximum(floor_div(blocks, size()), 1))};
       launch.blocks = {make_variable("cluster")};
+      // Multiprocessors come in pairs. Larger clusters leave some over, and one that had to wait would double the time.
+      if (size() > 2) launch.clusters = make_variable("clusters");
       launch.panel = {};
       return launch;
     }

@@ -18,6 +18,7 @@ typedef struct {
   int id;
   union {
     int enabled;
+    unsigned cluster[3];
     tile_window window;
     char padding[64];
   } value;
@@ -34,19 +35,35 @@ typedef struct {
   uint64_t opaque[16];
 } __attribute__((aligned(128))) tile_tensor_map;
 
+typedef struct {
+  int type;
+  unsigned char internal[92];
+  unsigned multiprocessors;
+  unsigned char reserved[44];
+} tile_resource;
+
+typedef struct {
+  int allocation_type, handle_types, location_type, device;
+  uint64_t reserved[9];
+} tile_pool_properties;
+
 #define TILE_DRIVER_CALLS(X)                                                                                   \
   X(cuInit, unsigned) X(cuGetErrorString, int, const char**) X(cuDeviceGet, int*, int)                         \
   X(cuDeviceGetAttribute, int*, int, int) X(cuDevicePrimaryCtxRetain, void**, int) X(cuCtxGetCurrent, void**)  \
   X(cuCtxSetCurrent, void*) X(cuCtxGetDevice, int*) X(cuCtxGetId, void*, unsigned long long*)                  \
   X(cuStreamGetCtx, void*, void**) X(cuModuleLoadData, void**, const void*) X(cuModuleUnload, void*)           \
   X(cuModuleGetFunction, void**, void*, const char*) X(cuFuncSetAttribute, void*, int, int)                    \
-  X(cuLaunchKernelEx, const tile_config*, void*, void**, void**) X(cuMemAllocAsync, void**, uint64_t, void*)   \
-  X(cuMemFreeAsync, void*, void*)                                                                              \
+  X(cuLaunchKernelEx, const tile_config*, void*, void**, void**) X(cuMemFreeAsync, void*, void*)               \
+  X(cuMemPoolCreate, void**, const void*) X(cuMemPoolSetAttribute, void*, int, void*)                          \
+  X(cuMemAllocFromPoolAsync, void**, uint64_t, void*, void*) X(cuThreadExchangeStreamCaptureMode, int*)        \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, void*, int, uint64_t)                                   \
+  X(cuOccupancyMaxActiveClusters, int*, void*, const tile_config*)                                             \
   X(cuTensorMapEncodeTiled, tile_tensor_map*, int, unsigned, const void*, const uint64_t*, const uint64_t*,    \
     const uint32_t*, const uint32_t*, int, int, int, int)
 
 #define TILE_MEMBER(name, ...) int (*name)(__VA_ARGS__);
 static struct { TILE_DRIVER_CALLS(TILE_MEMBER) } tile_driver;
+static int (*tile_context_resource)(void*, tile_resource*, int);  // null before CUDA 12.4
 static int32_t tile_driver_status = -1;
 
 static void tile_open_driver(void) {
@@ -56,6 +73,8 @@ static void tile_open_driver(void) {
   if (!library || !(symbol = dlsym(library, #name))) return; \
   __builtin_memcpy(&tile_driver.name, &symbol, sizeof symbol);
   TILE_DRIVER_CALLS(TILE_BIND)
+  symbol = dlsym(library, "cuCtxGetDevResource");
+  __builtin_memcpy(&tile_context_resource, &symbol, sizeof symbol);
   tile_driver_status = tile_driver.cuInit(0);
 }
 
@@ -74,7 +93,7 @@ static const char* tile_explain(int32_t status) {
 inline constexpr const char* call = R"(
 typedef struct {
   unsigned long long context;  // its id, which unlike its address is never reused
-  int version, multiprocessors, shared_bytes, window_bytes;
+  int device, version, multiprocessors, shared_bytes, window_bytes;
   void *stream, *own_context, *callers_context;
   int workspace_count;
   void* workspaces[TILE_WORKSPACES];
@@ -88,6 +107,11 @@ static int32_t tile_describe_device(tile_call* call) {
   TILE_TRY(tile_driver.cuDeviceGetAttribute(&call->multiprocessors, 16, device));
   TILE_TRY(tile_driver.cuDeviceGetAttribute(&call->shared_bytes, 97, device));
   TILE_TRY(tile_driver.cuDeviceGetAttribute(&call->window_bytes, 109, device));
+  // A green context has only some of the device's.
+  tile_resource resource = {0, {0}, 0, {0}};
+  if (tile_context_resource && tile_context_resource(call->own_context, &resource, 1) == 0)
+    call->multiprocessors = (int)resource.multiprocessors;
+  call->device = device;
   call->version = 10 * major + minor;
   return 0;
 }
@@ -121,7 +145,7 @@ static int32_t tile_enter(tile_call* call, void* stream) {
   if (context != current) TILE_TRY(tile_driver.cuCtxSetCurrent(context));
   *call = latest;
   call->stream = stream, call->own_context = context, call->callers_context = current;
-  if (latest.version != 0 && latest.context == id) return 0;
+  if (latest.version != 0 && latest.context == id && latest.own_context == context) return 0;
   call->context = id;
   const int32_t status = tile_describe_device(call);
   if (status != 0) return tile_leave(call, status);
@@ -129,8 +153,41 @@ static int32_t tile_enter(tile_call* call, void* stream) {
   return 0;
 }
 
+// A device's pool of workspaces. The default one gives its memory back at each synchronisation, which is slow.
+typedef struct tile_pool {
+  int device;
+  void* handle;
+  struct tile_pool* earlier;
+} tile_pool;
+
+static inline int32_t tile_create_pool(tile_pool* pool) {
+  const tile_pool_properties properties = {1, 0, 1, pool->device, {0}};
+  uint64_t kept_bytes = 256U << 20;
+  int mode = 2;  // relaxed, so that a capture allows this
+  TILE_TRY(tile_driver.cuThreadExchangeStreamCaptureMode(&mode));
+  int32_t status = tile_driver.cuMemPoolCreate(&pool->handle, &properties);
+  if (status == 0) status = tile_driver.cuMemPoolSetAttribute(pool->handle, 4, &kept_bytes);
+  TILE_TRY(tile_driver.cuThreadExchangeStreamCaptureMode(&mode));
+  return status;
+}
+
 static inline int32_t tile_provide(tile_call* call, void** workspace, uint64_t bytes) {
-  TILE_TRY(tile_driver.cuMemAllocAsync(workspace, bytes + 1, call->stream));
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  static tile_pool* latest;
+  int32_t status = 0;
+  pthread_mutex_lock(&mutex);
+  tile_pool* pool = latest;
+  while (pool && pool->device != call->device) pool = pool->earlier;
+  if (!pool) {
+    pool = (tile_pool*)__builtin_malloc(sizeof *pool);
+    if (pool) pool->device = call->device, pool->earlier = latest;
+    status = pool ? tile_create_pool(pool) : 2;
+    if (status == 0) latest = pool;
+    if (status != 0) __builtin_free(pool);
+  }
+  pthread_mutex_unlock(&mutex);
+  if (status != 0) return status;
+  TILE_TRY(tile_driver.cuMemAllocFromPoolAsync(workspace, bytes + 1, pool->handle, call->stream));
   call->workspaces[call->workspace_count++] = *workspace;
   return 0;
 }
@@ -140,14 +197,20 @@ inline constexpr const char* launch = R"(
 typedef struct {
   const char* symbol;
   unsigned threads, shared_bytes, cluster_size;
-  bool cooperative, dependent;
+  bool cooperative, dependent, shrinks;  // the last: it may have as few clusters as fit at once
 } tile_plan;
+
+typedef struct {
+  void* handle;
+  int64_t capacity;  // the blocks that can run at once, where that matters
+} tile_function;
 
 // An image in one context. It stays for as long as the process does.
 typedef struct tile_loaded {
   unsigned long long context;
+  void* own_context;
   struct tile_loaded* earlier;
-  void** functions;
+  tile_function* functions;
 } tile_loaded;
 
 typedef struct {
@@ -159,23 +222,40 @@ typedef struct {
 
 static inline tile_loaded* tile_find(tile_image* image, const tile_call* call) {
   tile_loaded* loaded = __atomic_load_n(&image->latest, __ATOMIC_ACQUIRE);
-  while (loaded && loaded->context != call->context) loaded = loaded->earlier;
+  while (loaded && (loaded->context != call->context || loaded->own_context != call->own_context)) loaded = loaded->earlier;
   return loaded;
 }
 
-static inline int32_t tile_prepare(void** function, void* module, const tile_plan* plan) {
-  TILE_TRY(tile_driver.cuModuleGetFunction(function, module, plan->symbol));
-  if (plan->cluster_size > 8) TILE_TRY(tile_driver.cuFuncSetAttribute(*function, 14, 1));
-  return tile_driver.cuFuncSetAttribute(*function, 8, (int)plan->shared_bytes);
+static inline int32_t tile_prepare(const tile_call* call, tile_function* function, void* module, const tile_plan* plan) {
+  TILE_TRY(tile_driver.cuModuleGetFunction(&function->handle, module, plan->symbol));
+  if (plan->cluster_size > 8) TILE_TRY(tile_driver.cuFuncSetAttribute(function->handle, 14, 1));
+  TILE_TRY(tile_driver.cuFuncSetAttribute(function->handle, 8, (int)plan->shared_bytes));
+  int count = 0;
+  function->capacity = INT64_MAX;
+  if (plan->cluster_size > 1) {
+    tile_attribute shape;
+    shape.id = 4, shape.value.cluster[0] = plan->cluster_size, shape.value.cluster[1] = shape.value.cluster[2] = 1;
+    const tile_config config = {{plan->cluster_size, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, 0, &shape, 1};
+    TILE_TRY(tile_driver.cuOccupancyMaxActiveClusters(&count, function->handle, &config));
+    function->capacity = (int64_t)count * plan->cluster_size;
+  } else if (plan->cooperative) {
+    TILE_TRY(tile_driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function->handle, (int)plan->threads, plan->shared_bytes));
+    function->capacity = (int64_t)count * call->multiprocessors;
+  }
+  return 0;
 }
 
 static inline int32_t tile_load(tile_image* image, const tile_call* call) {
   void* module;
   TILE_TRY(tile_driver.cuModuleLoadData(&module, image->bytes(call->version)));
-  tile_loaded* const loaded = (tile_loaded*)__builtin_malloc(sizeof *loaded + (unsigned)image->plan_count * sizeof(void*));
+  tile_loaded* const loaded = (tile_loaded*)__builtin_malloc(sizeof *loaded + (unsigned)image->plan_count * sizeof(tile_function));
   int32_t status = loaded ? 0 : 2;
-  if (loaded) loaded->context = call->context, loaded->earlier = image->latest, loaded->functions = (void**)(loaded + 1);
-  for (int i = 0; i < image->plan_count && status == 0; ++i) status = tile_prepare(&loaded->functions[i], module, &image->plans[i]);
+  if (loaded) {
+    loaded->context = call->context, loaded->own_context = call->own_context;
+    loaded->earlier = image->latest, loaded->functions = (tile_function*)(loaded + 1);
+  }
+  for (int i = 0; i < image->plan_count && status == 0; ++i)
+    status = tile_prepare(call, &loaded->functions[i], module, &image->plans[i]);
   if (status == 0) {
     __atomic_store_n(&image->latest, loaded, __ATOMIC_RELEASE);
   } else {
@@ -185,9 +265,9 @@ static inline int32_t tile_load(tile_image* image, const tile_call* call) {
   return status;
 }
 
-// `l2_tensor` is kept in the L2 cache, if `l2_bytes` is not 0.
-static inline int32_t tile_run(const tile_call* call, tile_image* image, int number, int64_t blocks, void** arguments,
-                               const void* l2_tensor, uint64_t l2_bytes, float l2_hit_ratio) {
+// Loads the image, and then fits a launch's blocks to the GPU or refuses them.
+static inline int32_t tile_fit(const tile_call* call, tile_image* image, int number, int64_t* blocks) {
+  if (*blocks == 0) return 0;
   if (!tile_find(image, call)) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&mutex);
@@ -195,6 +275,16 @@ static inline int32_t tile_run(const tile_call* call, tile_image* image, int num
     pthread_mutex_unlock(&mutex);
     if (status != 0) return status;
   }
+  const tile_plan* const plan = &image->plans[number];
+  const int64_t capacity = tile_find(image, call)->functions[number].capacity;
+  if (capacity == 0 && plan->cluster_size > 1) return -2;
+  if (plan->shrinks && *blocks > capacity) *blocks = capacity;
+  return plan->cooperative && *blocks > capacity ? -3 : 0;
+}
+
+// `l2_tensor` is kept in the L2 cache, if `l2_bytes` is not 0.
+static inline int32_t tile_run(const tile_call* call, tile_image* image, int number, int64_t blocks, void** arguments,
+                               const void* l2_tensor, uint64_t l2_bytes, float l2_hit_ratio) {
   const tile_plan* const plan = &image->plans[number];
   const uint64_t limit = (uint64_t)call->window_bytes;
   const tile_window window = {(void*)(uintptr_t)l2_tensor, l2_bytes < limit ? l2_bytes : limit, l2_hit_ratio, 2, 1};
@@ -204,7 +294,7 @@ static inline int32_t tile_run(const tile_call* call, tile_image* image, int num
   if (plan->cooperative) attributes[count].id = 2, attributes[count++].value.enabled = 1;
   if (plan->dependent) attributes[count].id = 6, attributes[count++].value.enabled = 1;
   const tile_config config = {{(unsigned)blocks, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, call->stream, attributes, count};
-  return tile_driver.cuLaunchKernelEx(&config, tile_find(image, call)->functions[number], arguments, 0);
+  return tile_driver.cuLaunchKernelEx(&config, tile_find(image, call)->functions[number].handle, arguments, 0);
 }
 
 // The lists start at the fastest axis, and `pitches` are in bytes. Elements go as unsigned integers of their size,

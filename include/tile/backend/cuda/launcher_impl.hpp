@@ -11,7 +11,9 @@ class CudaLauncherPrinter final : public LauncherPrinter {
  public:
   CudaLauncherPrinter()
       : LauncherPrinter(Platform::Cuda,
-                        {"the CUDA driver was not found, or is too old. Install NVIDIA's, version 525 or later"}) {}
+                        {"the CUDA driver was not found, or is too old. Install NVIDIA's, version 525 or later",
+                         "a cluster does not fit the multiprocessors that the call has",
+                         "sync_grid() needs all blocks on the GPU at once, and they do not fit"}) {}
 
  private:
   std::string support() const override {
@@ -43,8 +45,13 @@ class CudaLauncherPrinter final : public LauncherPrinter {
           "  (void)version;\n  return {0}_image;\n",
           is_alone ? to_identifier(unit.lowered.name) : entry_name(unit.lowered));
     }
+    const GpuArchitecture& gpu = gpu_of(unit.lowered.target.value());
+    std::vector<std::string> suits;
+    for (int version = gpu.version; version / 10 == gpu.version / 10; ++version) {
+      if (gpu.machine_code_runs_on(version)) suits.push_back(formatted("version == {}", version));
+    }
     return byte_array("cubin", unit.image->cubin) + byte_array("ptx", unit.image->ptx) +
-           formatted("  return version == {} ? cubin : ptx;\n", gpu_of(unit.lowered.target.value()).version);
+           formatted("  return {} ? cubin : ptx;\n", join(suits, " || "));
   }
 
   void declare_code(const ExportedVariant& variant, const Signature& /*signature*/) override {
@@ -57,8 +64,9 @@ class CudaLauncherPrinter final : public LauncherPrinter {
       put(formatted("{};\nstatic const tile_plan tile_plans_{}[] = {{", getter, images_));
       for (size_t i = 0; i < launches.size(); ++i) {
         const Launch& launch = *launches[i].as<Launch>();
-        put(formatted("    {{\"{}\", {}, {}, {}, {}, {}}},", entry_name(unit.lowered, i), integer_of(launch.threads),
-                      launch.memory_bytes, launch.cluster_size, contains<GridBarrier>(launch.body), launch.dependent));
+        put(formatted("    {{\"{}\", {}, {}, {}, {}, {}, {}}},", entry_name(unit.lowered, i),
+                      integer_of(launch.threads), launch.memory_bytes, launch.cluster_size,
+                      contains<GridBarrier>(launch.body), launch.dependent, launch.clusters != nullptr));
       }
       put(formatted("}};\nstatic tile_image tile_image_{0} = {{tile_code_{0}, tile_plans_{0}, {1}, 0}};", images_++,
                     launches.size()));
@@ -87,22 +95,31 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     return tensor ? formatted("{}, {}, {}", name(tensor), bytes_spanned(tensor), text(launch.l2_hit_ratio)) : "0, 0, 0";
   }
 
-  void run_code(const ExportedVariant& variant, const std::vector<std::string>& arguments) override {
+  /// Calls `visit` with each launch, its number in the variant, and the arguments that name it to the helpers.
+  void for_each_launch(const ExportedVariant& variant,
+                       FunctionRef<void(const Launch&, size_t, const std::string&)> visit) const {
     size_t number = 0;
     size_t image = first_image_;
     for (const ExportedUnit& unit : variant.units) {
-      for (size_t i = 0; i < unit.lowered.body.size(); ++i, ++number) {
-        const Launch& launch = *unit.lowered.body[i].as<Launch>();
-        put(formatted("  if (tile_blocks_{} > 0) {{", number));
-        std::vector<std::string> all = arguments;
-        for (const TensorMap& map : tensor_maps(launch))
-          all.push_back(print_tensor_map(map, all.size() - arguments.size()));
-        put(formatted("    void* tile_arguments[] = {{{}}};", all.empty() ? "0" : "&" + join(all, ", &")));
-        put(formatted("    TILE_TRY(tile_run(tile_on, &tile_image_{}, {}, tile_blocks_{}, tile_arguments, {}));\n  }}",
-                      image, i, number, l2_window(launch)));
-      }
+      for (size_t i = 0; i < unit.lowered.body.size(); ++i)
+        visit(*unit.lowered.body[i].as<Launch>(), number++, formatted("tile_on, &tile_image_{}, {}", image, i));
       ++image;
     }
+  }
+
+  void run_code(const ExportedVariant& variant, const std::vector<std::string>& arguments) override {
+    for_each_launch(variant, [&](const Launch& /*launch*/, size_t number, const std::string& which) {
+      put(formatted("  TILE_TRY(tile_fit({}, &tile_blocks_{}));", which, number));
+    });
+    for_each_launch(variant, [&](const Launch& launch, size_t number, const std::string& which) {
+      put(formatted("  if (tile_blocks_{} > 0) {{", number));
+      std::vector<std::string> all = arguments;
+      for (const TensorMap& map : tensor_maps(launch))
+        all.push_back(print_tensor_map(map, all.size() - arguments.size()));
+      put(formatted("    void* tile_arguments[] = {{{}}};", all.empty() ? "0" : "&" + join(all, ", &")));
+      put(formatted("    TILE_TRY(tile_run({}, tile_blocks_{}, tile_arguments, {}));\n  }}", which, number,
+                    l2_window(launch)));
+    });
   }
 
   std::string device_code_;

@@ -24,7 +24,7 @@ class CudaPrinter final : CudaInstructionPrinter {
     line("");
     line(formatted(
         "// Launch {}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
-        launch.rank ? formatted("{} * ", launch.cluster_size) : "",
+        launch.rank ? formatted("{}{} * ", launch.clusters ? "up to " : "", launch.cluster_size) : "",
         join(launch.grid, " * ",
              [&](const Expr& extent) { return is_literal(extent) ? bare(extent) : "(" + text(extent) + ")"; }),
         threads_, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
@@ -41,6 +41,7 @@ class CudaPrinter final : CudaInstructionPrinter {
     declare_if_used(launch, launch.blocks[0],
                     launch.rank ? formatted("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
     if (launch.rank) declare_if_used(launch, launch.rank, formatted("blockIdx.x % {}", launch.cluster_size));
+    if (launch.clusters) declare_if_used(launch, launch.clusters, formatted("gridDim.x / {}", launch.cluster_size));
     declare_if_used(launch, launch.thread, "threadIdx.x");
     thread_ = contains<WarpgroupMma>(launch.body) || contains<OneLane>(launch.body) ? launch.thread : nullptr;
     if (thread_) line("[[maybe_unused]] const unsigned tile_warp = __shfl_sync(0xffffffffU, threadIdx.x / 32, 0);");
