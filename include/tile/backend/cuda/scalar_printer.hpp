@@ -43,8 +43,17 @@ class CudaScalarPrinter : public SourcePrinter {
                      approximation != nullptr ? name.substr(std::size("fast")) : name, type == DType::Float ? "f" : "");
   }
 
+  /// As PTX, since NVRTC 12.0 declares __dp4a and does not define it.
+  std::string dot_and_add(DType type) {
+    const std::string word = type_name(type);
+    return helper(
+        word, formatted("tile_dp4a_{}", name_of(type)), formatted("{0} a, {0} b, {0} sum", word),
+        formatted("asm(\"dp4a.{0}32.{0}32 %0, %1, %2, %0;\" : \"+r\"(sum) : \"r\"(a), \"r\"(b));\nreturn sum;",
+                  is_signed(type) ? "s" : "u"));
+  }
+
   std::string bit_function(Op op, DType type) override {
-    if (op == Op::Dot4) return is_signed(type) ? "__dp4a(a, b, 0)" : "__dp4a(a, b, 0U)";
+    if (op == Op::Dot4) return dot_and_add(type) + "(a, b, 0)";
     return formatted("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
   }
 
@@ -90,7 +99,8 @@ class CudaScalarPrinter : public SourcePrinter {
 
   std::string special(const Expr& value) override {
     if (value->op == Op::Add && value->args[0]->op == Op::Dot4 && value->args[1]->op != Op::Literal) {
-      return call("__dp4a", {value->args[0]->args[0], value->args[0]->args[1], value->args[1]});
+      return call(dot_and_add(value->args[0]->type),
+                  {value->args[0]->args[0], value->args[0]->args[1], value->args[1]});
     }
     if (value->op != Op::Address) return "";
     const std::string function = shared_address();
