@@ -2,18 +2,20 @@
 #include "tile/ir/binding.hpp"
 
 #include "tile/check/host_data.hpp"
+#include "tile/runtime/build_program.hpp"
 
 namespace tile::testing {
 namespace {
 
-void run_on_gpu(const Executable& executable, const Arguments& arguments) {
+/// Has `run` work on copies in the GPU's memory.
+void run_on_gpu(const Arguments& arguments, detail::FunctionRef<void(const Arguments&)> run) {
   struct Mirror {
     std::span<std::byte> host;
     std::shared_ptr<void> memory;
     std::byte* device;
   };
   std::vector<Mirror> mirrors;
-  executable(detail::relocated(arguments, [&](std::span<std::byte> host) {
+  run(detail::relocated(arguments, [&](std::span<std::byte> host) {
     const size_t misalignment = reinterpret_cast<uintptr_t>(host.data()) % 16;
     const std::shared_ptr<void> memory = detail::allocate_on(Device::cuda(), host.size() + misalignment);
     std::byte* device = static_cast<std::byte*>(memory.get()) + misalignment;
@@ -53,8 +55,39 @@ Outputs run_function(const Way& way, const detail::Function& specialized, const 
   const Executable executable(detail::module_of(specialized), way.target);
   if (!way.target.is_cuda()) return executable(arguments);
   const detail::CompletedCall completed = complete_call(specialized, arguments, detail::provide_on_host);
-  run_on_gpu(executable, completed.arguments);
+  run_on_gpu(completed.arguments, [&](const Arguments& mirrored) { executable(mirrored); });
   return completed.outputs;
+}
+
+void run_in_phases(const Way& way, const detail::Function& specialized, const Arguments& arguments,
+                   PhaseWatcher enter) {
+  using namespace detail;
+  if (way.kind == Way::Interpreter) {
+    enter(way, RunPhase::Running);
+    interpret_function(specialized, arguments);
+    return;
+  }
+  const auto bound = [&](const Arguments& given) {
+    return bind_call(specialized, written_parameters(specialized), given);
+  };
+  enter(way, RunPhase::Lowering);
+  Module lowered = lower_variant(specialized, way.target, Variant::Fast);
+  if (!can_run(ir_of(lowered), bound(arguments))) lowered = lower_variant(specialized, way.target, Variant::General);
+
+  std::shared_ptr<Program> program;
+  if (way.kind == Way::Compiled || way.also_built) {
+    enter(way, RunPhase::Building);
+    program = build_program(lowered);
+    if (way.is_gpu()) program->load(Device::cuda());
+  }
+
+  enter(way, RunPhase::Running);
+  if (way.kind == Way::Simulator) return simulate_lowered(specialized, ir_of(lowered), arguments);
+  const auto run = [&](const Arguments& given) {
+    Call call = bound(given);
+    program->run(call, given);
+  };
+  way.is_gpu() ? run_on_gpu(arguments, run) : run(arguments);
 }
 
 }  // namespace tile::testing

@@ -3,6 +3,8 @@
 
 #include <tile/tile.hpp>
 
+#include "tile/support/function_ref.hpp"
+
 namespace tile::testing {
 
 struct Way {
@@ -26,6 +28,14 @@ std::vector<Way> nvrtc_ways();
 std::vector<Way> gpu_ways();
 
 Outputs run_function(const Way& way, const detail::Function& specialized, const Arguments& arguments);
+
+/// Building is the work of the C compiler, or of NVRTC and the driver.
+enum class RunPhase : uint8_t { Lowering, Building, Running };
+/// Told of each phase as it starts.
+using PhaseWatcher = detail::FunctionRef<void(const Way&, RunPhase)>;
+
+/// Like run_function for a call that leaves out no argument, but builds only the variant that the call needs.
+void run_in_phases(const Way& way, const detail::Function& specialized, const Arguments& arguments, PhaseWatcher enter);
 
 template <class... Args>
 Outputs run(const Way& way, const PrimFunc& kernel, Args&&... args) {

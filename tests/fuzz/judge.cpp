@@ -6,12 +6,20 @@ namespace tile::testing {
 
 using namespace detail;
 
+bool lacks_shared_memory(std::string_view error) {
+  return error.find("bytes of shared memory, but") != std::string_view::npos;
+}
+
 Verdict judge(const Function& function, const Arguments& arguments, const std::vector<Way>& ways) {
+  return judge(function, arguments, ways, [](const Way&, RunPhase) {});
+}
+
+Verdict judge(const Function& function, const Arguments& arguments, const std::vector<Way>& ways, PhaseWatcher enter) {
   const HostData expected(arguments);
   Function checked;
   try {
     checked = specialized(function, {});
-    interpret_function(checked, expected.arguments());
+    run_in_phases({Way::Interpreter}, checked, expected.arguments(), enter);
   } catch (const std::exception& error) {
     return {Verdict::Invalid, {Way::Interpreter}, error.what()};
   }
@@ -21,13 +29,13 @@ Verdict judge(const Function& function, const Arguments& arguments, const std::v
     if (way.kind == Way::Interpreter || (way.is_c() && needs_warps)) continue;
     try {
       const HostData actual(arguments);
-      run_function(way, checked, actual.arguments());
+      run_in_phases(way, checked, actual.arguments(), enter);
       const std::string difference =
           first_difference(function, expected.arguments(), actual.arguments(), [](DType) { return 0.0; });
       if (!difference.empty()) return {Verdict::Fails, way, difference};
     } catch (const std::exception& error) {
       const std::string reason = error.what();
-      if (reason.find("bytes of shared memory, but") == std::string::npos) return {Verdict::Fails, way, reason};
+      if (!lacks_shared_memory(reason)) return {Verdict::Fails, way, reason};
       verdict = {Verdict::DoesNotFit, way, reason};
     }
   }

@@ -47,6 +47,13 @@ class TracedKernel {
     data_.add_tensor(type, shape, {}, [&] { return static_cast<double>(random_.between(lowest, highest)); });
     return in_braces(extents, [&](ExprRefs all) { return tracer_.tensor(type, all, {}, Provision::Caller); });
   }
+  /// A new parameter with these elements.
+  RegionRef tensor_of(DType type, const Sizes& shape, const List<Bits>& elements) {
+    data_.add_tensor(type, shape, {}, [] { return 0.0; });
+    void* memory = data_.arguments().positional().back().tensor.value().data();
+    for (size_t i = 0; i < elements.size(); ++i) write_element(type, memory, static_cast<int64_t>(i), elements[i]);
+    return in_braces(indices(shape), [&](ExprRefs all) { return tracer_.tensor(type, all, {}, Provision::Caller); });
+  }
   RegionRef tile(DType type, Scope scope, const Sizes& shape) {
     return in_braces(indices(shape),
                      [&](ExprRefs all) { return tracer_.allocate("t", type, scope, all, false, here()); });
@@ -61,7 +68,7 @@ class TracedKernel {
  private:
   static std::vector<std::string> tensor_names() {
     std::vector<std::string> names;
-    while (names.size() < 100) names.push_back(fmt::format("T{}", names.size()));
+    while (names.size() < 200) names.push_back(fmt::format("T{}", names.size()));
     return names;
   }
 

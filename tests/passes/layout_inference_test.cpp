@@ -37,7 +37,7 @@ bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, c
 
 TEST_CASE("layout inference always succeeds, and threads hold what they use") {
   int64_t checked = 0;
-  for (uint64_t seed = 0; seed < 200; ++seed) {
+  for (uint64_t seed = 0; seed < 20 * tile::testing::family_period; ++seed) {
     INFO("seed " << seed);
     Function function = bind_target(specialized(tile::testing::generate(seed).function, {}),
                                     seed % 2 == 0 ? "cuda" : "cuda -arch=sm_90");
