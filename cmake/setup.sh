@@ -25,6 +25,19 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Where there is no CUDA toolkit, NVIDIA's wheels stand in: NVRTC, and the headers for the tests' stand-in driver.
+install_nvrtc() {
+  [ ! -f "${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h" ] || return 0
+  local wheels=$build/cuda-wheels
+  install_packages python3-venv
+  python3 -m venv "$wheels"
+  echo "Installing NVRTC into $wheels"
+  "$wheels/bin/pip" -q install --only-binary :all: nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96
+  CUDA_HOME=$("$wheels/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/nvidia/cu13
+  # NVRTC opens its library of built-in functions by name.
+  export CUDA_HOME LD_LIBRARY_PATH=$CUDA_HOME/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
 # Installs the build's packages and those given, and configures the build folder.
 configure() {
   install_packages g++ cmake ninja-build libboost-dev libfmt-dev catch2 "$@"
@@ -34,6 +47,7 @@ configure() {
     if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   fi
   [ -z "${TILE_WARNINGS_AS_ERRORS:-}" ] || options+=(-DTILE_WARNINGS_AS_ERRORS=ON)
+  options+=("-DTILE_REQUIRE_NVRTC=${TILE_REQUIRE_NVRTC:-OFF}")
   cmake -S "$root" -B "$build" "${options[@]}" >/dev/null
 }
 

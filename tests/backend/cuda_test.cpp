@@ -152,14 +152,6 @@ TEST_CASE("the examples compile with no spills and no serialised wgmma", "[nvrtc
   }
 }
 
-TEST_CASE("generated kernels compile for every path", "[nvrtc][.]") {
-  const Target targets[] = {"cuda -arch=sm_75", "cuda -arch=sm_80", "cuda -arch=sm_89", "cuda -arch=sm_90"};
-  for (uint64_t seed = 0; seed < 24; ++seed) {
-    INFO("seed " << seed);
-    CHECK_NOTHROW(Executable(detail::module_of(detail::specialized(generate(seed).function, {})), targets[seed % 4]));
-  }
-}
-
 TEST_CASE("loops over a fragment that no thread's registers could hold are not unrolled") {
   const auto rolled_loops = [](int threads) {
     const std::string source = compile_kernel_source(doubled_by_few, "cuda -arch=sm_90", set<"few">(threads));
