@@ -110,7 +110,7 @@ TEST_CASE("a DLTensor's device and flags are heeded") {
   const JitKernel through_c = jit(scale, "c");
   const auto outcome = [&](const auto& from, const auto& to) {
     const auto call = [&] { return Arguments::of(from, to, set<"num_blocks">(2), set<"factor">(2)); };
-    const std::string interpreted = error_of([&] { interpret(scale, call()); });
+    std::string interpreted = error_of([&] { interpret(scale, call()); });
     CHECK(error_of([&] { through_c(call()); }) == interpreted);
     CHECK(error_of([&] { verify(scale, "cuda -arch=sm_80", call()); }) == interpreted);
     return interpreted;

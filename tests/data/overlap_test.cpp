@@ -18,11 +18,11 @@ constexpr Dyn<"x_step"> x_step;
 constexpr Dyn<"y_pitch"> y_pitch;
 constexpr Dyn<"y_step"> y_step;
 
-using Source = StridedTensor<float, Shape<4, 32>, Strides<x_pitch, 1>>;
-using Result = StridedTensor<float, Shape<4, 32>, Strides<y_pitch, 1>>;
+using SourceTensor = StridedTensor<float, Shape<4, 32>, Strides<x_pitch, 1>>;
+using ResultTensor = StridedTensor<float, Shape<4, 32>, Strides<y_pitch, 1>>;
 
 template <bool may_alias>
-void flip_rows(Source X, Result Y) {
+void flip_rows(SourceTensor X, ResultTensor Y) {
   if constexpr (may_alias) annotate_restrict_buffers(X, Y);
   for (auto block : Kernel(1)) {
     Shared<float, 4, 32> s;
@@ -31,7 +31,7 @@ void flip_rows(Source X, Result Y) {
   }
 }
 
-TILE_KERNEL(counted_in_windows, Result Y) {
+TILE_KERNEL(counted_in_windows, ResultTensor Y) {
   for (auto block : Kernel(1))
     for (auto [i, j] : Parallel(4, 32)) atomic_add(Y(i, j), 1);
 }
