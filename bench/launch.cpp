@@ -1,8 +1,8 @@
 // What a warm call costs the host, beside a bare cuLaunchKernel of the same code with its arguments ready; and what
 // the runtime's choices of memory and of grids cost.
 #include "bench.hpp"
-#include "tile/backend/cuda/print.hpp"
-#include "tile/backend/source_printer.hpp"
+#include "tile/backend/cuda/print/print.hpp"
+#include "tile/backend/print/source_printer.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #include "tile/runtime/tensor_maps.hpp"
 

@@ -15,5 +15,5 @@
 #include "tile/lang/warp.hpp"
 
 #ifdef TILE_COMPILED
-#include "tile/lang/traced.hpp"
+#include "tile/lang/trace/traced.hpp"
 #endif

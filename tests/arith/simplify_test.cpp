@@ -1,7 +1,7 @@
 #include "../testing.hpp"
 #include "tile/arith/analyzer.hpp"
 #include "tile/ir/evaluate.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 
 using namespace tile::detail;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../testing.hpp"
-#include "tile/backend/c/print.hpp"
+#include "tile/backend/c/print/print.hpp"
 #include "tile/check/host_data.hpp"
 #include "tile/support/process.hpp"
 

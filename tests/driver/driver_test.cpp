@@ -177,8 +177,9 @@ TEST_CASE("a missing C compiler, NVRTC or driver is an error that says what to i
 }
 
 TEST_CASE("a folder includes only the folders above it", "[tools]") {
-  const std::vector<std::string> order{"support", "data",   "layout",  "target", "ir",    "arith",   "ops",
-                                       "lang",    "passes", "backend", "engine", "check", "runtime", "driver"};
+  const std::vector<std::string> order{"support", "data",     "layout",  "target", "ir",  "arith",
+                                       "ops",     "analysis", "lang",    "passes", "gpu", "backend",
+                                       "engine",  "check",    "runtime", "driver"};
   int64_t includes = 0;
   for (auto folder = order.begin(); folder != order.end(); ++folder) {
     for (const auto& entry :

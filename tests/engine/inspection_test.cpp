@@ -79,7 +79,7 @@ TEST_CASE("a tile of any shape has a picture, and its name stays text", "[inspec
   using namespace detail;
   for (const List<int64_t>& shape : {List<int64_t>{1}, {229}, {3, 5, 7}}) {
     const std::vector<std::string> cells =
-        cells_of(layout_picture("t", coalesced_layout(shape, 96, static_cast<int>(shape.size()) - 1, 1)));
+        cells_of(layout_picture("t", coalesced_layout(shape, 96, 32, static_cast<int>(shape.size()) - 1, 1)));
     CHECK(std::ssize(std::set<std::string>(cells.begin(), cells.end())) == product(shape));
   }
   check_contains(layout_picture("<a&b>\xff", row_major_layout({2, 300}), {2, 300}, 1),

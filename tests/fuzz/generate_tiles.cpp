@@ -477,7 +477,7 @@ class Generator : OperandMaker {
     const Expr thread = thread_;
     const Variable other = make_variable("other", DType::Float);
     const Variable votes = make_variable("votes", DType::UInt32);
-    const Expr lanes = minimum(threads_ - floor_div(thread, warp_size) * warp_size, warp_size);
+    const Expr lanes = minimum(threads_ - floor_div(thread, warp_lanes) * warp_lanes, warp_lanes);
     return {Shuffle{other, load(own), cast_to(DType::Int32, floor_mod(index({thread}, 2), lanes)), 0, true},
             Ballot{votes, condition({thread})},
             Store{own, binary(Op::Add, other, cast_to(DType::Float, small(votes)))}};

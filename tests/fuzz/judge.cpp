@@ -1,5 +1,5 @@
 #include "fuzz.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/ir/visit.hpp"
 
 namespace tile::testing {

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "fuzz.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 
 namespace {
 

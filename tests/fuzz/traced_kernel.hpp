@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fuzz.hpp"
-#include "tile/lang/tracer.hpp"
+#include "tile/lang/trace/tracer.hpp"
 #include "tile/support/random.hpp"
 
 namespace tile::testing {

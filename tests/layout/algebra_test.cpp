@@ -3,6 +3,7 @@
 #include <set>
 
 #include "../testing.hpp"
+#include "tile/backend/cuda/atoms.hpp"
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/layout/standard.hpp"
@@ -30,14 +31,14 @@ FragmentLayout any_layout(Random& random, int64_t threads) {
     const int64_t warps = threads / 32;
     const int64_t row_warps = std::gcd(warps, random.between(1, 8));
     const int64_t rows = random.between(1, 70);
-    return random.chance(50) ? accumulator_layout(rows, random.between(1, 70), row_warps, warps / row_warps)
-                             : left_operand_layout(rows, 32, row_warps, warps / row_warps);
+    return random.chance(50) ? tiled_layout(mma_piece, rows, random.between(1, 70), row_warps, warps / row_warps)
+                             : whole_rows_layout(mma_piece, rows, 32, row_warps, warps / row_warps);
   }
   Point shape;
   for (int64_t rank = random.between(1, 3); rank > 0; --rank)
     shape.push_back(product(shape) > 100 ? random.between(1, 4) : random.pick({1, 3, 8, 16, 48, 80, 176}));
   const auto fast = static_cast<int>(random.between(0, std::ssize(shape) - 1));
-  return coalesced_layout(shape, threads, fast, power_of_two_factor(shape[fast], random.pick({1, 4, 8})));
+  return coalesced_layout(shape, threads, warp_lanes, fast, power_of_two_factor(shape[fast], random.pick({1, 4, 8})));
 }
 
 void for_random_layouts(FunctionRef<void(const FragmentLayout&, int64_t, Random&)> property) {
@@ -58,7 +59,7 @@ int64_t value_of(const Expr& value) {
 
 TEST_CASE("a layout uses the block's threads, and gives each element to as many as it has replicas") {
   for_random_layouts([](const FragmentLayout& layout, int64_t threads, Random&) {
-    CHECK(span(layout.threads) == fragment_threads(threads));
+    CHECK(span(layout.threads) == fragment_threads(threads, warp_lanes));
     const Owners owners = owners_of(layout);
     CHECK(std::ssize(owners) == product(layout.shape));
     CHECK(std::all_of(owners.begin(), owners.end(), [&](const auto& entry) {
@@ -70,7 +71,7 @@ TEST_CASE("a layout uses the block's threads, and gives each element to as many 
 
 TEST_CASE("splitting and normalising keep the map") {
   for_random_layouts([](const FragmentLayout& layout, int64_t, Random&) {
-    const FragmentLayout split{layout.shape, split_at(layout.threads, warp_size), layout.registers};
+    const FragmentLayout split{layout.shape, split_at(layout.threads, warp_lanes), layout.registers};
     CHECK((owners_of(split) == owners_of(layout)));
     CHECK(normalized(split.threads) == layout.threads);
     CHECK(same_owners(split, layout));
@@ -98,8 +99,8 @@ TEST_CASE("a thread that holds an element holds its projection") {
 TEST_CASE("layouts with the same owners give each element the same threads") {
   int64_t alike = 0;
   for_random_layouts([&](const FragmentLayout& layout, int64_t threads, Random& random) {
-    const FragmentLayout other =
-        coalesced_layout(layout.shape, threads, static_cast<int>(random.between(0, std::ssize(layout.shape) - 1)), 1);
+    const FragmentLayout other = coalesced_layout(layout.shape, threads, warp_lanes,
+                                                  static_cast<int>(random.between(0, std::ssize(layout.shape) - 1)), 1);
     if (!same_owners(layout, other)) return;
     ++alike;
     CHECK((owners_of(layout) == owners_of(other)));

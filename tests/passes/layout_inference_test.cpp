@@ -1,11 +1,13 @@
 // On generated kernels: after inference and conversion, each thread holds the fragment elements that it uses.
 #include "../fuzz/fuzz.hpp"
 #include "../testing.hpp"
-#include "tile/backend/cuda/choose_instructions.hpp"
+#include "tile/backend/cuda/backend.hpp"
+#include "tile/gpu/layouts/convert_layouts.hpp"
+#include "tile/gpu/layouts/infer_fragment_layouts.hpp"
+#include "tile/gpu/lower/choose_instructions.hpp"
+#include "tile/gpu/lower/expand_elementwise_operations.hpp"
 #include "tile/ir/evaluate.hpp"
 #include "tile/passes/bind_target.hpp"
-#include "tile/passes/convert_layouts.hpp"
-#include "tile/passes/infer_layouts.hpp"
 #include "tile/passes/legalize_frontend.hpp"
 #include "tile/passes/simplify.hpp"
 
@@ -39,10 +41,12 @@ TEST_CASE("layout inference always succeeds, and threads hold what they use") {
   int64_t checked = 0;
   for (uint64_t seed = 0; seed < 20 * tile::testing::family_period; ++seed) {
     INFO("seed " << seed);
-    Function function = bind_target(specialized(tile::testing::generate(seed).function, {}),
-                                    seed % 2 == 0 ? "cuda" : "cuda -arch=sm_90");
-    function = simplify(expand_elementwise_operations(choose_instructions(simplify(legalize_frontend(function)))));
-    function = convert_layouts(infer_fragment_layouts(function));
+    const tile::Target target = seed % 2 == 0 ? "cuda" : "cuda -arch=sm_90";
+    Function function = BindTarget::run(specialized(tile::testing::generate(seed).function, {}), target,
+                                        CudaBackend::capabilities(target, {}));
+    function = ChooseInstructions<CudaBackend>::run(Simplify::run(LegalizeFrontend::run(function)));
+    function = Simplify::run(ExpandElementwiseOperations::run(function));
+    function = ConvertLayouts<CudaBackend>::run(InferFragmentLayouts<CudaBackend>::run(function));
     const FragmentLayouts layouts = fragment_layouts(function.body);
     walk(function.body, [&](const Stmt& stmt) {
       const auto* loop = stmt.as<ParallelFor>();

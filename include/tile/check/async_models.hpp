@@ -48,7 +48,7 @@ class AsyncModels : public StepCompiler {
   }
   void wait_for(const Thread& thread, Flight& flight) {
     const auto agent = static_cast<size_t>(thread.agent);
-    if (flight.waited[agent] || (flight.warps > 0 && agent % warp_size != 0)) return;
+    if (flight.waited[agent] || (flight.warps > 0 && agent % warp_lanes != 0)) return;
     if (flight.waits.empty()) flight.fences = machine().fence_count(thread);
     flight.waited[agent] = true;
     flight.waits.push_back(machine().ordering().now(thread));
@@ -115,9 +115,9 @@ class AsyncModels : public StepCompiler {
 
   void model(const OneLane& elected) {
     const Label end = new_label();
-    emit_together(warp_size, [](std::span<Thread>) {});
+    emit_together(warp_lanes, [](std::span<Thread>) {});
     emit([end](Thread& thread) {
-      if (thread.agent % warp_size != 0) jump(thread, end);
+      if (thread.agent % warp_lanes != 0) jump(thread, end);
     });
     compile(elected.body);
     mark(end);

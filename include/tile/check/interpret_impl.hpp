@@ -2,10 +2,10 @@
 
 #include "tile/check/interpret.hpp"
 #include "tile/check/step_compiler.hpp"
-#include "tile/passes/legalize_frontend.hpp"
+#include "tile/passes/expand_private_locals.hpp"
 #include "tile/passes/lower_l2_persistence.hpp"
-#include "tile/passes/lower_persistent.hpp"
-#include "tile/passes/remove_gpu_features.hpp"
+#include "tile/passes/run_as_written.hpp"
+#include "tile/passes/truncate_tf32.hpp"
 #include "tile/passes/unpack_nibbles.hpp"
 
 namespace tile::detail {
@@ -176,8 +176,8 @@ TILE_API Outputs interpret_function(const Function& specialized, const Arguments
   const CompletedCall completed = complete_call(specialized, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
   const Call call = bind_checked_call(specialized, arguments);
-  Function function = truncate_tf32(run_as_written(lower_l2_persistence(unpack_nibbles(specialized))));
-  function = expand_private_locals(legalize_frontend(std::move(function)));
+  Function function = truncate_tf32(RunAsWritten::run(LowerL2Persistence::run(UnpackNibbles::run(specialized), false)));
+  function = ExpandPrivateLocals::run(LegalizeFrontend::run(std::move(function)));
   function.body = expand_operations(function.body, [](const Stmt& stmt) { return !stmt.is<Gemm>(); });
   for (const Stmt& launch : function.body) Interpreter(function, call, arguments, launch).run();
   return completed.outputs;

@@ -4,6 +4,7 @@
 #include <deque>
 #include <utility>
 
+#include "tile/analysis/effects.hpp"
 #include "tile/check/memory.hpp"
 #include "tile/check/stretches.hpp"
 #include "tile/ir/binding.hpp"

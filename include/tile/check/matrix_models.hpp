@@ -64,16 +64,16 @@ class MatrixModels : public TmaModels {
   }
 
   void model(const MoveMatrices& move) {
-    emit_together(warp_size, [this, &move, held = machine().compile(move.registers),
-                              row = machine().compile(move.row)](std::span<Thread> warp) {
+    emit_together(warp_lanes, [this, &move, held = machine().compile(move.registers),
+                               row = machine().compile(move.row)](std::span<Thread> warp) {
       const int64_t per_word = 4 / bytes_of(row.type);
       if (move.transposed && per_word != 2) fail(machine().where(warp[0]), "only 16-bit matrices can be transposed");
-      std::array<int64_t, warp_size> rows{};
+      std::array<int64_t, warp_lanes> rows{};
       for (int64_t lane = 0; lane < 8 * move.count; ++lane) {
         rows[lane] = locate_aligned(warp[lane], row, 4 * per_word);
         machine().touch(warp[lane], *row.storage, rows[lane], 4 * per_word, move.stores ? Touch::Write : Touch::Read);
       }
-      for (int64_t lane = 0; lane < warp_size; ++lane) {
+      for (int64_t lane = 0; lane < warp_lanes; ++lane) {
         Thread& thread = warp[lane];
         const int64_t first = locate_words(thread, held, per_word * move.count);
         for (int64_t i = 0; i < per_word * move.count; ++i) {
@@ -90,11 +90,11 @@ class MatrixModels : public TmaModels {
   }
 
   void model(const WarpMma& mma) {
-    emit_together(warp_size, [this, sums = machine().compile(mma.accumulator), a = machine().compile(mma.a),
-                              b = machine().compile(mma.b)](std::span<Thread> warp) {
+    emit_together(warp_lanes, [this, sums = machine().compile(mma.accumulator), a = machine().compile(mma.a),
+                               b = machine().compile(mma.b)](std::span<Thread> warp) {
       std::array<Line, 16> rows;
       std::array<Line, 8> columns;
-      for (int64_t lane = 0; lane < warp_size; ++lane) {
+      for (int64_t lane = 0; lane < warp_lanes; ++lane) {
         Thread& thread = warp[lane];
         const int64_t per_word = 4 / bytes_of(a.type);
         const int64_t left = locate_words(thread, a, 4 * per_word);
@@ -106,7 +106,7 @@ class MatrixModels : public TmaModels {
         for (int64_t i = 0; i < 2 * per_word; ++i)
           columns[lane / 4].put(depth_of(i, i / per_word), b.type, machine().get(thread, *b.storage, right + i));
       }
-      for (int64_t lane = 0; lane < warp_size; ++lane) {
+      for (int64_t lane = 0; lane < warp_lanes; ++lane) {
         Thread& thread = warp[lane];
         const int64_t first = machine().locate(thread, sums, 4);
         for (int64_t i = 0; i < 4; ++i) {
@@ -143,7 +143,7 @@ class MatrixModels : public TmaModels {
                                    a_descriptor = described ? machine().compile(mma.a_descriptor) : Code(),
                                    b_descriptor = machine().compile(mma.b_descriptor),
                                    accumulates = machine().compile(mma.accumulates)](std::span<Thread> group) {
-      Flight& flight = start_flight(group[0], true, warpgroup_size / warp_size);
+      Flight& flight = start_flight(group[0], true, warpgroup_size / warp_lanes);
       const List<Line> columns = read_described(group, b_descriptor, *b.storage, mma.columns, mma.b_mn_major, flight);
       List<Line> rows =
           described ? read_described(group, a_descriptor, *a.storage, 64, mma.a_mn_major, flight) : List<Line>(64);

@@ -18,9 +18,9 @@ class Scheduler {
       bool progress = false;
       for (size_t start = 0; start < threads.size(); start += block_size) {
         const std::span<Thread> block = threads.subspan(start, block_size);
-        for (size_t first = 0; first < block_size; first += warp_size) {
+        for (size_t first = 0; first < block_size; first += warp_lanes) {
           do {
-            for (Thread& thread : block.subspan(first, std::min<size_t>(warp_size, block_size - first)))
+            for (Thread& thread : block.subspan(first, std::min<size_t>(warp_lanes, block_size - first)))
               progress = run_alone(thread) || progress;
           } while (run_together(threads, block, first) && (progress = true));
         }
@@ -53,7 +53,8 @@ class Scheduler {
     const Step& step = machine_.steps()[at];
     if (!step.together) return false;
     std::span<Thread> group = step.group == Step::whole_cohort ? cohort : block;
-    if (step.group == Step::whole_warp) group = block.subspan(first, std::min<size_t>(warp_size, block.size() - first));
+    if (step.group == Step::whole_warp)
+      group = block.subspan(first, std::min<size_t>(warp_lanes, block.size() - first));
     if (step.group > 0) {
       const int64_t start =
           step.first_thread + floor_div(static_cast<int64_t>(first) - step.first_thread, step.group) * step.group;

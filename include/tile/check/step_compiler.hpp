@@ -140,7 +140,7 @@ class StepCompiler {
     emit_together(
         shuffle.lanes != 0 ? shuffle.lanes : Step::whole_warp,
         [=, this, by_index = shuffle.by_index, result = machine_.bind(shuffle.result)](std::span<Thread> lanes) {
-          std::array<Datum, warp_size> values;
+          std::array<Datum, warp_lanes> values;
           for (size_t lane = 0; lane < lanes.size(); ++lane) values[lane] = machine_.evaluate(lanes[lane], value);
           for (size_t lane = 0; lane < lanes.size(); ++lane) {
             const size_t other = (by_index ? 0 : lane) ^ static_cast<size_t>(machine_.decide(lanes[lane], source));

@@ -3,14 +3,14 @@
 
 #include <vector>
 
-#include "tile/backend/export.hpp"
+#include "tile/backend/export/export.hpp"
 #include "tile/driver/request.hpp"
 #include "tile/engine/launch_parts.hpp"
 #include "tile/engine/module.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/runtime/c_compiler.hpp"
 #ifndef TILE_NO_CUDA
-#include "tile/backend/cuda/launcher.hpp"
+#include "tile/backend/cuda/launcher/launcher.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #endif
 
@@ -116,7 +116,7 @@ class Exporter {
     return print_cuda_launcher(lowered_for(Platform::Cuda, [](ExportedUnit& unit) {
       const Target& target = unit.lowered.target.value();
       const DeviceCode code = Nvrtc::instance().compile_cached(print_source(module_of(unit.lowered)), target);
-      unit.image = DeviceImage{code.cubin, gpu_of(target).hopper ? "" : code.ptx};
+      unit.image = DeviceImage{code.cubin, gpu_of(target).exclusive ? "" : code.ptx};
     }));
 #else
     internal_error("{} has a CUDA target without the back end", view_);

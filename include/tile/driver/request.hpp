@@ -7,7 +7,7 @@
 
 #include "tile/data/keyword.hpp"
 #include "tile/driver/options.hpp"
-#include "tile/ir/script_words.hpp"
+#include "tile/ir/script/words.hpp"
 #include "tile/target/pass_context.hpp"
 #include "tile/target/target.hpp"
 

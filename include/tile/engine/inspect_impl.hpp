@@ -8,9 +8,6 @@
 #include "tile/engine/report.hpp"
 #include "tile/layout/picture.hpp"
 #include "tile/support/json.hpp"
-#ifndef TILE_NO_CUDA
-#include "tile/backend/cuda/launcher.hpp"
-#endif
 
 namespace tile {
 namespace detail {
@@ -44,7 +41,7 @@ TILE_API std::vector<std::string> Module::tiles() const {
 
 TILE_API std::string Module::layout_svg(std::string_view name) const {
   using namespace detail;
-  if (!function_->target || !function_->target->is_cuda())
+  if (!function_->target || !capabilities_for(*function_).has_layouts)
     fail({}, "tiles have layouts only once they are lowered for a GPU. Use the target cuda");
   for (const NamedTile& named : laid_out_tiles(*this)) {
     if (named.name != name) continue;
@@ -78,18 +75,17 @@ TILE_API Module Module::device_function(std::string_view name) const {
 TILE_API std::string Module::inspect_source(std::string_view kind) const {
   using namespace detail;
   const Function& lowered = fully_lowered(*this, "inspect_source");
-  const bool cuda = lowered.target.value().is_cuda();
-  if (kind == (cuda ? "cuda" : "c")) return print_source(*this);
+  const BackendEntry& backend = backend_for(lowered.target.value());
+  if (kind == backend.kind) return print_source(*this);
   if (kind == "backend_config") return applied_backend_config(lowered);
-#ifndef TILE_NO_CUDA
-  if (kind == "launcher" && cuda) {
+  if (kind == "launcher" && backend.print_launcher != nullptr) {
     ExportedVariant variant{lowered, {}};
     for (Function& unit : compilation_units(lowered)) variant.units.push_back({std::move(unit)});
-    return print_cuda_launcher({{lowered, {{lowered, {variant}}}}});
+    return backend.print_launcher({{lowered, {{lowered, {variant}}}}});
   }
-#endif
-  fail({}, "code for `{}` has no source of kind `{}`. It has {}", lowered.target->str(), printable(kind),
-       cuda ? "cuda, launcher, backend_config and, once compiled, ptx" : "c and backend_config");
+  fail(
+      {}, "code for `{}` has no source of kind `{}`. It has {}{}", lowered.target->str(), printable(kind), backend.kind,
+      backend.print_launcher != nullptr ? ", launcher, backend_config and, once compiled, ptx" : " and backend_config");
 }
 
 }  // namespace tile

@@ -1,6 +1,7 @@
 // The tiles of a lowered kernel, under the names that its report and pictures use.
 #pragma once
 
+#include "tile/engine/backends.hpp"
 #include "tile/engine/module_type.hpp"
 #include "tile/ir/names.hpp"
 #include "tile/ir/region.hpp"
@@ -29,7 +30,7 @@ inline List<NamedTile> named_tiles(const Block& body, Names& names, FunctionRef<
 
 /// Every shared tile and fragment of a module lowered for a GPU, each with a layout.
 inline List<NamedTile> laid_out_tiles(const Module& module) {
-  if (!ir_of(module).target || !ir_of(module).target->is_cuda()) return {};
+  if (!ir_of(module).target || !capabilities_for(ir_of(module)).has_layouts) return {};
   const LayoutSources& sources = layout_sources(module);
   Names names;
   List<NamedTile> tiles =

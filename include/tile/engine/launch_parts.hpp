@@ -19,9 +19,8 @@ inline BackendConfig own_backend_config(const Stmt& launch) {
 /// The function's target, with the options that apply to one launch and no other back end's.
 inline Target launch_target(const Function& lowered, size_t launch) {
   const Target& target = lowered.target.value();
-  BackendConfig config = overridden(backend_config_of(target), own_backend_config(lowered.body[launch]));
-  (target.is_cuda() ? config.cc : config.nvrtc).reset();
-  return with_backend_config(target, std::move(config));
+  return with_own_backend_config(target,
+                                 overridden(backend_config_of(target), own_backend_config(lowered.body[launch])));
 }
 
 /// It keeps the whole function's parameters, and the launch's symbol.

@@ -1,14 +1,11 @@
 #pragma once
 
-#include "tile/backend/c/print.hpp"
+#include "tile/engine/backends.hpp"
 #include "tile/engine/module.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/verify.hpp"
 #include "tile/passes/check_tile_use.hpp"
 #include "tile/passes/specialize.hpp"
-#ifndef TILE_NO_CUDA
-#include "tile/backend/cuda/print.hpp"
-#endif
 
 namespace tile {
 
@@ -28,10 +25,7 @@ TILE_API std::string print_source(const Module& lowered, PrintOptions options) {
   if (function.stage != detail::Stage::Optimized) {
     detail::fail({}, "print_source needs a module that has been through both phases. Call lower(module, target) first");
   }
-#ifndef TILE_NO_CUDA
-  if (function.target.value().is_cuda()) return detail::print_cuda(function);
-#endif
-  return detail::print_c(function);
+  return detail::backend_for(function.target.value()).print(function);
 }
 
 }  // namespace tile

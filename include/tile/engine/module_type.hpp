@@ -5,7 +5,7 @@
 
 #include "tile/data/arguments.hpp"
 #include "tile/ir/function.hpp"
-#include "tile/lang/traced.hpp"
+#include "tile/lang/trace/traced.hpp"
 #include "tile/support/share.hpp"
 
 namespace tile {

@@ -3,9 +3,10 @@
 #include <mutex>
 #include <set>
 
+#include "tile/engine/backends.hpp"
 #include "tile/engine/parse.hpp"
 #include "tile/engine/statement_kinds.hpp"
-#include "tile/ir/script_parser.hpp"
+#include "tile/ir/script/parser.hpp"
 #include "tile/ir/verify_input.hpp"
 #include "tile/support/share.hpp"
 
@@ -46,6 +47,12 @@ TILE_API Module parse_script(std::string_view text, const std::string& file) {
     ScriptParser parser(text, lasting_file_name(file), blanks);
     Function function = parser.read();
     verify_input_ir(function, "parsing");
+    const Form forms =
+        function.target ? backend_for(*function.target).forms_at(function.stage) : forms_of(function.stage);
+    for (const Breach& breach : parser.is_mid_phase() ? List<Breach>() : find_breaches(function, forms)) {
+      fail(breach.stmt.location(), "this `{}` breaks the rule of the stage `{}` that {}", breach.stmt.keyword(),
+           stage_words[static_cast<int>(function.stage)], breach.rule);
+    }
     return module_of(std::move(function), parser.is_mid_phase());
   } catch (const SyntaxFault& fault) {
     const TextPosition where = position_in(text, fault.offset);

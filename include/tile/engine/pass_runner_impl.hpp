@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "tile/engine/pass_runner.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/ir/verify_input.hpp"
 #include "tile/ir/visit.hpp"
 
@@ -33,8 +33,8 @@ inline Function run_user_pass(const UserPass& pass, Function input) {
   return output;
 }
 
-TILE_API PassRunner::PassRunner(const Module& module, Phase phase, const PassContext& context)
-    : function(ir_of(module)), phase_(phase), context_(context), layouts_(layout_sources(module)) {
+TILE_API PassRunner::PassRunner(const Module& module, Form forms, Phase phase, const PassContext& context)
+    : function(ir_of(module)), forms_(forms), phase_(phase), context_(context), layouts_(layout_sources(module)) {
   function.switches = static_cast<const PassSwitches&>(context);
   if (is_mid_phase(module)) fail({}, "this IR is from the middle of a phase. Start from the stage before or after it");
   run_users_after("");
@@ -42,6 +42,8 @@ TILE_API PassRunner::PassRunner(const Module& module, Phase phase, const PassCon
 
 TILE_API PassRunner::PassRunner(const PassRunner& other)
     : function(other.function),
+      forms_(other.forms_),
+      excused_(other.excused_),
       phase_(other.phase_),
       context_(other.context_),
       layouts_(other.layouts_),
@@ -51,13 +53,16 @@ TILE_API PassRunner::PassRunner(const PassRunner& other)
 
 TILE_API void PassRunner::adopt(PassRunner&& trial) {
   function = std::move(trial.function);
+  forms_ = trial.forms_;
+  excused_ = trial.excused_;
   layouts_ = std::move(trial.layouts_);
   names_run_ = std::move(trial.names_run_);
   untold_ = std::move(trial.untold_);
   if (!is_trial_) tell_observer();
 }
 
-TILE_API Module PassRunner::finish(Stage reached) {
+TILE_API Module PassRunner::finish(Stage reached, Form forms) {
+  ensure(includes(forms_, forms), "a phase's passes give the forms of its stage");
   for (const UserPass& pass : context_.passes) {
     if (pass.phase != phase_ || pass.after.empty() || std::count(names_run_.begin(), names_run_.end(), pass.after) > 0)
       continue;
@@ -69,8 +74,15 @@ TILE_API Module PassRunner::finish(Stage reached) {
   return module_of(std::move(function), std::move(layouts_));
 }
 
-TILE_API void PassRunner::run(const char* name, ErasedPass pass) {
+TILE_API void PassRunner::run(const Contract& contract, ErasedPass pass) {
+  const char* name = contract.name;
+  if (!includes(forms_, contract.needs)) internal_error("{} runs before the passes that give what it needs", name);
   apply(name, pass);
+  forms_ = without(forms_ | contract.gives, contract.loses);
+  for (const Breach& breach : find_breaches(function, without(forms_, excused_))) {
+    internal_error("after {}, `{}` from {} breaks the rule that {}", name, breach.stmt.keyword(),
+                   to_string(breach.stmt.location()), breach.rule);
+  }
   if (find_item(names_run_, name) != names_run_.end()) return;
   names_run_.emplace_back(name);
   run_users_after(name);
@@ -78,8 +90,9 @@ TILE_API void PassRunner::run(const char* name, ErasedPass pass) {
 
 TILE_API void PassRunner::run_users_after(const std::string& name) {
   for (const UserPass& pass : context_.passes) {
-    if (pass.phase == phase_ && pass.after == name)
-      apply(pass.name, [&](Function input) { return run_user_pass(pass, std::move(input)); });
+    if (pass.phase != phase_ || pass.after != name) continue;
+    apply(pass.name, [&](Function input) { return run_user_pass(pass, std::move(input)); });
+    for (const Breach& breach : find_breaches(function, forms_)) excused_ = excused_ | breach.form;
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tile/backend/source_printer.hpp"
+#include "tile/backend/print/source_printer.hpp"
 #include "tile/engine/laid_out_tiles.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/passes/pack_memory.hpp"
@@ -78,14 +78,12 @@ inline bool is_placed(const Allocate& tile) { return tile.offset >= 0; }
 /// How many bytes each thread's loads and stores of memory move at a time.
 inline ReportLines report_vector_widths(const Function& function) {
   FactsByLine<Set<std::string>> widths;
-  const bool on_gpu = function.target.value().is_cuda();
+
   Names names;  // as in the map of memory
   named_tiles(function.body, names, is_placed);
   walk(function.body, [&](const Stmt& stmt) {
     const auto add = [&](const char* verb, const Buffer& buffer, int64_t count) {
-      const bool in_registers =
-          on_gpu ? buffer->scope != Scope::Global && buffer->scope != Scope::Shared : buffer->scope == Scope::Local;
-      if (in_registers) return;
+      if (buffer->scope == Scope::Local) return;
       widths[line_key(stmt.location())].insert(
           formatted("{} `{}` by {} bytes", verb, names.of(buffer.get(), buffer->name), count * bytes_of(buffer->type)));
     };
@@ -106,16 +104,16 @@ inline ReportLines report_vector_widths(const Function& function) {
   return describe_lines(widths, [](const std::string& width) { return width; });
 }
 
-inline ReportLines report_memory(const Function& function) {
+inline ReportLines report_memory(const Function& function, const TileMemory& memory) {
   ReportLines lines;
   Names names;
   for (size_t number = 0; number < function.body.size(); ++number) {
     const Launch& launch = *function.body[number].as<Launch>();
     List<NamedTile> tiles = named_tiles(launch.body, names, is_placed);
     if (tiles.empty()) continue;
-    const Target& target = function.target.value();
+
     lines.push_back(formatted("{} uses {} bytes{}", entry_name(function, number), launch.memory_bytes,
-                              target.is_cuda() ? formatted(" of {}", gpu_of(target).shared_bytes) : " per thread"));
+                              memory.limit ? formatted(" of {}", *memory.limit) : " per thread"));
     sort_stably(tiles, [](const NamedTile& a, const NamedTile& b) { return a.tile.offset < b.tile.offset; });
     const auto end_of = [](const NamedTile& named) { return named.tile.offset + byte_count(named.tile); };
     for (const NamedTile& named : tiles) {
@@ -144,7 +142,8 @@ inline std::string compile_report(const Module& module) {
   section("Layouts", report_layouts(module));
   section("Instructions", report_instructions(function));
   section("Vector widths", report_vector_widths(function));
-  section(function.target->is_cuda() ? "Shared memory" : "Scratch memory", report_memory(function));
+  const TileMemory memory = capabilities_for(function).memory;
+  section(memory.title, report_memory(function, memory));
   return text;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tile/backend/c/instructions.hpp"
-#include "tile/backend/cuda/statements.hpp"
+#include "tile/gpu/statements.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/ops/operations.hpp"
 
@@ -11,7 +11,7 @@ namespace tile::detail {
 inline Block blank_statements() {
   Block all;
   for (const Block& some : {CoreStatements::blanks(), ScheduleStatements::blanks(), TileOperations::blanks(),
-                            GpuInstructions::blanks(), CudaStatements::blanks(), cpu::CStatements::blanks()})
+                            GpuInstructions::blanks(), GpuStatements::blanks(), cpu::CStatements::blanks()})
     append(all, some);
   return all;
 }

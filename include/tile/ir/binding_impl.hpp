@@ -8,7 +8,7 @@
 #include "tile/ir/binding.hpp"
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/ir/shape_sources.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/support/text.hpp"
@@ -150,7 +150,10 @@ TILE_API Provided provide_on_host(Provision provision, size_t bytes) {
 }
 
 TILE_API List<bool> written_parameters(const Function& function) {
-  const BufferSet written = effects_of(function.body).written;
+  BufferSet written;
+  for_accesses(function.body, [&](const Access& access, Use use) {
+    if (is_write(use)) written.insert(access.buffer);
+  });
   List<bool> flags;
   flags.reserve(function.parameters.size());
   for (const Parameter& parameter : function.parameters) flags.push_back(written.contains(parameter.tensor));

@@ -69,6 +69,14 @@ inline Buffer make_tile(std::string name, DType type, Scope scope, Exprs shape) 
 
 inline void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
 
+/// Names `value` at the end of `block`, unless it is as short as a name.
+inline Expr add_let(Block& block, std::string name, const Expr& value) {
+  if (value->op == Op::Variable || is_literal(value)) return value;
+  const Variable variable = make_variable(std::move(name), value->type, value->lanes);
+  block.emplace_back(Let{variable, value});
+  return variable;
+}
+
 inline Block only_if(const Expr& condition, Block body) {
   if (is_literal(condition, 1)) return body;
   return {Branch{condition, std::move(body)}};

@@ -6,6 +6,8 @@
 namespace tile::detail {
 
 inline constexpr DType index_type = DType::Int64;
+/// The warp as the language knows it, in shuffles, votes and layouts. Lowering takes the real one from its back end.
+inline constexpr int64_t warp_lanes = 32;
 
 /// The order is that of `op_table`. Select, And and Or evaluate only the operands they need.
 enum class Op : uint8_t {

@@ -176,7 +176,7 @@ struct Shuffle {
   Variable result;
   Expr value;
   Expr lane;
-  int64_t lanes = warp_size;
+  int64_t lanes = warp_lanes;
   bool by_index = false;
   void fields(Fields& f) {
     f.value("value", value);

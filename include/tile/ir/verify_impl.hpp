@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tile/ir/schedule.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/ir/verify.hpp"
 #include "tile/support/error.hpp"
 #include "tile/support/map.hpp"

@@ -51,21 +51,6 @@ TILE_API Exprs substitute(const Exprs& values, const Bindings& bindings);
 TILE_API Block substitute(const Block& block, const Bindings& bindings);
 TILE_API bool uses(const Expr& value, const Variable& variable);
 
-struct Effects {
-  BufferSet read;
-  BufferSet written;
-
-  bool touches(const Buffer& buffer) const { return read.contains(buffer) || written.contains(buffer); }
-};
-TILE_API Effects effects_of(const Block& block);
-/// Whether `buffers` holds `buffer`, or a tensor that may share memory with it.
-TILE_API bool overlaps(const BufferSet& buffers, const Buffer& buffer);
-/// Whether evaluating `value` where the kernel does not could go wrong: it reads memory, divides or shifts by a
-/// variable.
-TILE_API bool may_fault(const Expr& value);
-/// Whether a break or return may leave `block`.
-TILE_API bool may_jump_out(const Block& block);
-
 template <StatementKind Kind>
 bool contains(const Block& block) {
   bool found = false;

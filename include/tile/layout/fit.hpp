@@ -39,7 +39,7 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
 
 /// The layout that puts every element where `placement` does, repeated over `threads`; nothing if there is none.
 inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, const Placement& placement,
-                                                    int64_t threads) {
+                                                    int64_t threads, int64_t warp_width) {
   const List<int64_t> last = last_place(placement);
   FragmentLayout layout{shape, guess_digits(placement, true, last[0] + 1), guess_digits(placement, false, last[1] + 1)};
   const int64_t used = span(layout.threads);
@@ -54,7 +54,7 @@ inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, 
   // Shuffles need the lanes of a warp to be whole digits.
   int64_t place = 1;
   for (const Digit& digit : layout.threads) {
-    if (place < warp_size && warp_size % (place * digit.extent) != 0 && place * digit.extent % warp_size != 0)
+    if (place < warp_width && warp_width % (place * digit.extent) != 0 && place * digit.extent % warp_width != 0)
       return std::nullopt;
     place *= digit.extent;
   }

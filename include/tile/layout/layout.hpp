@@ -8,7 +8,6 @@
 
 namespace tile::detail {
 
-inline constexpr int64_t warp_size = 32;
 inline constexpr int no_axis = -1;
 
 /// A digit's value, from 0 to `extent`, adds value * stride to the coordinate on `axis`. With no axis it is

@@ -9,6 +9,9 @@
 
 namespace tile::detail {
 
+/// How many threads a picture shows side by side, and colours as one warp.
+inline constexpr int64_t picture_lanes = 32;
+
 /// As XML text. Only ASCII is kept, since a file's name need not be valid UTF-8.
 inline std::string xml_text(std::string_view text) {
   std::string escaped;
@@ -35,7 +38,7 @@ class TilePicture {
   explicit TilePicture(List<int64_t> shape)
       : shape_(std::move(shape)),
         elements_(product(shape_)),
-        pitch_(std::max<int64_t>(1, shape_.size() < 2 ? std::min(elements_, warp_size) : shape_.back())),
+        pitch_(std::max<int64_t>(1, shape_.size() < 2 ? std::min(elements_, picture_lanes) : shape_.back())),
         columns_(std::min(pitch_, column_limit)),
         rows_(std::min(ceil_div(elements_, pitch_), cell_limit / columns_)) {}
 
@@ -115,7 +118,7 @@ inline std::string layout_picture(const std::string& title, const FragmentLayout
     const int64_t thread = linear_offset(layout.threads, at);
     // Lanes 4 apart and neighbouring warps both differ in colour, so that the pattern shows from afar.
     return {formatted("T{}", thread), formatted("r{}", linear_offset(layout.registers, at)),
-            thread % 4 + 4 * ((thread / 4 + thread / warp_size) % 2)};
+            thread % 4 + 4 * ((thread / 4 + thread / picture_lanes) % 2)};
   });
 }
 

@@ -1,6 +1,7 @@
 // The layouts that the compiler picks from.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -11,14 +12,15 @@
 namespace tile::detail {
 
 /// The threads of a block that hold fragments: whole warps, or a power of two within one, so that shuffles are regular.
-constexpr int64_t fragment_threads(int64_t threads) {
-  return threads < warp_size ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(threads)))
-                             : threads / warp_size * warp_size;
+constexpr int64_t fragment_threads(int64_t threads, int64_t warp_width) {
+  return threads < warp_width ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(threads)))
+                              : threads / warp_width * warp_width;
 }
 
 /// Each thread holds runs of `run` elements along `fast_axis`, and neighbouring lanes hold neighbouring runs. Warps go
 /// to the slow axes first, which keeps reductions along the fast axis within a warp where there are enough rows.
-inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threads, int fast_axis, int64_t run) {
+inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threads, int64_t warp_width, int fast_axis,
+                                       int64_t run) {
   FragmentLayout layout{shape, {}, {}};
   List<int64_t> covered(shape.size(), 1);
   const auto remaining = [&](int axis) { return ceil_div(shape[axis], covered[axis]); };
@@ -33,8 +35,8 @@ inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threa
   }
 
   take(layout.registers, fast_axis, run);
-  int64_t lanes = std::min(fragment_threads(threads), warp_size);
-  int64_t warps = fragment_threads(threads) / lanes;
+  int64_t lanes = std::min(fragment_threads(threads, warp_width), warp_width);
+  int64_t warps = fragment_threads(threads, warp_width) / lanes;
   for (const int axis : fast_to_slow) {
     const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(remaining(axis))));
     lanes /= take(layout.threads, axis, std::min(lanes, wanted));
@@ -52,19 +54,34 @@ inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threa
   return layout;
 }
 
-/// The tensor cores' accumulator: each warp holds 16x8 pieces. Warps interleave down the rows, so that four of them
-/// are a warpgroup's 64 rows, and split the columns into contiguous parts.
-inline FragmentLayout accumulator_layout(int64_t rows, int64_t columns, int64_t row_warps, int64_t column_warps) {
-  const int64_t column_pieces = ceil_div(columns, 8 * column_warps);
-  return {
-      {rows, columns},
-      normalized({{4, 1, 2}, {8, 0, 1}, {row_warps, 0, 16}, {column_warps, 1, 8 * column_pieces}}),
-      normalized({{2, 1, 1}, {2, 0, 8}, {column_pieces, 1, 8}, {ceil_div(rows, 16 * row_warps), 0, 16 * row_warps}})};
+/// How one warp holds a small matrix. For example, with lanes {4: column * 2, 8: row} and registers {2: column, 2: row
+/// * 8}, lane 5 holds (1, 2), (1, 3), (9, 2) and (9, 3) of 16 x 8.
+struct WarpPiece {
+  int64_t rows;
+  int64_t columns;
+  std::array<Digit, 2> lanes;
+  std::array<Digit, 2> registers;
+};
+
+/// A matrix made of such pieces. Warps interleave down the rows, so that neighbouring ones hold neighbouring rows, and
+/// split the columns into contiguous parts.
+inline FragmentLayout tiled_layout(const WarpPiece& piece, int64_t rows, int64_t columns, int64_t row_warps,
+                                   int64_t column_warps) {
+  const int64_t across = ceil_div(columns, piece.columns * column_warps);
+  const int64_t row_step = piece.rows * row_warps;
+  return {{rows, columns},
+          normalized(
+              {piece.lanes[0], piece.lanes[1], {row_warps, 0, piece.rows}, {column_warps, 1, piece.columns * across}}),
+          normalized({piece.registers[0],
+                      piece.registers[1],
+                      {across, 1, piece.columns},
+                      {ceil_div(rows, row_step), 0, row_step}})};
 }
 
-/// A 16-bit left operand in registers: an accumulator whose rows every column of warps holds whole.
-inline FragmentLayout left_operand_layout(int64_t rows, int64_t depth, int64_t row_warps, int64_t column_warps) {
-  FragmentLayout layout = accumulator_layout(rows, depth, row_warps, 1);
+/// The same, where every column of warps holds its rows whole.
+inline FragmentLayout whole_rows_layout(const WarpPiece& piece, int64_t rows, int64_t columns, int64_t row_warps,
+                                        int64_t column_warps) {
+  FragmentLayout layout = tiled_layout(piece, rows, columns, row_warps, 1);
   if (column_warps > 1) layout.threads.push_back({column_warps, no_axis, 0});
   return layout;
 }

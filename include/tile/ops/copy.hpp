@@ -2,7 +2,7 @@
 
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/region.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/support/text.hpp"
 
 namespace tile::detail {

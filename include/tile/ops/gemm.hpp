@@ -2,22 +2,13 @@
 
 #include <utility>
 
+#include "tile/ir/gemm_plan.hpp"
 #include "tile/ops/copy.hpp"
 #include "tile/support/function_ref.hpp"
 
 namespace tile::detail {
 
 inline constexpr Bits tf32_mask = 0xffffe000;
-
-enum class GemmInstruction : uint8_t { Unchosen, WarpMma, WarpgroupMma };
-
-/// What a back end decided for one gemm. The layouts that the gemm needs follow from it.
-struct GemmPlan {
-  GemmInstruction instruction = GemmInstruction::Unchosen;
-  int64_t row_warps = 1;
-  int64_t column_warps = 1;
-  bool left_in_flight = false;  // a later statement waits for it, or does its last step
-};
 
 /// accumulator += a * b, summed in the accumulator's promoted type and in no particular order.
 struct Gemm {
@@ -43,23 +34,12 @@ struct Gemm {
     f.word("split", split, {"automatic", "rows", "columns"});
     f.flag("tf32", tf32);
     f.flag("fast_accum", fast_accum);
-    f.word("instruction", plan.instruction, {"unchosen", "warp_mma", "warpgroup_mma"});
-    f.option("row_warps", plan.row_warps, 1);
-    f.option("column_warps", plan.column_warps, 1);
-    f.flag("left_in_flight", plan.left_in_flight);
+    plan.fields(f);
   }
 
   int64_t rows() const { return integer_of(shape_of(accumulator)[0]); }
   int64_t columns() const { return integer_of(shape_of(accumulator)[1]); }
   int64_t depth() const { return integer_of(shape_of(a)[transpose_a ? 0 : 1]); }
-  /// The depth of one tensor-core instruction.
-  int64_t step() const { return 32 / bytes_of(a.buffer->type); }
-  /// The tensor cores sum 8-bit floats with about 14 bits, so only `part_depth` terms at a time are left to them.
-  static constexpr int64_t part_depth = 128;
-  bool sums_in_parts() const {
-    return is_float(a.buffer->type) && bytes_of(a.buffer->type) == 1 && !fast_accum &&
-           (!clears || depth() > part_depth);
-  }
   DType sum_type() const { return promoted(accumulator.buffer->type); }
   Access a_at(const Expr& row, const Expr& k) const {
     return element_of(a, transpose_a ? Exprs{k, row} : Exprs{row, k});

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "tile/analysis/vector_access.hpp"
 #include "tile/ir/instructions.hpp"
-#include "tile/passes/vector_access.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -72,6 +73,10 @@ class GuardInserter final : public ContextRewriter {
 
 /// Outside a tensor, a read gives zero and a write is dropped. Every access gets its test here, and the simplifier then
 /// removes those that it can prove.
-inline Function add_guards(const Function& function) { return GuardInserter(function).run(function); }
+struct AddGuards {
+  static constexpr Contract contract{.name = "add_guards", .needs = Form::NoTileOperations, .gives = Form::Guarded};
+
+  static Function run(const Function& function) { return GuardInserter(function).run(function); }
+};
 
 }  // namespace tile::detail

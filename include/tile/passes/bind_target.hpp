@@ -2,38 +2,43 @@
 
 #include "tile/ir/region.hpp"
 #include "tile/ir/visit.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
 /// The fast variant takes a dynamic extent to be at most this, which leaves room to add tile offsets in 32 bits.
 inline constexpr int64_t fast_extent_limit = int64_t{1} << 30;
 
-/// Records the target, and what the fast variant assumes of a call on it. Code for C assumes nothing.
-inline Function bind_target(Function function, const Target& target) {
-  function.target = target;
-  if (!target.is_cuda() || function.variant == Variant::General) return function;
+/// Records the target, and what its fast variant, if it has one, assumes of a call.
+struct BindTarget {
+  static constexpr Contract contract{.name = "bind_target", .needs = Form::Bytes, .gives = Form::Bound};
 
-  function.aligned_tensors = true;
-  const auto assume = [&](const Expr& condition) {
-    for (const Expr& known : function.assumptions) {
-      if (same(known, condition)) return;
+  static Function run(Function function, const Target& target, const Capabilities& capabilities) {
+    function.target = target;
+    if (!capabilities.has_fast_variant || function.variant == Variant::General) return function;
+
+    function.aligned_tensors = true;
+    const auto assume = [&](const Expr& condition) {
+      for (const Expr& known : function.assumptions) {
+        if (same(known, condition)) return;
+      }
+      function.assumptions.push_back(condition);
+    };
+    for (const Variable& variable : function.dynamic)
+      assume(both(less_equal(1, variable),
+                  less_equal(variable, variable == function.sm_count ? 4096 : fast_extent_limit)));
+    for (const Parameter& parameter : function.parameters) {
+      if (!parameter.tensor || parameter.tensor->shape.size() < 2) continue;
+      // Rows start at multiples of 16 bytes, where a dynamic value decides that.
+      const Buffer& tensor = parameter.tensor;
+      const Exprs pitches = tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides;
+      if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
+      for (const Expr& pitch : pitches) {
+        if (!is_literal(pitch)) assume(equal(floor_mod(pitch, 16 / bytes_of(tensor->type)), 0));
+      }
     }
-    function.assumptions.push_back(condition);
-  };
-  for (const Variable& variable : function.dynamic)
-    assume(
-        both(less_equal(1, variable), less_equal(variable, variable == function.sm_count ? 4096 : fast_extent_limit)));
-  for (const Parameter& parameter : function.parameters) {
-    if (!parameter.tensor || parameter.tensor->shape.size() < 2) continue;
-    // Rows start at multiples of 16 bytes, where a dynamic value decides that.
-    const Buffer& tensor = parameter.tensor;
-    const Exprs pitches = tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides;
-    if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
-    for (const Expr& pitch : pitches) {
-      if (!is_literal(pitch)) assume(equal(floor_mod(pitch, 16 / bytes_of(tensor->type)), 0));
-    }
+    return function;
   }
-  return function;
-}
+};
 
 }  // namespace tile::detail

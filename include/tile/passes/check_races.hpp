@@ -1,6 +1,7 @@
 // Races that the text proves. One that depends on data is left to the interpreter.
 #pragma once
 
+#include "tile/analysis/effects.hpp"
 #include "tile/arith/context.hpp"
 #include "tile/ir/rename.hpp"
 

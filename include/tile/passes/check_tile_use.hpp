@@ -1,9 +1,10 @@
 #pragma once
 
+#include "tile/analysis/effects.hpp"
 #include "tile/arith/context.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/schedule.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 
 namespace tile::detail {
 

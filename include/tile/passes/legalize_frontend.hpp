@@ -2,6 +2,7 @@
 
 #include "tile/ops/operations.hpp"
 #include "tile/passes/check_races.hpp"
+#include "tile/passes/pass.hpp"
 #include "tile/passes/settle_reducers.hpp"
 
 namespace tile::detail {
@@ -67,38 +68,25 @@ inline Block confine_private_locals(const Block& block, const BufferSet& locals)
 
 /// Leaves the forms that later passes expect: no Parallel inside another, no tile operation on a Local, no read of
 /// memory in a condition, and no thread's own Local outside Threads().
-inline Function legalize_frontend(Function function) {
-  function = map_launches(std::move(function), [](const Launch& launch) {
-    const Block body = rewrite(launch.body, [](const Stmt& stmt) -> Block {
-      if (const auto* loop = stmt.as<ParallelFor>()) return {flatten_nest(*loop)};
-      if (const auto* region = stmt.as<PerThread>()) return {PerThread{made_serial(region->body)}};
-      if (const auto* branch = stmt.as<Branch>(); branch != nullptr && branch->condition->reads_memory) {
-        const Variable taken = make_variable("taken", DType::Bool);
-        return {Let{taken, branch->condition}, Branch{taken, branch->then, branch->otherwise}};
-      }
-      return is_local_operation(stmt) ? made_serial({stmt}) : Block{stmt};
-    });
-    return confine_private_locals(settle_reducers(body), thread_private_locals(body));
-  });
-  check_races(function);
-  return function;
-}
+struct LegalizeFrontend {
+  static constexpr Contract contract{.name = "legalize_frontend", .needs = Form::Bytes, .gives = Form::PlainLoops};
 
-/// Where threads take turns on one processor, a thread's own Local becomes a row of a larger one.
-inline Function expand_private_locals(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
-    BufferMap wider;
-    for (const Buffer& local : thread_private_locals(launch.body)) {
-      BufferNode node = *local;
-      node.shape.insert(node.shape.begin(), launch.threads);
-      wider[local] = make_buffer(std::move(node));
-    }
-    const Block indexed = map_accesses(launch.body, [&](Access access) {
-      if (wider.contains(access.buffer)) access.indices.insert(access.indices.begin(), launch.thread);
-      return access;
+  static Function run(Function function) {
+    function = map_launches(std::move(function), [](const Launch& launch) {
+      const Block body = rewrite(launch.body, [](const Stmt& stmt) -> Block {
+        if (const auto* loop = stmt.as<ParallelFor>()) return {flatten_nest(*loop)};
+        if (const auto* region = stmt.as<PerThread>()) return {PerThread{made_serial(region->body)}};
+        if (const auto* branch = stmt.as<Branch>(); branch != nullptr && branch->condition->reads_memory) {
+          const Variable taken = make_variable("taken", DType::Bool);
+          return {Let{taken, branch->condition}, Branch{taken, branch->then, branch->otherwise}};
+        }
+        return is_local_operation(stmt) ? made_serial({stmt}) : Block{stmt};
+      });
+      return confine_private_locals(settle_reducers(body), thread_private_locals(body));
     });
-    return replace_buffers(indexed, wider);
-  });
-}
+    check_races(function);
+    return function;
+  }
+};
 
 }  // namespace tile::detail

@@ -2,6 +2,7 @@
 
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -27,33 +28,37 @@ inline int64_t unrolled_size(const Block& block, Unrolling which) {
   return std::min(size, unroll_limit + 1);
 }
 
-/// Whether it uses an array that a GPU thread's 255 registers cannot hold, at two elements each at most. Unrolling
-/// cannot keep that out of memory, and would only take NVRTC minutes.
-inline bool uses_spilled_array(const Block& block) {
+/// Whether it uses an array that is too large for the registers. Unrolling cannot keep that out of memory, and would
+/// only take the next compiler minutes.
+inline bool uses_spilled_array(const Block& block, int64_t largest) {
   bool found = false;
   for_accesses(block, [&](const Access& access, Use) {
     const BufferNode& array = *access.buffer;
-    found = found || (array.scope == Scope::Local && product(integers_of(array.shape)) > 510);
+    found = found || (array.scope == Scope::Local && product(integers_of(array.shape)) > largest);
   });
   return found;
 }
 
 /// Decides which loops the printer marks for unrolling. Leaving the copying itself to the C or CUDA compiler keeps the
 /// source short and lowering quick.
-inline Function limit_unrolling(Function function) {
-  const bool on_gpu = function.target.value().is_cuda();
-  function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
-    const auto* loop = stmt.as<For>();
-    if (loop == nullptr || loop->kind == LoopKind::Serial) return {stmt};
-    const auto fits = [&](int64_t limit, Unrolling which) {
-      return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body, which), 1);
-    };
-    const bool unrolls =
-        loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit, Unrolling::Marked) &&
-        (!on_gpu || fits(spilled_unroll_limit, Unrolling::Possible) || !uses_spilled_array(loop->body));
-    return {For{loop->variable, loop->extent, loop->body, unrolls ? LoopKind::Unrolled : LoopKind::Serial}};
-  });
-  return function;
-}
+struct LimitUnrolling {
+  static constexpr Contract contract{.name = "limit_unrolling", .needs = Form::Flat};
+
+  static Function run(Function function, const Capabilities& target) {
+    const std::optional<int64_t> largest = target.largest_register_array;
+    function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
+      const auto* loop = stmt.as<For>();
+      if (loop == nullptr || loop->kind == LoopKind::Serial) return {stmt};
+      const auto fits = [&](int64_t limit, Unrolling which) {
+        return integer_of(loop->extent) <= limit / std::max<int64_t>(unrolled_size(loop->body, which), 1);
+      };
+      const bool unrolls =
+          loop->kind == LoopKind::Unrolled && is_literal(loop->extent) && fits(unroll_limit, Unrolling::Marked) &&
+          (!largest || fits(spilled_unroll_limit, Unrolling::Possible) || !uses_spilled_array(loop->body, *largest));
+      return {For{loop->variable, loop->extent, loop->body, unrolls ? LoopKind::Unrolled : LoopKind::Serial}};
+    });
+    return function;
+  }
+};
 
 }  // namespace tile::detail

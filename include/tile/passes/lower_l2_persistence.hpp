@@ -1,28 +1,32 @@
 #pragma once
 
 #include "tile/ir/visit.hpp"
+#include "tile/passes/pass.hpp"
 #include "tile/support/error.hpp"
 
 namespace tile::detail {
 
 /// Moves a launch's request to keep a tensor in L2 to the launch itself, where the runtime finds it. A launch has one
 /// such window, and the CPU none.
-inline Function lower_l2_persistence(Function function) {
-  for (Stmt& stmt : function.body) {
-    Launch launch = *stmt.as<Launch>();
-    launch.body = rewrite(launch.body, [&](const Stmt& inner) -> Block {
-      if (!inner.is<PersistInL2>()) return {inner};
-      if (launch.l2_tensor.buffer)
-        fail(inner.location(), "a launch can keep only one tensor in L2. Annotate the one that is read most");
-      launch.l2_tensor = inner.as<PersistInL2>()->tensor;
-      launch.l2_hit_ratio = inner.as<PersistInL2>()->hit_ratio;
-      return {};
-    });
-    if (!function.target || !function.target->is_cuda() || !gpu_of(*function.target).l2_persistence)
-      launch.l2_tensor = {};
-    stmt = Stmt(std::move(launch), stmt.location());
+struct LowerL2Persistence {
+  static constexpr Contract contract{.name = "lower_l2_persistence", .needs = Form::Specialized};
+
+  static Function run(Function function, bool has_window) {
+    for (Stmt& stmt : function.body) {
+      Launch launch = *stmt.as<Launch>();
+      launch.body = rewrite(launch.body, [&](const Stmt& inner) -> Block {
+        if (!inner.is<PersistInL2>()) return {inner};
+        if (launch.l2_tensor.buffer)
+          fail(inner.location(), "a launch can keep only one tensor in L2. Annotate the one that is read most");
+        launch.l2_tensor = inner.as<PersistInL2>()->tensor;
+        launch.l2_hit_ratio = inner.as<PersistInL2>()->hit_ratio;
+        return {};
+      });
+      if (!has_window) launch.l2_tensor = {};
+      stmt = Stmt(std::move(launch), stmt.location());
+    }
+    return function;
   }
-  return function;
-}
+};
 
 }  // namespace tile::detail

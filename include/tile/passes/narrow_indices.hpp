@@ -4,13 +4,13 @@
 
 #include "tile/arith/context.hpp"
 #include "tile/ir/op_table.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
 class IndexNarrower final : public ContextRewriter {
  public:
-  explicit IndexNarrower(const Function& function)
-      : ContextRewriter(function), narrows_(function.target.value().is_cuda()) {}
+  IndexNarrower(const Function& function, bool narrows) : ContextRewriter(function), narrows_(narrows) {}
 
  private:
   static constexpr DType narrow_type = DType::Int32;
@@ -125,8 +125,15 @@ class IndexNarrower final : public ContextRewriter {
   Map<Variable, Variable> renamed_;
 };
 
-/// On a GPU, computes each index operation in 32 bits where its operands and result are proved to fit. On every
-/// target, makes rounding divisions as cheap as their ranges allow. The simplifier must not run afterwards.
-inline Function narrow_indices(const Function& function) { return IndexNarrower(function).run(function); }
+/// Where that is cheaper, computes each index operation in 32 bits where its operands and result are proved to fit. On
+/// every target, makes rounding divisions as cheap as their ranges allow.
+struct NarrowIndices {
+  static constexpr Contract contract{
+      .name = "narrow_indices", .needs = Form::Flat | Form::NoParallelLoops, .loses = Form::Simplifiable};
+
+  static Function run(const Function& function, const Capabilities& target) {
+    return IndexNarrower(function, target.narrows_indices).run(function);
+  }
+};
 
 }  // namespace tile::detail

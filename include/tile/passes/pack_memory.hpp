@@ -4,6 +4,7 @@
 #include "tile/ir/schedule.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/layout/standard.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -15,8 +16,7 @@ inline int64_t byte_count(const Allocate& tile) { return element_count(tile) * b
 /// Places a launch's tiles in one piece of memory: shared memory on a GPU, and a thread's scratch on the CPU.
 class MemoryPlan {
  public:
-  MemoryPlan(const Launch& launch, const Function& function)
-      : on_gpu_(function.target.value().is_cuda()), merges_(function.switches.should_enable_aggressive_merge) {
+  MemoryPlan(const Launch& launch, const TileMemory& memory) : memory_(memory) {
     measure(launch.body, false);
     sort_stably(tiles_, [](const Tile& a, const Tile& b) { return a.bytes > b.bytes; });
     for (size_t placed = 0; placed < tiles_.size(); ++placed) place(placed);
@@ -47,14 +47,11 @@ class MemoryPlan {
   };
 
   void declare(const Allocate& tile, SourceLocation where) {
-    constexpr int64_t stack_limit = 256;
-    const Scope scope = tile.buffer->scope;
-    if (on_gpu_ ? scope != Scope::Shared : scope == Scope::Local && byte_count(tile) <= stack_limit) return;
-    // In C, reusing bytes for another type would break the aliasing rules.
-    const int64_t alignment = !on_gpu_ ? 64 : tile.shared ? alignment_of(*tile.shared) : 16;
+    if (tile.buffer->scope == Scope::Local && byte_count(tile) <= memory_.largest_local) return;
+    const int64_t alignment = std::max(memory_.alignment, tile.shared ? alignment_of(*tile.shared) : 1);
     if (index_.insert(tile.buffer, tiles_.size()))
       tiles_.push_back(
-          {tile.buffer, where, byte_count(tile), alignment, tile.pinned || !on_gpu_ || !merges_, now_, role_});
+          {tile.buffer, where, byte_count(tile), alignment, tile.pinned || !memory_.reuses_bytes, now_, role_});
   }
 
   /// Numbers the statements, and finds between which numbers each tile holds data. Threads run a per-thread region
@@ -100,8 +97,7 @@ class MemoryPlan {
     total_bytes_ = std::max(total_bytes_, tile.offset + tile.bytes);
   }
 
-  bool on_gpu_;
-  bool merges_;
+  const TileMemory& memory_;
   int role_ = 0;
   List<Tile> tiles_;
   Map<Buffer, size_t> index_;
@@ -110,34 +106,36 @@ class MemoryPlan {
   int64_t total_bytes_ = 0;
 };
 
-inline bool fits_in_memory(const Function& function) {
-  const Target& target = function.target.value();
-  return !target.is_cuda() || all_of(function.body, [&](const Stmt& stmt) {
-    return MemoryPlan(*stmt.as<Launch>(), function).total_bytes() <= gpu_of(target).shared_bytes;
+inline bool fits_in_memory(const Function& function, const TileMemory& memory) {
+  return !memory.limit || all_of(function.body, [&](const Stmt& stmt) {
+    return MemoryPlan(*stmt.as<Launch>(), memory).total_bytes() <= *memory.limit;
   });
 }
 
-/// Gives each tile its offset. On a GPU, tiles that are never live together share bytes.
-inline Function pack_memory(Function function) {
-  const Target& target = function.target.value();
-  for (Stmt& stmt : function.body) {
-    Launch launch = *stmt.as<Launch>();
-    const MemoryPlan plan(launch, function);
-    launch.memory_bytes = plan.total_bytes();
-    if (target.is_cuda() && launch.memory_bytes > gpu_of(target).shared_bytes) {
-      fail(stmt.location(),
-           "this launch needs {} bytes of shared memory, but {} has {}. Make its tiles smaller; the largest are {}",
-           launch.memory_bytes, target.architecture(), gpu_of(target).shared_bytes, plan.largest_tiles());
+/// Gives each tile its offset. Where the target allows, tiles that are never live together share bytes.
+struct PackMemory {
+  static constexpr Contract contract{.name = "pack_memory", .needs = Form::NoTileOperations, .gives = Form::Packed};
+
+  static Function run(Function function, const Capabilities& target) {
+    for (Stmt& stmt : function.body) {
+      Launch launch = *stmt.as<Launch>();
+      const MemoryPlan plan(launch, target.memory);
+      launch.memory_bytes = plan.total_bytes();
+      if (target.memory.limit && launch.memory_bytes > *target.memory.limit) {
+        fail(stmt.location(),
+             "this launch needs {} bytes of shared memory, but {} has {}. Make its tiles smaller; the largest are {}",
+             launch.memory_bytes, target.architecture, *target.memory.limit, plan.largest_tiles());
+      }
+      launch.body = rewrite(launch.body, [&](const Stmt& inner) -> Block {
+        if (!inner.is<Allocate>()) return {inner};
+        Allocate tile = *inner.as<Allocate>();
+        tile.offset = plan.offset_of(tile.buffer);
+        return {tile};
+      });
+      stmt = Stmt(std::move(launch), stmt.location());
     }
-    launch.body = rewrite(launch.body, [&](const Stmt& inner) -> Block {
-      if (!inner.is<Allocate>()) return {inner};
-      Allocate tile = *inner.as<Allocate>();
-      tile.offset = plan.offset_of(tile.buffer);
-      return {tile};
-    });
-    stmt = Stmt(std::move(launch), stmt.location());
+    return function;
   }
-  return function;
-}
+};
 
 }  // namespace tile::detail

@@ -9,6 +9,7 @@
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/visit.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -54,24 +55,29 @@ inline bool threads_own_what_they_write(const Launch& launch, const BufferSet& w
 }
 
 /// Fills in each launch's `restricted`. It runs last, since every barrier must be in place.
-inline Function restrict_tensors(Function function) {
-  const bool aliased = any_of(function.parameters, [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
-  for (Stmt& stmt : function.body) {
-    Launch launch = *stmt.as<Launch>();
-    // Other blocks, or a launch that is still running, may then write even what this one only reads.
-    if (aliased || launch.dependent || contains<GridBarrier>(launch.body) || contains<MemoryFence>(launch.body))
-      continue;
-    // Written tensors are all restricted or none is. Where it copies a value to a restricted one, NVRTC (12.0 to 13.0)
-    // takes the source to be restricted too.
-    const BufferSet written = effects_of(launch.body).written;
-    const bool owned = threads_own_what_they_write(launch, written);
-    for (const Parameter& parameter : function.parameters) {
-      if (parameter.tensor && (owned || !written.contains(parameter.tensor)))
-        launch.restricted.push_back(origin(parameter.tensor));
+struct RestrictTensors {
+  static constexpr Contract contract{.name = "restrict_tensors", .needs = Form::Flat | Form::NoRoles};
+
+  static Function run(Function function) {
+    const bool aliased =
+        any_of(function.parameters, [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
+    for (Stmt& stmt : function.body) {
+      Launch launch = *stmt.as<Launch>();
+      // Other blocks, or a launch that is still running, may then write even what this one only reads.
+      if (aliased || launch.dependent || contains<GridBarrier>(launch.body) || contains<MemoryFence>(launch.body))
+        continue;
+      // Written tensors are all restricted or none is. Where it copies a value to a restricted one, NVRTC (12.0
+      // to 13.0) takes the source to be restricted too.
+      const BufferSet written = effects_of(launch.body).written;
+      const bool owned = threads_own_what_they_write(launch, written);
+      for (const Parameter& parameter : function.parameters) {
+        if (parameter.tensor && (owned || !written.contains(parameter.tensor)))
+          launch.restricted.push_back(origin(parameter.tensor));
+      }
+      stmt = Stmt(std::move(launch), stmt.location());
     }
-    stmt = Stmt(std::move(launch), stmt.location());
+    return function;
   }
-  return function;
-}
+};
 
 }  // namespace tile::detail

@@ -111,8 +111,8 @@ class LayoutSettler {
              join(placement.at(place), ", "), join(at, ", "));
     }
     if (request.kind == LayoutKind::Offsets) return scattered(tile, function, last_place(placement)[0] + 1);
-    const int64_t threads = fragment_threads(integer_of(launch_.threads));
-    const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads);
+    const int64_t threads = fragment_threads(integer_of(launch_.threads), warp_lanes);
+    const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads, warp_lanes);
     if (!layout) {
       fail(where_,
            "the layout does not fit the shape of {} on {} threads. Make the thread and the register sums of quotients "

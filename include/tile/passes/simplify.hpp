@@ -5,6 +5,7 @@
 #include "tile/arith/context.hpp"
 #include "tile/ir/rename.hpp"
 #include "tile/ir/schedule.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -88,10 +89,14 @@ class DeadCodeRemover {
 };
 
 /// Simplifies every expression with what is known where it stands, and drops what can have no effect.
-inline Function simplify(Function function) {
-  function = StatementSimplifier(function).run(function);
-  function.body = DeadCodeRemover().remove_from(function.body);
-  return function;
-}
+struct Simplify {
+  static constexpr Contract contract{.name = "simplify", .needs = Form::Simplifiable};
+
+  static Function run(Function function) {
+    function = StatementSimplifier(function).run(function);
+    function.body = DeadCodeRemover().remove_from(function.body);
+    return function;
+  }
+};
 
 }  // namespace tile::detail

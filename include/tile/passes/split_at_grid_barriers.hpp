@@ -1,8 +1,9 @@
 #pragma once
 
+#include "tile/analysis/overwrites.hpp"
 #include "tile/arith/analyzer.hpp"
 #include "tile/ir/rename.hpp"
-#include "tile/ops/overwrites.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -102,12 +103,16 @@ class LaunchSplitter {
   Set<Variable> lost_;
 };
 
-inline Function split_at_grid_barriers(Function function, const char* because) {
-  Block launches;
-  for (const Stmt& launch : function.body)
-    append(launches, contains<GridBarrier>({launch}) ? LaunchSplitter(launch, because).result() : Block{launch});
-  function.body = std::move(launches);
-  return function;
-}
+struct SplitAtGridBarriers {
+  static constexpr Contract contract{.name = "split_at_grid_barriers", .needs = Form::Specialized};
+
+  static Function run(Function function, const char* because) {
+    Block launches;
+    for (const Stmt& launch : function.body)
+      append(launches, contains<GridBarrier>({launch}) ? LaunchSplitter(launch, because).result() : Block{launch});
+    function.body = std::move(launches);
+    return function;
+  }
+};
 
 }  // namespace tile::detail

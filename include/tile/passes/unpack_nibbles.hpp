@@ -2,6 +2,7 @@
 
 #include "tile/arith/context.hpp"
 #include "tile/ops/operations.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -169,9 +170,13 @@ class NibbleUnpacker {
   BufferSet flat_;
 };
 
-inline Function unpack_nibbles(Function function) {
-  NibbleUnpacker(function).run();
-  return function;
-}
+struct UnpackNibbles {
+  static constexpr Contract contract{.name = "unpack_nibbles", .needs = Form::Specialized, .gives = Form::Bytes};
+
+  static Function run(Function function) {
+    NibbleUnpacker(function).run();
+    return function;
+  }
+};
 
 }  // namespace tile::detail

@@ -3,7 +3,7 @@
 #include <future>
 #include <thread>
 
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/runtime/autotune.hpp"
 #include "tile/runtime/cache_folder.hpp"
 #include "tile/runtime/cpu_threads.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tile/backend/c/print.hpp"
+#include "tile/backend/c/print/print.hpp"
 #include "tile/runtime/c_compiler.hpp"
 #include "tile/runtime/cpu_threads.hpp"
 #include "tile/runtime/program.hpp"

@@ -4,8 +4,8 @@
 #include <list>
 #include <mutex>
 
-#include "tile/backend/cuda/print.hpp"
-#include "tile/backend/source_printer.hpp"
+#include "tile/backend/cuda/print/print.hpp"
+#include "tile/backend/print/source_printer.hpp"
 #include "tile/runtime/cuda_resources.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #include "tile/runtime/nvtx.hpp"
@@ -105,7 +105,7 @@ class CudaProgram final : public Program {
     const int version = driver.version_of(device);
     const int shared_bytes = driver.attribute(cu::max_shared_bytes, device);
     const GpuArchitecture& built = gpu_of(function().target.value());
-    if (version < built.version || (built.hopper && version != built.version) ||
+    if (version < built.version || (built.exclusive && version != built.version) ||
         any_of(plans_, [&](const Plan& p) { return p.launch->memory_bytes > shared_bytes; })) {
       fail({}, "kernel `{}` was compiled for {}, which this sm_{} GPU cannot run. Compile it for the target \"cuda\"",
            function().name, built.name, version);

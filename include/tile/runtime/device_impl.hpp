@@ -39,7 +39,7 @@ TILE_API Target with_detected_architecture(const Target& target) {
   }
   const GpuArchitecture* best = nullptr;
   for (const GpuArchitecture& row : gpu_architectures) {
-    const bool runs = row.version == version || (row.version < version && !row.hopper);
+    const bool runs = row.version == version || (row.version < version && !row.exclusive);
     if (runs && (row.nvrtc == oldest_nvrtc || row.nvrtc <= Nvrtc::instance().version())) best = &row;
   }
   if (best == nullptr) fail({}, "this GPU is sm_{}, and tile needs sm_75 or later. Use the target \"c\"", version);

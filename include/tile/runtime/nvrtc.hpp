@@ -114,7 +114,7 @@ class Nvrtc {
   static std::vector<std::string> options_for(const Target& target) {
     std::vector<std::string> options = compiler_options(target);
     options.insert(options.begin(),
-                   {formatted("--gpu-architecture={}{}", target.architecture(), gpu_of(target).hopper ? "a" : ""),
+                   {formatted("--gpu-architecture={}{}", target.architecture(), gpu_of(target).exclusive ? "a" : ""),
                     "--std=c++17", "--ptxas-options=-v"});
     return options;
   }

@@ -1,6 +1,7 @@
 // A call on copies of the tensors that it writes, so that it can be made many times and its results compared.
 #pragma once
 
+#include "tile/analysis/effects.hpp"
 #include "tile/check/host_data.hpp"
 #include "tile/runtime/cuda_driver.hpp"
 #include "tile/runtime/device.hpp"

@@ -24,13 +24,19 @@ struct GpuArchitecture {
   bool float8 = version >= 89;  // conversions
   bool vector_atomics = version >= 90;
   bool dependent_launch = version >= 90;
-  bool hopper = version == 90;  // TMA, mbarriers, wgmma and stmatrix
+  bool clusters = version >= 90;
+  bool mbarriers = version == 90;  // that count bytes
+  bool tma = version == 90;
+  bool multicast = version == 90;
+  bool stmatrix = version == 90;
+  bool wgmma = version == 90;
+  bool exclusive = version == 90;  // its code runs on no later GPU
 
   /// Whether a GPU of that version runs this one's machine code: later ones of a generation do, except among Jetsons.
   constexpr bool machine_code_runs_on(int gpu) const {
     const auto is_jetson = [](int one) { return one == 87 || one == 101 || one == 110; };
     return gpu == version ||
-           (gpu > version && gpu / 10 == version / 10 && !hopper && !is_jetson(gpu) && !is_jetson(version));
+           (gpu > version && gpu / 10 == version / 10 && !exclusive && !is_jetson(gpu) && !is_jetson(version));
   }
 };
 

@@ -19,7 +19,10 @@ namespace detail {
 inline const GpuArchitecture& gpu_of(const Target& target);
 inline const CpuArchitecture& cpu_of(const Target& target);
 inline const BackendConfig& backend_config_of(const Target& target);
+inline std::string_view kind_of(const Target& target);
 inline Target with_backend_config(Target target, BackendConfig config);
+/// Without the options for other kinds of target.
+inline Target with_own_backend_config(const Target& target, BackendConfig config);
 
 }  // namespace detail
 
@@ -62,6 +65,7 @@ class Target {
   friend const detail::GpuArchitecture& detail::gpu_of(const Target&);
   friend const detail::CpuArchitecture& detail::cpu_of(const Target&);
   friend const detail::BackendConfig& detail::backend_config_of(const Target&);
+  friend std::string_view detail::kind_of(const Target&);
   friend Target detail::with_backend_config(Target, detail::BackendConfig);
 
   TILE_API void read_words(std::string_view text);
@@ -83,9 +87,14 @@ namespace detail {
 inline const GpuArchitecture& gpu_of(const Target& target) { return *target.gpu_; }
 inline const CpuArchitecture& cpu_of(const Target& target) { return *target.cpu_; }
 inline const BackendConfig& backend_config_of(const Target& target) { return target.config_; }
+inline std::string_view kind_of(const Target& target) { return target.kind(); }
 inline Target with_backend_config(Target target, BackendConfig config) {
   target.config_ = std::move(config);
   return target;
+}
+inline Target with_own_backend_config(const Target& target, BackendConfig config) {
+  (target.is_cuda() ? config.cc : config.nvrtc).reset();
+  return with_backend_config(target, std::move(config));
 }
 
 }  // namespace detail

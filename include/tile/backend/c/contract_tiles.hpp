@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tile/backend/c/dead_code.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail::cpu {
 
@@ -30,25 +31,29 @@ inline Optional<Block> with_values_named(const Block& body, const Buffer& tile) 
 
 /// A tile that only carries a value from one statement of an iteration to a later one needs no memory. After fusion
 /// this is what removes a copy into a tile that the next loop consumes.
-inline Function contract_tiles(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
-    const Block body = without_dead_code(launch.body);
-    const AccessCounts everywhere = count_accesses(body);
-    return rewrite(body, [&](const Stmt& stmt) -> Block {
-      if (!stmt.is<ParallelFor>()) return {stmt};
-      ParallelFor loop = *stmt.as<ParallelFor>();
-      const AccessCounts here = count_accesses(loop.body);
-      for (const Stmt& inner : stmt.as<ParallelFor>()->body) {
-        const Buffer tile = inner.is<Store>() ? inner.as<Store>()->target.buffer : nullptr;
-        if (!tile || tile->scope == Scope::Global || here.at(tile) != everywhere.at(tile) ||
-            !is_private_to_iteration(tile, loop)) {
-          continue;
+struct ContractTiles {
+  static constexpr Contract contract{.name = "contract_tiles", .needs = Form::PlainLoops | Form::Unscheduled};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      const Block body = without_dead_code(launch.body);
+      const AccessCounts everywhere = count_accesses(body);
+      return rewrite(body, [&](const Stmt& stmt) -> Block {
+        if (!stmt.is<ParallelFor>()) return {stmt};
+        ParallelFor loop = *stmt.as<ParallelFor>();
+        const AccessCounts here = count_accesses(loop.body);
+        for (const Stmt& inner : stmt.as<ParallelFor>()->body) {
+          const Buffer tile = inner.is<Store>() ? inner.as<Store>()->target.buffer : nullptr;
+          if (!tile || tile->scope == Scope::Global || here.at(tile) != everywhere.at(tile) ||
+              !is_private_to_iteration(tile, loop)) {
+            continue;
+          }
+          loop.body = with_values_named(loop.body, tile).value_or(loop.body);
         }
-        loop.body = with_values_named(loop.body, tile).value_or(loop.body);
-      }
-      return {loop};
+        return {loop};
+      });
     });
-  });
-}
+  }
+};
 
 }  // namespace tile::detail::cpu

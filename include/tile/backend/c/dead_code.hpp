@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tile/backend/c/dependence.hpp"
+#include "tile/backend/c/reorderable.hpp"
 #include "tile/passes/simplify.hpp"
 
 namespace tile::detail::cpu {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tile/backend/c/dependence.hpp"
+#include "tile/backend/c/reorderable.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail::cpu {
 
@@ -28,22 +29,26 @@ inline std::optional<size_t> end_of_renaming(const Block& block, size_t position
 }
 
 /// A GPU needs copies between tiles to change their layout or memory. On a CPU, readers can use the source instead.
-inline Function forward_copies(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
-    AccessCounts counts = count_accesses(launch.body);
-    return map_every_block(launch.body, [&](Block block) {
-      for (size_t position = block.size(); position-- > 0;) {
-        const std::optional<size_t> end = end_of_renaming(block, position, counts);
-        if (!end) continue;
-        const Copy copy = *block[position].as<Copy>();
-        counts[copy.source.buffer] += counts[copy.target.buffer] - 2;
-        block.erase(block.begin() + static_cast<int64_t>(position));
-        for (size_t reader = position; reader + 1 < *end; ++reader)
-          block[reader] = redirect({block[reader]}, copy.target.buffer, copy.source.buffer)[0];
-      }
-      return block;
+struct ForwardCopies {
+  static constexpr Contract contract{.name = "forward_copies", .needs = Form::PlainLoops | Form::Unscheduled};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      AccessCounts counts = count_accesses(launch.body);
+      return map_every_block(launch.body, [&](Block block) {
+        for (size_t position = block.size(); position-- > 0;) {
+          const std::optional<size_t> end = end_of_renaming(block, position, counts);
+          if (!end) continue;
+          const Copy copy = *block[position].as<Copy>();
+          counts[copy.source.buffer] += counts[copy.target.buffer] - 2;
+          block.erase(block.begin() + static_cast<int64_t>(position));
+          for (size_t reader = position; reader + 1 < *end; ++reader)
+            block[reader] = redirect({block[reader]}, copy.target.buffer, copy.source.buffer)[0];
+        }
+        return block;
+      });
     });
-  });
-}
+  }
+};
 
 }  // namespace tile::detail::cpu

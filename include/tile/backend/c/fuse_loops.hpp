@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tile/backend/c/dependence.hpp"
+#include "tile/backend/c/reorderable.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail::cpu {
 
@@ -56,18 +57,22 @@ inline bool fuse_into_last(Block& block) {
 }
 
 /// Joins Parallel loops of one shape over the same data, so that it passes through the caches once.
-inline Function fuse_loops(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
-    return map_every_block(launch.body, [](const Block& block) {
-      Block result;
-      for (const Stmt& stmt : block) {
-        const auto* loop = stmt.as<ParallelFor>();
-        result.push_back(loop != nullptr ? Stmt(without_unit_axes(*loop), stmt.location()) : stmt);
-        while (fuse_into_last(result)) continue;
-      }
-      return result;
+struct FuseLoops {
+  static constexpr Contract contract{.name = "fuse_loops", .needs = Form::PlainLoops | Form::Unscheduled};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      return map_every_block(launch.body, [](const Block& block) {
+        Block result;
+        for (const Stmt& stmt : block) {
+          const auto* loop = stmt.as<ParallelFor>();
+          result.push_back(loop != nullptr ? Stmt(without_unit_axes(*loop), stmt.location()) : stmt);
+          while (fuse_into_last(result)) continue;
+        }
+        return result;
+      });
     });
-  });
-}
+  }
+};
 
 }  // namespace tile::detail::cpu

@@ -148,14 +148,6 @@ inline Access add_register(Block& block, std::string name, DType type, int lanes
   return {buffer};
 }
 
-/// Names `value` at the end of `block`, unless it is as short as a name.
-inline Expr add_let(Block& block, std::string name, const Expr& value) {
-  if (value->op == Op::Variable || is_literal(value)) return value;
-  const Variable variable = make_variable(std::move(name), value->type, value->lanes);
-  block.emplace_back(Let{variable, value});
-  return variable;
-}
-
 /// A Permute at the end of `block`, with `source(lane)` as its pattern.
 template <std::invocable<int> Source>
 Expr add_permute(Block& block, const Expr& first, const Expr& second, int lanes, const Source& source) {

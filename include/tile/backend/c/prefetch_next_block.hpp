@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tile/backend/c/dependence.hpp"
+#include "tile/backend/c/reorderable.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail::cpu {
 
@@ -40,31 +41,35 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
 
 /// A thread runs neighbouring blocks in turn. Where a block loads its data and then works on it, memory would stand
 /// idle during the work, so the busiest loop of the same shape, or else the last, prefetches the next block's data.
-inline Function prefetch_next_block(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
-    Block body = launch.body;
-    if (launch.panel.defined() || is_literal(launch.grid[0], 1)) return body;
-    for (size_t reader = 0; reader < body.size(); ++reader) {
-      const auto* loop = launch.body[reader].as<ParallelFor>();
-      if (loop == nullptr || !is_plain(loop->body)) continue;
-      size_t busiest = reader;
-      for (size_t later = reader + 1; later < body.size(); ++later) {
-        const auto* other = body[later].as<ParallelFor>();
-        if (other != nullptr && same_shape(other->extents, loop->extents) && is_plain(other->body) &&
-            work_of(other->body) >= work_of(body[busiest].as<ParallelFor>()->body)) {
-          busiest = later;
+struct PrefetchNextBlock {
+  static constexpr Contract contract{.name = "prefetch_next_block", .needs = Form::NoTileOperations};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      Block body = launch.body;
+      if (launch.panel.defined() || is_literal(launch.grid[0], 1)) return body;
+      for (size_t reader = 0; reader < body.size(); ++reader) {
+        const auto* loop = launch.body[reader].as<ParallelFor>();
+        if (loop == nullptr || !is_plain(loop->body)) continue;
+        size_t busiest = reader;
+        for (size_t later = reader + 1; later < body.size(); ++later) {
+          const auto* other = body[later].as<ParallelFor>();
+          if (other != nullptr && same_shape(other->extents, loop->extents) && is_plain(other->body) &&
+              work_of(other->body) >= work_of(body[busiest].as<ParallelFor>()->body)) {
+            busiest = later;
+          }
         }
+        ParallelFor ahead{loop->variables, loop->extents};
+        for (const Access& read : streamed_reads(*loop, launch.blocks[0]))
+          ahead.body.emplace_back(
+              Prefetch{{read.buffer, substitute(read.indices, {{launch.blocks[0], launch.blocks[0] + 1}})}});
+        ParallelFor host = *body[busiest].as<ParallelFor>();
+        append(host.body, located(body_at(ahead, to_exprs(host.variables)), body[reader].location()));
+        body[busiest] = Stmt(std::move(host), body[busiest].location());
       }
-      ParallelFor ahead{loop->variables, loop->extents};
-      for (const Access& read : streamed_reads(*loop, launch.blocks[0]))
-        ahead.body.emplace_back(
-            Prefetch{{read.buffer, substitute(read.indices, {{launch.blocks[0], launch.blocks[0] + 1}})}});
-      ParallelFor host = *body[busiest].as<ParallelFor>();
-      append(host.body, located(body_at(ahead, to_exprs(host.variables)), body[reader].location()));
-      body[busiest] = Stmt(std::move(host), body[busiest].location());
-    }
-    return body;
-  });
-}
+      return body;
+    });
+  }
+};
 
 }  // namespace tile::detail::cpu

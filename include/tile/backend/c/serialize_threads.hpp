@@ -2,6 +2,7 @@
 
 #include "tile/ir/region.hpp"
 #include "tile/ir/visit.hpp"
+#include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
@@ -111,16 +112,20 @@ class ThreadSerializer {
 };
 
 /// Turns each Threads() loop into serial loops over the threads.
-inline Function serialize_threads(Function function) {
-  return map_launches(std::move(function), [](const Launch& launch) {
-    return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
-      const auto* region = stmt.as<PerThread>();
-      if (region == nullptr) return {stmt};
-      ThreadSerializer serializer(launch);
-      return contains<Barrier>(region->body) ? serializer.lower(region->body, truth(true), {})
-                                             : Block{serializer.for_each_thread(region->body)};
+struct SerializeThreads {
+  static constexpr Contract contract{.name = "serialize_threads", .needs = Form::PlainLoops};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
+        const auto* region = stmt.as<PerThread>();
+        if (region == nullptr) return {stmt};
+        ThreadSerializer serializer(launch);
+        return contains<Barrier>(region->body) ? serializer.lower(region->body, truth(true), {})
+                                               : Block{serializer.for_each_thread(region->body)};
+      });
     });
-  });
-}
+  }
+};
 
 }  // namespace tile::detail

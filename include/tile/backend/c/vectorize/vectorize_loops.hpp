@@ -1,0 +1,193 @@
+#pragma once
+
+#include "tile/backend/c/dead_code.hpp"
+#include "tile/backend/c/vectorize/partial_folds.hpp"
+#include "tile/backend/c/vectorize/widen_statements.hpp"
+#include "tile/passes/pass.hpp"
+
+namespace tile::detail::cpu {
+
+/// The axis along which the fewest accesses jump, and of those the last.
+inline size_t vector_axis_of(const ParallelFor& loop) {
+  size_t best = loop.variables.size() - 1;
+  int64_t fewest = INT64_MAX;
+  for (size_t axis = loop.variables.size(); axis-- > 0;) {
+    int64_t jumps = 0;
+    for_accesses(loop.body, [&](const Access& access, Use use) {
+      const int64_t step = access.indices.empty() ? 0 : step_of(access.indices[0], loop.variables[axis]).value_or(2);
+      if (step != 0 && step != 1) jumps += is_write(use) ? 2 : 1;
+    });
+    if (is_literal(loop.extents[axis], 1) || jumps >= fewest) continue;
+    best = axis;
+    fewest = jumps;
+  }
+  return best;
+}
+
+class LoopVectorizer final : public ContextRewriter {
+ public:
+  explicit LoopVectorizer(const Function& function)
+      : ContextRewriter(function),
+        vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0) {}
+
+  const List<Note>& notes() const { return notes_; }
+
+ private:
+  static constexpr int chains = 4;  // of partial results in a long reduction
+
+  struct Attempt {
+    Optional<Block> code;
+    int64_t widest = 4;
+    std::string obstacle{};
+
+    /// The widener's code for the lanes where `counts` holds, with a note of what it needs and what hinders it.
+    Block widened(StatementWidener& widener, const Expr& counts, bool must_pay) {
+      const Optional<Block> wide = widener.result(counts);
+      if (!wide) obstacle = formatted("it holds a statement with no vector form ({})", widener.obstacle());
+      if (wide && must_pay && !widener.pays()) obstacle = "most of its accesses or functions go lane by lane";
+      widest = std::max(widest, widener.widest());
+      return wide.value_or(Block());
+    }
+  };
+
+  Block visit(const Stmt& stmt) override {
+    if (!stmt.is<ParallelFor>()) return {descend(stmt)};
+    ParallelFor loop = *stmt.as<ParallelFor>();
+    const Analyzer::Scope scope(analyzer());
+    const auto axis = static_cast<int64_t>(vector_axis_of(loop));
+    Block block;
+    for (Expr& extent : loop.extents) {
+      if (extent->reads_memory) extent = add_let(block, "extent", extent);
+    }
+    const Variable counter = loop.variables[axis];
+    const Expr extent = loop.extents[axis];
+    loop.variables.erase(loop.variables.begin() + axis);
+    loop.extents.erase(loop.extents.begin() + axis);
+    const Expr runs = analyzer().simplify(less(0, extent));
+    analyzer().assume(runs);
+    for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], loop.extents[i]);
+    // A Parallel loop that an operation's meaning has put inside this one runs serially.
+    loop.body = rewrite(loop.body, [](const Stmt& inner) {
+      return inner.is<ParallelFor>() ? serialized(*inner.as<ParallelFor>()) : Block{inner};
+    });
+    loop.body = innermost(counter, extent, loop.body, stmt.location());
+    append(block, only_if(runs, serialized(loop)));
+    return block;
+  }
+
+  Block innermost(const Variable& counter, const Expr& extent, const Block& body, SourceLocation where) {
+    const auto lanes_for = [&](int64_t lane_bytes) {
+      const int64_t most = std::min(vector_bytes_ / lane_bytes, analyzer().range(extent).high);
+      return static_cast<int>(std::bit_floor(to_bits(std::max<int64_t>(most, 1))));
+    };
+    Attempt made = attempt(counter, extent, body, lanes_for(4));
+    if (made.code && lanes_for(made.widest) != lanes_for(4))
+      made = attempt(counter, extent, body, lanes_for(made.widest));
+    if (made.code) return *made.code;
+    notes_.push_back({where, "the loop stays scalar: " + made.obstacle});
+    return attempt(counter, extent, body, 1).code.value();
+  }
+
+  /// The interior in groups of `lanes` iterations, and then the groups at either edge with their tests as masks.
+  Attempt attempt(const Variable& counter, const Expr& extent, Block body, int lanes) {
+    const Analyzer::Scope scope(analyzer());
+    if (lanes == 1) body.erase_if([](const Stmt& stmt) { return stmt.is<Prefetch>(); });
+    const bool is_long = lanes > 1 && analyzer().range(extent).high >= 16 * lanes;
+    const PartialFolds folds(body, counter, lanes, is_long ? chains : 1);
+    Block block = folds.before();
+    if (lanes == 1 && !is_plain(body)) {
+      block.emplace_back(For{counter, extent, folds.body()});
+      append(block, folds.after());
+      return {block};
+    }
+    const InnerLoop loop(counter, folds.body());
+    append(block, loop.before());
+    for (const Stmt& let : loop.before()) analyzer().bind_value(let.as<Let>()->variable, let.as<Let>()->value);
+
+    const Expr whole = floor_div(extent, lanes);
+    const InnerLoop::Interior inside = loop.interior(analyzer(), whole, lanes);
+    const Expr begin = named(block, "begin", inside.begin);
+    const Expr count = named(block, "inside", choose(inside.exists, maximum(inside.end - begin, 0), 0));
+    const Expr groups = ceil_div(extent, lanes);
+    const Expr edges = analyzer().simplify(groups - count);
+
+    Attempt made;
+    const auto add_loop = [&](bool is_edge) {
+      const Analyzer::Scope inner(analyzer());
+      const Variable step = make_variable(is_edge ? "edge" : counter->name);
+      const Variable lane = make_variable("lane");
+      const Expr& trips = is_edge ? edges : count;
+      analyzer().bind_range(step, trips);
+      Block code;
+      Expr group = analyzer().simplify(is_edge ? choose(less(step, begin), step, step + count) : step + begin);
+      if (is_edge) group = add_let(code, "group", group);
+      if (group->variable) analyzer().bind_range(group->variable, is_edge ? groups : whole);
+      const Expr iteration = lanes == 1 ? group : group * lanes + lane;
+      const Block scalar =
+          without_settled_tests(substitute(is_edge ? loop.body() : inside.body, {{counter, iteration}}));
+      const Expr counts = is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent) : truth(true);
+      StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
+      append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
+      if (!is_edge) append(code, folds.after_each_step());
+      append(block, loop_of(step, trips, code, !is_edge && !folds.after_each_step().empty()));
+    };
+    if (!is_literal(count, 0)) add_loop(false);
+    if (!is_literal(edges, 0) && made.obstacle.empty()) add_loop(true);
+    append(block, folds.after());
+    if (made.obstacle.empty()) made.code = std::move(block);
+    return made;
+  }
+
+  /// Names `value` at the end of `block`, and tells the analyzer.
+  Expr named(Block& block, const char* name, const Expr& value) {
+    const Expr simple = analyzer().simplify(value);
+    Expr result = add_let(block, name, simple);
+    if (result.get() != simple.get()) analyzer().bind_value(result->variable, simple);
+    return result;
+  }
+
+  /// Partial results that take turns cost a move each per step, unless a whole round of steps is unrolled.
+  static Block loop_of(const Variable& step, const Expr& trips, const Block& code, bool takes_turns) {
+    const bool needs_scope = any_of(code, [](const Stmt& made) { return !made.is<Store>(); });
+    if (is_literal(trips, 1) && !needs_scope) return code;
+    const BufferSet written = effects_of(code).written;
+    const bool may_stream = any_of(written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
+    if (!takes_turns || may_stream || !is_literal(trips) || integer_of(trips) % chains != 0)
+      return {For{step, trips, code}};
+    return {make_loop("round", integer_of(trips) / chains, LoopKind::Serial, [&](const Expr& round) -> Block {
+      return {make_loop("turn", chains, LoopKind::Unrolled, [&](const Expr& turn) {
+        return substitute(code, {{step, round * chains + turn}});
+      })};
+    })};
+  }
+
+  Block without_settled_tests(const Block& body) {
+    return rewrite(map_exprs(body, [&](const Expr& value) { return analyzer().simplify(value); }),
+                   [](const Stmt& stmt) {
+                     const auto* branch = stmt.as<Branch>();
+                     if (branch == nullptr || !is_literal(branch->condition)) return Block{stmt};
+                     return is_literal(branch->condition, 1) ? branch->then : branch->otherwise;
+                   });
+  }
+
+  int64_t vector_bytes_;
+  List<Note> notes_;
+};
+
+/// Turns Parallel loops over flat, guarded buffers into serial ones whose innermost works on explicit vectors.
+struct VectorizeLoops {
+  static constexpr Contract contract{.name = "vectorize_loops",
+                                     .needs = Form::Flat | Form::Guarded | Form::Simplifiable,
+                                     .gives = Form::NoParallelLoops,
+                                     .loses = Form::Simplifiable};
+
+  static Function run(const Function& function) {
+    LoopVectorizer vectorizer(function);
+    Function result = vectorizer.run(function);
+    result.body = without_dead_code(result.body);
+    result.report.insert(result.report.end(), vectorizer.notes().begin(), vectorizer.notes().end());
+    return result;
+  }
+};
+
+}  // namespace tile::detail::cpu

@@ -1,0 +1,73 @@
+// NVIDIA's matrix and copy instructions, as tables. A new one is a row here, its spelling in print/, and its model in
+// the simulator.
+#pragma once
+
+#include "tile/gpu/atoms.hpp"
+#include "tile/target/architecture.hpp"
+#include "tile/target/pass_switches.hpp"
+
+namespace tile::detail {
+
+/// The sums of every MMA instruction lie alike.
+inline constexpr WarpPiece mma_piece{16, 8, {{{4, 1, 2}, {8, 0, 1}}}, {{{2, 1, 1}, {2, 0, 8}}}};
+
+/// What the tensor cores multiply, through either instruction.
+struct MmaOperand {
+  DType type;
+  const char* ptx;
+  DType sum;
+  int64_t depth;
+  bool GpuArchitecture::*needs;  // null if all have it
+  int64_t exact_depth = 0;
+};
+
+/// The tensor cores sum 8-bit floats with about 14 bits.
+inline constexpr int64_t float8_exact_depth = 128;
+
+inline constexpr MmaOperand mma_operands[] = {
+    {DType::Half, "f16", DType::Float, 16, nullptr},
+    {DType::BFloat16, "bf16", DType::Float, 16, &GpuArchitecture::bfloat16},
+    {DType::Float, "tf32", DType::Float, 8, &GpuArchitecture::deep_mma},
+    {DType::Int8, "s8", DType::Int32, 32, &GpuArchitecture::deep_mma},
+    {DType::UInt8, "u8", DType::Int32, 32, &GpuArchitecture::deep_mma},
+    {DType::Float8E4M3, "e4m3", DType::Float, 32, &GpuArchitecture::float8, float8_exact_depth},
+    {DType::Float8E5M2, "e5m2", DType::Float, 32, &GpuArchitecture::float8, float8_exact_depth},
+};
+
+constexpr MatrixAtom warp_atom(const MmaOperand& operand) {
+  return {.name = "mma.sync",
+          .scope = MmaScope::Warp,
+          .operand = operand.type,
+          .sum = operand.sum,
+          .depth = operand.depth,
+          .piece = &mma_piece,
+          .most_columns = mma_piece.columns,
+          .a_in_registers = is_float16(operand.type),
+          .mn_major = is_float16(operand.type),
+          .exact_depth = operand.exact_depth};
+}
+
+constexpr MatrixAtom warpgroup_atom(const MmaOperand& operand) {
+  MatrixAtom atom = warp_atom(operand);
+  atom.name = "wgmma";
+  atom.scope = MmaScope::Warpgroup;
+  atom.most_columns = 256;
+  atom.asynchronous = true;
+  return atom;
+}
+
+struct CudaCopyAtom {
+  CopyAtom atom;
+  bool GpuArchitecture::*needs;  // null if all have it
+  bool PassSwitches::*allowed;   // null if no switch takes it away
+};
+
+inline constexpr CudaCopyAtom cuda_copy_atoms[] = {
+    {{"a vector", CopyKind::Vector, 2, 16}, nullptr, &PassSwitches::allow_vectorize},
+    {{"red", CopyKind::VectorAdd, 8, 16}, &GpuArchitecture::vector_atomics, nullptr},
+    {{"cp.async", CopyKind::Async, 4, 16}, &GpuArchitecture::async_copy, nullptr},
+    {{"TMA", CopyKind::Box, 16, 0, 5, 256}, &GpuArchitecture::tma, &PassSwitches::allow_tma_and_warp_specialized},
+    {{"stmatrix", CopyKind::MatrixStore, 16, 16}, &GpuArchitecture::stmatrix, nullptr},
+};
+
+}  // namespace tile::detail

@@ -1,0 +1,103 @@
+// A gemm as mma.sync. The register numbers follow the atom's layouts.
+#pragma once
+
+#include "tile/gpu/lower/thread_mapping.hpp"
+#include "tile/ir/instructions.hpp"
+#include "tile/ops/gemm.hpp"
+
+namespace tile::detail {
+
+/// One warp's share of a gemm: pieces of 16 x 8 sums, and for each step the operands of a row and a column of them.
+class WarpGemm {
+ public:
+  WarpGemm(const Gemm& gemm, const RegisterFile& registers)
+      : gemm_(gemm),
+        registers_(registers),
+        atom_(registers.gpu().atom_of(gemm)),
+        row_pieces_(ceil_div(gemm.rows(), 16 * gemm.plan.row_warps)),
+        column_pieces_(ceil_div(gemm.columns(), 8 * gemm.plan.column_warps)),
+        pieces_per_load_(column_pieces_ % 2 == 0 ? 2 : 1),
+        piece_(atom_.depth / 2) {}
+
+  int64_t steps() const { return gemm_.depth() / atom_.depth; }
+  /// How many loads bring one step of b.
+  int64_t b_loads() const { return column_pieces_ / pieces_per_load_; }
+  Buffer make_a() const { return make_tile("a", gemm_.a.buffer->type, Scope::Local, {piece_ * row_pieces_}); }
+  Buffer make_b(int64_t loads) const { return make_tile("b", gemm_.b.buffer->type, Scope::Local, {b_size() * loads}); }
+  /// Where load `n` goes in an array for several.
+  Access b_place(const Buffer& b, const Expr& n) const { return {b, {n * b_size()}}; }
+
+  // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
+  Stmt load_a(const Buffer& a, const Expr& step) const {
+    return unrolled("m", row_pieces_, [&](const Expr& m) -> Block {
+      const Expr row = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * 16 + odd_matrix() * 8;
+      const Expr k = step * atom_.depth + upper_matrix() * piece_;
+      const Access from = gemm_.transpose_a ? gemm_.a_at(minimum(row, gemm_.rows() - 8), k + row_in_matrix())
+                                            : gemm_.a_at(minimum(row + row_in_matrix(), gemm_.rows() - 1), k);
+      return {MoveMatrices{{a, {m * piece_}}, from, 4, gemm_.transpose_a}};
+    });
+  }
+
+  Stmt load_b(const Access& into, const Expr& step, const Expr& n) const {
+    const Expr column = (floor_div(warp(), gemm_.plan.row_warps) * column_pieces_ + n * pieces_per_load_) * 8 +
+                        upper_matrix() * 8 * (pieces_per_load_ - 1);
+    const Expr k = step * atom_.depth + odd_matrix() * piece_;
+    const Access from = gemm_.transpose_b ? gemm_.b_at(k, minimum(column + row_in_matrix(), gemm_.columns() - 1))
+                                          : gemm_.b_at(k + row_in_matrix(), minimum(column, gemm_.columns() - 8));
+    return MoveMatrices{into, from, 2 * pieces_per_load_, !gemm_.transpose_b};
+  }
+
+  /// The products of load `n` of b with each row's piece of a. Those are `a_stride` apart, or else neighbours.
+  Stmt multiply(const Access& a, const Access& b, const Expr& n, int64_t a_stride = 0) const {
+    return unrolled("part", pieces_per_load_, [&](const Expr& part) -> Block {
+      return {unrolled("m", row_pieces_, [&](const Expr& along) -> Block {
+        // There and back, so that each product shares an operand with the one before.
+        const Expr m = along + part * (row_pieces_ - 1 - along * 2);
+        const Access total{registers_.array(gemm_.accumulator.buffer),
+                           {(m * column_pieces_ + n * pieces_per_load_ + part) * 4}};
+        const Access left = shifted(a, m * (a_stride > 0 ? a_stride : piece_));
+        const Access right = shifted(b, part * (piece_ / 2));
+        if (!atom_.promotes(gemm_)) return {WarpMma{total, left, right}};
+        const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {4}));
+        return {Allocate{partial.buffer}, zeroed(partial.buffer), WarpMma{partial, left, right},
+                added(total, partial.buffer)};
+      })};
+    });
+  }
+
+ private:
+  int64_t b_size() const { return piece_ / 2 * pieces_per_load_; }
+  Expr warp() const { return floor_div(registers_.thread(), warp_lanes); }
+  Expr row_in_matrix() const { return floor_mod(registers_.thread(), 8); }
+  Expr odd_matrix() const { return floor_mod(floor_div(registers_.thread(), 8), 2); }
+  Expr upper_matrix() const { return floor_mod(floor_div(registers_.thread(), 16), 2); }
+
+  const Gemm& gemm_;
+  const RegisterFile& registers_;
+  const MatrixAtom& atom_;
+  int64_t row_pieces_;
+  int64_t column_pieces_;
+  int64_t pieces_per_load_;
+  int64_t piece_;  // the elements in 16 bytes
+};
+
+inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {
+  const WarpGemm warp(gemm, registers);
+  const bool a_in_registers = gemm.a.buffer->scope == Scope::Fragment;
+  const Buffer a = a_in_registers ? registers.array(gemm.a.buffer) : warp.make_a();
+  const Access b = origin(warp.make_b(1));
+  Block block;
+  if (gemm.clears) block.push_back(zeroed(registers.array(gemm.accumulator.buffer)));
+  block.push_back(unrolled("step", warp.steps(), [&](const Expr& k) {
+    Block one;
+    if (!a_in_registers) one = {Allocate{a}, warp.load_a(a, k)};
+    one.push_back(unrolled("n", warp.b_loads(), [&](const Expr& n) -> Block {
+      return {Allocate{b.buffer}, warp.load_b(b, k, n),
+              a_in_registers ? warp.multiply({a, {k * 8}}, b, n, gemm.depth() / 2) : warp.multiply(origin(a), b, n)};
+    }));
+    return one;
+  }));
+  return registers.on_holders(std::move(block));
+}
+
+}  // namespace tile::detail

@@ -1,0 +1,101 @@
+// How an exported kernel is called.
+#pragma once
+
+#include "tile/backend/c/print/scalar_printer.hpp"
+#include "tile/backend/export/exported_kernel.hpp"
+
+namespace tile::detail {
+
+/// The places of the constants that differ between specialisations, which a call therefore passes.
+inline List<size_t> selectors_of(const ExportedKernel& kernel) {
+  const List<Constant>& first = kernel.specializations.at(0).function.constants;
+  List<size_t> places;
+  for (size_t i = 0; i < first.size(); ++i) {
+    const auto differs = [&](const auto& other) { return !same(other.function.constants[i].value, first[i].value); };
+    if (any_of(kernel.specializations, differs)) places.push_back(i);
+  }
+  return places;
+}
+
+inline std::string launcher_name(const ExportedKernel& kernel, Platform platform) {
+  return to_identifier(kernel.declared.name) + (platform == Platform::Cuda ? "_launch" : "_run");
+}
+
+/// Spells the host's C for many functions in one file.
+class SignaturePrinter : protected cpu::CScalarPrinter {
+ protected:
+  SignaturePrinter() : CScalarPrinter(no_function()) {}
+
+  struct Signature {
+    std::vector<std::string> declarations{};
+    std::vector<std::string> names{};
+
+    void add(const std::string& type, const std::string& name) {
+      declarations.push_back(type + " " + name);
+      names.push_back(name);
+    }
+    std::string list() const { return names.empty() ? "void" : join(declarations, ", "); }
+  };
+
+  using CScalarPrinter::type_name;
+  /// The user's program may have a `half` of its own.
+  std::string type_name(DType type, int lanes) override {
+    return is_narrow_float(type) ? formatted("uint{}_t", bits_of(type)) : CScalarPrinter::type_name(type, lanes);
+  }
+
+  /// The parameters and dynamic extents of `function`, one of `kernel`'s, whose names replace those of the last.
+  Signature enter(const ExportedKernel& kernel, const Function& function) {
+    names().close_scope(0);
+    Signature signature;
+    for (size_t i = 0; i < function.parameters.size(); ++i) {
+      const Parameter& p = function.parameters[i];
+      if (p.tensor) {
+        const bool writable = is_written(kernel, i) || p.provision == Provision::Workspace;
+        signature.add(writable ? "void*" : "const void*", names().declare(p.tensor.get(), p.name()));
+      } else {
+        add_variable(signature, p.scalar);
+      }
+    }
+    for (const Variable& variable : function.dynamic) {
+      if (variable != function.sm_count) add_variable(signature, variable);
+    }
+    return signature;
+  }
+
+  /// `signature`, just entered, with what only the public function takes.
+  Signature made_public(Signature signature, const ExportedKernel& kernel, const Function& function,
+                        Platform platform) {
+    for (const size_t place : selectors_of(kernel)) add_variable(signature, function.constants[place].variable);
+    if (platform == Platform::Cuda) signature.add("void*", names().declare(this, "stream"));
+    return signature;
+  }
+
+  /// "N = 64, K = 128", for each specialisation.
+  static std::string spell_constants(const Function& function, const List<size_t>& places) {
+    return join(places, ", ", [&](size_t place) {
+      const Constant& constant = function.constants[place];
+      return to_identifier(constant.variable->name) + " = " + to_script(constant.value);
+    });
+  }
+
+  static bool is_written(const ExportedKernel& kernel, size_t parameter) {
+    return any_of(kernel.specializations, [&](const auto& one) {
+      return effects_of(one.function.body).written.contains(one.function.parameters[parameter].tensor);
+    });
+  }
+
+ private:
+  static const Function& no_function() {
+    static const Function none;
+    return none;
+  }
+
+  bool print_own(const Stmt& /*stmt*/) override { return false; }
+
+  void add_variable(Signature& signature, const Variable& variable) {
+    const std::string type = type_name(variable->type);
+    signature.add(type, names().declare(variable.get(), variable->name));
+  }
+};
+
+}  // namespace tile::detail

@@ -1,0 +1,112 @@
+// The order of the passes for any GPU.
+#pragma once
+
+#include "tile/engine/shared_phases.hpp"
+#include "tile/gpu/layouts/convert_layouts.hpp"
+#include "tile/gpu/layouts/defer_reductions.hpp"
+#include "tile/gpu/layouts/infer_fragment_layouts.hpp"
+#include "tile/gpu/layouts/infer_shared_layouts.hpp"
+#include "tile/gpu/layouts/stage_outputs.hpp"
+#include "tile/gpu/lower/check_registers.hpp"
+#include "tile/gpu/lower/choose_instructions.hpp"
+#include "tile/gpu/lower/cut_spread_blocks.hpp"
+#include "tile/gpu/lower/exchange_partials.hpp"
+#include "tile/gpu/lower/expand_elementwise_operations.hpp"
+#include "tile/gpu/lower/fold_clears.hpp"
+#include "tile/gpu/lower/lower_to_threads.hpp"
+#include "tile/gpu/lower/skip_masks.hpp"
+#include "tile/gpu/lower/widen_spread_blocks.hpp"
+#include "tile/gpu/schedule/await_previous_launches.hpp"
+#include "tile/gpu/schedule/delay_waits.hpp"
+#include "tile/gpu/schedule/hoist_look_ups.hpp"
+#include "tile/gpu/schedule/insert_barriers.hpp"
+#include "tile/gpu/schedule/lower_roles.hpp"
+#include "tile/gpu/schedule/pipeline_loops.hpp"
+#include "tile/gpu/schedule/plan_schedules.hpp"
+#include "tile/gpu/schedule/take_turns.hpp"
+#include "tile/passes/add_guards.hpp"
+#include "tile/passes/flatten_buffers.hpp"
+#include "tile/passes/pack_memory.hpp"
+#include "tile/passes/run_as_written.hpp"
+
+namespace tile::detail {
+
+/// From tile operations to per-thread code, with as much shared memory as the arguments allow.
+template <GpuBackend Gpu>
+void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
+  run(PlanSchedules<Gpu>(), stage_limit);
+  run(MaterializeWsSchedule<Gpu>(), stage_limit);
+  run(RunAsWritten());
+  run(ChooseInstructions<Gpu>());
+  run(FoldClears());
+  run(ExpandElementwiseOperations());
+  run(Simplify());
+  run(InferFragmentLayouts<Gpu>());
+  run(ConvertLayouts<Gpu>());
+  run(DeferReductions<Gpu>());
+  run(SkipMasks());
+  run(StageOutputs<Gpu>(), room);
+  run(InferSharedLayouts());
+  run(DelayWaits<Gpu>());
+  run(PipelineLoops<Gpu>(), stage_limit);
+  run(LowerToThreads<Gpu>());
+}
+
+/// Gives up stages one at a time, and before each the room for outputs, until the tiles fit.
+template <GpuBackend Gpu>
+void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
+  int64_t stages = 1;
+  walk(run.function.body, [&](const Stmt& stmt) {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages.defined())
+      stages = std::max(stages, integer_of(loop->stages));
+    if (const auto* pipeline = stmt.as<SchedulePipeline>()) stages = std::max(stages, integer_of(pipeline->depth));
+  });
+  for (;; --stages) {
+    bool sends_slabs = true;
+    for (const OutputRoom room : {OutputRoom{4, true}, {2, true}, {1, true}, {0, true}, {0, false}}) {
+      if (room.whole_tiles && !sends_slabs) continue;
+      PassRunner trial = run;
+      map_to_threads<Gpu>(trial, room, stages);
+      if (fits_in_memory(trial.function, memory) || (stages == 1 && !room.whole_tiles))
+        return run.adopt(std::move(trial));
+      sends_slabs = contains<TensorStore>(trial.function.body);
+    }
+  }
+}
+
+/// Peeled trips and sets of warps repeat a statement, and so its line of the report.
+inline void drop_repeated_notes(List<Note>& report) {
+  Set<std::string> seen;
+  report.erase_if([&](const Note& note) { return !seen.insert(located(note.location, note.text)); });
+}
+
+template <GpuBackend Gpu>
+void legalize_for_gpu(PassRunner& run, const Target& target) {
+  const Capabilities capabilities = Gpu::capabilities(target, run.function.switches);
+  bind_to_target(run, target, capabilities);
+  make_loops_plain(run, capabilities);
+  run(CheckRegisters<Gpu>());
+  run(WidenSpreadBlocks<Gpu>());
+  map_to_threads_within_memory<Gpu>(run, capabilities.memory);
+  drop_repeated_notes(run.function.report);
+  run(ExchangePartials());
+  run(HoistLookUps());
+  run(AwaitPreviousLaunches<Gpu>());
+  run(AddGuards());
+  run(Simplify());
+}
+
+template <GpuBackend Gpu>
+void optimize_for_gpu(PassRunner& run) {
+  const Capabilities capabilities = capabilities_of<Gpu>(run.function);
+  run(PackMemory(), capabilities);
+  run(InsertBarriers<Gpu>());
+  run(TakeTurns<Gpu>());
+  run(LowerRoles<Gpu>());
+  run(CutSpreadBlocks());
+  run(FlattenBuffers());
+  run(Simplify());
+  prepare_for_printing(run, capabilities);
+}
+
+}  // namespace tile::detail

@@ -1,0 +1,192 @@
+#pragma once
+
+#include "tile/analysis/fragment_use.hpp"
+#include "tile/gpu/roles.hpp"
+#include "tile/layout/standard.hpp"
+#include "tile/ops/operations.hpp"
+
+namespace tile::detail {
+
+class LayoutInference {
+ public:
+  LayoutInference(const Launch& launch, const GpuCapabilities& gpu) : gpu_(gpu), threads_(integer_of(launch.threads)) {}
+
+  Block run(const Block& original) {
+    layouts_ = fragment_layouts(original);
+    const Block body = rewrite(
+        original, [&](const Stmt& stmt) { return stmt.is<Gemm>() ? meet_demands(*stmt.as<Gemm>()) : Block{stmt}; });
+    collect(body);
+    for (const Buffer& fragment : fragments_) {
+      if (layouts_.contains(fragment)) settled_.push_back(fragment);
+    }
+    propagate();
+    choose_defaults();
+    return rewrite(body, [&](const Stmt& stmt) { return Block{annotated(stmt)}; });
+  }
+
+ private:
+  struct LoopInfo {
+    const ParallelFor* loop;
+    List<FragmentUse> uses;
+    Optional<FragmentLayout> layout{};
+  };
+
+  bool demand(const Buffer& fragment, const FragmentLayout& layout) {
+    return layouts_.insert(fragment, layout) || layouts_.at(fragment) == layout;
+  }
+
+  /// A fragment that an earlier gemm has laid out otherwise is copied, and the copy becomes a conversion.
+  Block meet_demands(Gemm gemm) {
+    const MatrixAtom& atom = gpu_.atom_of(gemm);
+    Block block;
+    const FragmentLayout left = atom.a_layout(gemm);
+    if (gemm.a.buffer->scope == Scope::Fragment && !demand(gemm.a.buffer, left)) {
+      const Buffer operand = temporary_for(gemm.a, "operand", gemm.a.buffer->type);
+      demand(operand, left);
+      block = {Allocate{operand}, Copy{gemm.a, whole(operand)}};
+      gemm.a = whole(operand);
+    }
+    const FragmentLayout sums = atom.accumulator_layout(gemm);
+    const Block product = demand(gemm.accumulator.buffer, sums) ? Block{gemm} : gemm.through_whole_accumulator();
+    if (const auto* sum = product[0].as<Allocate>()) demand(sum->buffer, sums);
+    append(block, product);
+    return expand_operations(block, [](const Stmt& stmt) { return stmt.is<Copy>(); });
+  }
+
+  void collect(const Block& body) {
+    walk(body, [&](const Stmt& stmt) {
+      if (const auto* allocate = stmt.as<Allocate>();
+          allocate != nullptr && allocate->buffer->scope == Scope::Fragment) {
+        fragments_.push_back(allocate->buffer);
+      } else if (const auto* reduce = stmt.as<Reduce>()) {
+        reductions_[reduce->source.buffer].push_back(reduce);
+        reduced_.insert(reduce->target.buffer);
+      } else if (const auto* loop = stmt.as<ParallelFor>()) {
+        collect(*loop);
+      }
+    });
+  }
+
+  void collect(const ParallelFor& loop) {
+    List<FragmentUse> uses = fragment_uses(loop);
+    uses.erase_if([](const FragmentUse& use) { return !use.axes; });
+    if (uses.empty()) return;
+    // A loop follows what it writes, if it has the choice.
+    sort_stably(uses, [](const FragmentUse& a, const FragmentUse& b) { return a.writes && !b.writes; });
+    const size_t number = loops_.size();
+    LoopInfo& info = loops_[number] = {&loop, std::move(uses)};
+    by_variable_[loop.variables[0]] = &info;
+    for (const FragmentUse& use : info.uses) users_[use.fragment].push_back(&info);
+
+    const List<int64_t> shape = integers_of(loop.extents);
+    narrowest_.insert(shape, 16);
+    int64_t& narrowest = narrowest_.at(shape);
+    for_accesses(loop.body, [&](const Access& access, Use) {
+      const bool in_memory = access.buffer->scope == Scope::Global || access.buffer->scope == Scope::Shared;
+      if (in_memory) narrowest = std::min(narrowest, bytes_of(access.buffer->type));
+    });
+  }
+
+  void settle(const Buffer& fragment, const FragmentLayout& layout) {
+    if (layouts_.insert(fragment, layout)) settled_.push_back(fragment);
+  }
+
+  void settle(LoopInfo& info, const FragmentLayout& layout) {
+    info.layout = layout;
+    for (const FragmentUse& use : info.uses) {
+      if (!reduced_.contains(use.fragment)) settle(use.fragment, project(layout, *use.axes));
+    }
+  }
+
+  void propagate() {
+    while (propagated_ < settled_.size()) {
+      const Buffer fragment = settled_[propagated_++];
+      // A reducer's layout is its source's, with the reduced digits turned into replication.
+      for (const Reduce* reduce : reductions_[fragment])
+        settle(reduce->target.buffer, project(layouts_.at(fragment), reduce->kept_axes()));
+      for (LoopInfo* info : users_[fragment]) {
+        for (const FragmentUse& use : info->uses) {
+          if (info->layout || !use.spans_loop || !layouts_.contains(use.fragment)) continue;
+          settle(*info, loop_layout_from(layouts_.at(use.fragment), *use.axes, info->loop->extents.size()));
+        }
+      }
+    }
+  }
+
+  /// Runs of 16 bytes of the narrowest type that loops of this shape move, unless that would leave threads idle.
+  FragmentLayout default_layout(const List<int64_t>& shape, int fast_axis) const {
+    const int64_t* narrowest = narrowest_.find(shape);
+    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != nullptr ? 16 / *narrowest : 1);
+    while (run > 1 && product(shape) / run < fragment_threads(threads_, gpu_.warp_width)) run /= 2;
+    return coalesced_layout(shape, threads_, gpu_.warp_width, fast_axis, run);
+  }
+
+  /// The largest first, since a smaller tile can follow a larger one but not the other way round.
+  void choose_defaults() {
+    struct Candidate {
+      List<int64_t> shape;
+      LoopInfo* loop;
+      Buffer fragment;
+    };
+    List<Candidate> candidates;
+    for (auto& [number, info] : loops_) {
+      const auto follows_reduction = [&](const FragmentUse& use) {
+        return use.spans_loop && reduced_.contains(use.fragment);
+      };
+      if (!any_of(info.uses, follows_reduction))
+        candidates.push_back({integers_of(info.loop->extents), &info, nullptr});
+    }
+    for (const Buffer& fragment : fragments_) {
+      if (!reduced_.contains(fragment)) candidates.push_back({integers_of(fragment->shape), nullptr, fragment});
+    }
+    sort_stably(candidates, [](const Candidate& a, const Candidate& b) { return product(a.shape) > product(b.shape); });
+    for (const auto& [shape, info, fragment] : candidates) {
+      if (info != nullptr && !info->layout) settle(*info, default_layout(shape, fast_axis_of(*info->loop)));
+      if (fragment && !layouts_.contains(fragment))
+        settle(fragment, default_layout(shape, static_cast<int>(shape.size()) - 1));
+      propagate();
+    }
+  }
+
+  Stmt annotated(const Stmt& stmt) const {
+    if (const auto* allocate = stmt.as<Allocate>(); allocate != nullptr && allocate->buffer->scope == Scope::Fragment) {
+      return Allocate{allocate->buffer, layouts_.at(allocate->buffer)};
+    }
+    const auto* found = stmt.as<ParallelFor>();
+    if (found == nullptr || !by_variable_.contains(found->variables[0])) return stmt;
+    ParallelFor loop = *found;
+    loop.layout = by_variable_.at(loop.variables[0])->layout;
+    return loop;
+  }
+
+  const GpuCapabilities& gpu_;
+  int64_t threads_;
+  FragmentLayouts layouts_;
+  List<Buffer> settled_;
+  size_t propagated_ = 0;
+  List<Buffer> fragments_;
+  Map<size_t, LoopInfo> loops_;  // by number, in a table so that they never move
+  Map<Variable, LoopInfo*> by_variable_;
+  Map<Buffer, List<LoopInfo*>> users_;
+  Map<Buffer, List<const Reduce*>> reductions_;
+  BufferSet reduced_;
+  Map<List<int64_t>, int64_t> narrowest_;
+};
+
+/// Gives a layout to every fragment, and to every Parallel loop that uses one regularly: first what annotations and
+/// gemms demand, then what follows from that through loops and reductions, then coalesced defaults. It never fails;
+/// convert_layouts mends what disagrees.
+template <GpuBackend Gpu>
+struct InferFragmentLayouts {
+  static constexpr Contract contract{
+      .name = "infer_fragment_layouts", .needs = Form::PlannedGemms, .gives = Form::FragmentLayouts};
+
+  static Function run(Function function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    return map_roles(std::move(function), gpu, [&](const Launch& launch, List<Note>& /*report*/) {
+      return LayoutInference(launch, gpu).run(launch.body);
+    });
+  }
+};
+
+}  // namespace tile::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "tile/ir/visit.hpp"
+#include "tile/layout/standard.hpp"
+#include "tile/ops/gemm.hpp"
+#include "tile/passes/pass.hpp"
+
+namespace tile::detail {
+
+/// Swizzles every shared matrix that a gemm reads, or that can be swizzled without padding.
+struct InferSharedLayouts {
+  static constexpr Contract contract{
+      .name = "infer_shared_layouts", .needs = Form::HeldFragments, .gives = Form::SharedLayouts};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      BufferSet operands;
+      walk(launch.body, [&](const Stmt& stmt) {
+        if (const auto* gemm = stmt.as<Gemm>()) operands.insert_all(List{gemm->a.buffer, gemm->b.buffer});
+      });
+      return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
+        const auto* allocate = stmt.as<Allocate>();
+        if (allocate == nullptr || allocate->buffer->scope != Scope::Shared || allocate->shared) return {stmt};
+        const Buffer& tile = allocate->buffer;
+        const List<int64_t> shape = integers_of(tile->shape);
+        const bool swizzle = shape.size() == 2 && (operands.contains(tile) || shape[0] % 8 == 0);
+        Allocate laid_out = *allocate;
+        laid_out.shared = swizzle ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);
+        return {laid_out};
+      });
+    });
+  }
+};
+
+}  // namespace tile::detail

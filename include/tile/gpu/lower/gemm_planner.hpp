@@ -1,0 +1,114 @@
+// Which matrix instruction can do a gemm, and how the warps then share its accumulator.
+#pragma once
+
+#include "tile/gpu/capabilities.hpp"
+#include "tile/layout/standard.hpp"
+
+namespace tile::detail {
+
+/// What a thread needs for addresses and counters while its sums and operands are held.
+inline constexpr int64_t registers_beside_mma = 32;
+
+/// How many of a warpgroup's `columns` share the second accumulator of a gemm with accumulator promotion.
+inline int64_t part_columns(int64_t columns) {
+  int64_t part = std::min<int64_t>(columns, 128);
+  while (columns % part != 0) part -= 8;
+  return part;
+}
+
+class GemmPlanner {
+ public:
+  /// Each thread has `registers`, or with 0 an even share.
+  GemmPlanner(const Gemm& gemm, const GpuCapabilities& gpu, int64_t threads, int64_t registers, bool wants_whole_rows)
+      : gemm_(gemm),
+        gpu_(gpu),
+        threads_(threads),
+        registers_(registers != 0 ? registers : gpu.registers_at_launch(threads, 1)),
+        wants_whole_rows_(wants_whole_rows) {}
+
+  /// Why a warp's instruction cannot do it, or "".
+  std::string warp_obstacle() const {
+    const DType type = gemm_.a.buffer->type;
+    const MatrixAtom* atom = gpu_.atom_for(gemm_, MmaScope::Warp);
+    if (atom == nullptr) {
+      return any_of(gpu_.missing_atoms, [&](const MatrixAtom& other) { return other.multiplies(gemm_); })
+                 ? formatted("{} on {}", gemm_.tf32 ? "tf32" : name_of(type), gpu_.architecture)
+                 : formatted("{} operands summed as {}", name_of(type), name_of(gemm_.sum_type()));
+    }
+    if (threads_ < gpu_.warp_width) return "less than a warp of threads";
+    if (gemm_.depth() % atom->depth != 0) return formatted("a depth that is not a multiple of {}", atom->depth);
+    const int64_t run = 16 / bytes_of(type);
+    if (atom->mn_major &&
+        ((gemm_.transpose_a && gemm_.rows() % run != 0) || (!gemm_.transpose_b && gemm_.columns() % run != 0))) {
+      return "operand rows that are not a multiple of 16 bytes";
+    }
+    return "";
+  }
+
+  /// Why a warpgroup's cannot, or "". The GPU must have one for these types.
+  std::string warpgroup_obstacle() const {
+    const MatrixAtom& atom = *gpu_.atom_for(gemm_, MmaScope::Warpgroup);
+    const int64_t rows = atom.piece->rows * gpu_.warpgroup_warps;
+    if (threads_ % gpu_.warpgroup_threads() != 0)
+      return formatted("the threads are not whole warpgroups of {}", gpu_.warpgroup_threads());
+    if (gemm_.rows() % rows != 0) return formatted("M is not a multiple of {}", rows);
+    if (!gemm_.transpose_b && gemm_.columns() % 16 != 0) return "B's rows are not a multiple of 32 bytes";
+    if (best_plan(atom)) return "";
+    return formatted("no split over the warpgroups gives each {} to {} aligned columns that fit its registers",
+                     atom.piece->columns, atom.most_columns);
+  }
+
+  bool can_use(MmaScope scope) const {
+    return warp_obstacle().empty() &&
+           (scope == MmaScope::Warp || (gpu_.atom_for(gemm_, scope) != nullptr && warpgroup_obstacle().empty()));
+  }
+
+  Optional<GemmPlan> best_plan(const MatrixAtom& atom) const {
+    const int64_t warps = threads_ / gpu_.warp_width;
+    Optional<GemmPlan> best;
+    for (int64_t row_warps = warps; row_warps >= 1; --row_warps) {
+      const GemmPlan plan{atom.scope, row_warps, warps / row_warps};
+      if (warps % row_warps != 0 || (atom.scope == MmaScope::Warpgroup && !suits_warpgroups(atom, plan))) continue;
+      if (!best || cost(atom, plan) < cost(atom, *best)) best = plan;
+    }
+    return best;
+  }
+
+ private:
+  bool suits_warpgroups(const MatrixAtom& atom, const GemmPlan& plan) const {
+    const WarpPiece& piece = *atom.piece;
+    if (plan.row_warps % gpu_.warpgroup_warps != 0 || gemm_.rows() % (piece.rows * plan.row_warps) != 0 ||
+        gemm_.columns() % (piece.columns * plan.column_warps) != 0)
+      return false;
+    const int64_t columns = gemm_.columns() / plan.column_warps;
+    const bool starts_at_slab = gemm_.transpose_b || columns % (widest_swizzle(2 * gemm_.columns()) / 2) == 0;
+    // The registers of an asynchronous instruction cannot spill.
+    const auto registers_for = [&](int64_t width, int64_t bytes) {
+      return piece.rows * width * bytes / 4 / gpu_.warp_width;
+    };
+    const int64_t operand = gemm_.a.buffer->scope == Scope::Fragment ? registers_for(gemm_.depth(), 2) : 0;
+    const int64_t registers = (registers_for(columns, 4) + operand) * (gemm_.rows() / (piece.rows * plan.row_warps)) +
+                              (atom.promotes(gemm_) ? registers_for(part_columns(columns), 4) : 0);
+    // Integer sums come in fewer widths.
+    if (atom.sum == DType::Int32 && columns > 32 && columns % 16 != 0) return false;
+    return columns <= atom.most_columns && starts_at_slab && registers + registers_beside_mma <= registers_;
+  }
+
+  /// Instructions per warp first, which padding adds to; then the policy; then operand loads.
+  std::array<int64_t, 3> cost(const MatrixAtom& atom, const GemmPlan& plan) const {
+    const int64_t row_pieces = ceil_div(gemm_.rows(), atom.piece->rows * plan.row_warps);
+    const int64_t column_pieces = ceil_div(gemm_.columns(), atom.piece->columns * plan.column_warps);
+    const bool by_rows = gemm_.split == WarpSplit::Rows || wants_whole_rows_ || atom.scope == MmaScope::Warpgroup;
+    const int64_t preference = gemm_.split == WarpSplit::Columns ? plan.row_warps : by_rows ? plan.column_warps : 0;
+    return {row_pieces * column_pieces, preference,
+            row_pieces * atom.piece->rows + column_pieces * atom.piece->columns};
+  }
+
+  const Gemm& gemm_;
+  const GpuCapabilities& gpu_;
+  int64_t threads_;
+  int64_t registers_;
+  bool wants_whole_rows_;
+};
+
+}  // namespace tile::detail

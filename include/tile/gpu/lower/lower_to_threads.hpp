@@ -1,0 +1,97 @@
+#pragma once
+
+#include "tile/gpu/lower/lower_parallel.hpp"
+#include "tile/gpu/lower/lower_reduce.hpp"
+#include "tile/gpu/roles.hpp"
+
+namespace tile::detail {
+
+class ThreadLowering final : public ContextRewriter {
+ public:
+  using BackendLowering = Optional<Block> (*)(const Stmt&, const RegisterFile&, const SharedLayouts&);
+
+  ThreadLowering(const Function& function, const GpuCapabilities& gpu, BackendLowering by_backend)
+      : ContextRewriter(function),
+        gpu_(gpu),
+        by_backend_(by_backend),
+        tensors_{function.aligned_tensors, {}, gpu.has(CopyKind::VectorAdd), gpu.float8_pairs, gpu.nibble_pairs} {}
+
+ private:
+  Stmt on_first_thread(Block body) const { return PerThread{only_if(equal(launch().thread, 0), std::move(body))}; }
+
+  /// Whether one thread can run all of this loop or branch, because the others need nothing from it but its stores.
+  static bool is_serial_work(const Stmt& stmt) {
+    bool scalar = !may_jump_out({stmt});
+    BufferSet own;
+    walk({stmt}, [&](const Stmt& inner) {
+      const auto* allocate = inner.as<Allocate>();
+      if (allocate != nullptr) own.insert(allocate->buffer);
+      scalar = scalar && (inner.is<For>() || inner.is<Loop>() || inner.is<Branch>() || inner.is<BreakLoop>() ||
+                          KindList<Let, Store, Atomic, Print, Fail, CallFunction>::holds(inner) ||
+                          (allocate != nullptr && allocate->buffer->scope == Scope::Local));
+      for_own_accesses(inner, [&](const Access& access, Use use) {
+        scalar = scalar && (access.buffer->scope != Scope::Local || !is_write(use) || own.contains(access.buffer));
+      });
+    });
+    return scalar;
+  }
+
+  /// One thread does it, and hands the old value to the others.
+  Block lower_atomic(const Atomic& atomic) const {
+    const Access seen = origin(make_tile("seen", atomic.result->type, Scope::Shared, {1}));
+    Atomic own = atomic;
+    own.result = make_variable("old", atomic.result->type);
+    return {Allocate{seen.buffer}, on_first_thread({own, Store{seen, own.result}}), Let{atomic.result, load(seen)}};
+  }
+
+  Block lower(const Stmt& stmt) {
+    if (Optional<Block> own = by_backend_(stmt, *registers_, shared_)) return std::move(*own);
+    if (const auto* allocate = stmt.as<Allocate>(); allocate != nullptr && allocate->fragment)
+      return {Allocate{registers_->array(allocate->buffer)}};
+    if (const auto* loop = stmt.as<ParallelFor>())
+      return {ParallelLowering(tensors_, *registers_, analyzer(), *loop).result()};
+    if (const auto* copy = stmt.as<Copy>()) return lower(copy->meaning()[0]);
+    if (const auto* reduce = stmt.as<Reduce>()) return ReduceLowering(*reduce, *registers_).result();
+    if (const auto* merge = stmt.as<MergePartials>()) return ReduceLowering(*merge, *registers_).merged();
+    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) return lower_atomic(*atomic);
+    const bool is_control_flow = stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>();
+    if ((is_control_flow || KindList<Store, Atomic, Print>::holds(stmt)) && is_serial_work(stmt))
+      return {on_first_thread({stmt})};
+    return {is_control_flow ? descend(stmt) : stmt};
+  }
+
+  Block visit(const Stmt& stmt) override {
+    const auto* found = stmt.as<Launch>();
+    if (found == nullptr) return lower(stmt);
+    registers_.emplace(*found, gpu_);
+    tensors_.written = effects_of(found->body).written;
+    shared_ = shared_layouts(found->body);
+    // What is left are elements that every thread holds, and waits that name a whole fragment.
+    return map_accesses({descend(stmt)}, [&](const Access& access) {
+      return access.buffer->scope == Scope::Fragment ? registers_->at(access.buffer, access.indices) : access;
+    });
+  }
+
+  const GpuCapabilities& gpu_;
+  BackendLowering by_backend_;
+  TensorFacts tensors_;
+  Optional<RegisterFile> registers_;
+  SharedLayouts shared_;
+};
+
+/// Lowers tile operations and Parallel loops to per-thread regions, with vector accesses where they are legal, and
+/// fragments to register arrays. What stays outside the regions is the same in every thread.
+template <GpuBackend Gpu>
+struct LowerToThreads {
+  static constexpr Contract contract{.name = "lower_to_threads",
+                                     .needs = Form::PlannedGemms | Form::HeldFragments | Form::SharedLayouts,
+                                     .gives = Form::NoTileOperations | Form::NoParallelLoops};
+
+  static Function run(const Function& function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    return per_role(function, gpu,
+                    [&](const Function& roles) { return ThreadLowering(roles, gpu, Gpu::lower).run(roles); });
+  }
+};
+
+}  // namespace tile::detail

@@ -1,0 +1,188 @@
+// Whether and how a load of a whole shared tile can run asynchronously.
+#pragma once
+
+#include "tile/analysis/tile_load.hpp"
+#include "tile/analysis/vector_access.hpp"
+#include "tile/gpu/capabilities.hpp"
+#include "tile/gpu/lower/thread_mapping.hpp"
+#include "tile/ir/instructions.hpp"
+#include "tile/passes/bind_target.hpp"
+
+namespace tile::detail {
+
+/// Why TMA cannot move a box that starts at `corner`, or "".
+inline std::string tensor_map_obstacle(Analyzer& analyzer, const Access& corner, const Function& function,
+                                       const CopyAtom& tma) {
+  const int64_t piece = tma.least_bytes / bytes_of(corner.buffer->type);
+  const Exprs strides = strides_of(corner.buffer);
+  if (!function.aligned_tensors) return "the tensor may be unaligned";
+  if (std::ssize(strides) > tma.most_axes) return formatted("the tensor has more than {} axes", tma.most_axes);
+  if (!is_literal(strides.back(), 1)) return "the tile's rows are not contiguous in the tensor";
+  if (!analyzer.is_multiple(corner.indices.back(), piece))
+    return formatted("the tile may not start at a multiple of {} bytes", tma.least_bytes);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (!analyzer.range(analyzer.simplify(corner.buffer->shape[axis])).within({1, fast_extent_limit}))
+      return "an extent may be zero or above 2^30";
+    if (axis + 1 == strides.size()) break;
+    if (!analyzer.is_multiple(strides[axis], piece) || analyzer.range(analyzer.simplify(strides[axis])).low < 1)
+      return formatted("the tensor's rows are not a multiple of {} bytes", tma.least_bytes);
+  }
+  return "";
+}
+
+/// TMA's coordinates have 32 bits. One that is clamped is outside the tensor before and after.
+inline Access with_small_indices(Access corner) {
+  for (Expr& index : corner.indices) index = maximum(minimum(index, fast_extent_limit * 3 / 2), -fast_extent_limit);
+  return corner;
+}
+
+/// How a tile is loaded without waiting.
+struct AsyncPlan {
+  bool by_tma = false;
+  int64_t move_count = 0;  // elements per cp.async; 0 if that is not used
+  std::string note{};      // for the report
+
+  bool possible() const { return by_tma || move_count > 0; }
+};
+
+inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
+                                const Function& function, const BufferSet& written, const CopyAtom& tma) {
+  if (!load.copy) return "it gathers";
+  const Region& source = load.copy->source;
+  if (layout.swizzle_bytes == 0) return "the tile is not a matrix with rows of a multiple of 32 bytes";
+  if (overlaps(written, source.buffer)) return "the launch also writes the tensor";
+  if (!source.extents.back().defined()) return "the tile's rows are not contiguous in the tensor";
+  const int64_t rows = integer_of(load.tile->shape[0]);
+  if (rows > tma.longest_side && rows % 8 != 0)
+    return formatted("the tile has over {} rows, and not a multiple of 8", tma.longest_side);
+  return tensor_map_obstacle(analyzer, source, function, tma);
+}
+
+/// The elements that each thread can move at once, aligned; 0 if there is no such number.
+inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const Function& function,
+                                const CopyAtom& atom) {
+  const Exprs& shape = load.tile->shape;
+  const int64_t bytes = bytes_of(load.tile->type);
+  const Variable lane = make_variable("lane");
+  for (int64_t count = power_of_two_factor(integer_of(shape.back()), atom.most_bytes / bytes); count > 1; count /= 2) {
+    Exprs at;
+    for (size_t axis = 0; axis < shape.size(); ++axis) at.emplace_back(make_variable("i"));
+    at.back() = at.back() * count + lane;
+    const Optional<Access> start = contiguous_start(analyzer, load.source_at(at), lane);
+    if (start && aligned_count(analyzer, *start, count, function.aligned_tensors) == count &&
+        never_straddles(analyzer, *start, count)) {
+      return count * bytes >= atom.least_bytes ? count : 0;
+    }
+  }
+  return bytes >= atom.least_bytes ? 1 : 0;
+}
+
+/// For a load of a whole tile that does not convert. `written` is what the launch writes.
+inline AsyncPlan plan_async(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
+                            const Function& function, const BufferSet& written, const GpuCapabilities& gpu) {
+  const CopyAtom* tma = gpu.copy(CopyKind::Box);
+  const std::string obstacle = tma != nullptr ? tma_obstacle(analyzer, load, layout, function, written, *tma) : "";
+  if (tma != nullptr && obstacle.empty()) return {true, 0, formatted("copy runs ahead by {}", tma->name)};
+  const CopyAtom& atom = *gpu.copy(CopyKind::Async);
+  const int64_t count = async_move_count(analyzer, load, function, atom);
+  if (count == 0)
+    return {false, 0,
+            formatted("copy does not run ahead, because its rows are not aligned to {} bytes", atom.least_bytes)};
+  return {false, count,
+          formatted("copy runs ahead by {} of {} bytes{}", atom.name, count * bytes_of(load.tile->type),
+                    obstacle.empty() ? "" : formatted("; it falls back from {}, because {}", tma->name, obstacle))};
+}
+
+/// `blocks` of a cluster, whose bits are in `receivers`, each copy a part of a tile for all. This one's is `part`.
+struct Multicast {
+  int64_t blocks = 1;
+  Expr part = 0;
+  Expr receivers{};
+};
+
+inline int64_t bytes_in(const Buffer& tile) { return product(integers_of(tile->shape)) * bytes_of(tile->type); }
+
+/// For one thread to run: a box for each slab of the layout, and for as many rows as a box may have.
+inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const SharedLayout& layout,
+                            const Access& barrier, const Multicast& shared = {}) {
+  const Region source{{load.copy->source}, load.copy->source.extents};
+  const int64_t rows = integer_of(load.tile->shape[0]) / shared.blocks;
+  const int64_t slab = layout.digits[0].extent;
+  int64_t box_rows = std::min(rows, tma.longest_side);
+  while (rows % box_rows != 0) box_rows -= 8;
+  List<int64_t> box;
+  for (const Expr& extent : source.extents) box.push_back(extent.defined() ? box_rows : 1);
+  box.back() = slab;
+  return make_loop("slab", integer_of(load.tile->shape[1]) / slab, LoopKind::Unrolled,
+                   [&](const Expr& column) -> Block {
+                     return {make_loop("part", rows / box_rows, LoopKind::Unrolled, [&](const Expr& row) -> Block {
+                       const Exprs at{shared.part * rows + row * box_rows, column * slab};
+                       return {TensorLoad{{load.tile, at},
+                                          with_small_indices(element_of(source, at)),
+                                          barrier,
+                                          box,
+                                          layout.swizzle_bytes,
+                                          shared.receivers,
+                                          load.copy->eviction}};
+                     })};
+                   });
+}
+
+/// Per-thread code that loads a tile by cp.async. A gather first looks all its indices up, so that those loads overlap.
+struct AsyncMoves {
+  Block arrays;
+  Block look_up;
+  Block start;
+};
+
+inline AsyncMoves async_moves(const Launch& launch, const TileLoad& tile, int64_t count) {
+  Exprs extents = tile.tile->shape;
+  extents.back() = integer_of(extents.back()) / count;
+  const Block rounds = spread_over_threads(launch, extents, [&](Exprs at) -> Block {
+    at.back() = at.back() * count;
+    return {AsyncMove{{tile.tile, at}, tile.source_at(at), count}};
+  });
+  const For& loop = *rounds[0].as<For>();
+  const int64_t trips = ceil_div(product(integers_of(extents)), integer_of(launch.threads));
+  AsyncMoves moves;
+  Block stores;
+  Block lets;
+  const auto looked_up = [&](const Access& access) {
+    if (loop.kind != LoopKind::Unrolled && trips > 32) return access;
+    const auto hoist = [&](const auto& self, const Expr& index) -> Expr {
+      if (!reads_scope({index}, Scope::Global)) return index;
+      if (index->op != Op::Load && !is_lazy(index->op))
+        return map_args(index, [&](const Expr& arg) { return self(self, arg); });
+      const Access held{make_tile("looked_up", index->type, Scope::Local, {trips}), {loop.variable}};
+      moves.arrays.emplace_back(Allocate{held.buffer});
+      stores.emplace_back(Store{held, index});
+      return lets.emplace_back(Let{make_variable("index", index->type), load(held)}).as<Let>()->variable;
+    };
+    Access plain = access;
+    for (Expr& index : plain.indices) index = hoist(hoist, index);
+    return plain;
+  };
+  const Block body = rewrite(loop.body, [&](const Stmt& stmt) -> Block {
+    if (!stmt.is<AsyncMove>()) return {stmt};
+    AsyncMove move = *stmt.as<AsyncMove>();
+    move.source = looked_up(move.source);
+    lets.emplace_back(move);
+    return lets;
+  });
+  if (stores.empty()) return {{}, {}, rounds};
+  moves.look_up = {
+      For{loop.variable, loop.extent,
+          rewrite(loop.body, [&](const Stmt& stmt) { return stmt.is<AsyncMove>() ? stores : Block{stmt}; }),
+          LoopKind::Unrolled}};
+  moves.start = {For{loop.variable, loop.extent, body, LoopKind::Unrolled}};
+  return moves;
+}
+
+inline Block start_async_moves(const Launch& launch, const TileLoad& tile, int64_t count) {
+  AsyncMoves moves = async_moves(launch, tile, count);
+  append(moves.arrays, moves.look_up);
+  append(moves.arrays, moves.start);
+  return moves.arrays;
+}
+
+}  // namespace tile::detail

@@ -1,0 +1,315 @@
+#pragma once
+
+#include "tile/analysis/fragment_lives.hpp"
+#include "tile/gpu/capabilities.hpp"
+#include "tile/gpu/roles.hpp"
+#include "tile/gpu/schedule/async_copy.hpp"
+#include "tile/gpu/schedule/find_prefetches.hpp"
+
+namespace tile::detail {
+
+/// One loop whose copies run `stages - 1` trips ahead, each into a ring of that many versions of its tile.
+///
+///   start trips 0 .. stages - 2
+///   for each trip:  wait for its copies;  start trip + stages - 1;  the rest of the body
+///
+/// The start refills the slot that the previous trip read, and insert_barriers puts the one barrier before it. Where
+/// the rest is only wgmma, the start comes last instead, after a wait for the previous trip's products alone, so that
+/// the tensor cores always have this trip's queued. Where it is only mma.sync, OverlappedProducts mixes the two.
+class Pipeline {
+ public:
+  Pipeline(const Launch& launch, const GpuCapabilities& gpu, For loop, int64_t stages)
+      : launch_(launch), gpu_(gpu), loop_(std::move(loop)), stages_(stages) {}
+
+  bool empty() const { return rings_.empty(); }
+
+  /// By TMA if `move_count` is 0, and otherwise by cp.async.
+  void add(const Prefetch& prefetch, const SharedLayout& layout, int64_t move_count) {
+    const Buffer& tile = prefetch.load.tile;
+    Exprs shape = tile->shape;
+    shape.insert(shape.begin(), stages_);
+    const Buffer barriers =
+        move_count == 0 ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
+    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, move_count});
+  }
+
+  /// `setup` gets what must run once, at the start of the launch.
+  Block build(bool repeats, Block& setup) {
+    const Access position = prepare_barriers(repeats, setup);
+    Block block;
+    if (position.buffer) {
+      const Variable first = make_variable("first_trip");
+      block.emplace_back(Let{first, floor_mod(load(position), 2 * stages_)});
+      first_trip_ = first;
+    }
+    for (const Ring& ring : rings_)
+      block.emplace_back(Allocate{ring.tiles, std::nullopt, stacked_layout(ring.layout, stages_)});
+    block.push_back(make_loop("ahead", stages_ - 1, LoopKind::Unrolled, [&](const Expr& trip) { return start(trip); }));
+
+    const Block work = consumers();
+    const Block ahead = start(loop_.variable + (stages_ - 1));
+    Block trip = wait_for_moves(work);
+    if (is_only_products(work, MmaScope::Warpgroup)) {
+      const List<Access> operands = leave_in_flight(work, trip);
+      append(trip, ahead);
+      append(block, {For{loop_.variable, loop_.extent, trip}, WarpgroupWait{0, operands}});
+    } else if (can_overlap_warp_products(work)) {
+      // The last trips start no copies. In a loop of their own, they spare the others a branch among the products.
+      const Expr full_trips = maximum(loop_.extent - (stages_ - 1), 0);
+      Block last = trip;
+      last.emplace_back(AsyncCommit{});
+      append(last, work);
+      append(trip, start(loop_.variable + (stages_ - 1), true));
+      append(trip, marked_in_flight(work));
+      append(block, {For{loop_.variable, full_trips, trip},
+                     make_loop("last", loop_.extent - full_trips, LoopKind::Serial, [&](const Expr& k) {
+                       return substitute(last, {{loop_.variable, full_trips + k}});
+                     })});
+    } else {
+      append(trip, ahead);
+      append(trip, work);
+      block.emplace_back(For{loop_.variable, loop_.extent, trip});
+    }
+    if (position.buffer) block.emplace_back(Store{position, first_trip_ + maximum(loop_.extent, 0)});
+    return block;
+  }
+
+ private:
+  struct Ring {
+    Prefetch prefetch;
+    Buffer tiles;
+    SharedLayout layout;
+    Buffer barriers;  // one per slot, for TMA
+    int64_t move_count;
+  };
+
+  Expr slot_of(const Expr& trip) const { return floor_mod(first_trip_ + trip, stages_); }
+
+  static bool is_warpgroup_gemm(const Stmt& stmt) {
+    return stmt.is<Gemm>() && stmt.as<Gemm>()->plan.scope == MmaScope::Warpgroup;
+  }
+
+  /// Barriers keep their phases when the loop runs again, so then a counter, which is returned, keeps the ring's place.
+  Access prepare_barriers(bool repeats, Block& setup) const {
+    bool any = false;
+    for (const Ring& ring : rings_) {
+      if (!ring.barriers) continue;
+      any = true;
+      const Stmt init = make_loop("slot", stages_, LoopKind::Unrolled, [&](const Expr& slot) -> Block {
+        return {MbarrierInit{{ring.barriers, {slot}}, 1}};
+      });
+      append(setup,
+             {Allocate{.buffer = ring.barriers, .pinned = true}, PerThread{only_if(equal(launch_.thread, 0), {init})}});
+    }
+    if (!any || !repeats) return {};
+    Access position{make_tile("ring_position", index_type, Scope::Local, {})};
+    append(setup, {Allocate{position.buffer}, Store{position, 0}});
+    return position;
+  }
+
+  Block start(const Expr& trip, bool surely_exists = false) const {
+    Block copies;
+    bool moves = false;
+    for (const Ring& ring : rings_) {
+      const TileLoad& load = ring.prefetch.load;
+      const Access barrier{ring.barriers, {slot_of(loop_.variable)}};
+      const Block started = ring.barriers
+                                ? only_if(equal(launch_.thread, 0),
+                                          {MbarrierExpect{barrier, bytes_in(load.tile)},
+                                           start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, barrier)})
+                                : start_async_moves(launch_, load, ring.move_count);
+      append(copies,
+             located(redirect(substitute(started, {{loop_.variable, trip}}), load.tile, ring.tiles, {slot_of(trip)}),
+                     loop_.body[ring.prefetch.position].location()));
+      moves = moves || !ring.barriers;
+    }
+    Block block{PerThread{surely_exists ? copies : only_if(less(trip, loop_.extent), copies)}};
+    // Also when the group is empty, so that every trip waits for the same number.
+    if (moves) block.emplace_back(AsyncCommit{});
+    return block;
+  }
+
+  Block wait_for_moves(const Block& work) const {
+    AsyncWait wait{stages_ - 2, {}};
+    for (const Ring& ring : rings_) {
+      if (!ring.barriers) wait.tiles.push_back(origin(ring.tiles));
+    }
+    if (wait.tiles.empty()) return {};
+    // Here the fence shares the barrier that follows.
+    return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
+  }
+
+  /// The body on this trip's slots, with a wait in place of each TMA copy.
+  Block consumers() const {
+    const Expr slot = slot_of(loop_.variable);
+    Block work;
+    for (size_t position = 0; position < loop_.body.size(); ++position) {
+      const auto* ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
+      if (ring == rings_.end()) {
+        work.push_back(loop_.body[position]);
+      } else if (ring->barriers) {
+        const Expr parity = floor_mod(floor_div(first_trip_ + loop_.variable, stages_), 2);
+        work.emplace_back(MbarrierWait{{ring->barriers, {slot}}, parity, origin(ring->tiles)},
+                          loop_.body[position].location());
+      }
+      if (ring != rings_.end())
+        append(work, located(ring->prefetch.load.repad(ring->barriers != nullptr), loop_.body[position].location()));
+    }
+    for (const Ring& ring : rings_) work = redirect(work, ring.prefetch.load.tile, ring.tiles, {slot});
+    return work;
+  }
+
+  bool is_only_products(const Block& work, MmaScope scope) const {
+    const auto can_stay_in_flight = [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      return gemm != nullptr && gemm->plan.scope == scope && gemm->a.buffer->scope == Scope::Shared && !gemm->clears &&
+             !gpu_.atom_of(*gemm).promotes(*gemm);
+    };
+    const auto leaves_operands_alone = [&](const Stmt& stmt) {
+      bool on_chip = false;
+      for_own_accesses(stmt, [&](const Access& access, Use) { on_chip |= access.buffer->scope != Scope::Global; });
+      const bool declares_tile = stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
+      return can_stay_in_flight(stmt) || stmt.is<MbarrierWait>() || declares_tile || (stmt.is<Let>() && !on_chip);
+    };
+    return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
+  }
+
+  /// OverlappedProducts starts copies later, which two stages cannot afford, and holds the operands of two steps.
+  bool can_overlap_warp_products(const Block& work) const {
+    if (stages_ < 3 || !is_only_products(work, MmaScope::Warp) || contains<MbarrierWait>(work)) return false;
+    int64_t steps = 0;
+    int64_t operands = 0;
+    for (const Stmt& stmt : work) {
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) continue;
+      const MatrixAtom& atom = gpu_.atom_of(*gemm);
+      steps += gemm->depth() / atom.depth;
+      const int64_t lines = round_up(ceil_div(gemm->rows(), gemm->plan.row_warps), atom.piece->rows) +
+                            round_up(ceil_div(gemm->columns(), gemm->plan.column_warps), atom.piece->columns);
+      operands = std::max(operands, lines * atom.depth * bytes_of(atom.operand) / 4 / gpu_.warp_width);
+    }
+    constexpr int64_t for_addresses = 40;
+    const int64_t threads = integer_of(launch_.threads);
+    const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
+    return steps > 1 && FragmentLives(launch_).peak() / threads + 2 * operands + for_addresses <=
+                            std::min(gpu_.registers.per_thread, gpu_.registers.per_block / (threads * blocks));
+  }
+
+  static Block marked_in_flight(Block work) {
+    for (Stmt& stmt : work) {
+      if (!stmt.is<Gemm>()) continue;
+      Gemm gemm = *stmt.as<Gemm>();
+      gemm.plan.left_in_flight = true;
+      stmt = Stmt(gemm, stmt.location());
+    }
+    return work;
+  }
+
+  /// Appends `work` to `trip`, with a wait for the previous trip's products only. Gives what the last ones use.
+  static List<Access> leave_in_flight(const Block& work, Block& trip) {
+    List<Access> operands;
+    int64_t products = 0;
+    for (const Stmt& stmt : marked_in_flight(work)) {
+      trip.push_back(stmt);
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) continue;
+      for (const Region* operand : {&gemm->accumulator, &gemm->a, &gemm->b})
+        operands.push_back(origin(operand->buffer));
+      ++products;
+    }
+    trip.emplace_back(WarpgroupWait{products, {}});
+    return operands;
+  }
+
+  const Launch& launch_;
+  const GpuCapabilities& gpu_;
+  For loop_;
+  int64_t stages_;
+  List<Ring> rings_;
+  Expr first_trip_ = 0;
+};
+
+class PipelinePlanner final : public ContextRewriter {
+ public:
+  PipelinePlanner(const Function& function, const GpuCapabilities& gpu, int64_t stage_limit, List<Note>& report)
+      : ContextRewriter(function), function_(function), gpu_(gpu), stage_limit_(stage_limit), report_(report) {}
+
+ private:
+  Block visit(const Stmt& stmt) override {
+    if (const auto* found = stmt.as<Launch>()) {
+      layouts_ = shared_layouts(found->body);
+      written_ = effects_of(found->body).written;
+      Launch result = *descend(stmt).as<Launch>();
+      result.body.insert(result.body.begin(), setup_.begin(), setup_.end());
+      setup_.clear();
+      return {result};
+    }
+    const int entered = stmt.is<For>() || stmt.is<Loop>() ? 1 : 0;
+    loop_depth_ += entered;
+    const Stmt inner = descend(stmt);
+    loop_depth_ -= entered;
+    const auto* loop = inner.as<For>();
+    return loop != nullptr && loop->kind == LoopKind::Pipelined ? pipelined(*loop, stmt.location()) : Block{inner};
+  }
+
+  Block pipelined(const For& loop, SourceLocation where) {
+    const int64_t wanted = std::min(integer_of(loop.stages), analyzer().range(loop.extent).high);
+    const int64_t stages = std::min(wanted, stage_limit_);
+    const bool runs_ahead = gpu_.has(CopyKind::Async);
+    if (!runs_ahead)
+      report_.push_back(
+          {where, formatted("the loop is not pipelined, because {} has no asynchronous copies", gpu_.architecture)});
+    if (runs_ahead && stages < wanted) {
+      report_.push_back({where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
+                                          stages, wanted, gpu_.architecture)});
+    }
+
+    Pipeline pipeline(launch(), gpu_, loop, stages);
+    const Analyzer::Scope scope(analyzer());
+    analyzer().bind_range(loop.variable, loop.extent);
+    for (const Prefetch& prefetch : runs_ahead&& stages > 1 ? find_prefetches(launch().body, loop) : List<Prefetch>()) {
+      report_.push_back({loop.body[prefetch.position].location(), add_to(pipeline, prefetch)});
+    }
+    if (pipeline.empty()) return {For{loop.variable, loop.extent, loop.body}};
+    Block setup;
+    Block block = pipeline.build(loop_depth_ > 0, setup);
+    append(setup_, located(setup, where));
+    return block;
+  }
+
+  /// Gives the line for the report.
+  std::string add_to(Pipeline& pipeline, const Prefetch& prefetch) {
+    if (!prefetch.obstacle.empty()) return "copy does not run ahead, because " + prefetch.obstacle;
+    const SharedLayout& layout = layouts_.at(prefetch.load.tile);
+    const AsyncPlan plan = plan_async(analyzer(), prefetch.load, layout, function_, written_, gpu_);
+    if (plan.possible()) pipeline.add(prefetch, layout, plan.move_count);
+    return plan.note;
+  }
+
+  const Function& function_;
+  const GpuCapabilities& gpu_;
+  int64_t stage_limit_;
+  List<Note>& report_;
+  SharedLayouts layouts_;
+  BufferSet written_;
+  Block setup_;
+  int loop_depth_ = 0;
+};
+
+/// Lets the copies of each Pipelined loop run ahead, with at most `stage_limit` stages.
+template <GpuBackend Gpu>
+struct PipelineLoops {
+  static constexpr Contract contract{.name = "pipeline_loops", .needs = Form::PlannedGemms | Form::SharedLayouts};
+
+  static Function run(const Function& function, int64_t stage_limit) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    List<Note> report = function.report;
+    Function result = per_role(function, gpu, [&](const Function& roles) {
+      return PipelinePlanner(roles, gpu, stage_limit, report).run(roles);
+    });
+    result.report = std::move(report);
+    return result;
+  }
+};
+
+}  // namespace tile::detail

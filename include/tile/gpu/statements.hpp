@@ -1,0 +1,41 @@
+// Statements that exist only between the passes for a GPU.
+#pragma once
+
+#include "tile/ir/instructions.hpp"
+
+namespace tile::detail {
+
+/// A copy from a fragment that lies as an accumulator does to a tensor, in which each warp sends its own rows by TMA,
+/// through up to `slabs` buffers.
+struct WarpStore {
+  static constexpr const char* keyword = "warp_store";
+  Region source;
+  Region target;
+  int64_t slabs;
+  bool adds = false;
+  void fields(Fields& f) {
+    f.region("source", source, Use::Read);
+    f.region("target", target, Use::ProxyWrite);
+    f.number("slabs", slabs);
+    f.flag("adds", adds);
+  }
+};
+
+/// Folds what the threads hold of `partials` after partial reductions of a fragment with `layout` along `axis`.
+struct MergePartials {
+  static constexpr const char* keyword = "merge_partials";
+  Op op;
+  Access partials;
+  Optional<FragmentLayout> layout;
+  int64_t axis;
+  void fields(Fields& f) {
+    f.operation("op", op);
+    f.access("partials", partials, Use::Update);
+    f.layout("layout", layout);
+    f.number("axis", axis);
+  }
+};
+
+using GpuStatements = KindList<WarpStore, MergePartials>;
+
+}  // namespace tile::detail

@@ -1,0 +1,248 @@
+// The part of the Recorder that makes tile operations. One on a view becomes a loop, or works on a copy.
+#pragma once
+
+#include "tile/lang/trace/value_tracer.hpp"
+#include "tile/ops/operations.hpp"
+
+namespace tile::detail {
+
+class OperationTracer : public ValueTracer {
+ public:
+  void copy(RegionRef source, RegionRef target, ExprRef pad, Eviction eviction, SourceLocation where) override {
+    const Region from = operand_like(source, target, where);
+    const Region to = operand_like(target, source, where);
+    emit_copy({from, to, element_value(to, pad, where), eviction}, where);
+  }
+  void fill(RegionRef target, ExprRef value, SourceLocation where) override {
+    const Region to = operand(target, where);
+    const Expr element = element_value(to, value, where);
+    if (!views().is_view(to.buffer)) return trace().emit_operation({Fill{to, element}, where}, to.buffer);
+    for_each_element(to, Fill::keyword, where,
+                     [&](const Exprs& at) { emit_store(element_of(to, at), element, where); });
+  }
+  void gemm(RegionRef a, RegionRef b, RegionRef accumulator, GemmOptions options, SourceLocation where) override {
+    const Region left = plain(operand(a, where), get(a).buffer->scope, where);
+    const Region right = plain(operand(b, where), get(b).buffer->scope, where);
+    into_plain(operand(accumulator, where), !options.clears, where, [&](const Region& sums) {
+      const Gemm product{left,           right,         sums,         options.transpose_a, options.transpose_b,
+                         options.clears, options.split, options.tf32, options.fast_accum};
+      trace().emit_operation({product, where}, sums.buffer);
+    });
+  }
+
+  void reduce(Op op, Fold fold, RegionRef source, RegionRef target, int axis, bool accumulates,
+              SourceLocation where) override {
+    const Region to = operand(target, where);
+    Region terms = plain(operand(source, where), working_scope(to), where);
+    if (fold == Fold::Magnitudes) terms = magnitudes(terms, working_scope(to), where);
+    if (fold == Fold::Position) terms = positions_of_best(op, terms, axis, working_scope(to), where);
+    into_plain(to, accumulates, where, [&](const Region& result) {
+      trace().emit_operation({Reduce{fold == Fold::Position ? Op::Min : op, terms, result, axis, accumulates}, where},
+                             result.buffer);
+    });
+  }
+  ExprRef reduce_all(Op op, Fold fold, RegionRef source, SourceLocation where) override {
+    const DType type = fold == Fold::Position ? DType::Int32 : promoted(get(source).buffer->type);
+    const Scope scope = working_scope(get(source));
+    for (Exprs kept = shape_of(get(source)); !kept.empty(); fold = Fold::Values) {
+      kept.pop_back();
+      const RegionRef folded = keep(temporary("folded", type, scope, kept.empty() ? Exprs{1} : kept, where));
+      reduce(op, fold, source, folded, static_cast<int>(kept.size()), false, where);
+      source = folded;
+    }
+    return keep(trace().evaluate_once(detail::load(get(source)), where));
+  }
+  void scan(Op op, RegionRef source, RegionRef target, int axis, bool reverse, SourceLocation where) override {
+    const Region to = operand_like(target, source, where);
+    const Region terms = plain(operand_like(source, target, where), working_scope(to), where);
+    into_plain(to, false, where, [&](const Region& result) {
+      trace().emit_operation({Scan{op, terms, result, axis, reverse}, where}, result.buffer);
+    });
+  }
+
+  ExprRef atomic(Op op, RegionRef point, ExprRef value, bool gives_old, SourceLocation where) override {
+    const Variable old = make_variable("old", atomic_type(op, get(point), where));
+    trace().emit(
+        {Atomic{op, views().origin_of(element(point)), get(value, old->type), gives_old ? old : nullptr}, where});
+    return gives_old ? keep(old) : ExprRef();
+  }
+  void atomic_update(Op op, RegionRef target, RegionRef source, SourceLocation where) override {
+    const Region to = operand_like(target, source, where);
+    const DType type = atomic_type(op, to, where);
+    Region from = operand(source, where);
+    if (views().is_view(from.buffer) ||
+        (views().is_view(to.buffer) && views().depends_on(from.buffer, views().root_of(to.buffer))))
+      from = copied(from, Scope::Fragment, where);
+    if (!views().is_view(to.buffer)) return trace().emit_operation({AtomicUpdate{op, from, to}, where}, to.buffer);
+    expect_same_shape(from, to, where);
+    for_each_element(to, AtomicUpdate::keyword, where, [&](const Exprs& at) {
+      trace().emit(
+          {Atomic{op, views().origin_of(element_of(to, at)), cast_to(type, detail::load(element_of(from, at)))},
+           where});
+    });
+  }
+
+  void atomic_fill(Op op, RegionRef target, ExprRef value, SourceLocation where) override {
+    const Region to = operand(target, where);
+    atomic_type(op, to, where);
+    const Expr term = element_value(to, value, where);
+    for_each_element(to, AtomicUpdate::keyword, where, [&](const Exprs& at) {
+      trace().emit({Atomic{op, views().origin_of(element_of(to, at)), term}, where});
+    });
+  }
+
+  void print(const char* text, ExprRef value, RegionRef region, SourceLocation where) override {
+    if (region.trace == 0) return trace().emit({Print{text, {}, widened(get(value))}, where});
+    const Region tile = operand(region, where);
+    in_order(shape_of(tile), where, [&](const Exprs& at) {
+      trace().emit(
+          {Print{*text != '\0' ? text : tile.buffer->name, at, widened(views().read(element_of(tile, at)))}, where});
+    });
+  }
+
+ protected:
+  using ValueTracer::ValueTracer;
+  ~OperationTracer() = default;
+
+ private:
+  using ElementBody = FunctionRef<void(const Exprs&)>;
+
+  static Expr widened(const Expr& value) { return value.defined() ? cast_to(promoted(value->type), value) : value; }
+  static Scope working_scope(const Region& region) {
+    return region.buffer->scope == Scope::Local ? Scope::Local : Scope::Fragment;
+  }
+
+  Region temporary(const char* name, DType type, Scope scope, Exprs shape, SourceLocation where) {
+    if (scope != Scope::Local) trace().expect_whole_block("this operation", where);
+    return whole(trace().allocate({name, type, scope, std::move(shape), {}, where}));
+  }
+
+  void in_order(const Exprs& shape, SourceLocation where, ElementBody body) {
+    Exprs at;
+    for (const Expr& extent : shape) {
+      const Variable index = make_variable("i");
+      trace().open(FrameKind::Loop, {For{index, extent}, where});
+      at.emplace_back(index);
+    }
+    body(at);
+    for (size_t axis = 0; axis < shape.size(); ++axis) trace().close();
+  }
+
+  /// Over the elements of `target`: by the whole block, or for a Local by its thread.
+  void for_each_element(const Region& target, const char* operation, SourceLocation where, ElementBody body,
+                        bool by_one_thread = false) {
+    if (views().is_indexed_by(target.buffer, views().root_of(target.buffer)))
+      fail(where, "this overwrites its own gathered indices. Copy them to another tile first");
+    if (by_one_thread || target.buffer->scope == Scope::Local) return in_order(shape_of(target), where, body);
+    trace().expect_whole_block(operation, where);
+    const ParallelFor loop = make_parallel(shape_of(target), [](const Exprs&) { return Block(); });
+    trace().open(FrameKind::Parallel, {loop, where});
+    body(to_exprs(loop.variables));
+    trace().close();
+  }
+
+  void expect_same_shape(const Region& source, const Region& target, SourceLocation where) {
+    const Exprs from = shape_of(source);
+    const Exprs to = shape_of(target);
+    for (size_t axis = 0; axis < from.size(); ++axis) {
+      if (same(from[axis], to[axis])) continue;
+      trace().require(
+          equal(from[axis], to[axis]), where,
+          formatted("from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target)));
+    }
+  }
+
+  void emit_copy(const Copy& copy, SourceLocation where) {
+    const bool from_local = copy.source.buffer->scope == Scope::Local;
+    if (!views().is_view(copy.source.buffer) && !views().is_view(copy.target.buffer)) {
+      return trace().emit_operation({copy, where}, from_local ? copy.source.buffer : copy.target.buffer);
+    }
+    if (views().depends_on(copy.source.buffer, views().root_of(copy.target.buffer))) {
+      const Region held =
+          temporary("held", copy.target.buffer->type, working_scope(copy.target), shape_of(copy.target), where);
+      emit_copy({copy.source, held, copy.pad}, where);
+      return emit_copy({held, copy.target}, where);
+    }
+    expect_same_shape(copy.source, copy.target, where);
+    const auto move_element = [&](const Exprs& at) {
+      const Access from = element_of(copy.source, at);
+      Expr value = cast_to(copy.target.buffer->type, views().read(from));
+      if (copy.pad.defined() && from.buffer->scope == Scope::Global)
+        value = choose(is_inside(views().origin_of(from)), value, copy.pad);
+      emit_store(element_of(copy.target, at), value, where);
+    };
+    for_each_element(copy.target, Copy::keyword, where, move_element, from_local && trace().is_per_thread());
+  }
+
+  Region copied(const Region& source, Scope scope, SourceLocation where) {
+    Region tile = temporary("viewed", source.buffer->type, scope, shape_of(source), where);
+    emit_copy({source, tile}, where);
+    return tile;
+  }
+  Region plain(const Region& source, Scope scope, SourceLocation where) {
+    return views().is_view(source.buffer) ? copied(source, scope, where) : source;
+  }
+
+  /// Has `operation` write `target`, or a tile that then goes there.
+  void into_plain(const Region& target, bool is_read, SourceLocation where,
+                  FunctionRef<void(const Region&)> operation) {
+    if (!views().is_view(target.buffer)) return operation(target);
+    const Region tile = is_read
+                            ? copied(target, working_scope(target), where)
+                            : temporary("viewed", target.buffer->type, working_scope(target), shape_of(target), where);
+    operation(tile);
+    emit_copy({tile, target}, where);
+  }
+
+  Region magnitudes(const Region& source, Scope scope, SourceLocation where) {
+    const DType type = promoted(source.buffer->type);
+    Region sizes = temporary("magnitudes", type, scope, shape_of(source), where);
+    for_each_element(sizes, Reduce::keyword, where, [&](const Exprs& at) {
+      emit_store(element_of(sizes, at), make_op(Op::Abs, type, {cast_to(type, detail::load(element_of(source, at)))}),
+                 where);
+    });
+    return sizes;
+  }
+
+  /// Each element's index along `axis` if it is the best of its line, or if all are NaN; and otherwise a larger number.
+  Region positions_of_best(Op op, const Region& source, int axis, Scope scope, SourceLocation where) {
+    const DType type = promoted(source.buffer->type);
+    const Region terms = source.buffer->scope == scope ? source : copied(source, scope, where);
+    const Region best = temporary("best", type, scope, Reduce{op, terms, {}, axis}.kept_shape(), where);
+    trace().emit_operation({Reduce{op, terms, best, axis}, where}, best.buffer);
+    Region positions = temporary("positions", DType::Int32, scope, shape_of(source), where);
+    for_each_element(positions, Reduce::keyword, where, [&](const Exprs& at) {
+      Exprs line = at;
+      line.erase(line.begin() + axis);
+      const Expr wanted = detail::load(best.buffer, line.empty() ? Exprs{0} : line);
+      const Expr found = binary(Op::Or, equal(cast_to(type, detail::load(element_of(terms, at))), wanted),
+                                binary(Op::NotEqual, wanted, wanted));
+      emit_store(element_of(positions, at), choose(found, at[axis], INT32_MAX), where);
+    });
+    return positions;
+  }
+
+  Region operand_like(RegionRef handle, RegionRef other, SourceLocation where) {
+    Region region = operand(handle, where);
+    if (shape_of(region).empty()) region.extents = extents_from(handle, shape_of(operand(other, where)));
+    return region;
+  }
+  Expr element_value(const Region& target, ExprRef value, SourceLocation where) {
+    return value.trace != 0 ? cast_to(target.buffer->type, trace().evaluate_once(get(value), where)) : Expr();
+  }
+  DType atomic_type(Op op, const Region& target, SourceLocation where) const {
+    const Buffer& buffer = target.buffer;
+    if (buffer->scope != Scope::Global && buffer->scope != Scope::Shared) {
+      fail(where, "an atomic needs a tensor or a Shared tile. Use a reduction on a Fragment");
+    }
+    if (!has_atomics(buffer->type))
+      fail(where, "atomics take 16-bit floats and 32- and 64-bit elements. Accumulate in float or int32_t");
+    if (needs_integers(op) && is_float(buffer->type))
+      fail(where, "a bitwise atomic needs integers. Declare `{}` as uint32_t", buffer->name);
+    if (!views().keeps_type(buffer))
+      fail(where, "an atomic cannot go through a view of another type. Declare `{}` with that type", buffer->name);
+    return buffer->type;
+  }
+};
+
+}  // namespace tile::detail
