@@ -254,7 +254,12 @@ class ScalarGenerator : KernelWriter {
     const Known any = operand(index_type, 0);
     const Known few_bits = bounded(any, low, random_.pick({7, 1000, INT32_MAX}));
     const Known value = with(op, few_bits, random_.pick({1, 5, 24, 31, 32, 40}));
-    if (value.certainty == Certainty::Exact) use(value);
+    if (value.certainty != Certainty::Exact) return;
+    // Only a guard tells the compiler that the result is small too.
+    if (random_.chance(50)) use_as_index(value);
+    const Known test = is_between(value, random_.pick({-70, 0}), random_.pick({64, 1 << 20}));
+    only_where(test.expr, [&] { assuming(test, [&] { show(value); }); });
+    use(value);
   }
 
   void use(const Known& value) {
