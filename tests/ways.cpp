@@ -71,8 +71,9 @@ void run_in_phases(const Way& way, const detail::Function& specialized, const Ar
     return bind_call(specialized, written_parameters(specialized), given);
   };
   enter(way, RunPhase::Lowering);
-  Module lowered = lower_variant(specialized, way.target, Variant::Fast);
-  if (!can_run(ir_of(lowered), bound(arguments))) lowered = lower_variant(specialized, way.target, Variant::General);
+  const Target target = with_detected_architecture(way.target);
+  Module lowered = lower_variant(specialized, target, Variant::Fast);
+  if (!can_run(ir_of(lowered), bound(arguments))) lowered = lower_variant(specialized, target, Variant::General);
 
   std::shared_ptr<Program> program;
   if (way.kind == Way::Compiled || way.also_built) {

@@ -67,7 +67,8 @@ class FloatGenerator : KernelWriter {
     });
   }
 
-  Real combined(int64_t kind, const Real& a, const Real& b) {
+  // NOLINTBEGIN(misc-redundant-expression): for NaN and infinities they are not
+  static Real combined(int64_t kind, const Real& a, const Real& b) {
     switch (kind) {
       case 0: return min(a, b);
       case 1: return max(a, b);
@@ -80,6 +81,7 @@ class FloatGenerator : KernelWriter {
       default: return select(isfinite(a * b), clamp(a * b, -8, 8), a * b);
     }
   }
+  // NOLINTEND(misc-redundant-expression)
 
   void elementwise() {
     const RegionRef other = input(any_type(), shape());

@@ -66,7 +66,7 @@ class ScalarGenerator : KernelWriter {
     const Bits near_zero = to_bits(random_.between(is_signed(type) || extreme ? -9 : 0, 9));
     if (!extreme) return wrap(type, near_zero);
     if (random_.chance(40)) return wrap(type, random_.next());
-    const int64_t power = random_.pick<int64_t>({0, 7, 15, 31, 32, bits_of(type) - 1});
+    const auto power = random_.pick<int64_t>({0, 7, 15, 31, 32, bits_of(type) - 1});
     return wrap(type, (Bits{1} << power) + to_bits(as_integer(near_zero) / 4));
   }
 
@@ -295,7 +295,7 @@ class ScalarGenerator : KernelWriter {
     if (theme_ == Indices) {
       // Around the limits of 32 bits, where narrowing must stop.
       const Known scaled = with(Op::Mul, own, random_.pick<int64_t>({-3, 5, 1 << 16, 1 << 24, 1 << 25}));
-      const int64_t base =
+      const auto base =
           random_.pick<int64_t>({0, 0, INT32_MAX - length_ + 1, INT32_MAX - 9, INT32_MIN, UINT32_MAX - 9});
       for (const Known& known : {own, scaled, with(Op::Add, own, base)}) pool_.push_back(known);
       pool_.push_back(converted(index_type, input(random_.pick({DType::Int8, DType::UInt16, DType::Int32}), true)));

@@ -138,7 +138,7 @@ class TensorGenerator : KernelWriter {
   void write_twice() {
     const RegionRef terms = of_trip();
     each(length_, [&](const Index& i) { write(at(write_only_, i), get(at(terms, i))); });
-    const int64_t count = random_.pick<int64_t>({1, length_ / 2, length_});
+    const auto count = random_.pick<int64_t>({1, length_ / 2, length_});
     if (count == 1) return write(at(write_only_, length_ - 1), cast<int32_t>(Index(trip_)) + 9);
     each(count, [&](const Index& i) { write(at(write_only_, partner(i)), cast<int32_t>(i & 7) + 9); });
   }

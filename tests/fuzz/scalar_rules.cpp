@@ -103,23 +103,26 @@ bool converts(Op op, DType to, DType from, Bits a) {
   return whole >= to_double(to, smallest_integer(to)) && whole < std::ldexp(1.0, bits);
 }
 
+bool has_type(Op op, DType type) {
+  const bool wide = promoted(type) == type;
+  switch (kind_of(op)) {
+    case OpKind::NotScalar: return false;
+    case OpKind::Conversion: return op == Op::Cast || (type != DType::Bool && !is_nibble(type));
+    case OpKind::Choice: return !is_nibble(type);
+    case OpKind::Logic: return type == DType::Bool;
+    case OpKind::Arithmetic: return wide;
+    case OpKind::Integer: return wide && is_integer(type);
+    case OpKind::Bytes: return is_integer(type) && bytes_of(type) == 4;
+    default: return wide && is_float(type);
+  }
+}
+
 }  // namespace
 
 List<DType> types_of(Op op) {
   List<DType> types;
-  const OpKind kind = kind_of(op);
   for (size_t row = 0; row < std::size(dtype_table); ++row) {
-    const auto type = static_cast<DType>(row);
-    const bool wide = promoted(type) == type;
-    const bool takes = op == Op::Cast               ? true
-                       : op == Op::BitCast          ? type != DType::Bool && !is_nibble(type)
-                       : kind == OpKind::Choice     ? !is_nibble(type)
-                       : kind == OpKind::Logic      ? type == DType::Bool
-                       : kind == OpKind::Arithmetic ? wide
-                       : kind == OpKind::Integer    ? wide && is_integer(type)
-                       : kind == OpKind::Bytes      ? wide && is_integer(type) && bytes_of(type) == 4
-                                                    : kind != OpKind::NotScalar && wide && is_float(type);
-    if (takes) types.push_back(type);
+    if (has_type(op, static_cast<DType>(row))) types.push_back(static_cast<DType>(row));
   }
   return types;
 }
