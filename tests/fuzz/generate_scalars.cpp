@@ -257,7 +257,8 @@ class ScalarGenerator : KernelWriter {
     if (value.certainty != Certainty::Exact) return;
     // Only a guard tells the compiler that the result is small too.
     if (random_.chance(50)) use_as_index(value);
-    const Known test = is_between(value, random_.pick({-70, 0}), random_.pick({64, 1 << 20}));
+    const int64_t least = random_.pick({-70, 0});
+    const Known test = is_between(value, least, random_.pick({64, 1 << 20}));
     only_where(test.expr, [&] { assuming(test, [&] { show(value); }); });
     use(value);
   }
