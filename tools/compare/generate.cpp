@@ -1,6 +1,6 @@
 // generate FOLDER FIRST END: writes the fuzzer's kernel for each of those seeds as a script, FOLDER/seed_N.tile.
 #include "../../tests/fuzz/fuzz.hpp"
-#include "tile/ir/script.hpp"
+#include "tile/ir/script/script.hpp"
 
 #include <fstream>
 
