@@ -54,8 +54,8 @@ std::vector<tile::Keyword> keywords_of(const tile::detail::Json& object) {
 
 extern "C" {
 
-/// `constants` is a JSON object, or a list of them to autotune over. The result's text is the build's log, after any
-/// winner's constants, or else the error.
+/// `constants` is a JSON object, which may hold pass switches too, or a list of them to autotune over. The result's
+/// text is the build's log, after any winner's constants, or else the error.
 void* bridge_build(const char* kernel, const char* target, const char* constants, const Operand* operands,
                    size_t count) {
   auto built = std::make_unique<Built>();
@@ -70,8 +70,13 @@ void* bridge_build(const char* kernel, const char* target, const char* constants
       *built = {tuned, tile::describe(tuned.constants) + "\n" + tuned.build_log()};
       return built.release();
     }
-    for (const tile::Keyword& keyword : keywords_of(given)) arguments.add(keyword);
-    const tile::Executable executable = tile::compile(tile::find_kernel(kernel), target, arguments);
+    tile::detail::Json values = given;
+    tile::PassContext context;
+    std::erase_if(values.items, [&](const tile::detail::Json& item) {
+      return item.key.starts_with("allow_") && (context.set(item.key, item.text == "true"), true);
+    });
+    for (const tile::Keyword& keyword : keywords_of(values)) arguments.add(keyword);
+    const tile::Executable executable = tile::compile(tile::find_kernel(kernel), {target, context}, arguments);
     built->text = executable.build_log();
     built->executable = executable;
   } catch (const std::exception& error) {

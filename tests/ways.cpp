@@ -33,7 +33,8 @@ std::vector<Way> host_ways() {
   return {{Way::Interpreter},
           {Way::Compiled, "c"},
           {Way::Simulator, "cuda -arch=sm_80"},
-          {Way::Simulator, "cuda -arch=sm_90"}};
+          {Way::Simulator, "cuda -arch=sm_90"},
+          {Way::Simulator, "cuda -arch=sm_120"}};
 }
 
 std::vector<Way> nvrtc_ways() {
@@ -42,6 +43,8 @@ std::vector<Way> nvrtc_ways() {
 
 std::vector<Way> gpu_ways() {
   std::vector<Way> ways{{Way::Compiled, detail::with_detected_architecture("cuda")}};
+  if (detail::gpu_of(ways[0].target).wgmma)
+    ways.push_back({Way::Compiled, ways[0].target.with(PassContext().set("allow_wgmma", false))});
   for (const Target older : {"cuda -arch=sm_80", "cuda -arch=sm_75"}) {
     if (detail::gpu_of(older).version < detail::gpu_of(ways[0].target).version) ways.push_back({Way::Compiled, older});
   }

@@ -14,17 +14,20 @@ struct Way {
   bool also_built = false;  // a simulated kernel must also get through NVRTC
 
   std::string name() const {
-    return kind == Interpreter ? "the interpreter" : (kind == Simulator ? "simulated " : "") + target.str();
+    return kind == Interpreter ? "the interpreter"
+                               : (kind == Simulator ? "simulated " : "") + target.str() +
+                                     (target.pass_context().allow_wgmma ? "" : " without wgmma");
   }
   bool is_c() const { return kind == Compiled && !target.is_cuda(); }
   bool is_gpu() const { return kind == Compiled && target.is_cuda(); }
 };
 
-/// The interpreter, C, and simulated sm_80 and sm_90.
+/// The interpreter, C, and simulated sm_80, sm_90 and sm_120.
 std::vector<Way> host_ways();
 /// Simulated sm_75 and sm_90, each also built by NVRTC.
 std::vector<Way> nvrtc_ways();
-/// The GPU's own code, and that for sm_80 and sm_75 where the GPU is newer, loaded as PTX.
+/// The GPU's own code; that without wgmma, which is what later GPUs run; and that for sm_80 and sm_75 where the GPU is
+/// newer, loaded as PTX.
 std::vector<Way> gpu_ways();
 
 Outputs run_function(const Way& way, const detail::Function& specialized, const Arguments& arguments);

@@ -126,6 +126,24 @@ def variants() -> Iterator[Case]:
         yield product("split-K", "gemm_split_k", (m, 8192, 8192), space=space, make_for=parts)
 
 
+def warp_mma() -> Iterator[Case]:
+    """What later cards run: TMA and a producer around mma.sync. And double, which has no other instruction."""
+    off: Constants = {"allow_wgmma": False}
+    yield product("matmul.cpp without wgmma", "matmul", (4096,) * 3, constants=off)
+    yield product("gemm without wgmma", "gemm_nt", (4096,) * 3, constants=off)
+    yield product("gemm without wgmma or clusters", "gemm_nt", (4096,) * 3, constants=off | {"cluster_m": 1})
+
+    def peer(arguments: Arguments) -> None:
+        a, b, c = tensors(arguments)
+        torch.mm(a, b, out=c)
+
+    for label, target in (("double", "cuda -arch=sm_90"), ("double for sm_80", "cuda -arch=sm_80")):
+        make = lambda: [torch.randn(4096, 4096, device="cuda", dtype=torch.float64) for _ in range(3)]  # noqa: E731
+        check = writes(2, torch.mm, 1e-12)
+        amounts = {"TFLOP/s": 2e-12 * 4096**3}
+        yield Case(f"{label} {name_of((4096,) * 3)}", "d_dgemm", make, check, {"cuBLAS": peer}, amounts, target=target)
+
+
 def float8_case(shape: tuple[int, ...], fast: bool) -> Case:
     m, n, k = shape
     fp8 = torch.float8_e4m3fn

@@ -27,6 +27,7 @@ TYPE_CODES = {
     torch.int32: 0,
     torch.uint32: 1,
     torch.float32: 2,
+    torch.float64: 2,
     torch.bfloat16: 4,
     torch.float8_e4m3fn: 10,
 }
@@ -125,8 +126,9 @@ def paired(own: Timer, peer: Timer, pairs: int) -> tuple[float, float, float]:
 
 def expect_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float = 1 / 64) -> None:
     """Relative to each element's size plus the root mean square of all."""
-    wanted = expected.float()
-    excess = (actual.float() - wanted).abs() - tolerance * (wanted.abs() + wanted.square().mean().sqrt())
+    exact = torch.float64 if actual.dtype == torch.float64 else torch.float32
+    wanted = expected.to(exact)
+    excess = (actual.to(exact) - wanted).abs() - tolerance * (wanted.abs() + wanted.square().mean().sqrt())
     if not bool((excess <= 0).all()):
         raise RuntimeError(f"wrong result: {int((~(excess <= 0)).sum())} of {excess.numel()} elements")
 

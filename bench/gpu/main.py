@@ -19,6 +19,7 @@ SECTIONS = {
         gemm.unseen,
         gemm.beside_triton,
         gemm.variants,
+        gemm.warp_mma,
         gemm.float8,
         gemm.float8_fast,
         gemm.swiglu,

@@ -90,7 +90,23 @@ TEST_CASE("one expression on an accumulator has another value after the next gem
   });
 }
 
-TEST_CASE("exact float and double products fall back, in every arrangement", "[ways]") {
+TEST_CASE("double products use the tensor cores, with either operand running either way", "[ways]") {
+  check_product<Shared, double, double, double, false, false>(64, 64, 16, "uses mma.sync");
+  check_product<Shared, double, double, double, false, true>(33, 21, 32, "uses mma.sync");
+  check_product<Shared, double, double, double, true, false>(18, 42, 24, "uses mma.sync");
+  check_product<Fragment, double, double, double, true, true>(16, 8, 8, "uses mma.sync");
+}
+
+TEST_CASE("a double product keeps all its bits", "[ways]") {
+  const Array<double> a = filled<double>({16, 16}, 1 + 0x1p-45);
+  const PrimFunc kernel =
+      prim_func("exact", product<Shared, double, double, double, false, true, Plain>, {"A", "B", "C"});
+  on_every_way([&](const Way& way) {
+    check_elements<double>(run(way, kernel, a, filled<double>({8, 16}, 1)), [](int64_t) { return 17 + 0x1p-41; });
+  });
+}
+
+TEST_CASE("exact float products, and depths that no instruction divides, fall back", "[ways]") {
   check_product<Shared, float, float, float, true, true>(16, 8, 8, "scalar multiply-adds");
   check_product<Fragment, double, double, double, true, false>(8, 12, 5, "scalar multiply-adds");
   check_product<Shared, int8_t, int8_t, int32_t, false, true>(8, 8, 20, "a multiple of 32");

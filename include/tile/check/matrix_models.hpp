@@ -96,7 +96,7 @@ class MatrixModels : public TmaModels {
       std::array<Line, 8> columns;
       for (int64_t lane = 0; lane < warp_lanes; ++lane) {
         Thread& thread = warp[lane];
-        const int64_t per_word = 4 / bytes_of(a.type);
+        const int64_t per_word = std::max<int64_t>(4 / bytes_of(a.type), 1);  // a double has a register of its own
         const int64_t left = locate_words(thread, a, 4 * per_word);
         const int64_t right = locate_words(thread, b, 2 * per_word);
         const auto depth_of = [&](int64_t i, int64_t half) { return (half * 4 + lane % 4) * per_word + i % per_word; };
@@ -169,14 +169,15 @@ class MatrixModels : public TmaModels {
 
   /// A row of A or a column of B.
   struct Line {
-    std::array<float, depth_bytes> values{};
+    std::array<double, depth_bytes> values{};
     int64_t depth = 0;
     uint32_t unwritten = 0;
 
     void put(int64_t k, DType type, Datum datum) {
       constexpr Bits tf32_bits = 0xffffe000;
-      values[k] = to_float(type, type == DType::Float ? datum.bits & tf32_bits : datum.bits);
-      depth = depth_bytes / bytes_of(type);
+      values[k] = type == DType::Double ? as_double(datum.bits)
+                                        : to_float(type, type == DType::Float ? datum.bits & tf32_bits : datum.bits);
+      depth = std::max(depth, k + 1);
       unwritten = std::max(unwritten, datum.unwritten);
     }
   };
@@ -192,10 +193,14 @@ class MatrixModels : public TmaModels {
 
   /// One instruction's sum of products of bytes is exact in a float.
   static Datum dot(DType type, Datum start, const Line& row, const Line& column) {
-    float sum = type == DType::Float ? as_float(start.bits) : 0;
-    for (int64_t k = 0; k < row.depth; ++k) sum += row.values[k] * column.values[k];
-    return {type == DType::Float ? to_bits(sum) : wrap(type, start.bits + to_bits(static_cast<int64_t>(sum))),
-            std::max({start.unwritten, row.unwritten, column.unwritten})};
+    const uint32_t unwritten = std::max({start.unwritten, row.unwritten, column.unwritten});
+    const auto added_to = [&]<std::floating_point T>(T sum) {
+      for (int64_t k = 0; k < row.depth; ++k) sum += static_cast<T>(row.values[k]) * static_cast<T>(column.values[k]);
+      return sum;
+    };
+    if (type == DType::Double) return {to_bits(added_to(as_double(start.bits))), unwritten};
+    if (type == DType::Float) return {to_bits(added_to(as_float(start.bits))), unwritten};
+    return {wrap(type, start.bits + to_bits(static_cast<int64_t>(added_to(0.0F)))), unwritten};
   }
 
   static Datum seen_by(const Thread& thread, Datum datum) {

@@ -52,7 +52,8 @@ void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
   run(LowerToThreads<Gpu>());
 }
 
-/// Gives up stages one at a time, and before each the room for outputs, until the tiles fit.
+/// Gives up stages one at a time, and before each the room for outputs, until the tiles fit. The user's schedule
+/// goes last.
 template <GpuBackend Gpu>
 void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
   int64_t stages = 1;
@@ -67,8 +68,15 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
       if (room.whole_tiles && !sends_slabs) continue;
       PassRunner trial = run;
       map_to_threads<Gpu>(trial, room, stages);
-      if (fits_in_memory(trial.function, memory) || (stages == 1 && !room.whole_tiles))
-        return run.adopt(std::move(trial));
+      if (fits_in_memory(trial.function, memory)) return run.adopt(std::move(trial));
+      if (stages == 1 && !room.whole_tiles) {
+        if (!contains<Role>(trial.function.body)) return run.adopt(std::move(trial));  // pack_memory refuses it
+        run.function.report.push_back(
+            {run.function.location,
+             "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
+        run(RunAsWritten());
+        return map_to_threads_within_memory<Gpu>(run, memory);
+      }
       sends_slabs = contains<TensorStore>(trial.function.body);
     }
   }

@@ -102,7 +102,7 @@ struct MoveMatrices {
   }
 };
 
-/// mma.sync.m16n8: a warp adds a product, 32 bytes of operands deep, to four sums per lane.
+/// mma.sync.m16n8: a warp adds a product, 32 bytes of operands or 8 doubles deep, to four sums per lane.
 struct WarpMma {
   static constexpr const char* keyword = "warp_mma";
   Access accumulator;

@@ -65,7 +65,7 @@ class Nvrtc {
     code.log = fetch(program, log_, true);
     if (status != 0) refuse_newer_instructions(source, target);
     if (status != 0) fail({}, "NVRTC could not compile for `{}` ({}): {}", target.str(), error_text_(status), code.log);
-    code.ptx = fetch(program, ptx_, true);
+    code.ptx = for_later_gpus(fetch(program, ptx_, true), gpu_of(target));
     code.cubin = fetch(program, cubin_, false);
     if (code.ptx.empty() || code.cubin.empty())
       fail({}, "NVRTC made no machine code for `{}`. Take the option that prevents it out of backend_config",
@@ -114,9 +114,22 @@ class Nvrtc {
   static std::vector<std::string> options_for(const Target& target) {
     std::vector<std::string> options = compiler_options(target);
     options.insert(options.begin(),
-                   {formatted("--gpu-architecture={}{}", target.architecture(), gpu_of(target).exclusive ? "a" : ""),
+                   {formatted("--gpu-architecture={}{}", target.architecture(), gpu_of(target).specific ? "a" : ""),
                     "--std=c++17", "--ptxas-options=-v"});
     return options;
+  }
+
+  /// PTX for sm_100a runs on no other GPU. All that needs the suffix there is setmaxnreg, which only changes speed.
+  static std::string for_later_gpus(const std::string& ptx, const GpuArchitecture& gpu) {
+    if (!gpu.specific || gpu.exclusive) return ptx;
+    std::string portable;
+    for (const std::string_view line : split_text(ptx, "\n")) {
+      if (line.starts_with("\tsetmaxnreg.")) continue;
+      const size_t suffix = portable.size() + line.find(gpu.name) + gpu.name.size();
+      (portable += line) += '\n';
+      if (line.starts_with(formatted(".target {}a", gpu.name))) portable.erase(suffix, 1);
+    }
+    return portable;
   }
 
   /// nvrtcVersion leaves out the patch level, so the library's size stands for that.

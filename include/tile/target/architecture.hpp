@@ -25,18 +25,20 @@ struct GpuArchitecture {
   bool vector_atomics = version >= 90;
   bool dependent_launch = version >= 90;
   bool clusters = version >= 90;
-  bool mbarriers = version == 90;  // that count bytes
-  bool tma = version == 90;
-  bool multicast = version == 90;
-  bool stmatrix = version == 90;
+  bool mbarriers = version >= 90;  // that count bytes
+  bool tma = version >= 90;
+  bool multicast = version >= 90 && version < 120;  // later ones do it in software
+  bool stmatrix = version >= 90;
+  bool wide_double_mma = version >= 90;  // with 16 rows
   bool wgmma = version == 90;
-  bool exclusive = version == 90;  // its code runs on no later GPU
+  bool specific = version >= 90;   // compiled as sm_90a and so on, which setmaxnreg and wgmma need
+  bool exclusive = version == 90;  // not even its PTX runs on a later GPU
 
   /// Whether a GPU of that version runs this one's machine code: later ones of a generation do, except among Jetsons.
   constexpr bool machine_code_runs_on(int gpu) const {
-    const auto is_jetson = [](int one) { return one == 87 || one == 101 || one == 110; };
+    const auto is_jetson = [](int one) { return one == 87; };
     return gpu == version ||
-           (gpu > version && gpu / 10 == version / 10 && !exclusive && !is_jetson(gpu) && !is_jetson(version));
+           (gpu > version && gpu / 10 == version / 10 && !specific && !is_jetson(gpu) && !is_jetson(version));
   }
 };
 

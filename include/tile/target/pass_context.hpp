@@ -36,7 +36,8 @@ struct PassRecord {
 };
 
 /// Give it to a Target. The switches are allow_warp_specialized, allow_tma_and_warp_specialized, allow_fence_proxy,
-/// allow_vectorize, allow_global_thread_synchronization and should_enable_aggressive_merge, all true at first.
+/// allow_vectorize, allow_global_thread_synchronization, should_enable_aggressive_merge and allow_wgmma, all true at
+/// first.
 struct PassContext : detail::PassSwitches {
   std::vector<UserPass> passes{};
   std::function<void(const PassRecord&)> after_each_pass{};
@@ -58,7 +59,8 @@ inline constexpr PassSwitch pass_switches[] = {
     {"allow_fence_proxy", &PassSwitches::allow_fence_proxy},
     {"allow_vectorize", &PassSwitches::allow_vectorize},
     {"allow_global_thread_synchronization", &PassSwitches::allow_global_thread_synchronization},
-    {"should_enable_aggressive_merge", &PassSwitches::should_enable_aggressive_merge}};
+    {"should_enable_aggressive_merge", &PassSwitches::should_enable_aggressive_merge},
+    {"allow_wgmma", &PassSwitches::allow_wgmma}};
 static_assert(std::size(pass_switches) == sizeof(PassSwitches), "every switch needs a name here");
 
 constexpr const char* name_of(Phase phase) {

@@ -10,6 +10,7 @@ struct PassSwitches {
   bool allow_vectorize = true;
   bool allow_global_thread_synchronization = true;
   bool should_enable_aggressive_merge = true;
+  bool allow_wgmma = true;
   bool operator==(const PassSwitches&) const = default;
 };
 

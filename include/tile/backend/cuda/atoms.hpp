@@ -11,7 +11,7 @@ namespace tile::detail {
 /// The sums of every MMA instruction lie alike.
 inline constexpr WarpPiece mma_piece{16, 8, {{{4, 1, 2}, {8, 0, 1}}}, {{{2, 1, 1}, {2, 0, 8}}}};
 
-/// What the tensor cores multiply, through either instruction.
+/// What the tensor cores multiply. wgmma takes all but double.
 struct MmaOperand {
   DType type;
   const char* ptx;
@@ -19,21 +19,34 @@ struct MmaOperand {
   int64_t depth;
   bool GpuArchitecture::*needs;  // null if all have it
   int64_t exact_depth = 0;
+  /// An architecture without `in_one` has only a smaller mma.sync, of which several make up the atom.
+  bool GpuArchitecture::*in_one = nullptr;
+  int64_t part_rows = mma_piece.rows;
+  int64_t part_depth = depth;
 };
 
 /// The tensor cores sum 8-bit floats with about 14 bits.
 inline constexpr int64_t float8_exact_depth = 128;
 
 inline constexpr MmaOperand mma_operands[] = {
-    {DType::Half, "f16", DType::Float, 16, nullptr},
+    {DType::Half, "f16", DType::Float, 16, nullptr, 0, &GpuArchitecture::deep_mma, 16, 8},
     {DType::BFloat16, "bf16", DType::Float, 16, &GpuArchitecture::bfloat16},
     {DType::Float, "tf32", DType::Float, 8, &GpuArchitecture::deep_mma},
     {DType::Int8, "s8", DType::Int32, 32, &GpuArchitecture::deep_mma},
     {DType::UInt8, "u8", DType::Int32, 32, &GpuArchitecture::deep_mma},
     {DType::Float8E4M3, "e4m3", DType::Float, 32, &GpuArchitecture::float8, float8_exact_depth},
     {DType::Float8E5M2, "e5m2", DType::Float, 32, &GpuArchitecture::float8, float8_exact_depth},
+    {DType::Double, "f64", DType::Double, 8, &GpuArchitecture::deep_mma, 0, &GpuArchitecture::wide_double_mma, 8, 4},
 };
 
+inline const MmaOperand& mma_operand(DType type) {
+  const auto* row = std::find_if(std::begin(mma_operands), std::end(mma_operands),
+                                 [&](const MmaOperand& one) { return one.type == type; });
+  ensure(row != std::end(mma_operands), "the tensor cores multiply an instruction's operands");
+  return *row;
+}
+
+/// ldmatrix transposes only 16-bit elements, and doubles come by ordinary loads.
 constexpr MatrixAtom warp_atom(const MmaOperand& operand) {
   return {.name = "mma.sync",
           .scope = MmaScope::Warp,
@@ -43,7 +56,7 @@ constexpr MatrixAtom warp_atom(const MmaOperand& operand) {
           .piece = &mma_piece,
           .most_columns = mma_piece.columns,
           .a_in_registers = is_float16(operand.type),
-          .mn_major = is_float16(operand.type),
+          .mn_major = is_float16(operand.type) || operand.type == DType::Double,
           .exact_depth = operand.exact_depth};
 }
 

@@ -63,7 +63,8 @@ struct CudaBackend {
     for (const MmaOperand& operand : mma_operands) {
       (operand.needs == nullptr || has.*operand.needs ? gpu.matrix_atoms : gpu.missing_atoms)
           .push_back(warp_atom(operand));
-      if (has.wgmma && switches.allow_fence_proxy) gpu.matrix_atoms.push_back(warpgroup_atom(operand));
+      if (has.wgmma && switches.allow_wgmma && switches.allow_fence_proxy && operand.type != DType::Double)
+        gpu.matrix_atoms.push_back(warpgroup_atom(operand));
     }
     for (const auto& [atom, needs, allowed] : cuda_copy_atoms) {
       if ((needs == nullptr || has.*needs) && (allowed == nullptr || switches.*allowed) &&

@@ -119,6 +119,7 @@ class ScheduleMaterializer {
   void form_cluster() {
     BlockCluster& cluster = cluster_.emplace(launch_, tree_);
     std::string obstacle = producers_only_load() ? cluster.obstacle() : "a producer does more than load";
+    if (!gpu_.multicast) obstacle = formatted("{} cannot multicast", gpu_.architecture);
     bool shares = false;
     for (auto& [name, ring] : plan_.rings) {
       for (Ring::Tile& tile : ring.tiles) {

@@ -35,7 +35,7 @@ class SchedulePlanner {
     if (!obstacle_.empty()) return refused(obstacle_);
     if (!feeds_a_loop_) return std::nullopt;
     assign_roles();
-    if (!multiplies_by_warpgroups()) return std::nullopt;
+    if (!gains_from_roles()) return std::nullopt;
     tree_.root().for_all([&](const Task& task) {
       if (task.is_scope) add_steps(task);
     });
@@ -138,19 +138,28 @@ class SchedulePlanner {
     registers_ = budgets ? rest_beside(producers) : even;
   }
 
-  /// Whether no gemm would lose wgmma to the split, and one has it.
-  bool multiplies_by_warpgroups() const {
+  /// Whether no gemm would lose the best instruction for its types to the split, and one has it.
+  bool gains_from_roles() {
     bool any = false;
     bool all = schedule_.warps * gpu_.warp_width <= gpu_.most_threads;
     walk(launch_.body, [&](const Stmt& stmt) {
-      if (!stmt.is<Gemm>()) return;
-      const GemmPlanner split(*stmt.as<Gemm>(), gpu_, consumer_threads(), registers_, false);
-      const GemmPlanner whole(*stmt.as<Gemm>(), gpu_, integer_of(launch_.threads), 0, false);
-      const bool keeps = split.can_use(MmaScope::Warpgroup);
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm == nullptr) return;
+      const MatrixAtom* by_group = gpu_.atom_for(*gemm, MmaScope::Warpgroup);
+      const MmaScope best = by_group != nullptr ? MmaScope::Warpgroup : MmaScope::Warp;
+      const bool keeps = GemmPlanner(*gemm, gpu_, consumer_threads(), registers_, false).can_use(best);
       any = any || keeps;
-      all = all && (keeps || !whole.can_use(MmaScope::Warpgroup));
+      asynchronous_ = asynchronous_ || (keeps && by_group != nullptr && by_group->asynchronous);
+      all = all && (keeps || !GemmPlanner(*gemm, gpu_, integer_of(launch_.threads), 0, false).can_use(best));
     });
-    return any && all;
+    return any && all && (asynchronous_ || suits_synchronous_mma());
+  }
+
+  /// Threads that load their own operands need their registers for that, and can as well start cp.async themselves.
+  bool suits_synchronous_mma() const {
+    return consumer_threads() % gpu_.warpgroup_threads() == 0 &&
+           any_of(loads_, [](const auto& load) { return load.value.by_tma; }) &&
+           FragmentLives(launch_).peak() / consumer_threads() + 2 * registers_beside_mma <= registers_;
   }
 
   bool can_stay_in_flight(const Task* task) const {
@@ -206,10 +215,10 @@ class SchedulePlanner {
   }
 
   /// A release waits for the gemm that reads the tiles, so it goes where something must wait for that anyway.
-  static size_t release_point(const Tasks& work, size_t reader) {
+  size_t release_point(const Tasks& work, size_t reader) const {
     const auto* gemm = work[reader]->as<Gemm>();
     size_t point = reader + 1;
-    if (gemm == nullptr) return point;
+    if (gemm == nullptr || !asynchronous_) return point;
     Effects held{{}, {gemm->accumulator.buffer}};
     if (gemm->a.buffer->scope == Scope::Fragment) held.written.insert(gemm->a.buffer);
     while (point < work.size() && !work[point]->is_scope && !conflict_between(held, work[point]->effects)) ++point;
@@ -222,9 +231,9 @@ class SchedulePlanner {
       if (!loads_.contains(&task)) work.push_back(&task);
     }
     const int64_t depth = depths_.at(&scope);
-    const bool lags =
-        depth >= 3 && scope.allows_stages() && all_of(work, [&](const Task* task) { return can_stay_in_flight(task); });
-    const Task* late = can_rotate(scope, work) ? work.back() : nullptr;
+    const bool lags = asynchronous_ && depth >= 3 && scope.allows_stages() &&
+                      all_of(work, [&](const Task* task) { return can_stay_in_flight(task); });
+    const Task* late = asynchronous_ && can_rotate(scope, work) ? work.back() : nullptr;
     if (late != nullptr) std::rotate(work.begin() + 1, work.end() - 1, work.end());
     const List<Group> groups = groups_of(scope, work, lags || (depth >= 4 && late == nullptr));
     schedule_.sequences.push_back({scope.id, consumer, consumer_steps(work, groups, late, lags)});
@@ -233,7 +242,7 @@ class SchedulePlanner {
 
   /// The `late` task, which is second if there is one, acts for the trip before. So do all releases, if the loop
   /// `lags`.
-  static ScheduleSteps consumer_steps(const Tasks& work, const List<Group>& groups, const Task* late, bool lags) {
+  ScheduleSteps consumer_steps(const Tasks& work, const List<Group>& groups, const Task* late, bool lags) const {
     List<ScheduleSteps> before(work.size() + 1);
     for (const Group& group : groups) {
       const auto reads = [&](const Task* task) {
@@ -281,6 +290,7 @@ class SchedulePlanner {
   Map<const Task*, AsyncPlan> loads_;
   Map<const Task*, int64_t> depths_;
   bool feeds_a_loop_ = false;
+  bool asynchronous_ = false;  // some gemm runs while its threads go on
   int64_t sets_ = 1;
   int64_t registers_ = 0;
   std::string obstacle_;
@@ -302,7 +312,7 @@ inline Block with_schedule(const Block& body, const Stmt& schedule) {
   return block;
 }
 
-/// Gives a schedule to each launch that has none, and whose Pipelined loops feed wgmma.
+/// Gives a schedule to each launch that has none, and whose Pipelined loops feed the tensor cores.
 template <GpuBackend Gpu>
 struct PlanSchedules {
   static constexpr Contract contract{.name = "plan_schedules", .needs = Form::PlainLoops};

@@ -30,7 +30,15 @@ class WarpGemm {
   // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
   Stmt load_a(const Buffer& a, const Expr& step) const {
     return unrolled("m", row_pieces_, [&](const Expr& m) -> Block {
-      const Expr row = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * 16 + odd_matrix() * 8;
+      const Expr top = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * 16;
+      if (has_doubles()) {
+        return {unrolled("half", 2, [&](const Expr& half) {
+          const Expr own = minimum(top + half * 8 + own_line(), gemm_.rows() - 1);
+          return load_pair({a, {m * piece_ + half}}, 2, !gemm_.transpose_a, step,
+                           [&](const Expr& k) { return gemm_.a_at(own, k); });
+        })};
+      }
+      const Expr row = top + odd_matrix() * 8;
       const Expr k = step * atom_.depth + upper_matrix() * piece_;
       const Access from = gemm_.transpose_a ? gemm_.a_at(minimum(row, gemm_.rows() - 8), k + row_in_matrix())
                                             : gemm_.a_at(minimum(row + row_in_matrix(), gemm_.rows() - 1), k);
@@ -39,8 +47,15 @@ class WarpGemm {
   }
 
   Stmt load_b(const Access& into, const Expr& step, const Expr& n) const {
-    const Expr column = (floor_div(warp(), gemm_.plan.row_warps) * column_pieces_ + n * pieces_per_load_) * 8 +
-                        upper_matrix() * 8 * (pieces_per_load_ - 1);
+    const Expr left = (floor_div(warp(), gemm_.plan.row_warps) * column_pieces_ + n * pieces_per_load_) * 8;
+    if (has_doubles()) {
+      return unrolled("part", pieces_per_load_, [&](const Expr& part) {
+        const Expr own = minimum(left + part * 8 + own_line(), gemm_.columns() - 1);
+        return load_pair(shifted(into, part * 2), 1, gemm_.transpose_b, step,
+                         [&](const Expr& k) { return gemm_.b_at(k, own); });
+      });
+    }
+    const Expr column = left + upper_matrix() * 8 * (pieces_per_load_ - 1);
     const Expr k = step * atom_.depth + odd_matrix() * piece_;
     const Access from = gemm_.transpose_b ? gemm_.b_at(k, minimum(column + row_in_matrix(), gemm_.columns() - 1))
                                           : gemm_.b_at(k + row_in_matrix(), minimum(column, gemm_.columns() - 8));
@@ -66,6 +81,25 @@ class WarpGemm {
   }
 
  private:
+  bool has_doubles() const { return atom_.operand == DType::Double; }
+
+  /// A lane's two doubles of one row of a or column of b, into registers `stride` apart. ldmatrix cannot move those.
+  ///
+  /// Any order of the depth will do if a and b agree. So a lane takes neighbours, and of 16 in a swizzled tile the four
+  /// lanes of a line take the pairs 0, 2, 5 and 7, and then the others. No two then meet in a bank, whichever way the
+  /// tile runs.
+  Block load_pair(const Access& into, int64_t stride, bool k_major, const Expr& step,
+                  FunctionRef<Access(const Expr&)> at) const {
+    const Expr lane = floor_mod(registers_.thread(), 4);
+    const Expr pair = steps() % 2 != 0 ? step * 4 + lane
+                                       : floor_div(step, 2) * 8 + lane * 2 + floor_mod(floor_div(lane, 2) + step, 2);
+    if (!k_major) return {Store{into, load(at(pair * 2))}, Store{shifted(into, stride), load(at(pair * 2 + 1))}};
+    const Access both = origin(make_tile("pair", DType::Double, Scope::Local, {2}));
+    return {Allocate{both.buffer}, Move{both, at(pair * 2), 2}, Store{into, load(both)},
+            Store{shifted(into, stride), load(shifted(both, 1))}};
+  }
+
+  Expr own_line() const { return floor_div(floor_mod(registers_.thread(), warp_lanes), 4); }
   int64_t b_size() const { return piece_ / 2 * pieces_per_load_; }
   Expr warp() const { return floor_div(registers_.thread(), warp_lanes); }
   Expr row_in_matrix() const { return floor_mod(registers_.thread(), 8); }
@@ -78,7 +112,7 @@ class WarpGemm {
   int64_t row_pieces_;
   int64_t column_pieces_;
   int64_t pieces_per_load_;
-  int64_t piece_;  // the elements in 16 bytes
+  int64_t piece_;  // half the depth: what a lane holds of a piece of a
 };
 
 inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {

@@ -161,6 +161,7 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
   void add_coordinates(const Access& corner, Texts& arguments) {
     for (const Expr& index : reversed(corner.indices)) arguments.push_back(text(cast_to(DType::Int32, index)));
   }
+  /// From sm_120 a copy to `shared::cluster` is a call to the driver's software. NVRTC before 12.8 has only that form.
   void spell(const TensorLoad& load) {
     const int64_t rank = std::ssize(load.box);
     const bool shared = load.receivers.defined();
@@ -169,10 +170,10 @@ class CudaAsyncPrinter : public CudaScalarPrinter {
     add_coordinates(load.corner, arguments);
     if (shared) arguments.push_back(bare(load.receivers));
     const std::string ptx = formatted(
-        "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [%0], [%1, {{{}}}], "
+        "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{}{} [%0], [%1, {{{}}}], "
         "[%2]{}{};",
-        rank, shared ? ".multicast::cluster" : "", hint.qualifier, numbered("%{}", 3, rank),
-        shared ? formatted(", %{}", 3 + rank) : "", hint.operand);
+        rank, shared || gpu().exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", hint.qualifier,
+        numbered("%{}", 3, rank), shared ? formatted(", %{}", 3 + rank) : "", hint.operand);
     invoke(formatted("tile_tma_{}_{}d{}", shared ? "multicast" : "load", rank, hint.name),
            formatted("unsigned target, const {}* map, unsigned barrier, {}{}", tensor_map_type(),
                      numbered("int x{}", 0, rank), shared ? ", unsigned short receivers" : ""),

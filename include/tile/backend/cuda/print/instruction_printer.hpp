@@ -1,6 +1,7 @@
 // The tensor cores' instructions as calls to helpers of inline PTX, and the choice among all instructions.
 #pragma once
 
+#include "tile/backend/cuda/atoms.hpp"
 #include "tile/backend/cuda/print/async_printer.hpp"
 
 namespace tile::detail {
@@ -19,16 +20,18 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
 
   /// What the two product instructions spell alike.
   struct Product {
-    Product(const Access& accumulator, const Access& a, const Access& b)
-        : floats(accumulator.buffer->type == DType::Float),
-          depth(32 / bytes_of(b.buffer->type)),
-          operands(formatted("{}.{}", ptx_type(a.buffer->type), ptx_type(b.buffer->type))) {}
-    const char* sum() const { return floats ? "f32" : "s32"; }
-    const char* parameter() const { return floats ? "float* d" : "int* d"; }
-    std::string outputs(int64_t count) const { return numbered(floats ? "\"+f\"(d[{}])" : "\"+r\"(d[{}])", 0, count); }
+    Product(const Access& a, const Access& b)
+        : row(mma_operand(a.buffer->type)), operands(formatted("{}.{}", row.ptx, mma_operand(b.buffer->type).ptx)) {}
 
-    bool floats;
-    int64_t depth;
+    bool floats() const { return row.sum == DType::Float; }
+    bool doubles() const { return row.sum == DType::Double; }
+    const char* sum() const { return floats() ? "f32" : doubles() ? "f64" : "s32"; }
+    const char* parameter() const { return floats() ? "float* d" : doubles() ? "double* d" : "int* d"; }
+    std::string outputs(int64_t count, int64_t first = 0) const {
+      return numbered(floats() ? R"("+f"(d[{}]))" : doubles() ? R"("+d"(d[{}]))" : R"("+r"(d[{}]))", first, count);
+    }
+
+    const MmaOperand& row;
     std::string operands;
   };
 
@@ -47,23 +50,30 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
 
   /// Volatile, since the whole warp must run it even if only some lanes use their sums.
   void spell(const WarpMma& mma) {
-    const Product product(mma.accumulator, mma.a, mma.b);
-    const int64_t steps = gpu().deep_mma ? 1 : 2;
-    const int64_t a_words = 4 / steps;
+    const Product product(mma.a, mma.b);
+    const MmaOperand& row = product.row;
+    const bool whole = row.in_one == nullptr || gpu().*row.in_one;
+    const int64_t steps = whole ? 1 : row.depth / row.part_depth;
+    const int64_t halves = whole ? 1 : mma_piece.rows / row.part_rows;
+    const int64_t sums = 4 / halves;
+    const int64_t a_words = sums / steps;
     const int64_t b_words = 2 / steps;
     Texts body;
-    for (int64_t step = 0; step < steps; ++step) {
-      body.push_back(formatted(
-          "asm volatile(\"mma.sync.aligned.m16n8k{0}.row.col.{8}.{1}.{8} {{{2}}}, {{{3}}}, {{{4}}}, {{{2}}};\"\n    : "
-          "{5}\n    "
-          ": {6}, {7});",
-          product.depth / steps, product.operands, numbered("%{}", 0, 4), numbered("%{}", 4, a_words),
-          numbered("%{}", 4 + a_words, b_words), product.outputs(4), numbered("\"r\"(a[{}])", step * a_words, a_words),
-          numbered("\"r\"(b[{}])", step, b_words), product.sum()));
+    for (int64_t part = 0; part < steps * halves; ++part) {
+      body.push_back(
+          formatted("asm volatile(\"mma.sync.aligned.m{9}n8k{0}.row.col.{8}.{1}.{8} {{{2}}}, {{{3}}}, {{{4}}}, "
+                    "{{{2}}};\"\n    : {5}\n    "
+                    ": {6}, {7});",
+                    row.depth / steps, product.operands, numbered("%{}", 0, sums), numbered("%{}", sums, a_words),
+                    numbered("%{}", sums + a_words, b_words), product.outputs(sums, part % halves * sums),
+                    numbered(product.doubles() ? R"("d"(a[{}]))" : R"("r"(a[{}]))", part * a_words, a_words),
+                    numbered(product.doubles() ? R"("d"(b[{}]))" : R"("r"(b[{}]))", part / halves, b_words),
+                    product.sum(), mma_piece.rows / halves));
     }
+    const auto operand = [&](const Access& held) { return product.doubles() ? pointer(held) : words(held); };
     invoke("tile_mma_" + to_identifier(product.operands),
-           formatted("{}, const unsigned* a, const unsigned* b", product.parameter()), join(body, "\n"),
-           {pointer(mma.accumulator), words(mma.a), words(mma.b)});
+           formatted("{0}, const {1}* a, const {1}* b", product.parameter(), product.doubles() ? "double" : "unsigned"),
+           join(body, "\n"), {pointer(mma.accumulator), operand(mma.a), operand(mma.b)});
   }
 
   /// The C++ compiler does not know that wgmma uses registers after it returns, so uses must not cross this point.
@@ -111,18 +121,19 @@ class CudaInstructionPrinter : public CudaAsyncPrinter {
   }
 
   void spell(const WarpgroupMma& mma) {
-    const Product product(mma.accumulator, mma.a, mma.b);
+    const Product product(mma.a, mma.b);
     const bool described = mma.a_descriptor.defined();
     const int64_t sums = mma.columns / 2;
     const int64_t b = sums + (described ? 1 : 4);
     const std::string a = described ? formatted("%{}", sums) : "{" + numbered("%{}", sums, 4) + "}";
-    std::string options = product.floats ? ", 1, 1" : "";
-    if (product.depth == 16)
+    std::string options = product.floats() ? ", 1, 1" : "";
+    if (product.row.depth == 16)
       options += (described ? formatted(", {:d}", mma.a_mn_major) : "") + formatted(", {:d}", mma.b_mn_major);
     const std::string ptx = formatted(
         "{{ .reg .pred add; setp.ne.b32 add, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{} {{{}}}, {}, %{}, "
         "add{}; }}",
-        b + 1, mma.columns, product.depth, product.sum(), product.operands, numbered("%{}", 0, sums), a, b, options);
+        b + 1, mma.columns, product.row.depth, product.sum(), product.operands, numbered("%{}", 0, sums), a, b,
+        options);
     const char* a_form = !described ? "r" : mma.a_mn_major ? "m" : "k";
     invoke(formatted("tile_wgmma_n{}_{}_{}_{}", mma.columns, to_identifier(product.operands), a_form,
                      mma.b_mn_major ? "n" : "k"),

@@ -1,6 +1,7 @@
 // How CUDA spells types, math functions, conversions and atomics.
 #pragma once
 
+#include "tile/backend/cuda/atoms.hpp"
 #include "tile/backend/print/source_printer.hpp"
 
 namespace tile::detail {
@@ -57,17 +58,7 @@ class CudaScalarPrinter : public SourcePrinter {
     return formatted("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
   }
 
-  static const char* ptx_type(DType type) {
-    switch (type) {
-      case DType::Half: return "f16";
-      case DType::BFloat16: return "bf16";
-      case DType::Float8E4M3: return "e4m3";
-      case DType::Float8E5M2: return "e5m2";
-      case DType::Int8: return "s8";
-      case DType::UInt8: return "u8";
-      default: return "tf32";
-    }
-  }
+  static const char* ptx_type(DType narrow_float) { return mma_operand(narrow_float).ptx; }
 
   std::string conversion(DType from, DType to) override {
     const bool widens = to == DType::Float;
