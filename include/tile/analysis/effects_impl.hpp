@@ -1,3 +1,4 @@
+// Finds the buffers that statements read and write, and whether they may fault or jump.
 #pragma once
 
 #include "tile/analysis/effects.hpp"

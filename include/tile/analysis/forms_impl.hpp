@@ -1,4 +1,4 @@
-// The rule that each form sets for a statement.
+// The verifier's rules for each stage: what each form asks of a statement.
 #pragma once
 
 #include "tile/analysis/forms.hpp"

@@ -1,4 +1,4 @@
-// How many registers the fragments of a launch need at once.
+// Register pressure: how many registers the fragments of a launch need at once, from their live ranges.
 #pragma once
 
 #include "tile/ir/visit.hpp"
@@ -17,9 +17,10 @@ class FragmentLives {
       for_own_accesses(stmt, [&](const Access& access, Use) {
         if (access.buffer->scope != Scope::Fragment) return;
         if (index.insert(access.buffer, lives_.size()))
-          lives_.push_back({access.buffer,
-                            ceil_div(product(integers_of(access.buffer->shape)) * bytes_of(access.buffer->type), 4),
-                            now, now});
+          lives_.push_back(
+              {access.buffer,
+               ceil_div(product(integers_of(access.buffer->shape)) * bytes_of(access.buffer->type), register_bytes),
+               now, now});
         Life& life = lives_[index.at(access.buffer)];
         // Terms that are reduced as soon as they are made are never all held.
         if (life.first == now - 1 && stmt.is<Reduce>()) life.reduced_at = now;

@@ -1,4 +1,5 @@
-// A launch as a schedule sees it: scopes of tasks, each after a header that every role runs for itself.
+// A launch as a warp-specialised schedule sees it. A task is an operation that one role can run. A scope is a loop or a
+// branch whose tasks may go to different roles, after a header that every role runs for itself.
 #pragma once
 
 #include "tile/analysis/effects.hpp"
@@ -34,7 +35,7 @@ struct Task {
     visit(*this);
     for (const Task& task : tasks) task.for_all(visit);
   }
-  /// Whether its tasks can act for different trips, since a trip's number alone gives its header.
+  /// Whether its tasks can act for different iterations, since an iteration's number alone gives its header.
   bool allows_stages() const {
     const auto is_plain = [](const Stmt& stmt) {
       return stmt.is<Allocate>() || (stmt.is<Let>() && !reads_scope({stmt.as<Let>()->value}, Scope::Local));

@@ -1,4 +1,5 @@
-// A statement that fills a shared tile from a tensor: a copy, or a loop that gathers.
+// Recognises a statement that fills a shared tile from a tensor: a copy, or a loop that gathers. These are the loads
+// that a pipeline can run ahead.
 #pragma once
 
 #include "tile/ir/visit.hpp"
@@ -6,15 +7,17 @@
 
 namespace tile::detail {
 
+/// In nodes. Writing out Lets that use each other can double an expression's size with each.
+inline constexpr int largest_inlined_expr = 256;
+
 /// The last statement of a block that otherwise holds only Lets, with those written out.
 inline Optional<Stmt> sole_statement(const Block& block) {
-  constexpr int size_limit = 256;
   Bindings lets;
   for (size_t i = 0; i + 1 < block.size(); ++i) {
     const auto* let = block[i].as<Let>();
     if (let == nullptr) return std::nullopt;
     Expr value = substitute(let->value, lets);
-    if (value->size > size_limit) return std::nullopt;
+    if (value->size > largest_inlined_expr) return std::nullopt;
     lets[let->variable] = std::move(value);
   }
   return block.empty() ? std::nullopt : Optional(substitute({block.back()}, lets)[0]);
@@ -62,8 +65,9 @@ struct TileLoad {
     return {source.buffer, substitute(source.indices, bindings_of(place, at))};
   }
 
-  /// Asynchronous copies pad with zero, and TMA knows no window. This mends the tile once they have landed.
-  Block repad(bool by_tma) const {
+  /// Asynchronous copies pad with zero, and TMA knows no window. Once they have landed, this overwrites the elements
+  /// that lie outside the source with the copy's own padding. It is empty if zero is right.
+  Block padding_fix_up(bool by_tma) const {
     if (!copy) return {};
     const bool pads = copy->pad.defined() && (!is_literal(copy->pad) || copy->pad->bits != 0);
     if (!pads && (!by_tma || copy->source.lower.empty())) return {};

@@ -23,7 +23,7 @@ inline Optional<Access> contiguous_start(Analyzer& analyzer, Access access, cons
 inline int64_t aligned_count(Analyzer& analyzer, const Access& start, int64_t limit, bool aligned_tensors) {
   if (start.buffer->scope == Scope::Global && !aligned_tensors) return 1;
   const int64_t multiple = analyzer.divisor(analyzer.simplify(offset_of(start)));
-  return power_of_two_factor(multiple, std::min(limit, 16 / bytes_of(start.buffer->type)));
+  return power_of_two_factor(multiple, std::min(limit, widest_access_bytes / bytes_of(start.buffer->type)));
 }
 
 /// Whether an access of `count` elements lies either all inside its tensor or all outside.

@@ -1,3 +1,4 @@
+// The analyzer: proves facts about indices, and simplifies expressions with them.
 #pragma once
 
 #include "tile/arith/interval.hpp"

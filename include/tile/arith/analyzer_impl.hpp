@@ -1,4 +1,4 @@
-// Learning facts, and deriving ranges and divisors from them.
+// How the analyzer learns facts, and derives ranges and divisors from them.
 #pragma once
 
 #include <bit>

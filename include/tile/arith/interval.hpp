@@ -1,3 +1,4 @@
+// Interval arithmetic on integers, from which the analyzer gets the range of an index.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// The rewriting rules.
+// The analyzer's rewriting rules. An index becomes a linear sum, in which quotients and remainders by constants are
+// split and joined: with 0 <= j < 8, (i * 8 + j) / 8 is i, and (i * 8 + j) % 8 is j.
 #pragma once
 
 #include <bit>

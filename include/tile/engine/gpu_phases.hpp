@@ -52,8 +52,8 @@ void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
   run(LowerToThreads<Gpu>());
 }
 
-/// Gives up stages one at a time, and before each the room for outputs, until the tiles fit. The user's schedule
-/// goes last.
+/// Lowers again with less until the tiles fit in shared memory. The room for staging outputs goes first, since it only
+/// speeds up the epilogue; then one pipeline stage, and so on. The user's schedule goes last.
 template <GpuBackend Gpu>
 void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
   int64_t stages = 1;
@@ -82,7 +82,7 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
   }
 }
 
-/// Peeled trips and sets of warps repeat a statement, and so its line of the report.
+/// Peeled iterations and sets of warps repeat a statement, and so its line of the report.
 inline void drop_repeated_notes(List<Note>& report) {
   Set<std::string> seen;
   report.erase_if([&](const Note& note) { return !seen.insert(located(note.location, note.text)); });

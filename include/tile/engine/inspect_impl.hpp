@@ -1,4 +1,4 @@
-// The views of a module.
+// What a Module shows of itself: its script, report, layout pictures, device functions and sources.
 #pragma once
 
 #include <cstdio>

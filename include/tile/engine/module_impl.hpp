@@ -1,3 +1,4 @@
+// The two ends of lowering: from a traced kernel to a Module, and from a lowered Module to source.
 #pragma once
 
 #include "tile/engine/backends.hpp"

@@ -1,4 +1,4 @@
-// The class alone, for the headers that its own definitions need. Others include module.hpp.
+// The class Module alone, for the headers that its own definitions need. Others include module.hpp.
 #pragma once
 
 #include <vector>

@@ -1,3 +1,4 @@
+// Parses a script, and holds it to the verifier's rules for the stage that it names.
 #pragma once
 
 #include <mutex>

@@ -1,3 +1,4 @@
+// The pass manager.
 #pragma once
 
 #include <concepts>

@@ -1,3 +1,5 @@
+// How the pass manager runs one pass: it checks the contract, times the pass, verifies the IR and runs the user's
+// passes.
 #pragma once
 
 #include <chrono>

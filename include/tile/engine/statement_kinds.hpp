@@ -1,3 +1,4 @@
+// The list of all statement kinds, by which the script's parser knows their keywords and fields.
 #pragma once
 
 #include "tile/backend/c/instructions.hpp"

@@ -1,4 +1,4 @@
-// What the passes of this folder ask of a back end. They are templates over it.
+// GpuBackend: what the passes of this folder ask of a back end. Those that depend on the GPU are templates over it.
 #pragma once
 
 #include "tile/gpu/capabilities.hpp"

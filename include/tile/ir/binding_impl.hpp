@@ -1,3 +1,4 @@
+// Checks a call's arguments against a kernel's parameters, finds the constants in them, and provides its Outputs.
 #pragma once
 
 #include <algorithm>
@@ -218,7 +219,7 @@ TILE_API Call bind_call(const Function& function, const List<bool>& written, con
     call.values.push_back(
         argument.tensor ? reinterpret_cast<Bits>(argument.tensor->data())
                         : exactly_as(function, function.parameters[i].scalar, argument.scalar_type, argument.scalar));
-    if (argument.tensor && call.values.back() % 16 != 0) call.aligned = false;
+    if (argument.tensor && call.values.back() % widest_access_bytes != 0) call.aligned = false;
   }
   for (const Variable& variable : function.dynamic) {
     call.values.push_back(to_bits(variable == function.sm_count

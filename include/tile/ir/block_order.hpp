@@ -1,3 +1,5 @@
+// Threadblock swizzling: the order in which blocks, or a Persistent loop's tiles, walk a grid, so that those which run
+// at the same time share operands in the L2 cache.
 #pragma once
 
 #include "tile/ir/build.hpp"

@@ -1,3 +1,4 @@
+// Computes each scalar operation on the host, for every element type.
 #pragma once
 
 #include <bit>

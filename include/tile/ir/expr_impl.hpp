@@ -1,3 +1,4 @@
+// Builds expressions, with their hashes and sizes, and compares them.
 #pragma once
 
 #include "tile/data/convert.hpp"
@@ -32,10 +33,12 @@ class RecentNodes {
   }
 
  private:
+  static constexpr size_t capacity = 1024;
+
   ~RecentNodes() { destroyed = true; }
 
   static inline thread_local bool destroyed = false;  // a static object's destructor may still compile a kernel
-  List<std::shared_ptr<const ExprNode>> nodes_{1024};
+  List<std::shared_ptr<const ExprNode>> nodes_{capacity};
 };
 
 TILE_API Expr::Expr(ExprNode node) {

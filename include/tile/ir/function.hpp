@@ -1,3 +1,4 @@
+// Function: the IR of one kernel, with its parameters, constants, requirements, target and report.
 #pragma once
 
 #include "tile/ir/statements.hpp"

@@ -12,7 +12,7 @@ struct GemmPlan {
   MmaScope scope = MmaScope::Unchosen;
   int64_t row_warps = 1;
   int64_t column_warps = 1;
-  bool left_in_flight = false;  // a later statement waits for it, or does its last step
+  bool left_in_flight = false;  // a later statement waits for its wgmma, or issues its last mma.sync
 
   void fields(Fields& f) {
     f.word("instruction", scope, {"unchosen", "warp_mma", "warpgroup_mma"});

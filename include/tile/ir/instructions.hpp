@@ -102,7 +102,7 @@ struct MoveMatrices {
   }
 };
 
-/// mma.sync.m16n8: a warp adds a product, 32 bytes of operands or 8 doubles deep, to four sums per lane.
+/// mma.sync.m16n8: one warp's MMA, 32 bytes of operands or 8 doubles deep, into four sums per lane.
 struct WarpMma {
   static constexpr const char* keyword = "warp_mma";
   Access accumulator;
@@ -282,7 +282,8 @@ struct KeepPacked {
   void fields(Fields& f) { f.accesses("registers", registers, Use::Read); }
 };
 
-/// The block's first `groups` warpgroups hand a turn round. Each waits for it here, or `passes` it to the next.
+/// Warpgroup ping-pong ordering. The block's first `groups` warpgroups hand round the turn to issue MMAs, through named
+/// barriers. Each waits for it here, or `passes` it to the next.
 struct TakeTurn {
   static constexpr const char* keyword = "take_turn";
   int64_t groups;
@@ -331,7 +332,7 @@ struct WarpgroupFence {
   void fields(Fields& f) { f.accesses("registers", registers, Use::Update); }
 };
 
-/// wgmma.mma_async.m64nN: four warps start a product, 32 bytes deep. Shared operands are found through their
+/// wgmma.mma_async.m64nN: four warps start an MMA, 32 bytes deep. Shared operands are found through their
 /// descriptors alone; `a` then only names the tile, as `b` does. Without a descriptor, `a` is 16 bytes of registers.
 struct WarpgroupMma {
   static constexpr const char* keyword = "warpgroup_mma";
@@ -368,7 +369,7 @@ struct WarpgroupWait {
   static constexpr const char* keyword = "warpgroup_wait";
   int64_t pending;
   List<Access> operands;
-  Access after{};  // a few floats that are to be computed first, while the products still run
+  Access after{};  // a few floats that are to be computed first, while the MMAs still run
   void fields(Fields& f) {
     f.number("pending", pending);
     f.optional_access("after", after, Use::Read);

@@ -9,6 +9,10 @@ inline constexpr DType index_type = DType::Int64;
 /// The warp as the language knows it, in shuffles, votes and layouts. Lowering takes the real one from its back end.
 inline constexpr int64_t warp_lanes = 32;
 
+/// The most that a GPU's thread loads or stores at once. The fast variant takes tensors to be aligned to it.
+inline constexpr int64_t widest_access_bytes = 16;
+inline constexpr int64_t register_bytes = 4;
+
 /// The order is that of `op_table`. Select, And and Or evaluate only the operands they need.
 enum class Op : uint8_t {
   Literal,
@@ -102,7 +106,7 @@ constexpr bool is_lazy(Op op) { return op == Op::Select || op == Op::And || op =
 
 enum class Scope : uint8_t { Global, Shared, Fragment, Local };
 
-/// The trips of a Persistent loop are independent, like blocks.
+/// The iterations of a Persistent loop are independent, like blocks.
 enum class LoopKind : uint8_t { Serial, Unrolled, Pipelined, Persistent };
 
 enum class LayoutKind : uint8_t { Swizzled, Padded, Offsets, Owners };

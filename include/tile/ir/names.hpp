@@ -1,3 +1,4 @@
+// Unique identifiers for the variables and buffers of a script or of printed source.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// The name, arity and C spelling of each scalar operation, for the script's printer and parser and for the back ends.
 #pragma once
 
 #include <iterator>

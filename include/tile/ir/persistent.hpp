@@ -19,7 +19,7 @@ inline bool knows_its_block(const Launch& launch) {
 }
 
 /// A loop in which the launch's blocks take the tiles in turn.
-inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
+inline For grid_stride_loop(const PersistentFor& loop, const Launch& launch) {
   Expr worker = 0;
   Expr workers = 1;
   for (size_t axis = 0; axis < launch.grid.size(); ++axis) {
@@ -27,14 +27,14 @@ inline For persistent_trips(const PersistentFor& loop, const Launch& launch) {
     workers = workers * launch.grid[axis];
   }
   if (launch.clusters) workers = launch.clusters;
-  const Variable trip = make_variable("trip");
-  const GridPoint point = panel_order(worker + trip * workers, loop.columns, loop.rows, loop.group);
+  const Variable iteration = make_variable("trip");
+  const GridPoint point = panel_order(worker + iteration * workers, loop.columns, loop.rows, loop.group);
   Block body = point.lets;
   // Both are in range already, but only so can that be proved.
   append(body, {Let{loop.row, maximum(minimum(point.along, loop.rows - 1), 0)},
                 Let{loop.column, maximum(minimum(point.across, loop.columns - 1), 0)}});
   append(body, loop.body);
-  return {trip, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body),
+  return {iteration, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body),
           knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
 }
 

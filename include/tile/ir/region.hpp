@@ -104,10 +104,11 @@ inline Expr offset_of(const Access& access, const SharedLayout* layout = nullptr
   Expr linear = number_of(layout->digits, access.indices);
   if (layout->swizzle_bytes == 0) return linear;
   // Only the piece's number passes through the XOR, so that the rest stays a sum which folds into immediates.
-  const int64_t piece = 16 / bytes_of(access.buffer->type);
-  const int64_t pieces = layout->swizzle_bytes / 16;
+  const int64_t piece = swizzle_piece_bytes / bytes_of(access.buffer->type);
+  const int64_t pieces = layout->swizzle_bytes / swizzle_piece_bytes;
+  const int64_t line = bank_line_bytes / swizzle_piece_bytes * piece;
   const Expr permuted =
-      binary(Op::BitXor, floor_mod(floor_div(linear, piece), pieces), floor_mod(floor_div(linear, 8 * piece), pieces));
+      binary(Op::BitXor, floor_mod(floor_div(linear, piece), pieces), floor_mod(floor_div(linear, line), pieces));
   return floor_div(linear, piece * pieces) * (piece * pieces) + permuted * piece + floor_mod(linear, piece);
 }
 

@@ -1,3 +1,4 @@
+// Fresh names for what a block declares, for the passes that unroll, peel or inline it.
 #pragma once
 
 #include <utility>

@@ -1,4 +1,5 @@
-// Warp specialisation: the schedule that says who does what, and the roles that carry it out.
+// Warp specialisation in the IR. A Schedule says which warps run which operations, and through which pipelines they
+// hand tiles on. A Role is the program that one group of warps then runs.
 #pragma once
 
 #include "tile/ir/statements.hpp"
@@ -43,7 +44,7 @@ struct ScheduleRole {
   }
 };
 
-/// A full and an empty barrier for each of `depth` versions of some tiles.
+/// A ring of `depth` stages. Each holds one version of the tiles, and has a full and an empty mbarrier.
 struct SchedulePipeline {
   static constexpr const char* keyword = "schedule_pipeline";
   std::string name;
@@ -69,7 +70,8 @@ struct ScheduleScope {
   }
 };
 
-/// Runs the operation or loop `name`, or is a point of that pipeline. It acts for the trip `stage` trips back.
+/// Runs the operation or loop `name`, or is one of that pipeline's four synchronisation points. It acts for the
+/// iteration that is `stage` behind the loop's.
 struct ScheduleStep {
   static constexpr const char* keyword = "schedule_step";
   StepKind kind;

@@ -1,3 +1,4 @@
+// The verifier's rules for every stage. Those that start to hold at some point of lowering are in analysis/forms.hpp.
 #pragma once
 
 #include "tile/ir/function.hpp"

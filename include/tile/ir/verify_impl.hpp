@@ -1,3 +1,4 @@
+// The verifier: one walk over the fields of every statement, which tracks what is in scope.
 #pragma once
 
 #include "tile/ir/schedule.hpp"

@@ -1,3 +1,4 @@
+// Verifies IR that comes from a user's script or pass.
 #pragma once
 
 #include "tile/ir/verify.hpp"

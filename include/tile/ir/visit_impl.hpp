@@ -1,3 +1,4 @@
+// The walks and rewrites of visit.hpp. All go through a statement's `fields`, and so serve every kind.
 #pragma once
 
 #include <algorithm>

@@ -130,7 +130,8 @@ inline int64_t linear_offset(const Digits& digits, const List<int64_t>& coordina
 
 /// Its own inverse. It keeps each 16-byte piece whole, and within its row of `swizzle_bytes`.
 constexpr int64_t swizzled(int64_t byte_address, int64_t swizzle_bytes) {
-  return swizzle_bytes == 0 ? byte_address : byte_address ^ (byte_address / 128 % (swizzle_bytes / 16) * 16);
+  if (swizzle_bytes == 0) return byte_address;
+  return byte_address ^ (byte_address / bank_line_bytes % (swizzle_bytes / swizzle_piece_bytes) * swizzle_piece_bytes);
 }
 
 inline std::string to_string(const Digits& digits) {

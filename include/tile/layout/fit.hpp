@@ -1,4 +1,5 @@
-// From a table of who holds each element to digits.
+// Finds the digits of a fragment's layout from a table of which thread and register hold each element. This is how a
+// function that the user gives to annotate_layout becomes a layout.
 #pragma once
 
 #include "tile/layout/algebra.hpp"

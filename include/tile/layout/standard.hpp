@@ -1,4 +1,5 @@
-// The layouts that the compiler picks from.
+// The layouts that the compiler picks from: coalesced and MMA layouts for fragments, and row-major and swizzled ones
+// for shared tiles.
 #pragma once
 
 #include <array>
@@ -95,8 +96,8 @@ inline SharedLayout row_major_layout(const List<int64_t>& shape) {
 
 /// The widest swizzle that divides a row, or 0.
 constexpr int64_t widest_swizzle(int64_t row_bytes) {
-  const int64_t width = power_of_two_factor(row_bytes, 128);
-  return width >= 32 ? width : 0;
+  const int64_t width = power_of_two_factor(row_bytes, bank_line_bytes);
+  return width >= 2 * swizzle_piece_bytes ? width : 0;
 }
 
 /// A matrix as slabs one swizzle wide, in which the same 16-byte column of eight rows in a row meets every bank once.
@@ -105,10 +106,10 @@ inline SharedLayout swizzled_layout(int64_t rows, int64_t columns, int64_t eleme
   if (width == 0) width = widest_swizzle(columns * element_bytes);
   if (width == 0) return row_major_layout({rows, columns});
   const int64_t slab = width / element_bytes;
-  return {{{slab, 1, 1}, {round_up(rows, 8), 0, 1}, {columns / slab, 1, slab}}, width};
+  return {{{slab, 1, 1}, {round_up(rows, swizzle_rows), 0, 1}, {columns / slab, 1, slab}}, width};
 }
 
-/// `count` versions of a tile, one after another along a new first axis.
+/// A tile for each of `count` pipeline stages, one after another along a new first axis.
 inline SharedLayout stacked_layout(SharedLayout layout, int64_t count) {
   for (Digit& digit : layout.digits) digit.axis += digit.axis != no_axis ? 1 : 0;
   layout.digits.push_back({count, 0, 1});
@@ -116,6 +117,8 @@ inline SharedLayout stacked_layout(SharedLayout layout, int64_t count) {
 }
 
 /// The swizzle acts on absolute addresses, and repeats after eight rows.
-inline int64_t alignment_of(const SharedLayout& layout) { return std::max<int64_t>(16, 8 * layout.swizzle_bytes); }
+inline int64_t alignment_of(const SharedLayout& layout) {
+  return std::max(swizzle_piece_bytes, swizzle_rows * layout.swizzle_bytes);
+}
 
 }  // namespace tile::detail

@@ -1,3 +1,5 @@
+// The tile operation behind `atomic_add` and its kin on whole regions. Atomic, in ir/statements.hpp, is for one
+// element.
 #pragma once
 
 #include "tile/ops/copy.hpp"

@@ -1,3 +1,4 @@
+// The tile operation `copy`, and the helpers on regions that the other operations share.
 #pragma once
 
 #include "tile/ir/instructions.hpp"

@@ -1,3 +1,4 @@
+// The tile operation behind `fill` and `clear`.
 #pragma once
 
 #include "tile/ir/region.hpp"

@@ -1,3 +1,4 @@
+// The tile operation `gemm`: its checks, its meaning as loops, and the rewrites that bring its operands into shape.
 #pragma once
 
 #include <utility>
@@ -8,6 +9,7 @@
 
 namespace tile::detail {
 
+/// The bits of a float that tf32 keeps.
 inline constexpr Bits tf32_mask = 0xffffe000;
 
 /// accumulator += a * b, summed in the accumulator's promoted type and in no particular order.
@@ -62,7 +64,7 @@ struct Gemm {
     }
   }
 
-  /// The same product through a whole fragment of the type it is summed in.
+  /// The same gemm through a whole fragment of the type it is summed in.
   Block through_whole_accumulator() const {
     const Buffer sum = temporary_for(accumulator, "sum", sum_type());
     Gemm inner = *this;
@@ -71,7 +73,7 @@ struct Gemm {
     return {Allocate{sum}, Copy{accumulator, whole(sum)}, inner, Copy{whole(sum), accumulator}};
   }
 
-  /// The same product, with a copy in place of each operand that `needs_copy`.
+  /// The same gemm, with a copy in place of each operand that `needs_copy`.
   Block on_copies_where(FunctionRef<bool(const Region&)> needs_copy) const {
     Gemm inner = *this;
     Block block;
@@ -85,7 +87,7 @@ struct Gemm {
     return block;
   }
 
-  /// A tf32 product as an exact one.
+  /// A tf32 gemm as an exact one.
   Block on_truncated_operands() const {
     Gemm inner = *this;
     inner.tf32 = false;

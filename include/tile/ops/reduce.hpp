@@ -1,3 +1,4 @@
+// The tile operation behind `reduce_sum`, `reduce_max` and the other reductions along one axis.
 #pragma once
 
 #include "tile/ops/copy.hpp"

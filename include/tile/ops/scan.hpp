@@ -1,3 +1,4 @@
+// The tile operation behind `cumsum` and the other inclusive scans.
 #pragma once
 
 #include "tile/ops/reduce.hpp"

@@ -1,3 +1,4 @@
+// Bounds checks on accesses to tensors.
 #pragma once
 
 #include "tile/analysis/vector_access.hpp"
@@ -73,6 +74,8 @@ class GuardInserter final : public ContextRewriter {
 
 /// Outside a tensor, a read gives zero and a write is dropped. Every access gets its test here, and the simplifier then
 /// removes those that it can prove.
+///
+///   B[i] = A[j]     becomes     if 0 <= i < n: B[i] = select(0 <= j < m, A[j], 0)
 struct AddGuards {
   static constexpr Contract contract{.name = "add_guards", .needs = Form::NoTileOperations, .gives = Form::Guarded};
 

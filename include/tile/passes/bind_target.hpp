@@ -1,3 +1,4 @@
+// Ties a function to its target, and decides which calls its code will serve.
 #pragma once
 
 #include "tile/ir/region.hpp"
@@ -9,7 +10,12 @@ namespace tile::detail {
 /// The fast variant takes a dynamic extent to be at most this, which leaves room to add tile offsets in 32 bits.
 inline constexpr int64_t fast_extent_limit = int64_t{1} << 30;
 
-/// Records the target, and what its fast variant, if it has one, assumes of a call.
+/// The same for sm_count().
+inline constexpr int64_t fast_sm_count_limit = 4096;
+
+/// Records the target, and what its fast variant, if it has one, assumes of a call. Other calls run the general one.
+///
+///   kernel(A: half[m, n])     becomes     kernel(A: half[m, n]), with A aligned, 1 <= m, n <= 2^30 and n % 8 == 0
 struct BindTarget {
   static constexpr Contract contract{.name = "bind_target", .needs = Form::Bytes, .gives = Form::Bound};
 
@@ -26,7 +32,7 @@ struct BindTarget {
     };
     for (const Variable& variable : function.dynamic)
       assume(both(less_equal(1, variable),
-                  less_equal(variable, variable == function.sm_count ? 4096 : fast_extent_limit)));
+                  less_equal(variable, variable == function.sm_count ? fast_sm_count_limit : fast_extent_limit)));
     for (const Parameter& parameter : function.parameters) {
       if (!parameter.tensor || parameter.tensor->shape.size() < 2) continue;
       // Rows start at multiples of 16 bytes, where a dynamic value decides that.
@@ -34,7 +40,7 @@ struct BindTarget {
       const Exprs pitches = tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides;
       if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
       for (const Expr& pitch : pitches) {
-        if (!is_literal(pitch)) assume(equal(floor_mod(pitch, 16 / bytes_of(tensor->type)), 0));
+        if (!is_literal(pitch)) assume(equal(floor_mod(pitch, widest_access_bytes / bytes_of(tensor->type)), 0));
       }
     }
     return function;

@@ -1,4 +1,4 @@
-// Races that the text proves. One that depends on data is left to the interpreter.
+// Finds the data races that a kernel's text proves. One that depends on data is left to the interpreter.
 #pragma once
 
 #include "tile/analysis/effects.hpp"

@@ -1,3 +1,4 @@
+// Finds, at specialisation, accesses that are sure to leave an on-chip tile or to read one that nothing wrote.
 #pragma once
 
 #include "tile/analysis/effects.hpp"
@@ -11,26 +12,27 @@ namespace tile::detail {
 class TileUseChecker final : Fields {
  public:
   /// `certain`: every run of the launch gets here, with every value of the loops around it.
-  /// `first_trip`: if this runs at all, it runs before anything written later in the text.
-  void check(const Block& block, bool certain, bool first_trip) {
+  /// `first_iteration`: if this runs at all, it runs before anything written later in the text.
+  void check(const Block& block, bool certain, bool first_iteration) {
     for (const Stmt& stmt : block) {
       where_ = stmt.location();
       certain_ = certain;
-      first_trip_ = first_trip;
+      first_iteration_ = first_iteration;
       stmt.inspect(*this);
 
       const Analyzer::Scope scope(analyzer_);
       const bool counted = bind_counters(stmt);
       const bool jumps = stmt.is<For>() && (may_jump_out(stmt.as<For>()->body));
-      // Threads take turns at barriers, so within one Threads loop the text's order says nothing.
-      // Nor does it in a loop that may have no trips on the first trip of another.
+      // Threads interleave at barriers, so within one Threads loop the text's order says nothing.
+      // Nor does it in a loop that may have no iterations on the first iteration of another.
       const bool is_loop = stmt.is<For>() || stmt.is<ParallelFor>() || stmt.is<Loop>() || stmt.is<PersistentFor>();
       const bool in_order =
           is_loop ? counted || (loop_depth_ == 0 && !is_empty(stmt)) : stmt.is<Launch>() || stmt.is<Named>();
       loop_depth_ += is_loop ? 1 : 0;
-      for_blocks(stmt, [&](const Block& inner) { check(inner, certain && counted && !jumps, first_trip && in_order); });
+      for_blocks(stmt,
+                 [&](const Block& inner) { check(inner, certain && counted && !jumps, first_iteration && in_order); });
       loop_depth_ -= is_loop ? 1 : 0;
-      if (!stmt.is<Launch>() && may_jump_out({stmt})) certain = first_trip = false;
+      if (!stmt.is<Launch>() && may_jump_out({stmt})) certain = first_iteration = false;
     }
   }
 
@@ -108,7 +110,7 @@ class TileUseChecker final : Fields {
     if (access.buffer->scope == Scope::Global) return;
     for (size_t axis = 0; certain_ && axis < access.indices.size(); ++axis)
       check_axis(access.buffer, axis, access.indices[axis]);
-    if (first_trip_ && is_read(use) && !written_.contains(access.buffer)) {
+    if (first_iteration_ && is_read(use) && !written_.contains(access.buffer)) {
       fail(where_, "this reads `{}`, declared at {}, before anything wrote it. Clear or fill it first",
            access.buffer->name, to_string(access.buffer->location));
     }
@@ -120,7 +122,7 @@ class TileUseChecker final : Fields {
   SourceLocation where_;
   int loop_depth_ = 0;
   bool certain_ = true;
-  bool first_trip_ = true;
+  bool first_iteration_ = true;
 };
 
 /// Throws Error where a kernel is sure to go outside an on-chip tile or to read one that nothing wrote. What depends on

@@ -1,3 +1,4 @@
+// Array expansion of each thread's own Locals, for a target that runs a block's threads one after another.
 #pragma once
 
 #include "tile/passes/legalize_frontend.hpp"
@@ -5,7 +6,9 @@
 
 namespace tile::detail {
 
-/// Where threads take turns on one processor, a thread's own Local becomes a row of a larger one.
+/// A Local that Threads() writes, and that outlives that region, gets a row for each thread.
+///
+///   local x[4];  threads: x[0] = ...     becomes     local x[threads, 4];  threads: x[thread, 0] = ...
 struct ExpandPrivateLocals {
   static constexpr Contract contract{.name = "expand_private_locals", .needs = Form::PlainLoops};
 

@@ -1,3 +1,4 @@
+// From coordinates to offsets. This is where strides and shared layouts become arithmetic.
 #pragma once
 
 #include "tile/analysis/fragment_use.hpp"
@@ -9,6 +10,8 @@ namespace tile::detail {
 
 /// Turns the indices of every access into one offset, and every tile into an array. Only a mutable scalar and a
 /// TMA copy's corner keep their rank.
+///
+///   shared S[4, 8];  S[i, j] = A[i, j]     becomes     shared S[32];  S[i * 8 + j] = A[i * n + j]
 struct FlattenBuffers {
   static constexpr Contract contract{
       .name = "flatten_buffers", .needs = Form::Guarded | Form::Packed | Form::NoRoles, .gives = Form::Flat};

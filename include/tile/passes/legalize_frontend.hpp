@@ -1,3 +1,4 @@
+// Canonicalises what the language allows into the fewer shapes that lowering handles.
 #pragma once
 
 #include "tile/ops/operations.hpp"
@@ -66,8 +67,11 @@ inline Block confine_private_locals(const Block& block, const BufferSet& locals)
   return result;
 }
 
-/// Leaves the forms that later passes expect: no Parallel inside another, no tile operation on a Local, no read of
-/// memory in a condition, and no thread's own Local outside Threads().
+/// Leaves no Parallel loop inside another, no tile operation on a Local, no read of memory in a condition, and no
+/// thread's own Local outside Threads(). It also refuses the races that check_races finds.
+///
+///   parallel i: parallel j: ...     becomes     parallel i, j: ...
+///   if A[0] < 1: ...                becomes     taken = A[0] < 1;  if taken: ...
 struct LegalizeFrontend {
   static constexpr Contract contract{.name = "legalize_frontend", .needs = Form::Bytes, .gives = Form::PlainLoops};
 

@@ -1,3 +1,4 @@
+// Keeps loop unrolling within what the next compiler handles in seconds.
 #pragma once
 
 #include "tile/ir/build.hpp"
@@ -8,6 +9,7 @@ namespace tile::detail {
 
 /// The most statements that one loop may unroll to. Beyond it a fragment lives in local memory, and is still right.
 inline constexpr int64_t unroll_limit = 4096;
+/// The same for a loop over an array that is in local memory whether it is unrolled or not.
 inline constexpr int64_t spilled_unroll_limit = 64;
 
 /// The loops that are marked for unrolling, or all that the next compiler could unroll unasked.
@@ -41,6 +43,8 @@ inline bool uses_spilled_array(const Block& block, int64_t largest) {
 
 /// Decides which loops the printer marks for unrolling. Leaving the copying itself to the C or CUDA compiler keeps the
 /// source short and lowering quick.
+///
+///   unrolled for i < 8192: ...     becomes     for i < 8192: ...
 struct LimitUnrolling {
   static constexpr Contract contract{.name = "limit_unrolling", .needs = Form::Flat};
 

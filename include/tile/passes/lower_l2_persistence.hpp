@@ -1,3 +1,4 @@
+// Hands annotate_l2_hit_ratio on to the runtime.
 #pragma once
 
 #include "tile/ir/visit.hpp"
@@ -8,6 +9,8 @@ namespace tile::detail {
 
 /// Moves a launch's request to keep a tensor in L2 to the launch itself, where the runtime finds it. A launch has one
 /// such window, and the CPU none.
+///
+///   launch: persist_in_l2(A, 0.5); ...     becomes     launch(l2_tensor: A, l2_hit_ratio: 0.5): ...
 struct LowerL2Persistence {
   static constexpr Contract contract{.name = "lower_l2_persistence", .needs = Form::Specialized};
 

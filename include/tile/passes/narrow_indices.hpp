@@ -1,3 +1,4 @@
+// Index narrowing and strength reduction. Until here, every index has 64 bits and every division rounds down.
 #pragma once
 
 #include <bit>
@@ -14,6 +15,8 @@ class IndexNarrower final : public ContextRewriter {
 
  private:
   static constexpr DType narrow_type = DType::Int32;
+  /// Over a hundred terms of this range add up without leaving 32 bits.
+  static constexpr Interval small_term{-(1 << 24), 1 << 24};
 
   bool fits(const Expr& value) {
     return narrows_ && value->type == index_type && analyzer().range(value).within(int32_range);
@@ -42,7 +45,7 @@ class IndexNarrower final : public ContextRewriter {
     Linear small;
     Linear large{sum.constant};
     for (const Term& term : sum.terms) {
-      const bool is_small = analyzer().range(term.atom * term.coefficient).within({-(1 << 24), 1 << 24});
+      const bool is_small = analyzer().range(term.atom * term.coefficient).within(small_term);
       (is_small ? small : large).terms.push_back(term);
     }
     if (small.terms.size() < 2 || large.terms.empty()) return std::nullopt;
@@ -127,6 +130,8 @@ class IndexNarrower final : public ContextRewriter {
 
 /// Where that is cheaper, computes each index operation in 32 bits where its operands and result are proved to fit. On
 /// every target, makes rounding divisions as cheap as their ranges allow.
+///
+///   for i < 64: A[floordiv(i, 8)]     becomes     for i: int32 < 64: A[i >> 3]
 struct NarrowIndices {
   static constexpr Contract contract{
       .name = "narrow_indices", .needs = Form::Flat | Form::NoParallelLoops, .loses = Form::Simplifiable};

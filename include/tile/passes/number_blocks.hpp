@@ -1,3 +1,4 @@
+// Flattens a grid of two or three axes to one.
 #pragma once
 
 #include "tile/ir/block_order.hpp"
@@ -8,6 +9,8 @@ namespace tile::detail {
 
 /// Leaves each launch with one block number, from which it computes its coordinates in the order that use_swizzle
 /// asks for. A flat grid has no limit of 65,535 on y and z, and is also what C's loop needs.
+///
+///   launch x < 4, y < 3: ...     becomes     launch block < 12: x = block % 4;  y = block / 4;  ...
 struct NumberBlocks {
   static constexpr Contract contract{.name = "number_blocks", .needs = Form::Flat, .gives = Form::FlatGrid};
 

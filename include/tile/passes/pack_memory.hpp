@@ -1,3 +1,4 @@
+// Static allocation of a block's tiles, by their live ranges.
 #pragma once
 
 #include "tile/ir/region.hpp"
@@ -113,6 +114,8 @@ inline bool fits_in_memory(const Function& function, const TileMemory& memory) {
 }
 
 /// Gives each tile its offset. Where the target allows, tiles that are never live together share bytes.
+///
+///   shared S, T;  use S;  use T     becomes     shared S at 0, T at 0;  use S;  use T
 struct PackMemory {
   static constexpr Contract contract{.name = "pack_memory", .needs = Form::NoTileOperations, .gives = Form::Packed};
 

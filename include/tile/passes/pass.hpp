@@ -7,6 +7,7 @@
 
 namespace tile::detail {
 
+/// The forms that a pass needs of its input, those that it adds, and those that it ends. It keeps all others.
 struct Contract {
   const char* name;  // as in dumps and in UserPass::after, so it never changes
   Form needs = Form::None;

@@ -55,6 +55,8 @@ inline bool threads_own_what_they_write(const Launch& launch, const BufferSet& w
 }
 
 /// Fills in each launch's `restricted`. It runs last, since every barrier must be in place.
+///
+///   launch: B[i] = A[i]     becomes     launch(restricted: [A, B]): B[i] = A[i]
 struct RestrictTensors {
   static constexpr Contract contract{.name = "restrict_tensors", .needs = Form::Flat | Form::NoRoles};
 

@@ -1,6 +1,5 @@
+// Turns the user's annotate_layout calls into layouts, at specialisation.
 #pragma once
-
-#include <map>
 
 #include "tile/arith/analyzer.hpp"
 #include "tile/ir/evaluate.hpp"

@@ -1,3 +1,4 @@
+// Algebraic simplification and dead code elimination.
 #pragma once
 
 #include <utility>
@@ -89,6 +90,8 @@ class DeadCodeRemover {
 };
 
 /// Simplifies every expression with what is known where it stands, and drops what can have no effect.
+///
+///   for i < 8: unused = i + 1;  if i < 16: A[(i * 4) / 4] = 0     becomes     for i < 8: A[i] = 0
 struct Simplify {
   static constexpr Contract contract{.name = "simplify", .needs = Form::Simplifiable};
 

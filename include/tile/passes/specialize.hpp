@@ -1,3 +1,4 @@
+// Specialisation: puts values for a traced kernel's constants, and makes the checks that needed them.
 #pragma once
 
 #include "tile/arith/analyzer.hpp"
@@ -80,11 +81,12 @@ class Specializer {
     const SourceLocation where = stmt.location();
     if (const auto* found = stmt.as<Launch>()) {
       Launch launch = *found;
-      launch.threads = bounded(launch.threads, "the number of threads", 1024, where);
+      launch.threads = bounded(launch.threads, "the number of threads", thread_limit, where);
       if (launch.panel.defined()) launch.panel = bounded(launch.panel, "use_swizzle's panel size", INT32_MAX, where);
       if (launch.min_blocks.defined())
-        launch.min_blocks = bounded(launch.min_blocks, "the number of blocks per multiprocessor",
-                                    std::min<int64_t>(32, 2048 / integer_of(launch.threads)), where);
+        launch.min_blocks =
+            bounded(launch.min_blocks, "the number of blocks per multiprocessor",
+                    std::min(resident_block_limit, resident_thread_limit / integer_of(launch.threads)), where);
       if (launch.ping_pong.defined())
         launch.ping_pong = bounded(cast_to(index_type, launch.ping_pong) + 1, "ping_pong's condition", 2, where) == 2
                                ? truth(true)
@@ -98,13 +100,13 @@ class Specializer {
     }
     if (const auto* found = stmt.as<For>(); found != nullptr && found->stages.defined()) {
       For loop = *found;
-      loop.stages = bounded(loop.stages, "the number of stages", 64, where);
+      loop.stages = bounded(loop.stages, "the number of stages", stage_limit, where);
       return {std::move(loop), where};
     }
     if (const auto* pipeline = stmt.as<SchedulePipeline>()) {
-      return {
-          SchedulePipeline{pipeline->name, bounded(pipeline->depth, "a pipeline's depth", 64, where), pipeline->tiles},
-          where};
+      return {SchedulePipeline{pipeline->name, bounded(pipeline->depth, "a pipeline's depth", stage_limit, where),
+                               pipeline->tiles},
+              where};
     }
     if (const auto* persist = stmt.as<PersistInL2>()) {
       const Expr ratio = analyzer_.simplify(persist->hit_ratio);
@@ -118,7 +120,12 @@ class Specializer {
     return folded;
   }
 
+  // The language's limits, which are the same on every target. All but the last are CUDA's.
+  static constexpr int64_t thread_limit = 1024;
+  static constexpr int64_t resident_thread_limit = 2048;  // on one multiprocessor
+  static constexpr int64_t resident_block_limit = 32;
   static constexpr int64_t cluster_limit = 8;
+  static constexpr int64_t stage_limit = 64;
   Function& function_;
   Analyzer analyzer_;
   Bindings constants_;

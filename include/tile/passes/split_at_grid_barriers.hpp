@@ -1,3 +1,4 @@
+// Kernel fission at sync_grid(), for a target whose blocks cannot wait for each other.
 #pragma once
 
 #include "tile/analysis/overwrites.hpp"
@@ -25,7 +26,7 @@ class LaunchSplitter {
   }
 
   void add(const Block& block) {
-    constexpr int64_t trip_limit = 64;
+    constexpr int64_t iteration_limit = 64;
     for (const Stmt& stmt : block) {
       if (!contains<GridBarrier>({stmt})) {
         current_.push_back(stmt);
@@ -38,15 +39,16 @@ class LaunchSplitter {
         continue;
       }
       const auto* loop = stmt.as<For>();
-      const Expr trips = loop != nullptr ? Analyzer().simplify(loop->extent) : Expr();
-      if (loop == nullptr || !is_literal(trips) || integer_of(trips) > trip_limit || may_jump_out(loop->body)) {
+      const Expr iterations = loop != nullptr ? Analyzer().simplify(loop->extent) : Expr();
+      if (loop == nullptr || !is_literal(iterations) || integer_of(iterations) > iteration_limit ||
+          may_jump_out(loop->body)) {
         barrier_ = stmt.location();
-        refuse(
-            formatted("only loops of at most {} constant trips may stand around it. Call the kernel repeatedly instead",
-                      trip_limit));
+        refuse(formatted(
+            "only loops of at most {} constant iterations may stand around it. Call the kernel repeatedly instead",
+            iteration_limit));
       }
-      for (int64_t trip = 0; trip < integer_of(trips); ++trip)
-        add(with_new_names(loop->body, {{loop->variable, trip}}));
+      for (int64_t iteration = 0; iteration < integer_of(iterations); ++iteration)
+        add(with_new_names(loop->body, {{loop->variable, iteration}}));
     }
   }
 
@@ -103,6 +105,10 @@ class LaunchSplitter {
   Set<Variable> lost_;
 };
 
+/// Ends a launch at each grid barrier, after unrolling the loops around it. `because` starts the message for a kernel
+/// that cannot be split.
+///
+///   launch: first;  sync_grid();  second     becomes     launch: first     launch: second
 struct SplitAtGridBarriers {
   static constexpr Contract contract{.name = "split_at_grid_barriers", .needs = Form::Specialized};
 

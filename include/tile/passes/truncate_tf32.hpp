@@ -1,3 +1,4 @@
+// Writes out the rounding of a tf32 gemm's operands, for the interpreter and for C.
 #pragma once
 
 #include "tile/ir/visit.hpp"

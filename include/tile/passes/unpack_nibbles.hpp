@@ -1,3 +1,4 @@
+// Lowers 4-bit elements to the bytes that hold them.
 #pragma once
 
 #include "tile/arith/context.hpp"
@@ -170,6 +171,9 @@ class NibbleUnpacker {
   BufferSet flat_;
 };
 
+/// After this, no access is to half a byte.
+///
+///   A: uint4[n];  x = A[i]     becomes     A: uint8[n / 2];  x = (A[i / 2] >> (i % 2 * 4)) & 15
 struct UnpackNibbles {
   static constexpr Contract contract{.name = "unpack_nibbles", .needs = Form::Specialized, .gives = Form::Bytes};
 

@@ -1,4 +1,5 @@
-// What each architecture can do. Passes ask this table, and never compare version numbers.
+// What each NVIDIA architecture has. The CUDA back end turns a row into the capabilities that passes ask for, so no
+// pass compares version numbers.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Reads, prints and merges the JSON of a BackendConfig.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-// What lowering may use, the user's own passes, and who watches.
+// PassContext: the switches that limit lowering, the user's own passes, and a callback that sees each pass run.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The switches of a PassContext, apart from the rest of it, so that the IR can record them.
 #pragma once
 
 namespace tile::detail {

@@ -1,3 +1,4 @@
+// Target: the kind of code to generate, the architecture, the next compiler's options and the PassContext.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,4 @@
+// Reads a Target from words or JSON, and prints it back.
 #pragma once
 
 #include "tile/support/json.hpp"

@@ -3,7 +3,7 @@
 
 #include "tile/backend/backend.hpp"
 #include "tile/backend/cuda/atoms.hpp"
-#include "tile/backend/cuda/lower/overlap_products.hpp"
+#include "tile/backend/cuda/lower/overlap_mma.hpp"
 #include "tile/backend/cuda/lower/store_matrices.hpp"
 #include "tile/backend/cuda/lower/warp_store.hpp"
 #include "tile/backend/cuda/lower/warpgroup_gemm.hpp"
@@ -50,8 +50,8 @@ struct CudaBackend {
     }
     if (const auto* store = stmt.as<WarpStore>()) return lower_warp_store(*store, registers);
     if (const auto* loop = stmt.as<ParallelFor>()) return store_as_matrices(*loop, registers);
-    if (const auto* loop = stmt.as<For>(); loop != nullptr && OverlappedProducts::suits(*loop))
-      return OverlappedProducts(*loop, registers).result();
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && OverlappedMmaLoop::suits(*loop))
+      return OverlappedMmaLoop(*loop, registers).result();
     return std::nullopt;
   }
 

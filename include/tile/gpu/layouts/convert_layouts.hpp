@@ -1,3 +1,4 @@
+// Layout conversion, for the uses of a fragment that its layout does not serve.
 #pragma once
 
 #include "tile/analysis/fragment_use.hpp"
@@ -126,6 +127,9 @@ class LayoutConverter {
 
 /// Makes every remaining use of a fragment one that its own threads can do in registers. For any other, the fragment
 /// moves to shared memory for the statement, and the report says so.
+///
+///   parallel i: G[i] = F[63 - i]     becomes     parallel i: F_staged[i] = F[i]
+///                                                parallel i: G[i] = F_staged[63 - i]
 template <GpuBackend Gpu>
 struct ConvertLayouts {
   static constexpr Contract contract{

@@ -1,3 +1,4 @@
+// Sinks the cross-thread part of a reduction out of the loop that accumulates it, such as the row sums of attention.
 #pragma once
 
 #include "tile/analysis/fragment_use.hpp"
@@ -124,6 +125,10 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<N
 }
 
 /// Moves the exchange between threads out of loops that only reduce into a fragment.
+///
+///   for k:                          becomes     partial = 0
+///     total += reduce_sum(X)                    for k: partial += the thread's own elements of X
+///                                               merge_partials(partial);  total += partial
 template <GpuBackend Gpu>
 struct DeferReductions {
   static constexpr Contract contract{.name = "defer_reductions", .needs = Form::HeldFragments};

@@ -1,3 +1,4 @@
+// Layout inference: which thread and register hold each element of each fragment.
 #pragma once
 
 #include "tile/analysis/fragment_use.hpp"
@@ -47,9 +48,9 @@ class LayoutInference {
       gemm.a = whole(operand);
     }
     const FragmentLayout sums = atom.accumulator_layout(gemm);
-    const Block product = demand(gemm.accumulator.buffer, sums) ? Block{gemm} : gemm.through_whole_accumulator();
-    if (const auto* sum = product[0].as<Allocate>()) demand(sum->buffer, sums);
-    append(block, product);
+    const Block laid_out = demand(gemm.accumulator.buffer, sums) ? Block{gemm} : gemm.through_whole_accumulator();
+    if (const auto* sum = laid_out[0].as<Allocate>()) demand(sum->buffer, sums);
+    append(block, laid_out);
     return expand_operations(block, [](const Stmt& stmt) { return stmt.is<Copy>(); });
   }
 
@@ -79,7 +80,7 @@ class LayoutInference {
     for (const FragmentUse& use : info.uses) users_[use.fragment].push_back(&info);
 
     const List<int64_t> shape = integers_of(loop.extents);
-    narrowest_.insert(shape, 16);
+    narrowest_.insert(shape, widest_access_bytes);
     int64_t& narrowest = narrowest_.at(shape);
     for_accesses(loop.body, [&](const Access& access, Use) {
       const bool in_memory = access.buffer->scope == Scope::Global || access.buffer->scope == Scope::Shared;
@@ -116,7 +117,7 @@ class LayoutInference {
   /// Runs of 16 bytes of the narrowest type that loops of this shape move, unless that would leave threads idle.
   FragmentLayout default_layout(const List<int64_t>& shape, int fast_axis) const {
     const int64_t* narrowest = narrowest_.find(shape);
-    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != nullptr ? 16 / *narrowest : 1);
+    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != nullptr ? widest_access_bytes / *narrowest : 1);
     while (run > 1 && product(shape) / run < fragment_threads(threads_, gpu_.warp_width)) run /= 2;
     return coalesced_layout(shape, threads_, gpu_.warp_width, fast_axis, run);
   }
@@ -175,7 +176,10 @@ class LayoutInference {
 
 /// Gives a layout to every fragment, and to every Parallel loop that uses one regularly: first what annotations and
 /// gemms demand, then what follows from that through loops and reductions, then coalesced defaults. It never fails;
-/// convert_layouts mends what disagrees.
+/// convert_layouts resolves what disagrees.
+///
+///   gemm(A, B, C)                        C gets the atom's accumulator layout,
+///   parallel i, j: D[i, j] = C[i, j]     the loop follows C, and D the loop
 template <GpuBackend Gpu>
 struct InferFragmentLayouts {
   static constexpr Contract contract{

@@ -1,3 +1,4 @@
+// Chooses the layouts of shared tiles, so that their accesses are free of bank conflicts.
 #pragma once
 
 #include "tile/ir/visit.hpp"
@@ -7,7 +8,9 @@
 
 namespace tile::detail {
 
-/// Swizzles every shared matrix that a gemm reads, or that can be swizzled without padding.
+/// Swizzles every shared matrix that a gemm reads, or that can be swizzled without padding. The rest are row-major.
+///
+///   shared half S[64, 32]     becomes     shared half S[64, 32], with a swizzle of 64 bytes
 struct InferSharedLayouts {
   static constexpr Contract contract{
       .name = "infer_shared_layouts", .needs = Form::HeldFragments, .gives = Form::SharedLayouts};
@@ -23,7 +26,7 @@ struct InferSharedLayouts {
         if (allocate == nullptr || allocate->buffer->scope != Scope::Shared || allocate->shared) return {stmt};
         const Buffer& tile = allocate->buffer;
         const List<int64_t> shape = integers_of(tile->shape);
-        const bool swizzle = shape.size() == 2 && (operands.contains(tile) || shape[0] % 8 == 0);
+        const bool swizzle = shape.size() == 2 && (operands.contains(tile) || shape[0] % swizzle_rows == 0);
         Allocate laid_out = *allocate;
         laid_out.shared = swizzle ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);
         return {laid_out};

@@ -1,5 +1,5 @@
-// An accumulator holds pairs of neighbours, so it would leave in 4-byte pieces. Through shared memory it leaves in
-// rows.
+// The epilogue of a gemm. A thread holds pairs of neighbours of an accumulator, so 16-bit results would leave in 4-byte
+// pieces. Staged through shared memory, they leave in whole rows.
 #pragma once
 
 #include "tile/analysis/loop_interior.hpp"
@@ -63,6 +63,7 @@ class OutputStager final : public ContextRewriter {
     if (store == nullptr && !adds) return std::nullopt;
     const Output output{loop, adds ? atomic->target : store->target, adds ? atomic->value : store->value, adds};
     const Buffer& tensor = output.target.buffer;
+    // Wider elements gain nothing, since four neighbouring lanes already fill a 32-byte sector with them.
     if (tensor->scope != Scope::Global || output.target.indices.empty() || (!adds && bytes_of(tensor->type) > 2) ||
         !uses(output.target.indices.back(), loop.variables[1]) || reads_scope(output.target.indices, Scope::Fragment))
       return std::nullopt;
@@ -118,7 +119,7 @@ class OutputStager final : public ContextRewriter {
     }
     if (spanned != List<size_t>{0, 1} ||
         !tensor_map_obstacle(analyzer(), box, function_, *gpu_.copy(CopyKind::Box)).empty() ||
-        !analyzer().is_multiple(tensor->shape.back(), 16 / bytes_of(tensor->type)))
+        !analyzer().is_multiple(tensor->shape.back(), gpu_.copy(CopyKind::Box)->least_bytes / bytes_of(tensor->type)))
       return std::nullopt;
     const Buffer rounded = make_tile("rounded", tensor->type, Scope::Fragment, loop.extents);
     Block block = output.rounded(rounded);
@@ -135,6 +136,10 @@ class OutputStager final : public ContextRewriter {
 };
 
 /// Sends the results of gemms through shared memory, as far as `room` allows.
+///
+///   parallel i, j: Y[i, j] = half(C[i, j])     becomes     parallel i, j: rounded[i, j] = half(C[i, j])
+///                                                          warp_store(rounded, Y)              with TMA, or else
+///                                                          staged = rounded;  Y = staged
 template <GpuBackend Gpu>
 struct StageOutputs {
   static constexpr Contract contract{.name = "stage_outputs", .needs = Form::HeldFragments};

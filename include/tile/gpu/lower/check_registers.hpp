@@ -1,16 +1,17 @@
+// Checks a launch's register pressure against the GPU's register file.
 #pragma once
 
 #include "tile/analysis/fragment_lives.hpp"
 #include "tile/gpu/backend.hpp"
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
-#include "tile/ops/reduce.hpp"
-#include "tile/support/text.hpp"
 
 namespace tile::detail {
 
 /// Refuses fragments that no multiprocessor could hold, and Locals beyond a thread's memory. Fragments that only exceed
-/// their threads' registers spill, and the report says so.
+/// their threads' registers spill, and the report says so. The IR stays as it is.
+///
+///   32 threads with a float[128, 128] fragment     gives the note     "fragments spill to memory, because..."
 template <GpuBackend Gpu>
 struct CheckRegisters {
   static constexpr Contract contract{.name = "check_registers", .needs = Form::PlainLoops};

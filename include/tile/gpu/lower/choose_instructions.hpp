@@ -1,12 +1,10 @@
+// Instruction selection for gemms, and the copies that bring gemms, reductions and scans into a shape that lowers.
 #pragma once
-
-#include <array>
 
 #include "tile/analysis/fragment_use.hpp"
 #include "tile/gpu/lower/gemm_planner.hpp"
 #include "tile/gpu/lower/split_scan.hpp"
 #include "tile/gpu/roles.hpp"
-#include "tile/layout/standard.hpp"
 #include "tile/ops/operations.hpp"
 
 namespace tile::detail {
@@ -41,7 +39,7 @@ class InstructionChooser {
     return region.buffer->scope == scope && is_whole(region);
   }
 
-  /// A whole shared tile, or one version of it in a ring.
+  /// A whole shared tile, or one stage of it in a pipeline's ring.
   bool is_shared_matrix(const Region& region) const {
     if (is_whole_in(region, Scope::Shared)) return true;
     const Exprs& shape = region.buffer->shape;
@@ -83,7 +81,7 @@ class InstructionChooser {
     if (const std::string obstacle = GemmPlanner(gemm, gpu_, threads_, registers_, false).warp_obstacle();
         !obstacle.empty()) {
       note("gemm falls back to scalar multiply-adds, because of " + obstacle);
-      return choose(located(gemm.meaning(), where));  // a tf32 product means an exact one
+      return choose(located(gemm.meaning(), where));  // a tf32 gemm means an exact one
     }
 
     Block block;
@@ -129,7 +127,11 @@ class InstructionChooser {
   bool wants_whole_rows_ = false;
 };
 
-/// Leaves only gemms that have a tensor-core plan and whole operands, and reductions between whole fragments.
+/// Leaves only gemms that have an MMA atom, a split over the warps and whole operands, and reductions between whole
+/// fragments. A gemm that no atom can do becomes loops, and the report says why.
+///
+///   gemm(A[0 +: 64, 0 +: 32], B, C)     becomes     copy(A[0 +: 64, 0 +: 32], A_part)
+///                                                   gemm(A_part, B, C, instruction: warp_mma, 2 x 2 warps)
 template <GpuBackend Gpu>
 struct ChooseInstructions {
   static constexpr Contract contract{

@@ -1,4 +1,5 @@
-// A block that is spread is lowered as one with that many times the threads, and then cut into a cluster.
+// The second half of spread(). A block that is spread is lowered as one with that many times the threads, and is cut
+// into a cluster here.
 #pragma once
 
 #include "tile/ir/instructions.hpp"
@@ -29,7 +30,10 @@ inline Block with_cluster_stores(const Block& body, int64_t blocks) {
   });
 }
 
-/// Turns a spread block into a cluster of blocks.
+/// Turns a spread block into a cluster of blocks, whose shared memories are kept alike.
+///
+///   launch(threads: 256, spread: 2):     becomes     launch(threads: 128, cluster_size: 2):
+///     S[i] = x;  barrier()                             for each peer: cluster_store(S[i], x);  cluster_barrier()
 struct CutSpreadBlocks {
   static constexpr Contract contract{.name = "cut_spread_blocks", .needs = Form::Synchronized};
 

@@ -1,3 +1,4 @@
+// Reductions across the blocks of a spread launch, through distributed shared memory.
 #pragma once
 
 #include "tile/ir/instructions.hpp"
@@ -22,6 +23,9 @@ inline KeepPacked packed_registers_at(const Block& body, const Stmt* first) {
 
 /// A reduction outside any loop writes each of its partial results once. They are sent asynchronously and counted by an
 /// mbarrier, which spares the cluster a barrier and its fence.
+///
+///   partials[warp] = x     becomes     for each peer: cluster_store(partials[warp], x, barrier: arrived)
+///                                      mbarrier_wait(arrived)
 struct ExchangePartials {
   static constexpr Contract contract{.name = "exchange_partials",
                                      .needs = Form::NoTileOperations | Form::NoParallelLoops};
@@ -34,7 +38,9 @@ struct ExchangePartials {
       Block body;
       for (const auto* stmt = launch.body.begin(); stmt != launch.body.end(); ++stmt) {
         const auto* found = stmt->as<Allocate>();
-        if (found == nullptr || !found->pinned || bytes_of(found->buffer->type) != 4) {
+        // In a spread launch only a reduction's partials are pinned, and the next statement stores them. An
+        // asynchronous ClusterStore moves one register.
+        if (found == nullptr || !found->pinned || bytes_of(found->buffer->type) != register_bytes) {
           body.push_back(*stmt);
           continue;
         }
@@ -43,9 +49,10 @@ struct ExchangePartials {
         const Access arrived = origin(make_tile("arrived", DType::UInt64, Scope::Shared, {1}));
         append(set_up,
                {Allocate{.buffer = arrived.buffer, .pinned = true, .self_ordered = true},
-                PerThread{only_if(equal(floor_mod(launch.thread, integer_of(launch.threads) / blocks), 0),
-                                  {MbarrierInit{arrived, 1},
-                                   MbarrierExpect{arrived, 4 * product(integers_of(partials.buffer->shape))}})}});
+                PerThread{only_if(
+                    equal(floor_mod(launch.thread, integer_of(launch.threads) / blocks), 0),
+                    {MbarrierInit{arrived, 1},
+                     MbarrierExpect{arrived, register_bytes * product(integers_of(partials.buffer->shape))}})}});
         const Block sends = rewrite({*++stmt}, [&](const Stmt& inner) -> Block {
           const auto* store = inner.as<Store>();
           if (store == nullptr) return {inner};

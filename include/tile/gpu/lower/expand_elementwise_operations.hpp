@@ -1,3 +1,4 @@
+// Replaces the tile operations that need no instruction of their own by Parallel loops, before layout inference.
 #pragma once
 
 #include "tile/ops/operations.hpp"
@@ -6,6 +7,8 @@
 namespace tile::detail {
 
 /// Expands to loops every operation but gemms, reductions and the copies that a pipeline may take over.
+///
+///   fill(F, 0)     becomes     parallel i, j: F[i, j] = 0
 struct ExpandElementwiseOperations {
   static constexpr Contract contract{.name = "expand_elementwise_operations", .needs = Form::PlannedGemms};
 

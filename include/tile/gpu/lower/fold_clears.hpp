@@ -1,3 +1,4 @@
+// Folds the clearing of an accumulator into the gemm that follows, since wgmma can overwrite in place of adding.
 #pragma once
 
 #include "tile/ir/visit.hpp"
@@ -42,6 +43,8 @@ inline Block fold_clears_in(Block block) {
 }
 
 /// An accumulator that is cleared for a wgmma is overwritten by it instead.
+///
+///   fill(C, 0);  gemm(A, B, C)     becomes     gemm(A, B, C, clear_accum: true)
 struct FoldClears {
   static constexpr Contract contract{.name = "fold_clears", .needs = Form::PlannedGemms};
 

@@ -1,6 +1,8 @@
 // Which matrix instruction can do a gemm, and how the warps then share its accumulator.
 #pragma once
 
+#include <array>
+
 #include "tile/gpu/capabilities.hpp"
 #include "tile/layout/standard.hpp"
 
@@ -9,10 +11,12 @@ namespace tile::detail {
 /// What a thread needs for addresses and counters while its sums and operands are held.
 inline constexpr int64_t registers_beside_mma = 32;
 
-/// How many of a warpgroup's `columns` share the second accumulator of a gemm with accumulator promotion.
-inline int64_t part_columns(int64_t columns) {
-  int64_t part = std::min<int64_t>(columns, 128);
-  while (columns % part != 0) part -= 8;
+/// With accumulator promotion, a warpgroup sums this many of its `columns` at a time into a second accumulator. One as
+/// wide as the first might not fit beside it.
+inline int64_t promotion_columns(const MatrixAtom& atom, int64_t columns) {
+  constexpr int64_t widest = 128;
+  int64_t part = std::min(columns, widest);
+  while (columns % part != 0) part -= atom.piece->columns;
   return part;
 }
 
@@ -37,7 +41,7 @@ class GemmPlanner {
     }
     if (threads_ < gpu_.warp_width) return "less than a warp of threads";
     if (gemm_.depth() % atom->depth != 0) return formatted("a depth that is not a multiple of {}", atom->depth);
-    const int64_t run = 16 / bytes_of(type);
+    const int64_t run = widest_access_bytes / bytes_of(type);
     if (atom->mn_major &&
         ((gemm_.transpose_a && gemm_.rows() % run != 0) || (!gemm_.transpose_b && gemm_.columns() % run != 0))) {
       return "operand rows that are not a multiple of 16 bytes";
@@ -81,15 +85,20 @@ class GemmPlanner {
         gemm_.columns() % (piece.columns * plan.column_warps) != 0)
       return false;
     const int64_t columns = gemm_.columns() / plan.column_warps;
-    const bool starts_at_slab = gemm_.transpose_b || columns % (widest_swizzle(2 * gemm_.columns()) / 2) == 0;
+    constexpr int64_t operand_bytes = 2;  // only 16-bit operands stay in registers or have their depth across rows
+    const int64_t sum_bytes = bytes_of(atom.sum);
+    // A descriptor cannot start in the middle of a swizzled slab of B.
+    const bool starts_at_slab =
+        gemm_.transpose_b || columns % (widest_swizzle(operand_bytes * gemm_.columns()) / operand_bytes) == 0;
     // The registers of an asynchronous instruction cannot spill.
     const auto registers_for = [&](int64_t width, int64_t bytes) {
-      return piece.rows * width * bytes / 4 / gpu_.warp_width;
+      return piece.rows * width * bytes / register_bytes / gpu_.warp_width;
     };
-    const int64_t operand = gemm_.a.buffer->scope == Scope::Fragment ? registers_for(gemm_.depth(), 2) : 0;
-    const int64_t registers = (registers_for(columns, 4) + operand) * (gemm_.rows() / (piece.rows * plan.row_warps)) +
-                              (atom.promotes(gemm_) ? registers_for(part_columns(columns), 4) : 0);
-    // Integer sums come in fewer widths.
+    const int64_t operand = gemm_.a.buffer->scope == Scope::Fragment ? registers_for(gemm_.depth(), operand_bytes) : 0;
+    const int64_t registers =
+        (registers_for(columns, sum_bytes) + operand) * (gemm_.rows() / (piece.rows * plan.row_warps)) +
+        (atom.promotes(gemm_) ? registers_for(promotion_columns(atom, columns), sum_bytes) : 0);
+    // wgmma on integers has the widths 8, 16, 24 and 32, and then only multiples of 16.
     if (atom.sum == DType::Int32 && columns > 32 && columns % 16 != 0) return false;
     return columns <= atom.most_columns && starts_at_slab && registers + registers_beside_mma <= registers_;
   }

@@ -1,9 +1,9 @@
+// Maps a Parallel loop to threads: by its layout if it uses fragments, and otherwise so that accesses coalesce.
 #pragma once
 
 #include "tile/gpu/capabilities.hpp"
 #include "tile/gpu/lower/thread_mapping.hpp"
 #include "tile/gpu/lower/vectorize_lanes.hpp"
-#include "tile/ops/copy.hpp"
 
 namespace tile::detail {
 
@@ -114,12 +114,13 @@ class ParallelLowering {
   }
 
   Block over_registers(const FragmentLayout& layout) {
+    constexpr int64_t longest_run = widest_access_bytes;  // of one-byte elements
     Digits digits = layout.registers;
     int64_t run = 1;
     int fast = 0;
     if (!digits.empty() && digits[0].stride == 1) {
       fast = digits[0].axis;
-      run = power_of_two_factor(std::gcd(digits[0].extent, layout.shape[fast]), 16);
+      run = power_of_two_factor(std::gcd(digits[0].extent, layout.shape[fast]), longest_run);
       digits[0] = {digits[0].extent / run, fast, run};
     }
     const Block block = for_each_register(digits, layout.shape.size(), [&](Exprs offset) {

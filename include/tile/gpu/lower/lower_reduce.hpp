@@ -1,3 +1,4 @@
+// A reduction as per-thread code: a fold over registers, a butterfly of shuffles, and a pass through shared memory.
 #pragma once
 
 #include "tile/gpu/lower/thread_mapping.hpp"
@@ -34,6 +35,9 @@ class ReduceLowering {
   }
 
  private:
+  /// Up to this many warps' results are read by every thread. More are shared out among the lanes.
+  static constexpr int64_t most_serial_parts = 4;
+  static constexpr int64_t most_pinned_partials = 256;
   ReduceLowering(Reduce reduce, const FragmentLayout& source, const RegisterFile& registers)
       : reduce_(std::move(reduce)),
         registers_(registers),
@@ -132,7 +136,7 @@ class ReduceLowering {
                      {Store{partial(coordinate_of(parts, registers_.thread(), 1)[0], offset), load(result)}});
     });
     const Block gather = each_result([&](const Access& result, const Exprs& offset) {
-      if (count > 4 && is_same_in_a_warp())
+      if (count > most_serial_parts && is_same_in_a_warp())
         return only_if(registers_.exists(target_, offset),
                        fold_by_lanes(result, count, [&](const Expr& part) { return partial(part, offset); }));
       const Stmt rest = make_loop("part", count - 1, LoopKind::Unrolled, [&](const Expr& part) -> Block {
@@ -141,7 +145,7 @@ class ReduceLowering {
       return only_if(registers_.exists(target_, offset), {Store{result, load(partial(0, offset))}, rest});
     });
     // Bytes of its own spare the next reduction a barrier.
-    const bool small = product(integers_of(shape)) <= 256;
+    const bool small = product(integers_of(shape)) <= most_pinned_partials;
     return {Allocate{.buffer = partials, .pinned = small},
             registers_.on_holders(only_if(registers_.is_first_replica(copies), share)), registers_.on_holders(gather)};
   }

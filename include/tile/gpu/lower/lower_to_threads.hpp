@@ -1,3 +1,4 @@
+// From code for a block to code for each thread. The back end lowers what it has instructions for, and this the rest.
 #pragma once
 
 #include "tile/gpu/lower/lower_parallel.hpp"
@@ -81,6 +82,9 @@ class ThreadLowering final : public ContextRewriter {
 
 /// Lowers tile operations and Parallel loops to per-thread regions, with vector accesses where they are legal, and
 /// fragments to register arrays. What stays outside the regions is the same in every thread.
+///
+///   fragment F[512]                  becomes     local F[4]
+///   parallel i: F[i] = A[i]                      threads: move(A_in, A[thread * 4], 4);  for r < 4: F[r] = A_in[r]
 template <GpuBackend Gpu>
 struct LowerToThreads {
   static constexpr Contract contract{.name = "lower_to_threads",

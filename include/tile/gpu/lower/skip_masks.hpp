@@ -1,14 +1,17 @@
+// Skips a mask, such as attention's causal one, for the tiles in which it changes nothing.
 #pragma once
 
 #include "tile/analysis/loop_interior.hpp"
 #include "tile/analysis/tile_load.hpp"
-#include "tile/arith/linear.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail {
 
-/// A loop that only masks a fragment, x = select(kept, x, y), is skipped in the trips where its corners show that all
-/// is kept. So a loop over tiles has unmasked trips in the interior, and masked ones at its edges.
+/// A loop that only masks a fragment is skipped where its corners show that all is kept. So a loop over tiles has
+/// unmasked iterations in the interior, and masked ones at its edges.
+///
+///   parallel i < 64:                        becomes     if not (first + 63 < n):
+///     F[i] = select(first + i < n, F[i], 0)               the same loop
 struct SkipMasks {
   static constexpr Contract contract{.name = "skip_masks", .needs = Form::FragmentLayouts};
 

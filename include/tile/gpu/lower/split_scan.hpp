@@ -1,3 +1,4 @@
+// A parallel scan through shared memory, for choose_instructions.
 #pragma once
 
 #include "tile/ops/scan.hpp"

@@ -1,3 +1,5 @@
+// Vectorises the accesses of one thread: its run of neighbouring iterations loads and stores up to 16 bytes at a time.
+// Here a lane is one iteration of that run, and not a thread of a warp.
 #pragma once
 
 #include "tile/analysis/tile_load.hpp"
@@ -7,6 +9,7 @@
 
 namespace tile::detail {
 
+/// What the vectoriser may assume of the tensors, and which packed instructions the GPU has.
 struct TensorFacts {
   bool aligned = false;
   BufferSet written;  // anywhere in the launch

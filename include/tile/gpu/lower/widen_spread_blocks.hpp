@@ -1,3 +1,4 @@
+// The first half of spread(), which lets several multiprocessors run one block. cut_spread_blocks is the second.
 #pragma once
 
 #include "tile/gpu/backend.hpp"
@@ -20,6 +21,10 @@ inline std::string spread_obstacle(const Launch& launch, const GpuCapabilities& 
   return "";
 }
 
+/// Gives a spread block the threads of its whole cluster, so that the passes up to cut_spread_blocks see one large
+/// block. Where there is an obstacle, the block stays as it is and the report says why.
+///
+///   launch(threads: 128, spread: 2)     becomes     launch(threads: 256, spread: 2)
 template <GpuBackend Gpu>
 struct WidenSpreadBlocks {
   static constexpr Contract contract{.name = "widen_spread_blocks", .needs = Form::PlainLoops};

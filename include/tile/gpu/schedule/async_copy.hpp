@@ -1,4 +1,4 @@
-// Whether and how a load of a whole shared tile can run asynchronously.
+// Whether a load of a whole shared tile can run asynchronously, by TMA or cp.async, and the code that starts it.
 #pragma once
 
 #include "tile/analysis/tile_load.hpp"
@@ -53,8 +53,8 @@ inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const 
   if (overlaps(written, source.buffer)) return "the launch also writes the tensor";
   if (!source.extents.back().defined()) return "the tile's rows are not contiguous in the tensor";
   const int64_t rows = integer_of(load.tile->shape[0]);
-  if (rows > tma.longest_side && rows % 8 != 0)
-    return formatted("the tile has over {} rows, and not a multiple of 8", tma.longest_side);
+  if (rows > tma.longest_side && rows % swizzle_rows != 0)
+    return formatted("the tile has over {} rows, and not a multiple of {}", tma.longest_side, swizzle_rows);
   return tensor_map_obstacle(analyzer, source, function, tma);
 }
 
@@ -109,7 +109,7 @@ inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const Sha
   const int64_t rows = integer_of(load.tile->shape[0]) / shared.blocks;
   const int64_t slab = layout.digits[0].extent;
   int64_t box_rows = std::min(rows, tma.longest_side);
-  while (rows % box_rows != 0) box_rows -= 8;
+  while (rows % box_rows != 0) box_rows -= swizzle_rows;
   List<int64_t> box;
   for (const Expr& extent : source.extents) box.push_back(extent.defined() ? box_rows : 1);
   box.back() = slab;
@@ -143,17 +143,18 @@ inline AsyncMoves async_moves(const Launch& launch, const TileLoad& tile, int64_
     return {AsyncMove{{tile.tile, at}, tile.source_at(at), count}};
   });
   const For& loop = *rounds[0].as<For>();
-  const int64_t trips = ceil_div(product(integers_of(extents)), integer_of(launch.threads));
+  constexpr int64_t most_look_ups = 32;  // for each thread, since they take registers
+  const int64_t moves_per_thread = ceil_div(product(integers_of(extents)), integer_of(launch.threads));
   AsyncMoves moves;
   Block stores;
   Block lets;
   const auto looked_up = [&](const Access& access) {
-    if (loop.kind != LoopKind::Unrolled && trips > 32) return access;
+    if (loop.kind != LoopKind::Unrolled && moves_per_thread > most_look_ups) return access;
     const auto hoist = [&](const auto& self, const Expr& index) -> Expr {
       if (!reads_scope({index}, Scope::Global)) return index;
       if (index->op != Op::Load && !is_lazy(index->op))
         return map_args(index, [&](const Expr& arg) { return self(self, arg); });
-      const Access held{make_tile("looked_up", index->type, Scope::Local, {trips}), {loop.variable}};
+      const Access held{make_tile("looked_up", index->type, Scope::Local, {moves_per_thread}), {loop.variable}};
       moves.arrays.emplace_back(Allocate{held.buffer});
       stores.emplace_back(Store{held, index});
       return lets.emplace_back(Let{make_variable("index", index->type), load(held)}).as<Let>()->variable;

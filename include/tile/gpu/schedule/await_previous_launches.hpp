@@ -1,11 +1,15 @@
+// Programmatic dependent launch: a kernel may start while the stream's previous one is still running.
 #pragma once
 
 #include "tile/gpu/backend.hpp"
-#include "tile/gpu/roles.hpp"
+#include "tile/ir/instructions.hpp"
+#include "tile/ir/schedule.hpp"
 
 namespace tile::detail {
 
 /// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else.
+///
+///   launch(dependent): set-up;  roles     becomes     launch(dependent): set-up;  await_previous_launch();  roles
 template <GpuBackend Gpu>
 struct AwaitPreviousLaunches {
   static constexpr Contract contract{.name = "await_previous_launches", .needs = Form::NoTileOperations};

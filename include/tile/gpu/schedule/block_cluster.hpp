@@ -1,4 +1,5 @@
-// Groups of blocks that work on neighbouring tiles in step, so that one copy can serve several.
+// Thread block clusters: groups of blocks that work on neighbouring tiles in step, so that TMA can multicast one copy
+// to several.
 #pragma once
 
 #include "tile/analysis/overwrites.hpp"
@@ -48,7 +49,7 @@ class BlockCluster {
   const std::string& obstacle() const { return obstacle_; }
   int64_t size() const { return product(sizes_); }
   const Variable& rank() const { return rank_; }
-  /// The scope whose trips, or whose one run, the blocks share out.
+  /// The scope whose iterations, or whose one run, the blocks share out.
   const Task& scope() const { return persistent_ != nullptr ? *persistent_ : tree_.root(); }
 
   Multicast multicast_of(const Task& load) const {
@@ -67,7 +68,7 @@ class BlockCluster {
     }
     // A part starts where the swizzle does.
     if (shared.blocks == 1 || !inputs.state.empty() ||
-        integer_of(load.as_load()->tile->shape[0]) % (8 * shared.blocks) != 0)
+        integer_of(load.as_load()->tile->shape[0]) % (swizzle_rows * shared.blocks) != 0)
       return {};
     shared.receivers = binary(Op::ShiftLeft, literal(DType::Int32, to_bits(pattern)), cast_to(DType::Int32, first));
     return shared;
@@ -133,7 +134,7 @@ class BlockCluster {
       for (size_t axis = 0; axis < sizes_.size(); ++axis)
         in_step = in_step && (sizes_[axis] == 1 || !inputs.variables.contains(coordinates_[axis]));
     });
-    return in_step ? "" : "the blocks may make different trips";
+    return in_step ? "" : "the blocks may run different iterations";
   }
 
   const TaskTree& tree_;

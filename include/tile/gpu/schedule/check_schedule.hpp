@@ -1,4 +1,5 @@
-// Whether a schedule gives its launch the serial meaning, and ends.
+// Checks a warp-specialised schedule, the user's or the planner's: that it keeps every dependence of the serial kernel,
+// fits the block's warps and registers, and cannot deadlock.
 #pragma once
 
 #include "tile/analysis/overwrites.hpp"
@@ -101,7 +102,7 @@ class ScheduleChecker {
       if (!tasks_.contains(scope)) refuse("names the unknown id `{}` as a scope", scope);
       const Task& loop = *tasks_.at(scope);
       if (!loop.is_scope)
-        refuse("opens {} as a scope, but that is no loop whose trips every role can count", named(loop));
+        refuse("opens {} as a scope, but that is no loop whose iterations every role can count", named(loop));
       if (&schedule_.steps(scope, role) != &steps) refuse("gives role `{}` two sequences in {}", role, named(loop));
       if (!runs(*known, loop))
         refuse("omits {} from the steps of role `{}`, which has steps inside it", named(loop), role);
@@ -185,7 +186,7 @@ class ScheduleChecker {
     }
   }
 
-  /// Each trip has a version of its own, so it must write the tile anew before anything else reads it.
+  /// Each iteration has a version of its own, so it must write the tile anew before anything else reads it.
   void check_versions(const Task& scope, const Buffer& tile) const {
     Set<const Task*> inside;
     scope.for_all([&](const Task& task) { inside.insert(&task); });
@@ -224,10 +225,10 @@ class ScheduleChecker {
   }
 
   void check_scope(const Task& scope) const {
-    BufferSet new_each_trip;
+    BufferSet new_each_iteration;
     for (const SchedulePipeline& pipeline : schedule_.pipelines) {
       if (&scope_of(pipeline) != &scope) continue;
-      for (const Access& tile : pipeline.tiles) new_each_trip.insert(tile.buffer);
+      for (const Access& tile : pipeline.tiles) new_each_iteration.insert(tile.buffer);
     }
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
@@ -246,7 +247,7 @@ class ScheduleChecker {
         for (const auto& [other, before, its_effects] : earlier) {
           const bool swapped = *position < before;
           if (!swapped && *position < Position{before.first + 1, before.second}) continue;
-          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : new_each_trip))
+          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : new_each_iteration))
             refuse("leaves a dependency unprotected: role `{}` reorders {} and {}, which both use `{}`", role.name,
                    named(*other), named(task), shared->name);
         }
@@ -255,14 +256,16 @@ class ScheduleChecker {
     }
   }
 
-  /// An inner scope that may end this one's trip: all roles must leave at the same point, with no version in hand.
+  /// An inner scope that may end this one's iteration: all roles must leave at the same point, with no version in hand.
   void check_jump(const Task& scope, const Task& jump, const ScheduleRole& role) const {
     const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
     const std::optional<Position> own = WarpSchedule::position_of(steps, StepKind::Run, jump.id);
     for (size_t i = 0; i < steps.size(); ++i) {
       if (steps[i].kind != StepKind::Run || steps[i].stage != 0)
-        refuse("lets {} end a trip of {}, which has pipelines or stage offsets. Move the jump to the start of the trip",
-               named(jump), named(scope));
+        refuse(
+            "lets {} end an iteration of {}, which has pipelines or stage offsets. Move the jump to the start of the "
+            "iteration",
+            named(jump), named(scope));
       if (!own || (scope.find(steps[i].name) < &jump) != (i < own->second))
         refuse("omits or moves a jump: role `{}` must run {} in its place", role.name, named(jump));
     }

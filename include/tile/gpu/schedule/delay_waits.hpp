@@ -1,3 +1,4 @@
+// Places the waits for asynchronous MMAs as late as their dependences allow, so that other work overlaps them.
 #pragma once
 
 #include "tile/gpu/backend.hpp"
@@ -20,24 +21,22 @@ class WaitPlacer {
       add(stmt, out);
       for (size_t i = first; i < out.size(); ++i) out[i] = out[i].at(stmt.location());
     }
-    if (drains && !flying_.empty()) {
-      retire([](const Product&) { return true; }, out);
+    if (drains && !in_flight_.empty()) {
+      retire([](const Mma&) { return true; }, out);
       out.back() = out.back().at(block.back().location());
     }
     return out;
   }
 
  private:
-  struct Product {
+  struct Mma {
     Buffer accumulator;
     Buffer a;
     Buffer b;
     BufferSet waited_for_since{};  // the first tiles of pipelines
 
     bool reads(const Buffer& tile) const { return a == tile || b == tile; }
-    bool operator==(const Product& other) const {
-      return accumulator == other.accumulator && a == other.a && b == other.b;
-    }
+    bool operator==(const Mma& other) const { return accumulator == other.accumulator && a == other.a && b == other.b; }
   };
 
   bool is_asynchronous(const Stmt& stmt) const {
@@ -45,93 +44,92 @@ class WaitPlacer {
     return gemm != nullptr && gpu_.atom_of(*gemm).asynchronous && !gpu_.atom_of(*gemm).promotes(*gemm);
   }
 
-  /// Products end in order, so this waits for the last that `must_end`, and all before it.
-  void retire(FunctionRef<bool(const Product&)> must_end, Block& out) {
-    const Product* end = flying_.end();
-    while (end != flying_.begin() && !must_end(end[-1])) --end;
-    if (end == flying_.begin()) return;
-    WarpgroupWait wait{flying_.end() - end, {}};
+  /// MMAs end in order, so this waits for the last that `must_end`, and all before it.
+  void retire(FunctionRef<bool(const Mma&)> must_end, Block& out) {
+    const Mma* end = in_flight_.end();
+    while (end != in_flight_.begin() && !must_end(end[-1])) --end;
+    if (end == in_flight_.begin()) return;
+    WarpgroupWait wait{in_flight_.end() - end, {}};
     BufferSet listed;
-    for (const Product* later = end; later != flying_.end(); ++later)
+    for (const Mma* later = end; later != in_flight_.end(); ++later)
       listed.insert_all(List{later->accumulator, later->a, later->b});
-    for (const Product* product = flying_.begin(); product != end; ++product) {
-      for (const Buffer& operand : {product->accumulator, product->a, product->b}) {
+    for (const Mma* mma = in_flight_.begin(); mma != end; ++mma) {
+      for (const Buffer& operand : {mma->accumulator, mma->a, mma->b}) {
         if (listed.insert(operand)) wait.operands.push_back(origin(operand));
       }
     }
     if (const auto* reduce = out.empty() ? nullptr : out.back().as<Reduce>();
         reduce != nullptr && reduce->target.buffer->type == DType::Float)
       wait.after = origin(reduce->target.buffer);
-    flying_.erase(flying_.begin(), end);
+    in_flight_.erase(in_flight_.begin(), end);
     out.emplace_back(wait);
   }
 
   void add(const Stmt& stmt, Block& out) {
     if (is_asynchronous(stmt)) {
       Gemm gemm = *stmt.as<Gemm>();
-      retire(
-          [&](const Product& other) {
-            return other.accumulator == gemm.a.buffer || other.a == gemm.accumulator.buffer;
-          },
-          out);
+      retire([&](const Mma& other) { return other.accumulator == gemm.a.buffer || other.a == gemm.accumulator.buffer; },
+             out);
       gemm.plan.left_in_flight = true;
-      flying_.push_back({gemm.accumulator.buffer, gemm.a.buffer, gemm.b.buffer});
+      in_flight_.push_back({gemm.accumulator.buffer, gemm.a.buffer, gemm.b.buffer});
       out.emplace_back(gemm);
     } else if (const auto* release = stmt.as<RetireTiles>()) {
       retire(
-          [&](const Product& product) {
-            return (!release->spares_latest || product.waited_for_since.contains(release->tiles[0].buffer)) &&
-                   any_of(release->tiles, [&](const Access& tile) { return product.reads(tile.buffer); });
+          [&](const Mma& mma) {
+            return (!release->spares_latest || mma.waited_for_since.contains(release->tiles[0].buffer)) &&
+                   any_of(release->tiles, [&](const Access& tile) { return mma.reads(tile.buffer); });
           },
           out);
     } else if (const auto* wait = stmt.as<MbarrierWait>()) {
-      for (Product& product : flying_) product.waited_for_since.insert(wait->tile.buffer);
+      for (Mma& mma : in_flight_) mma.waited_for_since.insert(wait->tile.buffer);
       out.push_back(stmt);
     } else if (contains<Gemm>({stmt}) || contains<RetireTiles>({stmt}) || contains<MbarrierWait>({stmt}) ||
                may_jump_out({stmt})) {
       if (carries_through(stmt, out)) return;
-      retire([](const Product&) { return true; }, out);
+      retire([](const Mma&) { return true; }, out);
       out.push_back(map_blocks(stmt, [&](const Block& inner) { return WaitPlacer(gpu_).place(inner); }));
     } else {
       const Effects effects = effects_of({stmt});
       retire(
-          [&](const Product& product) {
-            return effects.touches(product.accumulator) ||
-                   (product.a->scope == Scope::Fragment && effects.touches(product.a)) ||
-                   changes(stmt, effects, product.a) || changes(stmt, effects, product.b);
+          [&](const Mma& mma) {
+            return effects.touches(mma.accumulator) || (mma.a->scope == Scope::Fragment && effects.touches(mma.a)) ||
+                   changes(stmt, effects, mma.a) || changes(stmt, effects, mma.b);
           },
           out);
       out.push_back(stmt);
     }
   }
 
-  /// Mending a pipeline's latest version ends with a barrier of its own, and touches no version that is being read.
+  /// The padding fix-up of a pipeline's latest version ends with a barrier of its own, and touches no version that is
+  /// being read.
   static bool changes(const Stmt& stmt, const Effects& effects, const Buffer& tile) {
     return effects.written.contains(tile) && !(stmt.is<Branch>() && contains<ProxyFence>({stmt}));
   }
 
-  /// A loop whose trips end with the same products in flight as they start needs no wait around it.
+  /// A loop whose iterations end with the same MMAs in flight as they start needs no wait around it.
   bool carries_through(const Stmt& stmt, Block& out) {
-    if (!stmt.is<For>() || flying_.empty() || may_jump_out(stmt.as<For>()->body)) return false;
+    if (!stmt.is<For>() || in_flight_.empty() || may_jump_out(stmt.as<For>()->body)) return false;
     WaitPlacer inside = *this;
-    for (Product& product : inside.flying_) {
+    for (Mma& mma : inside.in_flight_) {
       walk({stmt}, [&](const Stmt& inner) {
-        if (const auto* wait = inner.as<MbarrierWait>()) product.waited_for_since.insert(wait->tile.buffer);
+        if (const auto* wait = inner.as<MbarrierWait>()) mma.waited_for_since.insert(wait->tile.buffer);
       });
     }
-    const List<Product> at_start = inside.flying_;
+    const List<Mma> at_start = inside.in_flight_;
     const Stmt loop = map_blocks(stmt, [&](const Block& body) { return inside.place(body, false); });
-    if (inside.flying_ != flying_) return false;
-    flying_ = at_start;
+    if (inside.in_flight_ != in_flight_) return false;
+    in_flight_ = at_start;
     out.push_back(loop);
     return true;
   }
 
   const GpuCapabilities& gpu_;
-  List<Product> flying_;
+  List<Mma> in_flight_;
 };
 
 /// In a role, leaves each wgmma in flight until something needs its registers, or releases or changes its tiles.
+///
+///   gemm(A, B, C);  other work;  use C     becomes     start gemm(A, B, C);  other work;  warpgroup_wait();  use C
 template <GpuBackend Gpu>
 struct DelayWaits {
   static constexpr Contract contract{.name = "delay_waits", .needs = Form::PlannedGemms | Form::HeldFragments};

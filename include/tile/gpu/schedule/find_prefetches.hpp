@@ -3,7 +3,6 @@
 
 #include "tile/analysis/overwrites.hpp"
 #include "tile/analysis/tile_load.hpp"
-#include "tile/ops/operations.hpp"
 
 namespace tile::detail {
 
@@ -26,7 +25,7 @@ inline bool is_used_elsewhere(const Block& block, const For& loop, const Buffer&
 
 struct Prefetch {
   size_t position;       // in the loop's body
-  TileLoad load;         // with the body's Lets written out, so that it depends on the trip alone
+  TileLoad load;         // with the body's Lets written out, so that it depends on the iteration alone
   std::string obstacle;  // why it must stay in place, or ""
 };
 
@@ -52,7 +51,7 @@ inline std::string prefetch_obstacle(const Block& launch_body, const For& loop, 
   if (load.source.buffer->type != tile->type) return "it converts";
   if (contains<GridBarrier>(loop.body) || contains<MemoryFence>(loop.body)) return "the loop waits for other blocks";
   if (writers > 1 || !starts_by_overwriting(loop.body, tile))
-    return "it is not the first and only write to the whole tile in a trip";
+    return "it is not the first and only write to the whole tile in an iteration";
   return is_used_elsewhere(launch_body, loop, tile) ? "the tile is used outside the loop" : "";
 }
 
@@ -65,8 +64,8 @@ inline List<Prefetch> find_prefetches(const Block& launch_body, const For& loop)
     const Stmt& stmt = loop.body[position];
     if (const auto* let = stmt.as<Let>()) {
       const Expr value = substitute(let->value, lets);
-      if (value->size <= 256) lets[let->variable] = value;
-      if (value->size > 256) opaque.insert(let->variable);
+      if (value->size <= largest_inlined_expr) lets[let->variable] = value;
+      if (value->size > largest_inlined_expr) opaque.insert(let->variable);
     }
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) opaque.insert(atomic->result);
     if (!TileLoad::of(stmt)) continue;

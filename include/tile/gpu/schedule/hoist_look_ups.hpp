@@ -1,3 +1,4 @@
+// Loop-invariant code motion for the indices of a producer's gather, as in a grouped or mixture-of-experts gemm.
 #pragma once
 
 #include "tile/ir/instructions.hpp"
@@ -8,7 +9,7 @@
 
 namespace tile::detail {
 
-/// Whether `region` gives `array` the same values in every trip of `loop`, and nothing else writes that.
+/// Whether `region` gives `array` the same values in every iteration of `loop`, and nothing else writes that.
 inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop, const BufferSet& written) {
   Set<Variable> varying{loop.variable};
   int64_t writers = 0;
@@ -32,7 +33,11 @@ inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop
   return alike;
 }
 
-/// A gather whose indices are the same in every trip looks them up once, before the loop.
+/// A gather whose indices are the same in every iteration looks them up once, before the loop.
+///
+///   for k:                                becomes     row = Rows[i]
+///     row = Rows[i]                                   for k: async_move(S[i], A[row, k])
+///     async_move(S[i], A[row, k])
 struct HoistLookUps {
   static constexpr Contract contract{.name = "hoist_look_ups", .needs = Form::NoTileOperations};
 

@@ -1,8 +1,8 @@
+// Barrier insertion: finds the hazards between a block's threads, and puts barriers and proxy fences between them.
 #pragma once
 
 #include "tile/gpu/roles.hpp"
 #include "tile/ir/instructions.hpp"
-#include "tile/ops/copy.hpp"
 #include "tile/passes/pack_memory.hpp"
 
 namespace tile::detail {
@@ -99,29 +99,29 @@ class BarrierPlanner {
   }
 
   /// A Persistent loop's tiles are independent, so they write different elements of a tensor that nothing reads.
-  Pending seen_by_next_trip(const Stmt& loop, Pending carried) const {
+  Pending seen_by_next_iteration(const Stmt& loop, Pending carried) const {
     if (!loop.is<For>() || loop.as<For>()->kind != LoopKind::Persistent) return carried;
     carried.written.erase_if(
         [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
     return carried;
   }
 
-  /// The body is made safe against its own last trip. What came before is settled once, in front of the loop, unless
-  /// the body's barriers do that as well.
+  /// The body is made safe against its own previous iteration. What came before is settled once, in front of the loop,
+  /// unless the body's barriers do that as well.
   void plan_loop(const Stmt& loop, Pending& pending, Block& out) const {
     const Stmt result = map_blocks(loop, [&](const Block& body) {
       Pending carried;
       Pending at_breaks;
       Block planned = body;
       for (bool grew = true; grew;) {
-        Pending state = seen_by_next_trip(loop, carried);
+        Pending state = seen_by_next_iteration(loop, carried);
         planned = plan(planned, state, at_breaks);
         const size_t before = carried.size();
         carried.merge(state);
         grew = carried.size() != before;
       }
-      Pending first_trip = pending;
-      if (pending.size() > 0 && barrier_count(plan(planned, first_trip, at_breaks)) > barrier_count(planned))
+      Pending first_iteration = pending;
+      if (pending.size() > 0 && barrier_count(plan(planned, first_iteration, at_breaks)) > barrier_count(planned))
         protect(loop, pending, out);
       pending.merge(carried);
       pending.merge(at_breaks);
@@ -164,6 +164,10 @@ class BarrierPlanner {
 /// Makes each block-level statement complete before the next: a barrier goes between two that touch the same memory,
 /// one of them writing, and a proxy fence between ordinary shared stores and the tensor cores or the copy engine.
 /// Tiles are compared by their packed bytes. Nothing is put inside a per-thread region, so every barrier is uniform.
+///
+///   threads: S[thread] = x          becomes     threads: S[thread] = x
+///   threads: y = S[63 - thread]                 barrier()
+///                                               threads: y = S[63 - thread]
 template <GpuBackend Gpu>
 struct InsertBarriers {
   static constexpr Contract contract{

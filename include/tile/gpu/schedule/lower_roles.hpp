@@ -1,7 +1,9 @@
+// The last step of warp specialisation: roles become ordinary control flow.
 #pragma once
 
 #include "tile/gpu/backend.hpp"
-#include "tile/gpu/roles.hpp"
+#include "tile/ir/instructions.hpp"
+#include "tile/ir/schedule.hpp"
 
 namespace tile::detail {
 
@@ -22,6 +24,9 @@ inline Block role_as_threads(const Role& role, const Launch& launch, const GpuCa
 }
 
 /// Each role becomes a branch on the thread's number, with its register budget and a named barrier.
+///
+///   role warps 0 to 3: a; barrier()     becomes     if thread < 128: set_registers(...); a; barrier(id, 128 threads)
+///   role warps 4 to 7: b                            else: set_registers(...); b
 template <GpuBackend Gpu>
 struct LowerRoles {
   static constexpr Contract contract{.name = "lower_roles", .needs = Form::Synchronized, .gives = Form::NoRoles};

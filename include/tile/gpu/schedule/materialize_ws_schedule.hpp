@@ -1,3 +1,4 @@
+// Warp specialisation: carries out a schedule, whether the user wrote it or plan_schedules did.
 #pragma once
 
 #include "tile/gpu/backend.hpp"
@@ -74,8 +75,8 @@ class ScheduleMaterializer {
           tiles.emplace_back(Ring::Tile{written, make_buffer(versions), ring_layout(launch_.body, written)});
       const Task* load = only_use_by_producer(pipeline, written);
       const AsyncPlan plan = load != nullptr ? plan_async(*load, tree_, launch_, function_, gpu_) : AsyncPlan();
-      // The consumer mends the padding, so there must be one, and it must know where the tile lies.
-      if (!plan.possible() || (!load->as_load()->repad(plan.by_tma).empty() &&
+      // The consumer does the padding fix-up, so there must be one, and it must know where the tile lies.
+      if (!plan.possible() || (!load->as_load()->padding_fix_up(plan.by_tma).empty() &&
                                (!one_consumer || !tree_.inputs_of(load->body).state.empty())))
         continue;
       tile.load = load;
@@ -173,8 +174,13 @@ class ScheduleMaterializer {
   List<Note>& report_;
 };
 
-/// Checks each launch's schedule, and splits the launch into Roles that meet at the mbarriers of
-/// its pipelines. No pipeline is deeper than `depth_limit`, unless that would deadlock.
+/// Checks each launch's schedule, and splits the launch into Roles that meet at the mbarriers of its pipelines. No
+/// pipeline is deeper than `depth_limit`, unless that would deadlock.
+///
+///   schedule {...}       becomes     shared S[depth], full[depth], empty[depth]
+///   for k:                           role producer: for k: wait empty[k % depth];  copy to S[k % depth];  signal full
+///     copy to S                      role consumer: for k: wait full[k % depth];  gemm on S[k % depth];  signal empty
+///     gemm on S
 template <GpuBackend Gpu>
 struct MaterializeWsSchedule {
   static constexpr Contract contract{.name = "MaterializeWSSchedule", .needs = Form::PlainLoops};

@@ -1,3 +1,4 @@
+// Software pipelining without warp specialisation: the threads that compute also start the loads of later iterations.
 #pragma once
 
 #include "tile/analysis/fragment_lives.hpp"
@@ -8,14 +9,12 @@
 
 namespace tile::detail {
 
-/// One loop whose copies run `stages - 1` trips ahead, each into a ring of that many versions of its tile.
+/// One loop whose copies run `stages - 1` iterations ahead, each into a ring with a slot for each stage.
 ///
-///   start trips 0 .. stages - 2
-///   for each trip:  wait for its copies;  start trip + stages - 1;  the rest of the body
-///
-/// The start refills the slot that the previous trip read, and insert_barriers puts the one barrier before it. Where
-/// the rest is only wgmma, the start comes last instead, after a wait for the previous trip's products alone, so that
-/// the tensor cores always have this trip's queued. Where it is only mma.sync, OverlappedProducts mixes the two.
+/// A start refills the slot that the previous iteration read, and insert_barriers puts the one barrier before it. Where
+/// the rest of the body is only wgmma, the start comes last instead, after a wait for the previous iteration's MMAs
+/// alone, so that the tensor cores always have this one's queued. Where it is only mma.sync, the back end interleaves
+/// the two.
 class Pipeline {
  public:
   Pipeline(const Launch& launch, const GpuCapabilities& gpu, For loop, int64_t stages)
@@ -40,37 +39,39 @@ class Pipeline {
     if (position.buffer) {
       const Variable first = make_variable("first_trip");
       block.emplace_back(Let{first, floor_mod(load(position), 2 * stages_)});
-      first_trip_ = first;
+      first_iteration_ = first;
     }
     for (const Ring& ring : rings_)
       block.emplace_back(Allocate{ring.tiles, std::nullopt, stacked_layout(ring.layout, stages_)});
-    block.push_back(make_loop("ahead", stages_ - 1, LoopKind::Unrolled, [&](const Expr& trip) { return start(trip); }));
+    // The prologue fills all stages but one.
+    block.push_back(
+        make_loop("ahead", stages_ - 1, LoopKind::Unrolled, [&](const Expr& iteration) { return start(iteration); }));
 
     const Block work = consumers();
     const Block ahead = start(loop_.variable + (stages_ - 1));
-    Block trip = wait_for_moves(work);
-    if (is_only_products(work, MmaScope::Warpgroup)) {
-      const List<Access> operands = leave_in_flight(work, trip);
-      append(trip, ahead);
-      append(block, {For{loop_.variable, loop_.extent, trip}, WarpgroupWait{0, operands}});
-    } else if (can_overlap_warp_products(work)) {
-      // The last trips start no copies. In a loop of their own, they spare the others a branch among the products.
-      const Expr full_trips = maximum(loop_.extent - (stages_ - 1), 0);
-      Block last = trip;
+    Block iteration = wait_for_moves(work);
+    if (is_only_mma(work, MmaScope::Warpgroup)) {
+      const List<Access> operands = leave_in_flight(work, iteration);
+      append(iteration, ahead);
+      append(block, {For{loop_.variable, loop_.extent, iteration}, WarpgroupWait{0, operands}});
+    } else if (can_overlap_warp_mma(work)) {
+      // The last iterations start no copies. Peeled off, they spare the steady state a branch among the MMAs.
+      const Expr full_iterations = maximum(loop_.extent - (stages_ - 1), 0);
+      Block last = iteration;
       last.emplace_back(AsyncCommit{});
       append(last, work);
-      append(trip, start(loop_.variable + (stages_ - 1), true));
-      append(trip, marked_in_flight(work));
-      append(block, {For{loop_.variable, full_trips, trip},
-                     make_loop("last", loop_.extent - full_trips, LoopKind::Serial, [&](const Expr& k) {
-                       return substitute(last, {{loop_.variable, full_trips + k}});
+      append(iteration, start(loop_.variable + (stages_ - 1), true));
+      append(iteration, marked_in_flight(work));
+      append(block, {For{loop_.variable, full_iterations, iteration},
+                     make_loop("last", loop_.extent - full_iterations, LoopKind::Serial, [&](const Expr& k) {
+                       return substitute(last, {{loop_.variable, full_iterations + k}});
                      })});
     } else {
-      append(trip, ahead);
-      append(trip, work);
-      block.emplace_back(For{loop_.variable, loop_.extent, trip});
+      append(iteration, ahead);
+      append(iteration, work);
+      block.emplace_back(For{loop_.variable, loop_.extent, iteration});
     }
-    if (position.buffer) block.emplace_back(Store{position, first_trip_ + maximum(loop_.extent, 0)});
+    if (position.buffer) block.emplace_back(Store{position, first_iteration_ + maximum(loop_.extent, 0)});
     return block;
   }
 
@@ -83,7 +84,7 @@ class Pipeline {
     int64_t move_count;
   };
 
-  Expr slot_of(const Expr& trip) const { return floor_mod(first_trip_ + trip, stages_); }
+  Expr slot_of(const Expr& iteration) const { return floor_mod(first_iteration_ + iteration, stages_); }
 
   static bool is_warpgroup_gemm(const Stmt& stmt) {
     return stmt.is<Gemm>() && stmt.as<Gemm>()->plan.scope == MmaScope::Warpgroup;
@@ -107,7 +108,7 @@ class Pipeline {
     return position;
   }
 
-  Block start(const Expr& trip, bool surely_exists = false) const {
+  Block start(const Expr& iteration, bool surely_exists = false) const {
     Block copies;
     bool moves = false;
     for (const Ring& ring : rings_) {
@@ -118,13 +119,13 @@ class Pipeline {
                                           {MbarrierExpect{barrier, bytes_in(load.tile)},
                                            start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, barrier)})
                                 : start_async_moves(launch_, load, ring.move_count);
-      append(copies,
-             located(redirect(substitute(started, {{loop_.variable, trip}}), load.tile, ring.tiles, {slot_of(trip)}),
-                     loop_.body[ring.prefetch.position].location()));
+      append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
+                                      {slot_of(iteration)}),
+                             loop_.body[ring.prefetch.position].location()));
       moves = moves || !ring.barriers;
     }
-    Block block{PerThread{surely_exists ? copies : only_if(less(trip, loop_.extent), copies)}};
-    // Also when the group is empty, so that every trip waits for the same number.
+    Block block{PerThread{surely_exists ? copies : only_if(less(iteration, loop_.extent), copies)}};
+    // Also when the group is empty, so that every iteration waits for the same number.
     if (moves) block.emplace_back(AsyncCommit{});
     return block;
   }
@@ -139,7 +140,7 @@ class Pipeline {
     return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
   }
 
-  /// The body on this trip's slots, with a wait in place of each TMA copy.
+  /// The body on this iteration's slots, with a wait in place of each TMA copy.
   Block consumers() const {
     const Expr slot = slot_of(loop_.variable);
     Block work;
@@ -148,18 +149,19 @@ class Pipeline {
       if (ring == rings_.end()) {
         work.push_back(loop_.body[position]);
       } else if (ring->barriers) {
-        const Expr parity = floor_mod(floor_div(first_trip_ + loop_.variable, stages_), 2);
+        const Expr parity = floor_mod(floor_div(first_iteration_ + loop_.variable, stages_), 2);
         work.emplace_back(MbarrierWait{{ring->barriers, {slot}}, parity, origin(ring->tiles)},
                           loop_.body[position].location());
       }
       if (ring != rings_.end())
-        append(work, located(ring->prefetch.load.repad(ring->barriers != nullptr), loop_.body[position].location()));
+        append(work,
+               located(ring->prefetch.load.padding_fix_up(ring->barriers != nullptr), loop_.body[position].location()));
     }
     for (const Ring& ring : rings_) work = redirect(work, ring.prefetch.load.tile, ring.tiles, {slot});
     return work;
   }
 
-  bool is_only_products(const Block& work, MmaScope scope) const {
+  bool is_only_mma(const Block& work, MmaScope scope) const {
     const auto can_stay_in_flight = [&](const Stmt& stmt) {
       const auto* gemm = stmt.as<Gemm>();
       return gemm != nullptr && gemm->plan.scope == scope && gemm->a.buffer->scope == Scope::Shared && !gemm->clears &&
@@ -174,9 +176,10 @@ class Pipeline {
     return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
   }
 
-  /// OverlappedProducts starts copies later, which two stages cannot afford, and holds the operands of two steps.
-  bool can_overlap_warp_products(const Block& work) const {
-    if (stages_ < 3 || !is_only_products(work, MmaScope::Warp) || contains<MbarrierWait>(work)) return false;
+  /// Interleaving starts copies later, which two stages cannot afford, and holds the operands of two steps.
+  bool can_overlap_warp_mma(const Block& work) const {
+    constexpr int64_t least_stages = 3;
+    if (stages_ < least_stages || !is_only_mma(work, MmaScope::Warp) || contains<MbarrierWait>(work)) return false;
     int64_t steps = 0;
     int64_t operands = 0;
     for (const Stmt& stmt : work) {
@@ -186,9 +189,9 @@ class Pipeline {
       steps += gemm->depth() / atom.depth;
       const int64_t lines = round_up(ceil_div(gemm->rows(), gemm->plan.row_warps), atom.piece->rows) +
                             round_up(ceil_div(gemm->columns(), gemm->plan.column_warps), atom.piece->columns);
-      operands = std::max(operands, lines * atom.depth * bytes_of(atom.operand) / 4 / gpu_.warp_width);
+      operands = std::max(operands, lines * atom.depth * bytes_of(atom.operand) / register_bytes / gpu_.warp_width);
     }
-    constexpr int64_t for_addresses = 40;
+    constexpr int64_t for_addresses = 40;  // of the operands and of the copies
     const int64_t threads = integer_of(launch_.threads);
     const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
     return steps > 1 && FragmentLives(launch_).peak() / threads + 2 * operands + for_addresses <=
@@ -205,19 +208,19 @@ class Pipeline {
     return work;
   }
 
-  /// Appends `work` to `trip`, with a wait for the previous trip's products only. Gives what the last ones use.
-  static List<Access> leave_in_flight(const Block& work, Block& trip) {
+  /// Appends `work` to `iteration`, with a wait for the previous iteration's MMAs only. Gives what the last ones use.
+  static List<Access> leave_in_flight(const Block& work, Block& iteration) {
     List<Access> operands;
-    int64_t products = 0;
+    int64_t gemm_count = 0;
     for (const Stmt& stmt : marked_in_flight(work)) {
-      trip.push_back(stmt);
+      iteration.push_back(stmt);
       const auto* gemm = stmt.as<Gemm>();
       if (gemm == nullptr) continue;
       for (const Region* operand : {&gemm->accumulator, &gemm->a, &gemm->b})
         operands.push_back(origin(operand->buffer));
-      ++products;
+      ++gemm_count;
     }
-    trip.emplace_back(WarpgroupWait{products, {}});
+    iteration.emplace_back(WarpgroupWait{gemm_count, {}});
     return operands;
   }
 
@@ -226,7 +229,7 @@ class Pipeline {
   For loop_;
   int64_t stages_;
   List<Ring> rings_;
-  Expr first_trip_ = 0;
+  Expr first_iteration_ = 0;
 };
 
 class PipelinePlanner final : public ContextRewriter {
@@ -297,6 +300,10 @@ class PipelinePlanner final : public ContextRewriter {
 };
 
 /// Lets the copies of each Pipelined loop run ahead, with at most `stage_limit` stages.
+///
+///   pipelined for k < n:     becomes     shared S[stages];  start copies 0 to stages - 2
+///     copy tile k to S                   for k < n:
+///     use S                                wait for copy k;  start copy k + stages - 1;  use S[k % stages]
 template <GpuBackend Gpu>
 struct PipelineLoops {
   static constexpr Contract contract{.name = "pipeline_loops", .needs = Form::PlannedGemms | Form::SharedLayouts};

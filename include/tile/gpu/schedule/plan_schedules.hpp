@@ -1,4 +1,4 @@
-// The automatic schedule: a producer that loads tiles, and a consumer that does the rest.
+// Automatic warp specialisation. Plans a schedule with a producer that loads tiles, and a consumer that does the rest.
 #pragma once
 
 #include "tile/analysis/fragment_lives.hpp"
@@ -59,6 +59,12 @@ class SchedulePlanner {
   static constexpr int64_t tma_producer_registers = 40;
   static constexpr int64_t consumer_headroom = 80;
   static constexpr int64_t most_consumer_registers = 240;  // two warpgroups beside the least producer
+
+  // Pipeline depths. A release that lags an iteration keeps a stage from the producer, and so does waiting for all of
+  // an iteration's tiles at once, so each needs stages to spare.
+  static constexpr int64_t least_depth_to_lag = 3;
+  static constexpr int64_t least_depth_to_group = 4;
+  static constexpr int64_t most_commit_lag = 3;  // in iterations, each of which is peeled from both ends of the loop
 
   std::nullopt_t refused(const std::string& reason) {
     notes_ = {{tree_.root().where, "the launch is not warp-specialised, because " + reason}};
@@ -169,7 +175,8 @@ class SchedulePlanner {
     return atom == nullptr || !atom->promotes(*gemm);
   }
 
-  /// Whether the trip's last gemm can wait for the next trip's first, so that both run during the work between them.
+  /// Whether the iteration's last gemm can wait for the next iteration's first, so that both run during the work
+  /// between them. This is FlashAttention-3's pipelining within a warpgroup.
   bool can_rotate(const Task& scope, const Tasks& work) const {
     const auto is_gemm = [](const Task* task) { return contains<Gemm>(task->body); };
     if (depths_.at(&scope) < 2 || !scope.allows_stages() || work.size() < 3 || work.front()->as<Gemm>() == nullptr ||
@@ -178,7 +185,7 @@ class SchedulePlanner {
       return false;
     int64_t bytes = bytes_in(work.front()->as<Gemm>()->accumulator.buffer);
     for (const Buffer& tile : work.back()->effects.read) bytes += tile->scope == Scope::Fragment ? bytes_in(tile) : 0;
-    return bytes / 4 / consumer_threads() + registers_beside_mma <= registers_;
+    return bytes / register_bytes / consumer_threads() + registers_beside_mma <= registers_;
   }
 
   struct Group {
@@ -231,16 +238,16 @@ class SchedulePlanner {
       if (!loads_.contains(&task)) work.push_back(&task);
     }
     const int64_t depth = depths_.at(&scope);
-    const bool lags = asynchronous_ && depth >= 3 && scope.allows_stages() &&
+    const bool lags = asynchronous_ && depth >= least_depth_to_lag && scope.allows_stages() &&
                       all_of(work, [&](const Task* task) { return can_stay_in_flight(task); });
     const Task* late = asynchronous_ && can_rotate(scope, work) ? work.back() : nullptr;
     if (late != nullptr) std::rotate(work.begin() + 1, work.end() - 1, work.end());
-    const List<Group> groups = groups_of(scope, work, lags || (depth >= 4 && late == nullptr));
+    const List<Group> groups = groups_of(scope, work, lags || (depth >= least_depth_to_group && late == nullptr));
     schedule_.sequences.push_back({scope.id, consumer, consumer_steps(work, groups, late, lags)});
     schedule_.sequences.push_back({scope.id, producer, producer_steps(scope, groups, late != nullptr)});
   }
 
-  /// The `late` task, which is second if there is one, acts for the trip before. So do all releases, if the loop
+  /// The `late` task, which is second if there is one, acts for the iteration before. So do all releases, if the loop
   /// `lags`.
   ScheduleSteps consumer_steps(const Tasks& work, const List<Group>& groups, const Task* late, bool lags) const {
     List<ScheduleSteps> before(work.size() + 1);
@@ -263,9 +270,10 @@ class SchedulePlanner {
     return steps;
   }
 
-  /// Moves must land before their commit, which therefore comes some trips late.
+  /// Copies by cp.async must land before their commit, which therefore comes some iterations late.
   ScheduleSteps producer_steps(const Task& scope, const List<Group>& groups, bool rotated) const {
-    const int64_t lag = scope.allows_stages() ? std::clamp<int64_t>(depths_.at(&scope) - (rotated ? 2 : 1), 0, 3) : 0;
+    const int64_t lag =
+        scope.allows_stages() ? std::clamp<int64_t>(depths_.at(&scope) - (rotated ? 2 : 1), 0, most_commit_lag) : 0;
     ScheduleSteps steps;
     for (const Task& task : scope.tasks) {
       if (task.is_scope) steps.push_back({StepKind::Run, task.id});
@@ -313,6 +321,10 @@ inline Block with_schedule(const Block& body, const Stmt& schedule) {
 }
 
 /// Gives a schedule to each launch that has none, and whose Pipelined loops feed the tensor cores.
+///
+///   pipelined for k:     gains     schedule: pipeline ring0 of S
+///     copy to S                      producer: acquire ring0, the copy, commit ring0
+///     gemm on S                      consumer: wait ring0, the gemm, release ring0
 template <GpuBackend Gpu>
 struct PlanSchedules {
   static constexpr Contract contract{.name = "plan_schedules", .needs = Form::PlainLoops};

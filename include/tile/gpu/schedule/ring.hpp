@@ -1,4 +1,5 @@
-// A schedule's pipeline in shared memory: the versions of its tiles, its barriers, and the code of its four points.
+// A schedule's pipeline as a ring buffer in shared memory: a version of its tiles and two mbarriers for each stage, and
+// the code of its four points. The producer acquires and commits a stage, and consumers wait for and release it.
 #pragma once
 
 #include "tile/analysis/fragment_use.hpp"
@@ -105,11 +106,12 @@ struct Ring {
   Block wait(const Expr& version) const {
     Block block{MbarrierWait{{full, {slot(version)}}, parity(version), origin(tiles[0].versions)}};
     for (const Tile& tile : tiles) {
-      for (const Stmt& patch : tile.load != nullptr ? tile.load->as_load()->repad(tile.plan.by_tma) : Block()) {
-        // With these inside the branch, the trips that need no mending pay for no barrier.
-        Branch mend = *patch.as<Branch>();
-        append(mend.then, {ProxyFence{}, Barrier{}});
-        block.emplace_back(mend, tile.load->where);
+      for (const Stmt& patch :
+           tile.load != nullptr ? tile.load->as_load()->padding_fix_up(tile.plan.by_tma) : Block()) {
+        // With these inside the branch, the iterations that need no fix-up pay for no barrier.
+        Branch fix_up = *patch.as<Branch>();
+        append(fix_up.then, {ProxyFence{}, Barrier{}});
+        block.emplace_back(fix_up, tile.load->where);
       }
     }
     return block;

@@ -1,4 +1,4 @@
-// The program of one role, from its steps.
+// Expands one role's steps of a schedule into that role's program.
 #pragma once
 
 #include "tile/gpu/schedule/ring.hpp"
@@ -52,7 +52,8 @@ class RoleBuilder {
   }
 
  private:
-  /// A block with no tile of its own only passes the pipelines' points, and a set only counts the other sets' trips.
+  /// A block with no tile of its own only passes the pipelines' points, and a set only counts the other sets'
+  /// iterations.
   enum class Duty : uint8_t { All, Points, Counting };
 
   const ScheduleSteps& steps_in(const Task& scope) const { return plan_.schedule.steps(scope.id, role_.name); }
@@ -107,8 +108,8 @@ class RoleBuilder {
     return block;
   }
 
-  /// `body` makes `trips` versions of each pipeline that has its points in `scope`.
-  Block advancing(const Task& scope, const Expr& trips, FunctionRef<Block()> body) {
+  /// `body` makes `iterations` versions of each pipeline that has its points in `scope`.
+  Block advancing(const Task& scope, const Expr& iterations, FunctionRef<Block()> body) {
     Block block;
     Block after;
     for (const ScheduleStep& step : steps_in(scope)) {
@@ -117,7 +118,7 @@ class RoleBuilder {
       const int64_t period = 2 * plan_.rings.at(step.name).depth;
       const Variable first = firsts_[step.name] = make_variable(step.name + "_first");
       block.emplace_back(Let{first, floor_mod(cast_to(index_type, load(position)), period)});
-      after.emplace_back(Store{position, cast_to(DType::Int32, floor_mod(first + trips, period))});
+      after.emplace_back(Store{position, cast_to(DType::Int32, floor_mod(first + iterations, period))});
     }
     append(block, body());
     append(block, after);
@@ -126,13 +127,14 @@ class RoleBuilder {
 
   Block once(const Task& scope, Duty duty) {
     Block block = scope.header;
-    append(block, advancing(scope, 1, [&] { return plain_trip(scope, 0, duty); }));
+    append(block, advancing(scope, 1, [&] { return plain_iteration(scope, 0, duty); }));
     return block;
   }
 
-  Block plain_trip(const Task& scope, const Expr& trip, Duty duty) {
+  Block plain_iteration(const Task& scope, const Expr& iteration, Duty duty) {
     Block block;
-    for (size_t place = 0; place < steps_in(scope).size(); ++place) append(block, step(scope, place, trip, duty, true));
+    for (size_t place = 0; place < steps_in(scope).size(); ++place)
+      append(block, step(scope, place, iteration, duty, true));
     return block;
   }
 
@@ -142,13 +144,13 @@ class RoleBuilder {
     const auto* counted = scope.as<For>();
     if (counted == nullptr) return {Loop{once(scope, duty)}};
     if (may_jump_out(scope.header)) return {For{counted->variable, counted->extent, once(scope, duty)}};
-    const Variable trips = make_variable("trips");
-    Block block{Let{trips, maximum(counted->extent, 0)}};
-    append(block, advancing(scope, trips, [&]() -> Block {
-             if (last_stage(steps_in(scope)) > 0 && duty != Duty::Counting) return staged(scope, trips, duty);
+    const Variable iterations = make_variable("trips");
+    Block block{Let{iterations, maximum(counted->extent, 0)}};
+    append(block, advancing(scope, iterations, [&]() -> Block {
+             if (last_stage(steps_in(scope)) > 0 && duty != Duty::Counting) return staged(scope, iterations, duty);
              Block body = scope.header;
-             append(body, plain_trip(scope, counted->variable, duty));
-             return {For{counted->variable, trips, body}};
+             append(body, plain_iteration(scope, counted->variable, duty));
+             return {For{counted->variable, iterations, body}};
            }));
     return block;
   }
@@ -156,26 +158,28 @@ class RoleBuilder {
   Stmt persistent(const Task& scope, PersistentFor tiles, Duty duty) {
     if (plan_.cluster != nullptr) tiles = plan_.cluster->over_clusters(tiles);
     tiles.body = {};
-    For trips = persistent_trips(tiles, plan_.launch);
+    For iterations = grid_stride_loop(tiles, plan_.launch);
     if (role_.sets == 1) {
-      append(trips.body, shared_out(scope, duty));
-      return trips;
+      append(iterations.body, shared_out(scope, duty));
+      return iterations;
     }
-    // A set's turn ends with its last wait. Until then the next could take a later phase for the one it needs.
+    // Ping-pong between the sets. A set's turn ends with its last wait. Until then the next could take a later phase
+    // for the one it needs.
     for (const ScheduleStep& one : steps_in(scope)) {
       if (one.kind == StepKind::Wait || (one.kind == StepKind::Run && scope.find(one.name)->is_scope))
         ends_turn_ = &one;
     }
-    const Expr round = floor_div(trips.variable, role_.sets) + (set_ == 0 ? 1 : 0);
+    const Expr round = floor_div(iterations.variable, role_.sets) + (set_ == 0 ? 1 : 0);
     Block own{MbarrierWait{{plan_.turns, {set_}}, floor_mod(round, 2)}};
     append(own, shared_out(scope, duty));
-    trips.body.emplace_back(
-        Branch{equal(floor_mod(trips.variable, role_.sets), set_), own, shared_out(scope, Duty::Counting)});
-    return trips;
+    iterations.body.emplace_back(
+        Branch{equal(floor_mod(iterations.variable, role_.sets), set_), own, shared_out(scope, Duty::Counting)});
+    return iterations;
   }
 
-  /// The rounds in which not every stage has a trip are peeled from both ends.
-  Block staged(const Task& scope, const Expr& trips, Duty duty) {
+  /// Expands a loop with stage offsets into a prologue, a steady state and an epilogue. In round r, a step with the
+  /// offset s acts for iteration r - s, so the rounds in which some have no iteration are peeled from both ends.
+  Block staged(const Task& scope, const Expr& iterations, Duty duty) {
     const ScheduleSteps& steps = steps_in(scope);
     const int64_t last = last_stage(steps);
     Block declarations;
@@ -186,28 +190,28 @@ class RoleBuilder {
       Block block;
       for (size_t place = 0; place < steps.size(); ++place) {
         if (steps[place].stage < from_stage || steps[place].stage > to_stage) continue;
-        const Expr trip = number - steps[place].stage;
+        const Expr iteration = number - steps[place].stage;
         Block one = lets;
-        append(one, step(scope, place, trip, duty, whole));
-        append(block, only_if(whole || last == 1 ? truth(true) : less(trip, trips),
-                              with_new_names(one, {{scope.as<For>()->variable, trip}})));
+        append(one, step(scope, place, iteration, duty, whole));
+        append(block, only_if(whole || last == 1 ? truth(true) : less(iteration, iterations),
+                              with_new_names(one, {{scope.as<For>()->variable, iteration}})));
       }
       return block;
     };
     Block block = declarations;
     for (int64_t early = 0; early < last; ++early) append(block, round(early, 0, early));
-    block.push_back(make_loop(scope.as<For>()->variable->name.c_str(), trips - last, LoopKind::Serial,
+    block.push_back(make_loop(scope.as<For>()->variable->name.c_str(), iterations - last, LoopKind::Serial,
                               [&](const Expr& number) { return round(number + last, 0, last); }));
-    for (int64_t late = 0; late < last; ++late) append(block, round(maximum(trips, last) + late, late + 1, last));
-    return {Branch{less(0, trips), block}};
+    for (int64_t late = 0; late < last; ++late) append(block, round(maximum(iterations, last) + late, late + 1, last));
+    return {Branch{less(0, iterations), block}};
   }
 
-  /// In a `whole` round every step has a trip.
-  Block step(const Task& scope, size_t place, const Expr& trip, Duty duty, bool whole) {
+  /// In a `whole` round every step has an iteration.
+  Block step(const Task& scope, size_t place, const Expr& iteration, Duty duty, bool whole) {
     const ScheduleSteps& steps = steps_in(scope);
     for (const ScheduleStep& point : steps) {
       if (point.kind == StepKind::Acquire || point.kind == StepKind::Wait)
-        versions_[point.name] = firsts_.at(point.name) + trip;
+        versions_[point.name] = firsts_.at(point.name) + iteration;
     }
     const ScheduleStep& own = steps[place];
     const Task* task = own.kind == StepKind::Run ? scope.find(own.name) : nullptr;

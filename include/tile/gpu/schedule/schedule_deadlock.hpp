@@ -1,4 +1,5 @@
-// Runs a schedule's pipeline points alone, to see whether its roles can wait for each other for ever.
+// Deadlock detection. Runs only the pipeline points of a schedule, to see whether its roles can wait for each other for
+// ever.
 #pragma once
 
 #include <array>
@@ -9,8 +10,9 @@ namespace tile::detail {
 
 class PointRun {
  public:
-  /// Each loop makes one trip, or enough to fill its pipelines and reuse them.
-  PointRun(const WarpSchedule& schedule, const Task& root, bool one_trip) : schedule_(schedule), one_trip_(one_trip) {
+  /// Each loop runs one iteration, or enough to fill its pipelines and reuse them.
+  PointRun(const WarpSchedule& schedule, const Task& root, bool one_iteration)
+      : schedule_(schedule), one_iteration_(one_iteration) {
     for (const ScheduleRole& role : schedule.roles) {
       runners_.push_back({role.name});
       list_points(root, runners_.back());
@@ -46,24 +48,25 @@ class PointRun {
     }
   };
 
-  int64_t trips_of(const Task& scope) const {
-    if (one_trip_ || scope.id.empty() || scope.as<Branch>() != nullptr) return 1;
-    int64_t trips = 1;
+  int64_t iterations_of(const Task& scope) const {
+    if (one_iteration_ || scope.id.empty() || scope.as<Branch>() != nullptr) return 1;
+    int64_t iterations = 1;
     for (const WarpSchedule::Sequence& sequence : schedule_.sequences) {
       for (const ScheduleStep& step : sequence.steps) {
         if (sequence.scope != scope.id || step.kind == StepKind::Run) continue;
-        trips = std::max(trips, integer_of(schedule_.pipeline(step.name)->depth) + last_stage(sequence.steps) + 2);
+        iterations =
+            std::max(iterations, integer_of(schedule_.pipeline(step.name)->depth) + last_stage(sequence.steps) + 2);
       }
     }
-    return trips;
+    return iterations;
   }
 
   void list_points(const Task& scope, Runner& runner) const {
     const ScheduleSteps& steps = schedule_.steps(scope.id, runner.role);
-    const int64_t trips = trips_of(scope);
-    for (int64_t round = 0; round < trips + last_stage(steps); ++round) {
+    const int64_t iterations = iterations_of(scope);
+    for (int64_t round = 0; round < iterations + last_stage(steps); ++round) {
       for (const ScheduleStep& step : steps) {
-        if (round < step.stage || round - step.stage >= trips) continue;
+        if (round < step.stage || round - step.stage >= iterations) continue;
         if (step.kind != StepKind::Run) runner.points.push_back(&step);
         if (step.kind == StepKind::Run && scope.find(step.name)->is_scope) list_points(*scope.find(step.name), runner);
       }
@@ -84,7 +87,7 @@ class PointRun {
   }
 
   const WarpSchedule& schedule_;
-  bool one_trip_;
+  bool one_iteration_;
   List<Runner> runners_;
 };
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
 #include <vector>
 
 #include "tile/ir/build.hpp"
@@ -82,7 +81,7 @@ struct WarpSchedule {
     return found;
   }
 
-  /// When a step acts for any one trip: its stage, and then its place.
+  /// When a step acts for any one iteration: its stage, and then its place.
   using Position = std::pair<int64_t, size_t>;
   static std::optional<Position> position_of(const ScheduleSteps& steps, StepKind kind, const std::string& name) {
     for (size_t i = 0; i < steps.size(); ++i) {

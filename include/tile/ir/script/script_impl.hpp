@@ -1,3 +1,4 @@
+// Prints a function as a script: its settings, its signature, and each statement from its fields.
 #pragma once
 
 #include "tile/ir/script/script.hpp"

@@ -1,4 +1,4 @@
-// A Parallel loop as stmatrix.
+// Lowers a Parallel loop that copies a 16-bit accumulator to shared memory to stmatrix.
 #pragma once
 
 #include "tile/gpu/lower/thread_mapping.hpp"
@@ -24,6 +24,7 @@ inline Optional<Block> store_as_matrices(const ParallelFor& loop, const Register
   const FragmentLayout& own = registers.layout(fragment);
   const Digits lanes = split_at(own.threads, warp_lanes);
   const Digits& held = own.registers;
+  // The digits of mma_piece, with an even number of pieces side by side, since one instruction stores 16 x 16.
   if (own != *loop.layout || is_padded(own) || replicas(own) != 1 || lanes.size() < 2 || lanes[0] != Digit{4, 1, 2} ||
       lanes[1] != Digit{8, 0, 1} || held.size() < 3 || held[0] != Digit{2, 1, 1} || held[1] != Digit{2, 0, 8} ||
       held[2] != Digit{held[2].extent / 2 * 2, 1, 8}) {

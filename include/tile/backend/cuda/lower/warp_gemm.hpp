@@ -1,6 +1,8 @@
-// A gemm as mma.sync. The register numbers follow the atom's layouts.
+// Lowers a gemm to mma.sync, with operands that ldmatrix brings from shared memory. The register numbers follow the
+// atom's layouts.
 #pragma once
 
+#include "tile/backend/cuda/atoms.hpp"
 #include "tile/gpu/lower/thread_mapping.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ops/gemm.hpp"
@@ -14,8 +16,8 @@ class WarpGemm {
       : gemm_(gemm),
         registers_(registers),
         atom_(registers.gpu().atom_of(gemm)),
-        row_pieces_(ceil_div(gemm.rows(), 16 * gemm.plan.row_warps)),
-        column_pieces_(ceil_div(gemm.columns(), 8 * gemm.plan.column_warps)),
+        row_pieces_(ceil_div(gemm.rows(), mma_piece.rows * gemm.plan.row_warps)),
+        column_pieces_(ceil_div(gemm.columns(), mma_piece.columns * gemm.plan.column_warps)),
         pieces_per_load_(column_pieces_ % 2 == 0 ? 2 : 1),
         piece_(atom_.depth / 2) {}
 
@@ -30,7 +32,7 @@ class WarpGemm {
   // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
   Stmt load_a(const Buffer& a, const Expr& step) const {
     return unrolled("m", row_pieces_, [&](const Expr& m) -> Block {
-      const Expr top = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * 16;
+      const Expr top = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * mma_piece.rows;
       if (has_doubles()) {
         return {unrolled("half", 2, [&](const Expr& half) {
           const Expr own = minimum(top + half * 8 + own_line(), gemm_.rows() - 1);
@@ -47,7 +49,8 @@ class WarpGemm {
   }
 
   Stmt load_b(const Access& into, const Expr& step, const Expr& n) const {
-    const Expr left = (floor_div(warp(), gemm_.plan.row_warps) * column_pieces_ + n * pieces_per_load_) * 8;
+    const Expr left =
+        (floor_div(warp(), gemm_.plan.row_warps) * column_pieces_ + n * pieces_per_load_) * mma_piece.columns;
     if (has_doubles()) {
       return unrolled("part", pieces_per_load_, [&](const Expr& part) {
         const Expr own = minimum(left + part * 8 + own_line(), gemm_.columns() - 1);
@@ -62,18 +65,18 @@ class WarpGemm {
     return MoveMatrices{into, from, 2 * pieces_per_load_, !gemm_.transpose_b};
   }
 
-  /// The products of load `n` of b with each row's piece of a. Those are `a_stride` apart, or else neighbours.
+  /// The MMAs of load `n` of b with each row's piece of a. Those are `a_stride` apart, or else neighbours.
   Stmt multiply(const Access& a, const Access& b, const Expr& n, int64_t a_stride = 0) const {
     return unrolled("part", pieces_per_load_, [&](const Expr& part) -> Block {
       return {unrolled("m", row_pieces_, [&](const Expr& along) -> Block {
-        // There and back, so that each product shares an operand with the one before.
+        // In serpentine order, so that each MMA shares an operand with the one before.
         const Expr m = along + part * (row_pieces_ - 1 - along * 2);
         const Access total{registers_.array(gemm_.accumulator.buffer),
-                           {(m * column_pieces_ + n * pieces_per_load_ + part) * 4}};
+                           {(m * column_pieces_ + n * pieces_per_load_ + part) * sums_per_lane}};
         const Access left = shifted(a, m * (a_stride > 0 ? a_stride : piece_));
         const Access right = shifted(b, part * (piece_ / 2));
         if (!atom_.promotes(gemm_)) return {WarpMma{total, left, right}};
-        const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {4}));
+        const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {sums_per_lane}));
         return {Allocate{partial.buffer}, zeroed(partial.buffer), WarpMma{partial, left, right},
                 added(total, partial.buffer)};
       })};
@@ -81,6 +84,8 @@ class WarpGemm {
   }
 
  private:
+  static constexpr int64_t sums_per_lane = mma_piece.rows * mma_piece.columns / warp_lanes;
+
   bool has_doubles() const { return atom_.operand == DType::Double; }
 
   /// A lane's two doubles of one row of a or column of b, into registers `stride` apart. ldmatrix cannot move those.

@@ -1,13 +1,15 @@
-// A WarpStore as per-thread code. Warps need no barrier between them, and go on while their rows leave.
+// Lowers a WarpStore, the epilogue by TMA. Each warp stages its own rows in shared memory and sends them, so warps need
+// no barrier between them, and go on while their rows leave.
 #pragma once
 
+#include "tile/backend/cuda/atoms.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
 #include "tile/gpu/statements.hpp"
 
 namespace tile::detail {
 
 inline Block lower_warp_store(const WarpStore& store, const RegisterFile& registers) {
-  constexpr int64_t rows = 16;
+  constexpr int64_t rows = mma_piece.rows;
   const Buffer& fragment = store.source.buffer;
   const FragmentLayout& layout = registers.layout(fragment);
   const int64_t bytes = bytes_of(fragment->type);

@@ -1,4 +1,5 @@
-// A gemm as wgmma. The register numbers follow the atom's layouts.
+// Lowers a gemm to wgmma, which reads shared operands through matrix descriptors. The register numbers follow the
+// atom's layouts.
 #pragma once
 
 #include "tile/gpu/lower/gemm_planner.hpp"
@@ -14,20 +15,21 @@ class DescribedOperand {
   DescribedOperand(const char* name, const Buffer& tile, const SharedLayouts& layouts, bool mn_major)
       : variable_(make_variable(name, DType::UInt64)),
         layout_(layouts.at(tile)),
-        piece_(16 / bytes_of(tile->type)),
+        piece_(unit_bytes / bytes_of(tile->type)),
         mn_major_(mn_major) {}
 
   Let declare(const Access& corner) const {
     const int64_t width = layout_.swizzle_bytes;
     const Bits mode = width == 128 ? 1 : width == 64 ? 2 : 3;
-    const Bits slab_stride = mn_major_ ? to_bits(width * layout_.digits[1].extent / 16) : 1;
-    const Bits eight_rows = to_bits(8 * width / 16);
+    const Bits slab_stride = mn_major_ ? to_bits(width * layout_.digits[1].extent / unit_bytes) : 1;
+    const Bits eight_rows = to_bits(swizzle_rows * width / unit_bytes);
     const Expr address(
         ExprNode{.op = Op::Address, .type = DType::UInt32, .args = corner.indices, .buffer = corner.buffer});
-    const Expr start =
-        binary(Op::ShiftRight, binary(Op::BitAnd, address, literal(DType::UInt32, 0x3ffff)), literal(DType::UInt32, 4));
+    const Expr start = binary(Op::ShiftRight, binary(Op::BitAnd, address, literal(DType::UInt32, address_mask)),
+                              literal(DType::UInt32, 4));
     return {variable_, binary(Op::BitOr, cast_to(DType::UInt64, start),
-                              literal(DType::UInt64, mode << 62U | eight_rows << 32U | slab_stride << 16U))};
+                              literal(DType::UInt64, mode << swizzle_bit | eight_rows << stride_offset_bit |
+                                                         slab_stride << leading_offset_bit))};
   }
 
   /// The descriptor of the matrix `mn` rows or columns and `k` steps further on.
@@ -38,6 +40,13 @@ class DescribedOperand {
   }
 
  private:
+  // The fields of PTX's matrix descriptor. Its address and offsets count units of 16 bytes.
+  static constexpr int64_t unit_bytes = 16;
+  static constexpr Bits address_mask = 0x3ffff;
+  static constexpr unsigned leading_offset_bit = 16;
+  static constexpr unsigned stride_offset_bit = 32;
+  static constexpr unsigned swizzle_bit = 62;
+
   Variable variable_;
   const SharedLayout& layout_;
   int64_t piece_;
@@ -47,6 +56,7 @@ class DescribedOperand {
 inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers, const SharedLayouts& layouts) {
   const MatrixAtom& atom = registers.gpu().atom_of(gemm);
   const int64_t rows_per_piece = atom.piece->rows * gemm.plan.row_warps;
+  const int64_t group_rows = atom.piece->rows * registers.gpu().warpgroup_warps;
   const int64_t row_groups = gemm.plan.row_warps / registers.gpu().warpgroup_warps;
   const int64_t columns = gemm.columns() / gemm.plan.column_warps;
   const Expr group = floor_div(registers.thread(), registers.gpu().warpgroup_threads());
@@ -58,13 +68,13 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   Optional<DescribedOperand> a;
   if (gemm.a.buffer->scope == Scope::Shared) {
     a.emplace("a_descriptor", gemm.a.buffer, layouts, gemm.transpose_a);
-    block.emplace_back(a->declare(gemm.a_at(floor_mod(group, row_groups) * 64, 0)));
+    block.emplace_back(a->declare(gemm.a_at(floor_mod(group, row_groups) * group_rows, 0)));
   } else {
     held.push_back(origin(registers.array(gemm.a.buffer)));
   }
 
-  const auto product = [&](const Access& into, const Expr& m, const Expr& column, int64_t width, const Expr& k,
-                           const Expr& accumulates) {
+  const auto mma = [&](const Access& into, const Expr& m, const Expr& column, int64_t width, const Expr& k,
+                       const Expr& accumulates) {
     return WarpgroupMma{into,
                         a ? origin(gemm.a.buffer) : shifted(held[1], m * (gemm.depth() / 2) + k * 8),
                         origin(gemm.b.buffer),
@@ -78,28 +88,29 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   const int64_t steps = gemm.depth() / atom.depth;
   const int64_t pieces = gemm.rows() / rows_per_piece;
   if (!atom.promotes(gemm)) {
-    const Stmt products = unrolled("step", steps, [&](const Expr& k) -> Block {
+    const Stmt mmas = unrolled("step", steps, [&](const Expr& k) -> Block {
       return {unrolled("m", pieces, [&](const Expr& m) -> Block {
-        return {product({sums, {m * (columns / 2)}}, m, 0, columns, k, gemm.clears ? less(0, k) : truth(true))};
+        return {mma({sums, {m * (columns / 2)}}, m, 0, columns, k, gemm.clears ? less(0, k) : truth(true))};
       })};
     });
-    append(block, {WarpgroupFence{held}, products, WarpgroupCommit{}});
+    append(block, {WarpgroupFence{held}, mmas, WarpgroupCommit{}});
     if (!gemm.plan.left_in_flight) block.emplace_back(WarpgroupWait{0, held});
     return PerThread{std::move(block)};
   }
 
-  const int64_t width = part_columns(columns);
+  // Accumulator promotion: each batch of MMAs sums into `partial` from zero, which is then added to the accumulator.
+  const int64_t width = promotion_columns(atom, columns);
   const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {width / 2}));
   block.emplace_back(Allocate{partial.buffer});
   if (gemm.clears) block.push_back(zeroed(sums));
   for (int64_t first = 0; first < steps; first += atom.exact_depth / atom.depth) {
     block.push_back(unrolled("part", pieces * (columns / width), [&](const Expr& part) -> Block {
-      const Stmt products =
+      const Stmt mmas =
           unrolled("step", std::min(steps - first, atom.exact_depth / atom.depth), [&](const Expr& k) -> Block {
-            return {product(partial, floor_div(part, columns / width), floor_mod(part, columns / width) * width, width,
-                            k + first, less(0, k))};
+            return {mma(partial, floor_div(part, columns / width), floor_mod(part, columns / width) * width, width,
+                        k + first, less(0, k))};
           });
-      return {WarpgroupFence{{partial}}, products, WarpgroupCommit{}, WarpgroupWait{0, {partial}},
+      return {WarpgroupFence{{partial}}, mmas, WarpgroupCommit{}, WarpgroupWait{0, {partial}},
               added({sums, {part * (width / 2)}}, partial.buffer)};
     }));
   }

@@ -1,17 +1,20 @@
-// A pipelined loop of mma.sync products, arranged so that the tensor cores always have work.
+// Interleaves a pipelined loop's mma.sync with its ldmatrix and cp.async, so that the tensor cores always have work.
 #pragma once
 
 #include "tile/backend/cuda/lower/warp_gemm.hpp"
 
 namespace tile::detail {
 
-/// Each step's operands are loaded during the products of the step before, and the next trip's copies start among
-/// them. So a trip's last products wait in registers until the next trip's barrier has passed:
+/// Register double buffering. Each step's operands are loaded during the MMAs of the step before, and a later
+/// iteration's copies start among them. So the operands of an iteration's last step wait in registers until the next
+/// iteration's barrier has passed:
 ///
 ///   held = zeros
-///   for each trip:  wait for its copies;  for each step:  load it;  start some copies;  multiply held;  held = it
-///   multiply held
-class OverlappedProducts {
+///   for each iteration:
+///     wait for its copies
+///     for each step along K:  load it;  start some copies;  MMA on held;  held = it
+///   MMA on held
+class OverlappedMmaLoop {
  public:
   /// Whether pipeline_loops has left `loop` for this: then it has only an AsyncWait, Lets, Allocates, gemms, and a
   /// region of AsyncMoves into other slots than the gemms read, with its commit.
@@ -22,7 +25,7 @@ class OverlappedProducts {
     });
   }
 
-  OverlappedProducts(const For& loop, const RegisterFile& registers) : loop_(loop), registers_(registers) {
+  OverlappedMmaLoop(const For& loop, const RegisterFile& registers) : loop_(loop), registers_(registers) {
     for (const Stmt& stmt : loop.body) {
       if (const auto* gemm = stmt.as<Gemm>()) {
         const WarpGemm warp(*gemm, registers);
@@ -47,10 +50,10 @@ class OverlappedProducts {
       const Step& previous = i == 0 ? last : steps_[i - 1];
       append(region, on_holders(previous, {multiply(previous)}));
     }
-    Block trip = preamble_;
-    append(trip, {PerThread{region}, AsyncCommit{}});
+    Block iteration = preamble_;
+    append(iteration, {PerThread{region}, AsyncCommit{}});
     return {Allocate{last.a}, Allocate{last.b}, PerThread{{zeroed(last.a), zeroed(last.b)}},
-            For{loop_.variable, loop_.extent, trip},
+            For{loop_.variable, loop_.extent, iteration},
             PerThread{only_if(less(0, loop_.extent), on_holders(last, {multiply(last)}))}};
   }
 
