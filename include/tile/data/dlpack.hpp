@@ -14,17 +14,8 @@ concept DLPackTensor = requires(const T& tensor) {
 };
 
 inline DType dlpack_type(int code, int bits, int lanes) {
-  struct Row {
-    int code;
-    DType type;
-  };
-  static constexpr Row rows[] = {
-      {0, DType::Int8},   {0, DType::Int16},    {0, DType::Int32},  {0, DType::Int64},       {1, DType::UInt8},
-      {1, DType::UInt16}, {1, DType::UInt32},   {1, DType::UInt64}, {2, DType::Half},        {2, DType::Float},
-      {2, DType::Double}, {4, DType::BFloat16}, {6, DType::Bool},   {10, DType::Float8E4M3}, {12, DType::Float8E5M2},
-      {0, DType::Int4},   {1, DType::UInt4}};
-  for (const Row& row : rows) {
-    if (lanes == 1 && row.code == code && bits_of(row.type) == bits) return row.type;
+  for (const DTypeInfo& row : dtype_table) {
+    if (lanes == 1 && row.dlpack_code == code && row.bits == bits) return row.type;
   }
   fail({}, "a DLTensor with type code {}, {} bits and {} lanes has no element type in tile", code, bits, lanes);
 }

@@ -49,19 +49,6 @@ inline constexpr DType arithmetic_type = [] {
   return common_type(a_yields ? type_of<B> : type_of<A>, b_yields ? type_of<A> : type_of<B>);
 }();
 
-template <DType type, class First, class... Rest>
-constexpr auto find_type() {
-  if constexpr (dtype_of<First> == type) {
-    return First{};
-  } else {
-    return find_type<type, Rest...>();
-  }
-}
-
-template <DType type>
-using TypeFor = decltype(find_type<type, float, int64_t, bool, int32_t, double, uint32_t, uint64_t, half, bfloat16,
-                                   float8_e4m3, float8_e5m2, int8_t, int16_t, uint8_t, uint16_t, int4_t, uint4_t>());
-
 template <Operand T>
 ExprRef expr_of(const T& operand) {
   if constexpr (KernelValue<T>) {

@@ -112,8 +112,8 @@ class ScriptValueParser {
   /// The type that the next word is, but for any lanes.
   std::optional<DType> type_ahead() const {
     const std::string_view word = in_.next_word();
-    for (size_t i = 0; i < std::size(dtype_table); ++i) {
-      if (word.substr(0, word.find('x')) == dtype_table[i].name) return static_cast<DType>(i);
+    for (const DTypeInfo& row : dtype_table) {
+      if (word.substr(0, word.find('x')) == row.name) return row.type;
     }
     return std::nullopt;
   }

@@ -99,9 +99,7 @@ class ViewTable {
   };
 
   static DType word_for(DType type) { return bits_of(type) > 32 ? DType::UInt64 : DType::UInt32; }
-  static DType unsigned_like(DType type) {
-    return static_cast<DType>(static_cast<int>(DType::UInt8) + std::countr_zero(to_bits(bytes_of(type))));
-  }
+  static DType unsigned_like(DType type) { return integer_type(false, bytes_of(type)); }
 
   /// The bits of a value of `type`, as the low ones of a `word`.
   static Expr bits_in(DType word, DType type, const Expr& value) {
