@@ -1,3 +1,4 @@
+// interpret(): runs a kernel on the host as it was written, which gives the reference for every back end.
 #pragma once
 
 #include "tile/data/outputs.hpp"

@@ -1,3 +1,4 @@
+// The interpreter: runs a kernel as it was written, before any lowering, and so defines what the language means.
 #pragma once
 
 #include "tile/check/interpret.hpp"
@@ -12,24 +13,24 @@ namespace tile::detail {
 
 /// One thread runs a block's statements in order. It takes on a new identity for each iteration of a Parallel, and
 /// forks only for Threads().
-class Interpreter final : StepCompiler {
+class Interpreter {
  public:
   Interpreter(const Function& function, const Call& call, const Arguments& arguments, const Stmt& stmt)
-      : StepCompiler(function, call, arguments, stmt), launch_(*stmt.as<Launch>()) {
+      : launch_(*stmt.as<Launch>()), steps_(function, call, arguments, stmt) {
     int64_t bytes = 0;
     int64_t granule = 8;
     lay_out(launch_.body, false, bytes, granule);
-    machine().reserve_block_memory(bytes, granule);
+    machine_.reserve_block_memory(bytes, granule);
     for (size_t axis = 0; axis < launch_.grid.size(); ++axis) {
-      grid_.emplace_back(machine().bind(launch_.blocks[axis]), evaluate_in(function, call, launch_.grid[axis]));
+      grid_.emplace_back(machine_.bind(launch_.blocks[axis]), evaluate_in(function, call, launch_.grid[axis]));
     }
-    thread_index_ = machine().bind(launch_.thread);
-    compile_launch(launch_.body);
+    thread_index_ = machine_.bind(launch_.thread);
+    steps_.compile_launch(launch_.body, [this](const Stmt& inner) { return compile_own(inner); });
   }
 
   void run() {
-    for (int64_t first = 0; first < blocks(); first += machine().ordering().cohort_size()) {
-      List<Thread> cohort = machine().start_cohort(first, 1);
+    for (int64_t first = 0; first < steps_.blocks(); first += machine_.ordering().cohort_size()) {
+      List<Thread> cohort = machine_.start_cohort(first, 1);
       for (Thread& thread : cohort) {
         int64_t rest = thread.block;
         for (const auto& [index, extent] : grid_) {
@@ -37,8 +38,8 @@ class Interpreter final : StepCompiler {
           rest /= extent;
         }
       }
-      scheduler().start_cohort();
-      scheduler().run(cohort, 1);
+      steps_.scheduler().start_cohort();
+      steps_.scheduler().run(cohort, 1);
     }
   }
 
@@ -54,12 +55,10 @@ class Interpreter final : StepCompiler {
     }
   }
 
-  int64_t place(const Allocate& tile) override {
-    return offsets_.contains(tile.buffer) ? offsets_.at(tile.buffer) : -1;
-  }
-
-  bool compile_own(const Stmt& stmt) override {
-    if (const auto* loop = stmt.as<ParallelFor>()) {
+  bool compile_own(const Stmt& stmt) {
+    if (const auto* tile = stmt.as<Allocate>()) {
+      steps_.compile_allocate(tile->buffer, offsets_.contains(tile->buffer) ? offsets_.at(tile->buffer) : -1);
+    } else if (const auto* loop = stmt.as<ParallelFor>()) {
       emit_boundary("iteration");
       compile_iterations(*loop, 0);
       emit_boundary("iteration");
@@ -78,18 +77,19 @@ class Interpreter final : StepCompiler {
   }
 
   void emit_boundary(const char* agent_noun) {
-    emit([this, agent_noun](Thread& thread) {
-      machine().ordering().next_epoch(thread);
-      machine().name_agents(agent_noun);
+    steps_.emit([this, agent_noun](Thread& thread) {
+      machine_.ordering().next_epoch(thread);
+      machine_.name_agents(agent_noun);
       thread.agent = -1;
     });
   }
 
   void compile_iterations(const ParallelFor& loop, size_t axis) {
     if (axis < loop.variables.size())
-      return compile_counted(loop.variables[axis], loop.extents[axis], [&] { compile_iterations(loop, axis + 1); });
-    emit([](Thread& thread) { ++thread.agent; });
-    compile(loop.body);
+      return steps_.compile_counted(loop.variables[axis], loop.extents[axis],
+                                    [&] { compile_iterations(loop, axis + 1); });
+    steps_.emit([](Thread& thread) { ++thread.agent; });
+    steps_.compile(loop.body);
   }
 
   /// Tiles that order themselves are checked only where they fall to different blocks.
@@ -98,42 +98,42 @@ class Interpreter final : StepCompiler {
   }
 
   void compile_tiles(const For& loop) {
-    compile_counted(loop.variable, loop.extent, [&] {
-      emit([this](Thread& thread) { machine().ordering().start_tile(thread); });
-      compile(loop.body);
+    steps_.compile_counted(loop.variable, loop.extent, [&] {
+      steps_.emit([this](Thread& thread) { machine_.ordering().start_tile(thread); });
+      steps_.compile(loop.body);
     });
-    emit([this](Thread& thread) { machine().ordering().end_tiles(thread); });
+    steps_.emit([this](Thread& thread) { machine_.ordering().end_tiles(thread); });
   }
 
   void compile_threads(const Block& body) {
-    const Label after = new_label();
-    emit([this, after](Thread& parent) {
+    const StepCompiler::Label after = steps_.new_label();
+    steps_.emit([this, after](Thread& parent) {
       List<Thread> threads(static_cast<size_t>(integer_of(launch_.threads)), parent);
       for (size_t i = 0; i < threads.size(); ++i) {
         threads[i].agent = static_cast<int64_t>(i);
         threads[i].registers[thread_index_].datum = {i};
         ++threads[i].step;
       }
-      scheduler().run(threads, threads.size());
-      jump(parent, after);
+      steps_.scheduler().run(threads, threads.size());
+      StepCompiler::jump(parent, after);
     });
-    compile(body);
-    emit_end();
-    mark(after);
+    steps_.compile(body);
+    steps_.emit_end();
+    steps_.mark(after);
   }
 
   /// A gemm's meaning with the operands read once, since step by step it would take most of the time.
   void compile_gemm(const Gemm& gemm) {
     const Variable row = make_variable("row");
     const Variable column = make_variable("column");
-    const size_t first = machine().bind(row);
-    const size_t second = machine().bind(column);
+    const size_t first = machine_.bind(row);
+    const size_t second = machine_.bind(column);
     const DType type = gemm.sum_type();
-    const Code a = machine().compile(cast_to(type, load(gemm.a_at(row, column))));
-    const Code b = machine().compile(cast_to(type, load(gemm.b_at(row, column))));
-    const Code sums = machine().compile(element_of(gemm.accumulator, {row, column}));
-    emit([=, this, rows = gemm.rows(), columns = gemm.columns(), depth = gemm.depth(),
-          clears = gemm.clears](Thread& thread) {
+    const Code a = machine_.compile(cast_to(type, load(gemm.a_at(row, column))));
+    const Code b = machine_.compile(cast_to(type, load(gemm.b_at(row, column))));
+    const Code sums = machine_.compile(element_of(gemm.accumulator, {row, column}));
+    steps_.emit([=, this, rows = gemm.rows(), columns = gemm.columns(), depth = gemm.depth(),
+                 clears = gemm.clears](Thread& thread) {
       const auto each = [&](int64_t height, int64_t width, FunctionRef<void(size_t)> visit) {
         for (int64_t i = 0; i < height * width; ++i) {
           thread.registers[first].datum = {to_bits(i / width)};
@@ -146,7 +146,7 @@ class Interpreter final : StepCompiler {
         List<T> right(depth * columns);
         List<T> total(rows * columns);
         const auto value = [&](const Code& code) {
-          const Bits bits = convert(code.type, type, machine().evaluate(thread, code).bits);
+          const Bits bits = convert(code.type, type, machine_.evaluate(thread, code).bits);
           return std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(bits));
         };
         each(rows, depth, [&](size_t i) { left[i] = value(a); });
@@ -157,8 +157,8 @@ class Interpreter final : StepCompiler {
             total[i / depth * columns + j] += left[i] * right[i % depth * columns + j];
         }
         each(rows, columns, [&](size_t i) {
-          machine().write(thread, *sums.storage, machine().locate(thread, sums),
-                          {convert(type, sums.type, wrap(type, to_bits(total[i])))});
+          machine_.write(thread, *sums.storage, machine_.locate(thread, sums),
+                         {convert(type, sums.type, wrap(type, to_bits(total[i])))});
         });
       };
       type == DType::Double ? multiply(0.0) : type == DType::Float ? multiply(0.0F) : multiply(0U);
@@ -166,7 +166,8 @@ class Interpreter final : StepCompiler {
   }
 
   const Launch& launch_;
-
+  StepCompiler steps_;
+  Machine& machine_ = steps_.machine();
   Map<Buffer, int64_t> offsets_;
   List<std::pair<size_t, int64_t>> grid_;  // per axis its register and extent
   size_t thread_index_ = 0;

@@ -1,4 +1,5 @@
 // The state that the interpreter and the simulator share: threads, their memory, and expressions over them.
+// A cohort is the blocks that run at once: one block, a cluster, or with sync_grid the whole grid.
 #pragma once
 
 #include <deque>
@@ -18,7 +19,7 @@ namespace tile::detail {
 /// A variable, or an element of a thread's own array.
 struct Register {
   Datum datum;
-  uint16_t products_in_flight = 0;
+  uint16_t mmas_in_flight = 0;
   uint16_t last_used = 0;  // the thread's count of wgmma fences at the time
 };
 
@@ -26,7 +27,7 @@ struct Thread : Agent {
   size_t step = 0;
   List<Register> registers;
   uint16_t warpgroup_fences = 0;
-  const Stmt* last_product = nullptr;
+  const Stmt* last_mma = nullptr;
 };
 
 /// Where a buffer's elements are: in `memory` from byte `base`, or else in a thread's registers from that one.
@@ -54,6 +55,7 @@ struct Step {
   static constexpr int64_t whole_block = -1;
   static constexpr int64_t whole_cohort = -2;
   static constexpr int64_t whole_warp = -3;  // which may be the block's last, and short
+  static constexpr int64_t warpgroup = 4 * warp_lanes;
   const Stmt* site;
   Closure<bool(Thread&)> run{};  // false if the thread must wait
   int64_t group = 1;
@@ -218,6 +220,29 @@ class Machine {
     return inside ? element : outside;
   }
 
+  /// The first of `count` elements that one access moves, and that must be aligned to their total size.
+  int64_t locate_aligned(Thread& thread, const Code& access, int64_t count) {
+    const Storage& storage = *access.storage;
+    const int64_t element = locate(thread, access, count);
+    const int64_t bytes = bytes_of(storage.buffer->type);
+    const int64_t start = storage.buffer->scope == Scope::Global
+                              ? reinterpret_cast<int64_t>(storage.memory->at(storage.base))
+                          : storage.memory != nullptr ? storage.base
+                                                      : 0;
+    if ((start + element * bytes) % (count * bytes) == 0) return element;
+    fail(where(thread), "misaligned: thread {} accesses {} bytes at element {} of `{}`", thread.agent, count * bytes,
+         element, storage.buffer->name);
+  }
+
+  /// `count` elements that start at a whole 32-bit register.
+  int64_t locate_words(Thread& thread, const Code& registers, int64_t count) {
+    const int64_t first = locate(thread, registers, count);
+    if (first * bytes_of(registers.type) % 4 != 0)
+      fail(where(thread), "misaligned: a matrix operand starts at the odd register {} of `{}`", first,
+           registers.storage->buffer->name);
+    return first;
+  }
+
   static int64_t address_of(const Storage& storage, int64_t element) {
     return storage.base + element * bytes_of(storage.buffer->type);
   }
@@ -310,10 +335,10 @@ class Machine {
 
   Register& use_register(Thread& thread, const Storage& storage, int64_t element) const {
     Register& used = thread.registers[static_cast<size_t>(storage.base + element)];
-    if (used.products_in_flight > 0) {
+    if (used.mmas_in_flight > 0) {
       fail(where(thread),
            "data in flight: thread {} uses a register of `{}` before the wgmma at {} has been waited for", thread.agent,
-           storage.buffer->name, to_string(thread.last_product->location()));
+           storage.buffer->name, to_string(thread.last_mma->location()));
     }
     used.last_used = thread.warpgroup_fences;
     return used;

@@ -1,4 +1,4 @@
-// What happens before what, whatever the schedule.
+// The happens-before order between the accesses of simulated threads, which holds whatever the schedule.
 //
 // A block's barriers number its epochs, and those of its cohort (the cluster, or with sync_grid the grid) number eras.
 // Anything finer, such as an mbarrier or a warp's barrier, passes on a vector clock. Between cohorts only an atomic

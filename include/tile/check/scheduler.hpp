@@ -1,4 +1,4 @@
-// Running a block's threads, and explaining why they cannot go on.
+// Runs simulated threads through their steps, and reports a deadlock or a divergent barrier when none can go on.
 #pragma once
 
 #include "tile/check/machine.hpp"

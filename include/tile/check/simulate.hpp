@@ -1,3 +1,4 @@
+// simulate(): runs a kernel's lowered GPU program on the host, and reports the faults that a GPU might hide.
 #pragma once
 
 #include "tile/data/outputs.hpp"

@@ -1,4 +1,5 @@
-// The statements that mean the same before and after lowering, as steps of a Machine.
+// Turns a launch into the flat list of steps that each thread of a Machine runs. It knows the statements that mean the
+// same before and after lowering; the interpreter and the simulator emit the steps of their own statements through it.
 #pragma once
 
 #include <cstdio>
@@ -10,9 +11,9 @@ namespace tile::detail {
 
 class StepCompiler {
  public:
-  virtual ~StepCompiler() = default;
+  /// Compiles a statement, or gives false to leave it to the StepCompiler. It must take each Allocate.
+  using CompileOwn = FunctionRef<bool(const Stmt&)>;
 
- protected:
   StepCompiler(const Function& function, const Call& call, const Arguments& arguments, const Stmt& launch)
       : blocks_(block_count(function, call, launch) * launch.as<Launch>()->cluster_size),
         machine_(function, call, arguments, *launch.as<Launch>(),
@@ -20,24 +21,20 @@ class StepCompiler {
         scheduler_(machine_, arguments.step_limit()),
         site_(&launch) {}
 
-  /// Compiles a statement of the derived class's own. False for any other.
-  virtual bool compile_own(const Stmt& stmt) = 0;
-  /// The tile's offset in the block's memory, or -1 to keep it in each thread's registers.
-  virtual int64_t place(const Allocate& tile) = 0;
-
   int64_t blocks() const { return blocks_; }
   Machine& machine() { return machine_; }
   Scheduler& scheduler() { return scheduler_; }
-  size_t next_step() { return machine_.steps().size(); }
 
   /// A step that never waits.
   template <CallableObject<Thread&> Run>
   void emit(Run run) {
     emit_waiting([run = std::move(run)](Thread& thread) { return run(thread), true; });
   }
+  /// A step that is tried again until it gives true.
   void emit_waiting(Closure<bool(Thread&)> run) {
     machine_.steps().push_back({site_, std::move(run), 1, {}, endless_loop_});
   }
+  /// A step that runs once for `group` neighbouring threads, when all of them have reached it.
   void emit_together(int64_t group, Closure<void(std::span<Thread>)> run, int64_t first_thread = 0) {
     machine_.steps().push_back({site_, {}, group, std::move(run), nullptr, first_thread});
   }
@@ -48,35 +45,37 @@ class StepCompiler {
     size_t* step = nullptr;
   };
   Label new_label() { return {&labels_.emplace_back()}; }
-  void mark(Label label) { *label.step = next_step(); }
+  void mark(Label label) { *label.step = machine_.steps().size(); }
   static void jump(Thread& thread, Label label) { thread.step = *label.step - 1; }
 
-  void compile_launch(const Block& body) {
+  void compile_launch(const Block& body, CompileOwn compile_own) {
+    compile_own_ = &compile_own;
     exit_ = new_label();
     compile(body);
     mark(exit_);
     emit_end();
+    compile_own_ = nullptr;
   }
 
   void compile(const Block& block) {
     const Stmt* outer = site_;
     for (const Stmt& stmt : block) {
       site_ = &stmt;
-      if (!compile_own(stmt)) compile_common(stmt);
+      if (!(*compile_own_)(stmt)) compile_common(stmt);
     }
     site_ = outer;
   }
 
   /// Counts `variable` up to `extent` around what `body` compiles.
   void compile_counted(const Variable& variable, const Expr& extent, FunctionRef<void()> body) {
-    const Code trips = machine_.compile(extent);
+    const Code iterations = machine_.compile(extent);
     const size_t counter = machine_.bind(variable);
     const size_t limit = machine_.new_registers(1);
     const Label start = new_label();
     const Label end = new_label();
     emit([=, this](Thread& thread) {
       thread.registers[counter].datum = {};
-      thread.registers[limit].datum = {to_bits(machine_.decide(thread, trips))};
+      thread.registers[limit].datum = {to_bits(machine_.decide(thread, iterations))};
       if (as_integer(thread.registers[limit].datum.bits) <= 0) jump(thread, end);
     });
     mark(start);
@@ -89,6 +88,20 @@ class StepCompiler {
     mark(end);
   }
 
+  /// A tile at `offset` in the block's memory, or with -1 in each thread's registers.
+  void compile_allocate(const Buffer& tile, int64_t offset) {
+    const Storage& storage = machine_.declare(tile, offset);
+    // Once lowered, each thread passes a shared tile's declaration at its own time, so that does nothing.
+    if (storage.memory != nullptr && machine_.lowered()) return;
+    emit([this, &storage](Thread& thread) {
+      if (storage.memory != nullptr)
+        return storage.memory->forget(machine_.place_of(thread, storage, 0),
+                                      storage.elements * bytes_of(storage.buffer->type));
+      for (int64_t i = 0; i < storage.elements; ++i)
+        thread.registers[static_cast<size_t>(storage.base + i)].datum = {0, Datum::never_written};
+    });
+  }
+
  private:
   void compile_common(const Stmt& stmt) {
     if (const auto* let = stmt.as<Let>()) {
@@ -96,8 +109,6 @@ class StepCompiler {
       emit([this, value, target = machine_.bind(let->variable)](Thread& thread) {
         thread.registers[target].datum = machine_.evaluate(thread, value);
       });
-    } else if (const auto* tile = stmt.as<Allocate>()) {
-      compile_allocate(machine_.declare(tile->buffer, place(*tile)));
     } else if (const auto* store = stmt.as<Store>()) {
       emit([this, target = machine_.compile(store->target), value = machine_.compile(store->value)](Thread& thread) {
         const Datum datum = machine_.evaluate(thread, value);
@@ -197,18 +208,6 @@ class StepCompiler {
     });
   }
 
-  void compile_allocate(const Storage& storage) {
-    // Once lowered, each thread passes a shared tile's declaration at its own time, so that does nothing.
-    if (storage.memory != nullptr && machine_.lowered()) return;
-    emit([this, &storage](Thread& thread) {
-      if (storage.memory != nullptr)
-        return storage.memory->forget(machine_.place_of(thread, storage, 0),
-                                      storage.elements * bytes_of(storage.buffer->type));
-      for (int64_t i = 0; i < storage.elements; ++i)
-        thread.registers[static_cast<size_t>(storage.base + i)].datum = {0, Datum::never_written};
-    });
-  }
-
   void compile_atomic(const Atomic& atomic) {
     const Code target = machine_.compile(atomic.target);
     const Code value = machine_.compile(atomic.value);
@@ -258,6 +257,7 @@ class StepCompiler {
   int64_t blocks_;
   Machine machine_;
   Scheduler scheduler_;
+  const CompileOwn* compile_own_ = nullptr;  // during compile_launch
   const Stmt* site_;
   const Stmt* endless_loop_ = nullptr;
   std::deque<size_t> labels_;

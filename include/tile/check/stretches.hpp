@@ -1,3 +1,4 @@
+// Groups a call's tensors by the memory that they cover, so that those which overlap are tracked and copied as one.
 #pragma once
 
 #include <algorithm>

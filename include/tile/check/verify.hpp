@@ -1,3 +1,4 @@
+// verify(): checks a kernel's GPU lowering on the host, by comparing the simulator's results with the interpreter's.
 #pragma once
 
 #include "tile/engine/module.hpp"

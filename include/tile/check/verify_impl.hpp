@@ -1,3 +1,4 @@
+// The random arguments that verify() makes, and its comparison of the simulator with the interpreter.
 #pragma once
 
 #include "tile/check/host_data.hpp"

@@ -1,0 +1,129 @@
+// Models of TMA, the engine that copies a box between a tensor and shared memory, with the rules that a tensor map must
+// keep. An mbarrier counts a load's bytes, and a store is waited for by its commit group.
+#pragma once
+
+#include "tile/check/models/mbarrier_models.hpp"
+#include "tile/check/models/swizzle.hpp"
+
+namespace tile::detail {
+
+class TmaModels {
+ public:
+  TmaModels(StepCompiler& steps, Flights& flights, MbarrierModels& mbarriers)
+      : steps_(steps), flights_(flights), mbarriers_(mbarriers) {}
+
+  void start_cohort(size_t threads) { stores_.assign(threads, {}); }
+
+  void model(const TensorLoad& load) {
+    steps_.emit([this, &load, to = machine_.compile(load.target), corner = machine_.compile(load.corner),
+                 barrier = machine_.compile(load.barrier),
+                 receivers = machine_.compile(load.receivers.defined() ? load.receivers : 0)](Thread& thread) {
+      const int64_t first = machine_.locate(thread, to, product(load.box));
+      const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first));
+      const Bits blocks =
+          load.receivers.defined() ? to_bits(machine_.decide(thread, receivers)) : Bits{1} << thread.rank;
+      for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
+        if ((blocks >> rank & 1U) == 0) continue;
+        Flight& flight = flights_.start(thread, true);
+        MbarrierModels::Mbarrier& state = mbarriers_.mbarrier_at(thread, barrier, rank, &flight);
+        const Storage tile = machine_.in_block(thread, *to.storage, rank);
+        machine_.touch(thread, tile, first, product(load.box), Touch::Write, &flight);
+        for_box(box, *to.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
+          machine_.set(thread, tile, in_tile,
+                       in_tensor != Machine::outside ? machine_.read(thread, *corner.storage, in_tensor) : Datum());
+        });
+        mbarriers_.land(state, flight, product(load.box) * bytes_of(to.type));
+      }
+    });
+  }
+
+  /// Only the reading of shared memory is ever waited for, so the tensor's elements stay in flight.
+  void model(const TensorStore& store) {
+    steps_.emit([this, &store, from = machine_.compile(store.source),
+                 corner = machine_.compile(store.corner)](Thread& thread) {
+      const int64_t first = machine_.locate(thread, from, product(store.box));
+      const Box box = checked_box(thread, store.map(), corner, Machine::address_of(*from.storage, first));
+      if (*std::min_element(box.start.begin(), box.start.end()) < 0)
+        fail(machine_.where(thread), "this TMA copy to `{}` starts at a negative coordinate",
+             corner.storage->buffer->name);
+      Flight& flight = flights_.start(thread, true);
+      stores_[machine_.index_of(thread)].open.push_back(&flight);
+      machine_.touch(thread, *from.storage, first, product(store.box), Touch::Read, &flight);
+      for_box(box, *from.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
+        if (in_tensor == Machine::outside) return;
+        machine_.touch(thread, *corner.storage, in_tensor, 1, store.adds ? Touch::Atomic : Touch::Write,
+                       &never_landing_);
+        Datum datum = machine_.get(thread, *from.storage, in_tile);
+        if (store.adds)
+          datum.bits = to_bits(as_float(datum.bits) + as_float(machine_.get(thread, *corner.storage, in_tensor).bits));
+        machine_.set(thread, *corner.storage, in_tensor, datum);
+      });
+    });
+  }
+
+  void model(const StoreCommit& /*commit*/) {
+    steps_.emit([this](Thread& thread) { stores_[machine_.index_of(thread)].commit(); });
+  }
+
+  void model(const StoreWait& wait) {
+    steps_.emit([this, pending = wait.pending](Thread& thread) {
+      stores_[machine_.index_of(thread)].wait(pending, [&](Flight* flight) { flights_.wait_for(thread, *flight); });
+    });
+  }
+
+ private:
+  struct Box {
+    TensorMap map;
+    const Storage& tensor;
+    List<int64_t> start;
+  };
+
+  Box checked_box(Thread& thread, const TensorMap& map, const Code& corner, int64_t shared_address) {
+    const Storage& tensor = *corner.storage;
+    List<int64_t> start;
+    start.reserve(corner.args.size());
+    for (const Code& index : corner.args) start.push_back(machine_.decide(thread, index));
+    const auto require = [&](bool holds, const char* rule) {
+      if (!holds)
+        fail(machine_.where(thread), "this TMA copy of `{}` breaks the rule that {}", tensor.buffer->name, rule);
+    };
+    const int64_t bytes = bytes_of(tensor.buffer->type);
+    require(start.size() <= 5 && tensor.strides.back() == 1, "a tensor has at most 5 axes, and contiguous rows");
+    require(reinterpret_cast<uintptr_t>(tensor.memory->at(tensor.base)) % 16 == 0 && start.back() * bytes % 16 == 0,
+            "the tensor and the box start at multiples of 16 bytes");
+    require(map.box.back() * bytes == map.swizzle_bytes && shared_address % 128 == 0,
+            "a box is one swizzle wide, and lies at a multiple of 128 bytes");
+    for (size_t axis = 0; axis < start.size(); ++axis) {
+      require(tensor.shape[axis] > 0 && map.box[axis] <= 256, "no extent is 0, and no side of a box is over 256");
+      require(start[axis] >= INT32_MIN && start[axis] <= INT32_MAX, "coordinates have 32 bits");
+      require(axis + 1 == start.size() || tensor.strides[axis] * bytes % 16 == 0, "strides are multiples of 16 bytes");
+    }
+    return {map, tensor, std::move(start)};
+  }
+
+  /// Visits each element's place in the tile and in the tensor.
+  template <std::invocable<int64_t, int64_t> Visit>
+  static void for_box(const Box& box, const Storage& tile, int64_t first, const Visit& visit) {
+    const List<int64_t>& sides = box.map.box;
+    for (int64_t i = 0, count = product(sides); i < count; ++i) {
+      int64_t element = 0;
+      bool inside = true;
+      for (int64_t axis = std::ssize(sides) - 1, rest = i; axis >= 0; rest /= sides[axis--]) {
+        const int64_t index = box.start[axis] + rest % sides[axis];
+        inside = inside && index >= 0 && index < box.tensor.shape[axis];
+        if (inside) element += index * box.tensor.strides[axis];
+      }
+      const int64_t address = swizzled_address(Machine::address_of(tile, first + i), box.map.swizzle_bytes);
+      visit((address - tile.base) / bytes_of(tile.buffer->type), inside ? element : Machine::outside);
+    }
+  }
+
+  StepCompiler& steps_;
+  Machine& machine_ = steps_.machine();
+  Flights& flights_;
+  MbarrierModels& mbarriers_;
+  List<CommitGroups<Flight*>> stores_;  // per thread
+  Flight never_landing_{true};
+};
+
+}  // namespace tile::detail
