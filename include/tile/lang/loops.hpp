@@ -23,14 +23,14 @@ class TracedScope {
   void describe(Construct construct, const Args&... args) {
     construct_ = construct;
     extents_ = extents_among(args...);
-    options_.amount = option_among<Amount>(args...);
-    if constexpr (count_of<ClusterOption, Args...> > 0) options_.cluster = option_among<ClusterOption>(args...);
-    if constexpr (count_of<PingPongOption, Args...> > 0) options_.ping_pong = option_among<PingPongOption>(args...);
-    if constexpr (count_of<SpreadOption, Args...> > 0) options_.spread = option_among<SpreadOption>(args...);
-    if constexpr (count_of<BackendConfigOption, Args...> > 0) text_ = option_among<BackendConfigOption>(args...);
-    if constexpr (count_of<IdOption, Args...> > 0) text_ = option_among<IdOption>(args...);
-    options_.dependent = count_of<DependentLaunch, Args...> > 0;
-    has_id_ = count_of<IdOption, Args...> > 0;
+    options_.amount = option_among<Amount>(args...).value;
+    options_.cluster = option_among<ClusterOption>(args...).value;
+    options_.ping_pong = option_among<PingPongOption>(args...).value;
+    options_.spread = option_among<SpreadOption>(args...).value;
+    options_.dependent = has_option<DependentLaunch, Args...>;
+    has_id_ = has_option<IdOption, Args...>;
+    text_ =
+        option_among<std::conditional_t<has_option<IdOption, Args...>, IdOption, BackendConfigOption>>(args...).value;
   }
   void open() {
     if (open_) throw Error(located(where_, "this loop object is used inside itself. Make a second one"));
@@ -150,7 +150,7 @@ struct Unroll : detail::CountedLoop<detail::Construct::Unrolled, Args...> {
 template <class... Args>
 Unroll(const Args&...) -> Unroll<Args...>;
 
-/// A serial loop whose copies into shared tiles may run ahead by `stages(s) - 1` trips.
+/// A serial loop whose copies into shared tiles may run ahead by `stages(s) - 1` iterations.
 template <class... Args>
 struct Pipelined : detail::CountedLoop<detail::Construct::Pipelined, Args...> {
   explicit Pipelined(const Args&... args, SourceLocation where = SourceLocation::here())

@@ -1,4 +1,5 @@
 // Options of launches, loops and tile operations, and the sorting of a call's arguments into extents and options.
+// Each option has a type of its own, so a call's arguments are a map from type to value, in any order.
 #pragma once
 
 #include <boost/hana/basic_tuple.hpp>
@@ -47,6 +48,9 @@ struct IdOption {
 template <class Wanted, class... Given>
 inline constexpr int count_of = (0 + ... + static_cast<int>(std::same_as<Wanted, Given>));
 
+template <class Wanted, class... Given>
+inline constexpr bool has_option = count_of<Wanted, Given...> > 0;
+
 /// The options that one construct accepts.
 template <class... Allowed>
 struct OptionSet {
@@ -72,23 +76,26 @@ Extents extents_among(const Args&... args) {
   return extents;
 }
 
-/// The option's value, or an empty one.
+/// The argument of type `Wanted`, or an empty one. A hana::map here would make a file of kernels a fifth slower to
+/// compile.
 template <class Wanted, class... Args>
-auto option_among(const Args&... args) {
-  decltype(Wanted::value) given{};
-  boost::hana::for_each(boost::hana::make_basic_tuple(&args...), [&]<class Arg>(const Arg* arg) {
-    if constexpr (std::same_as<Arg, Wanted>) given = arg->value;
-  });
+Wanted option_among([[maybe_unused]] const Args&... args) {
+  Wanted given{};
+  if constexpr (has_option<Wanted, Args...>) {
+    boost::hana::for_each(boost::hana::make_basic_tuple(&args...), [&]<class Arg>(const Arg* arg) {
+      if constexpr (std::same_as<Arg, Wanted>) given = *arg;
+    });
+  }
   return given;
 }
 
 /// Records an operation, under its id if the options give one.
 template <std::invocable Record, class... Options>
 void record_with_id(SourceLocation where, const Record& record, const Options&... options) {
-  if constexpr (count_of<IdOption, Options...> > 0)
-    recorder().open_named(option_among<IdOption>(options...).c_str(), where);
+  if constexpr (has_option<IdOption, Options...>)
+    recorder().open_named(option_among<IdOption>(options...).value.c_str(), where);
   record();
-  if constexpr (count_of<IdOption, Options...> > 0) recorder().close();
+  if constexpr (has_option<IdOption, Options...>) recorder().close();
 }
 
 }  // namespace detail
@@ -107,7 +114,7 @@ detail::ClusterOption cluster(const Blocks&... blocks) {
 }
 /// Lets that many multiprocessors, each with `threads`, hold a block's fragments between them.
 inline detail::SpreadOption spread(const detail::IndexArgument& count) { return {count.value}; }
-/// Lets the two halves of the threads take a Persistent loop's tiles in turn.
+/// Lets the two halves of the threads alternate over a Persistent loop's tiles (ping-pong scheduling).
 inline detail::PingPongOption ping_pong(const detail::Located& enable = true) { return {enable.value}; }
 inline detail::BackendConfigOption backend_config(std::string json) { return {std::move(json)}; }
 /// Names an operation or a loop for a WSSchedule.

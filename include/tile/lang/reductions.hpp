@@ -1,4 +1,4 @@
-// Reductions and scans.
+// Reductions (reduce_sum, reduce_max...) and scans (cumsum...) of tiles, with the static checks of their shapes.
 #pragma once
 
 #include "tile/lang/tile_ops.hpp"
@@ -30,7 +30,7 @@ void reduce(const Source& source, const Target& target, SourceLocation where, co
   }
   const auto record = [&] {
     recorder().reduce(op, fold, source.region(), target.region(), static_cast<int>(axis),
-                      count_of<Accumulate, Options...> > 0, where);
+                      has_option<Accumulate, Options...>, where);
   };
   record_with_id(where, record, options...);
 }
@@ -63,8 +63,8 @@ void scan(const Source& source, const Target& target, SourceLocation where, cons
   static_assert(axis < rank_of<Source>(), "tile: wrong rank. The scan's axis must be one of the tile's");
   check_same_shape<Source, Target>();
   const auto record = [&] {
-    recorder().scan(op, region_of(source), region_of(target), static_cast<int>(axis),
-                    count_of<Reversed, Options...> > 0, where);
+    recorder().scan(op, region_of(source), region_of(target), static_cast<int>(axis), has_option<Reversed, Options...>,
+                    where);
   };
   record_with_id(where, record, options...);
 }

@@ -108,18 +108,16 @@ template <TileLike A, TileLike B, TileLike Accumulator, class... Options>
 void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
                  const Options&... given) {
   OptionSet<TransposeA, TransposeB, ClearAccum, WarpPolicy, Tf32, FastAccum, IdOption>::check<false, Options...>();
-  constexpr GemmOptions flags{count_of<TransposeA, Options...> > 0, count_of<TransposeB, Options...> > 0,
-                              count_of<ClearAccum, Options...> > 0, WarpSplit::Automatic,
-                              count_of<Tf32, Options...> > 0,       count_of<FastAccum, Options...> > 0};
+  constexpr GemmOptions flags{has_option<TransposeA, Options...>, has_option<TransposeB, Options...>,
+                              has_option<ClearAccum, Options...>, WarpSplit::Automatic,
+                              has_option<Tf32, Options...>,       has_option<FastAccum, Options...>};
   check_gemm<A, B, Accumulator, flags.transpose_a, flags.transpose_b>();
   static_assert(!flags.tf32 || std::same_as<typename A::ElementT, float>,
                 "tile: tf32 is for float operands. Remove it");
   static_assert(!flags.fast_accum || (sizeof(typename A::ElementT) == 1 && FloatType<typename A::ElementT>),
                 "tile: fast_accum is for 8-bit float operands. Remove it");
   GemmOptions options = flags;
-  boost::hana::for_each(boost::hana::make_basic_tuple(&given...), [&]<class Given>(const Given* option) {
-    if constexpr (std::same_as<Given, WarpPolicy>) options.split = static_cast<WarpSplit>(*option);
-  });
+  options.split = static_cast<WarpSplit>(option_among<WarpPolicy>(given...));
   const auto record = [&] { recorder().gemm(a.region(), b.region(), accumulator.region(), options, where); };
   record_with_id(where, record, given...);
 }
@@ -129,8 +127,8 @@ template <RegionOperand A, RegionOperand B, RegionOperand Accumulator, class... 
   requires(Corner<A> || Corner<B> || Corner<Accumulator>)
 void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
                  const Options&... given) {
-  constexpr size_t m_axis = count_of<TransposeA, Options...> > 0 ? 1 : 0;
-  constexpr size_t n_axis = count_of<TransposeB, Options...> > 0 ? 0 : 1;
+  constexpr size_t m_axis = has_option<TransposeA, Options...> ? 1 : 0;
+  constexpr size_t n_axis = has_option<TransposeB, Options...> ? 0 : 1;
   if constexpr (count_of<std::true_type, std::bool_constant<Corner<A>>, std::bool_constant<Corner<B>>,
                          std::bool_constant<Corner<Accumulator>>> > 1) {
     static_assert(never<A>, "tile: two corners give no shape. Use a Slice on one");
@@ -164,8 +162,8 @@ void copy(const Source& source, const Target& target, const O1& o1 = {}, const O
   OptionSet<PadOption, EvictionOption, IdOption>::check<false, O1, O2, O3>();
   check_same_shape<Source, Target>();
   const auto record = [&] {
-    recorder().copy(region_of(source), region_of(target), option_among<PadOption>(o1, o2, o3),
-                    option_among<EvictionOption>(o1, o2, o3), where);
+    recorder().copy(region_of(source), region_of(target), option_among<PadOption>(o1, o2, o3).value,
+                    option_among<EvictionOption>(o1, o2, o3).value, where);
   };
   record_with_id(where, record, o1, o2, o3);
 }
