@@ -12,7 +12,7 @@ using tile::set;
 
 namespace {
 
-/// A lowered example with arguments that take it through every slot of its pipeline, and round again.
+/// A lowered example with arguments that take it through every pipeline stage, and round again.
 class Subject {
  public:
   Subject(const std::string& name, const tile::Target& target, const std::vector<tile::Dims>& shapes,
@@ -109,14 +109,15 @@ TEST_CASE("deleting any one barrier, wait or fence from an example is caught") {
   const tile::Arguments slim = tile::Arguments::of(set<"BN">(16), set<"BK">(16), set<"depth">(3));
   CHECK(survivors({"gemm_nt", "cuda -arch=sm_90", {{16, 64}, {80, 64}, {16, 80}}, slim}) ==
         "of 25: warpgroup_fence at line 20");
-  // Where a block has one tile: the last release of a ring, the wait for a slot that was never used, and the wait for
+  // Where a block has one tile: the last release of a ring, the wait for a stage that was never used, and the wait for
   // an earlier tile's stores.
   CHECK(survivors(matmul("cuda -arch=sm_90")) ==
         "of 20: warpgroup_fence at line 23 mbarrier_arrive at line 21 store_wait at line 26");
   CHECK(survivors({"attention", "cuda -arch=sm_90", {heads, heads, heads, heads}, narrow}) ==
         "of 40: warpgroup_fence at line 54 mbarrier_arrive at line 53 mbarrier_arrive at line 27 store_wait at line 58 "
         "mbarrier_wait at line 27");
-  // The barrier after the mbarriers' set-up: only their maker uses them before the first trip, which starts with one.
+  // The barrier after the mbarriers' set-up: only their maker uses them before the first iteration, which starts with
+  // one.
   CHECK(survivors({"matmul_float", "cuda -arch=sm_90", {{16, 32}, {32, 32}, {16, 32}}, small}) ==
         "of 11: barrier at line 19");
 }
@@ -141,15 +142,15 @@ TEST_CASE("each kind of fault in a lowered program has its own report") {
                  {"data in flight", "warpgroup_mma at "});
   check_contains(hopper.report_on_changed<MbarrierExpect>([](MbarrierExpect& expect) { expect.bytes += 16; }),
                  {"deadlock: 256 threads from 0 at the mbarrier_wait of", "matmul.cpp:21"});
-  Block free_slot;  // a wait for the ring's first slot, here also by lanes that nothing waits for in turn
+  Block free_stage;  // a wait for the first pipeline stage, here also by lanes that nothing waits for in turn
   walk(hopper.body(), [&](const Stmt& stmt) {
     const auto* wait = stmt.as<MbarrierWait>();
     if (wait != nullptr && wait->barrier.buffer->name == "ring0_empty")
-      free_slot = {MbarrierWait{origin(wait->barrier.buffer), 1}};
+      free_stage = {MbarrierWait{origin(wait->barrier.buffer), 1}};
   });
   check_contains(hopper.report_on([&](const Stmt& stmt) {
     Block block{stmt};
-    if (stmt.is<Barrier>() && stmt.as<Barrier>()->threads == 0) append(block, free_slot);
+    if (stmt.is<Barrier>() && stmt.as<Barrier>()->threads == 0) append(block, free_stage);
     return block;
   }),
                  {"deadlock", "may miss the phase"});

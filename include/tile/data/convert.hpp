@@ -1,3 +1,4 @@
+// Converting, loading and storing a scalar whose element type is known only at run time.
 #pragma once
 
 #include <cstring>

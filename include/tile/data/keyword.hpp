@@ -1,3 +1,4 @@
+// A call's named argument, which gives one of the kernel's constants its value.
 #pragma once
 
 #include "tile/data/dtype.hpp"

@@ -1,3 +1,4 @@
+// The tensors that a call allocates and returns.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,4 @@
+// View: how a caller hands a tensor to a kernel, as a pointer, an element type, a shape and strides.
 #pragma once
 
 #include <array>

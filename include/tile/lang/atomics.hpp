@@ -1,3 +1,4 @@
+// Atomic updates of elements and regions, and the memory orders that they take.
 #pragma once
 
 #include "tile/lang/tile_ops.hpp"

@@ -1,3 +1,4 @@
+// Calling a scalar function that the user wrote in CUDA or C from a kernel.
 #pragma once
 
 #include <utility>

@@ -1,4 +1,5 @@
-// Explicit schedules for warp specialisation.
+// Explicit schedules for warp specialisation: which warps run which of a loop's operations, and the pipelines of shared
+// tiles through which producers feed consumers.
 #pragma once
 
 #include <string>
@@ -8,7 +9,7 @@
 
 namespace tile {
 
-/// An operation or loop by its id, or a point of a pipeline. With a `stage`, it acts for the trip that many back.
+/// An operation or loop by its id, or a point of a pipeline. With a `stage`, it acts for the iteration that many back.
 struct WSStep {
   WSStep(const char* id, int64_t stage_offset = 0) : name(id), stage(stage_offset) {}
   WSStep(detail::StepKind step_kind, std::string pipeline, int64_t stage_offset)
@@ -19,7 +20,7 @@ struct WSStep {
   int64_t stage;
 };
 
-/// The producer waits until the trip's version of the tiles is free, and then says that it has written them.
+/// The producer waits until the iteration's version of the tiles is free, and then says that it has written them.
 inline WSStep ws_acquire(std::string pipeline, int64_t stage = 0) {
   return {detail::StepKind::Acquire, std::move(pipeline), stage};
 }
@@ -62,7 +63,7 @@ struct WSSequence {
   std::vector<WSStep> steps;
 };
 
-/// What each role does in one trip of the loop `id`, or in the launch itself for ws_root.
+/// What each role does in one iteration of the loop `id`, or in the launch itself for ws_root.
 struct WSScope {
   std::string id;
   std::vector<WSSequence> sequences;

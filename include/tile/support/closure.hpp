@@ -1,3 +1,4 @@
+// A stored callable, like std::function.
 #pragma once
 
 #include <memory>

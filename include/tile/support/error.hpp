@@ -1,3 +1,4 @@
+// The two exceptions, for a user's fault and for a bug in tile, and the functions that throw them.
 #pragma once
 
 #include <stdexcept>

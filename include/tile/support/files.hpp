@@ -1,3 +1,4 @@
+// Reading and writing whole files, atomic replacement, temporary folders and environment variables.
 #pragma once
 
 #include <fcntl.h>

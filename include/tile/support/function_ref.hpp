@@ -1,3 +1,4 @@
+// A reference to a callable, for callbacks that do not outlive the call they are passed to.
 #pragma once
 
 #include <type_traits>

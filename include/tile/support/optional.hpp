@@ -1,3 +1,4 @@
+// A value that may be absent, like std::optional.
 #pragma once
 
 #include <new>

@@ -1,3 +1,4 @@
+// Running another program, such as the C compiler, and collecting its output and status.
 #pragma once
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+// Seeded random numbers that are the same on every platform.
 #pragma once
 
 #include <cmath>

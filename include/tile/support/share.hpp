@@ -1,3 +1,4 @@
+// Making a std::shared_ptr at less compile time than std::make_shared.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,4 @@
+// Loading a shared library at run time, and looking up its functions.
 #pragma once
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+// A vector with inline storage, for the short lists that each call of a kernel builds.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The file and line of the user's code, which statements carry so that errors can point at it.
 #pragma once
 
 namespace tile {

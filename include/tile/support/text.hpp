@@ -1,3 +1,4 @@
+// Joining, splitting and escaping text, and finding the line and column of an offset.
 #pragma once
 
 #include <string>

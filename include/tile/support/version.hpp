@@ -1,3 +1,4 @@
+// The library's version, for the preprocessor, the code and the build.
 #pragma once
 
 /// 10000 * major + 100 * minor + patch.

@@ -24,9 +24,9 @@ class OperationTracer : public ValueTracer {
     const Region left = plain(operand(a, where), get(a).buffer->scope, where);
     const Region right = plain(operand(b, where), get(b).buffer->scope, where);
     into_plain(operand(accumulator, where), !options.clears, where, [&](const Region& sums) {
-      const Gemm product{left,           right,         sums,         options.transpose_a, options.transpose_b,
-                         options.clears, options.split, options.tf32, options.fast_accum};
-      trace().emit_operation({product, where}, sums.buffer);
+      const Gemm operation{left,           right,         sums,         options.transpose_a, options.transpose_b,
+                           options.clears, options.split, options.tf32, options.fast_accum};
+      trace().emit_operation({operation, where}, sums.buffer);
     });
   }
 

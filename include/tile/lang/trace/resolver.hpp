@@ -1,4 +1,5 @@
-// From the values that a kernel's body built to the expressions of one statement.
+// Turns the values that a kernel's body built into the expressions of one statement. A value means what memory held
+// when it was built, so one that a later store could change is first named by a Let at that earlier place.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// A tensor's safe value is what a read outside its bounds gives. This last step of tracing makes each one explicit.
 #pragma once
 
 #include "tile/ir/visit.hpp"

@@ -1,4 +1,5 @@
-// Building the IR while a kernel's body runs.
+// Tracing: a kernel's body runs once as ordinary C++, and each construct that it meets adds to the IR. A Trace holds
+// the function so far, and the loops and branches that are still open.
 #pragma once
 
 #include "tile/ir/build.hpp"

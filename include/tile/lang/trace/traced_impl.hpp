@@ -1,3 +1,4 @@
+// Runs a kernel's body once under the Tracer, and keeps the IR that results.
 #pragma once
 
 #include <mutex>

@@ -201,9 +201,10 @@ class Tracer final : public OperationTracer {
     if (bounds.size() == 1) bounds.insert(bounds.begin(), 0);
     if (bounds.size() == 2) bounds.emplace_back(1);
     if (is_literal(bounds[2], 0)) fail(where, "this loop's step is 0. Use While for a loop that need not end");
-    const Variable trip = make_variable("k");
-    trace().open(FrameKind::Loop, {For{trip, ceil_div(bounds[1] - bounds[0], bounds[2]), {}, kind, stages}, where});
-    return bounds[0] + trip * bounds[2];
+    const Variable iteration = make_variable("k");
+    trace().open(FrameKind::Loop,
+                 {For{iteration, ceil_div(bounds[1] - bounds[0], bounds[2]), {}, kind, stages}, where});
+    return bounds[0] + iteration * bounds[2];
   }
 
   SafeValues safe_values_;
