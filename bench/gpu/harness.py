@@ -24,13 +24,21 @@ SAMPLE_SECONDS = 2e-3
 PAIRS = 15
 
 TYPE_CODES = {
+    torch.int8: 0,
     torch.int32: 0,
+    torch.int64: 0,
+    torch.uint8: 1,
     torch.uint32: 1,
+    torch.float16: 2,
     torch.float32: 2,
     torch.float64: 2,
     torch.bfloat16: 4,
     torch.float8_e4m3fn: 10,
 }
+
+
+class Nibbles(torch.Tensor):
+    """Bytes that a kernel takes as twice as many 4-bit elements."""
 
 
 class Operand(ctypes.Structure):
@@ -53,7 +61,10 @@ def operands(arguments: Arguments) -> tuple[ctypes.Array[Operand], ctypes.c_size
             return Operand(ndim=-1, code=2 if isinstance(value, float) else 0, number=value)
         dims = ctypes.c_int64 * value.dim()
         code, bits = TYPE_CODES[value.dtype], 8 * value.element_size()
-        return Operand(value.data_ptr(), value.dim(), code, bits, 1, dims(*value.shape), dims(*value.stride()))
+        shape, strides = list(value.shape), list(value.stride())
+        if isinstance(value, Nibbles):
+            bits, shape[-1], strides[:-1] = 4, 2 * shape[-1], [2 * stride for stride in strides[:-1]]
+        return Operand(value.data_ptr(), value.dim(), code, bits, 1, dims(*shape), dims(*strides))
 
     return (Operand * len(arguments))(*map(one, arguments)), ctypes.c_size_t(len(arguments))
 

@@ -2,15 +2,19 @@
 
 import argparse
 import json
+import re
 import statistics
+import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import attention
+import drafts
 import gemm
 import rows
 import torch
+from draft_harness import run_drafts
 
 SECTIONS = {
     section.__name__: section
@@ -33,27 +37,41 @@ SECTIONS = {
         rows.rows,
     )
 }
+DRAFTS = {section.__name__: section for section in (drafts.drafts, drafts.draft_products, drafts.spellings)}
 TUNED = Path(__file__).with_name("tuned.json")
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join([*SECTIONS, *DRAFTS])}; all by default")
     parser.add_argument("--tune", action="store_true", help=f"try every configuration, and rewrite {TUNED.name}")
+    parser.add_argument("--only", type=pattern, default="", help="a regular expression to find in the cases' labels")
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
+    if unknown := set(options.sections) - set(SECTIONS) - set(DRAFTS):
         parser.error(f"there is no section {', '.join(unknown)}")
     tuned = json.loads(TUNED.read_text())
     torch.manual_seed(1)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
-    sections = {name: list(SECTIONS[name]()) for name in options.sections or SECTIONS}
+    names = options.sections or [*SECTIONS, *DRAFTS]
+    sections = {n: [c for c in SECTIONS[n]() if options.only.search(c.label)] for n in names if n in SECTIONS}
+    untuned = {n: [d for d in DRAFTS[n]() if options.only.search(d.label)] for n in names if n in DRAFTS}
+    if not any(sections.values()) and not any(untuned.values()):
+        parser.error(f"no case's label matches {options.only.pattern}")
     pool = ThreadPoolExecutor()
     for cases in sections.values():
         for case in cases:
             case.start(None if options.tune else tuned.get(case.label), pool)
     for name, cases in sections.items():
-        print(f"\n## {name}")
+        if cases:
+            print(f"\n## {name}")
         ratios = defaultdict(list)
         for case in cases:
             tuned[case.label], found = case.run(options.tune)
@@ -65,6 +83,12 @@ def main() -> None:
     if options.tune:
         lines = (f"  {json.dumps(label)}: {json.dumps(constants)}" for label, constants in tuned.items())
         TUNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    failures = 0
+    for name, chosen in untuned.items():
+        if chosen:
+            print(f"\n## {name}")
+            failures += run_drafts(chosen)
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":
