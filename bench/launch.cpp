@@ -2,7 +2,7 @@
 // the runtime's choices of memory and of grids cost.
 #include "bench.hpp"
 #include "tile/backend/cuda/print/print.hpp"
-#include "tile/backend/print/source_printer.hpp"
+#include "tile/backend/print/kernel_file.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #include "tile/runtime/tensor_maps.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tile/backend/print/source_printer.hpp"
+#include "tile/backend/print/kernel_file.hpp"
 #include "tile/engine/laid_out_tiles.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/passes/pack_memory.hpp"

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "tile/backend/cuda/print/print.hpp"
-#include "tile/backend/print/source_printer.hpp"
+#include "tile/backend/print/kernel_file.hpp"
 #include "tile/runtime/cuda_resources.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #include "tile/runtime/nvtx.hpp"

@@ -1,8 +1,9 @@
 // How an exported kernel is called.
 #pragma once
 
-#include "tile/backend/c/print/scalar_printer.hpp"
+#include "tile/backend/c/print/dialect.hpp"
 #include "tile/backend/export/exported_kernel.hpp"
+#include "tile/backend/print/kernel_file.hpp"
 
 namespace tile::detail {
 
@@ -21,10 +22,30 @@ inline std::string launcher_name(const ExportedKernel& kernel, Platform platform
   return to_identifier(kernel.declared.name) + (platform == Platform::Cuda ? "_launch" : "_run");
 }
 
+/// C for a file that the user's program includes or links, whatever its processor.
+class HostDialect final : public cpu::CDialect {
+ public:
+  /// The user's program may have a `half` of its own.
+  std::string type_name(Printer& p, DType type, int lanes) const override {
+    return is_narrow_float(type) ? formatted("uint{}_t", bits_of(type)) : cpu::type_name(p, type, lanes);
+  }
+  std::string float_function(Printer& p, Op op, DType type) const override {
+    return cpu::library_function(p, op, type);
+  }
+  std::string conversion(Printer& p, DType from, DType to) const override { return software_conversion(p, from, to); }
+};
+
 /// Spells the host's C for many functions in one file.
-class SignaturePrinter : protected cpu::CScalarPrinter {
+class SignaturePrinter {
  protected:
-  SignaturePrinter() : CScalarPrinter(no_function()) {}
+  SignaturePrinter() { cpu::include_basic_types(printer_); }
+
+  Names& names() { return printer_.out.names(); }
+  const std::string& name(const Variable& variable) { return printer_.out.name(variable); }
+  const std::string& name(const Buffer& buffer) { return printer_.out.name(buffer); }
+  const std::string& preamble() const { return printer_.out.preamble(); }
+  std::string text(const Expr& value) { return printer_.text(value); }
+  std::string bare(const Expr& value) { return printer_.bare(value); }
 
   struct Signature {
     std::vector<std::string> declarations{};
@@ -36,12 +57,6 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
     }
     std::string list() const { return names.empty() ? "void" : join(declarations, ", "); }
   };
-
-  using CScalarPrinter::type_name;
-  /// The user's program may have a `half` of its own.
-  std::string type_name(DType type, int lanes) override {
-    return is_narrow_float(type) ? formatted("uint{}_t", bits_of(type)) : CScalarPrinter::type_name(type, lanes);
-  }
 
   /// The parameters and dynamic extents of `function`, one of `kernel`'s, whose names replace those of the last.
   Signature enter(const ExportedKernel& kernel, const Function& function) {
@@ -85,17 +100,14 @@ class SignaturePrinter : protected cpu::CScalarPrinter {
   }
 
  private:
-  static const Function& no_function() {
-    static const Function none;
-    return none;
-  }
-
-  bool print_own(const Stmt& /*stmt*/) override { return false; }
-
   void add_variable(Signature& signature, const Variable& variable) {
-    const std::string type = type_name(variable->type);
+    const std::string type = printer_.type_name(variable->type);
     signature.add(type, names().declare(variable.get(), variable->name));
   }
+
+  HostDialect dialect_;
+  Function no_function_;
+  Printer printer_{dialect_, no_function_};
 };
 
 }  // namespace tile::detail

@@ -1,3 +1,4 @@
+// The identifiers that a kernel's variables must not take in generated source.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// The last step for a CPU: from fully lowered IR to C source.
 #pragma once
 
 #include "tile/ir/function.hpp"

@@ -1,7 +1,10 @@
+// The frame of a C file: a function that runs one block of each launch, and an entry point that shares blocks among
+// threads.
 #pragma once
 
+#include "tile/backend/c/print/dialect.hpp"
 #include "tile/backend/c/print/print.hpp"
-#include "tile/backend/c/print/vector_printer.hpp"
+#include "tile/backend/print/kernel_file.hpp"
 
 namespace tile::detail::cpu {
 
@@ -47,114 +50,100 @@ inline constexpr const char* c_allocation = R"(#ifndef TILE_ALLOCATE
 #endif
 )";
 
-class CPrinter final : CVectorPrinter {
- public:
-  explicit CPrinter(const Function& function) : CVectorPrinter(function) {}
-
-  /// A static function per launch runs one block, and the entry point spreads blocks over OpenMP's threads.
-  std::string result() {
-    const Block& launches = function().body;
-    define("work sharing", launches.empty() ? "#ifdef _OPENMP\n#include <omp.h>\n#endif\n" : c_work_sharing);
-    std::vector<std::string> arguments;
-    for (const Parameter& parameter : function().parameters)
-      arguments.push_back(parameter.tensor ? name(parameter.tensor) : name(parameter.scalar));
-    for (const Variable& variable : function().dynamic) arguments.push_back(name(variable));
-
-    int64_t scratch_bytes = 0;
-    for (size_t i = 0; i < launches.size(); ++i) {
-      print_block_function(*launches[i].as<Launch>(), i, arguments);
-      scratch_bytes = std::max(scratch_bytes, launches[i].as<Launch>()->memory_bytes);
-    }
-    line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
-    open(formatted("int32_t {}({})", entry_name(function()), arguments.empty() ? "void" : join(declarations(), ", ")));
-    for (size_t i = 0; i < launches.size(); ++i) print_launch(*launches[i].as<Launch>(), i, arguments);
-    line("return 0;");
-    close();
-    return finish(formatted(
-        "// Returns 0; or 1 if a thread could not allocate its {} bytes of tiles; or 2 if an assertion failed.\n"
-        "// Build with -O2 -ffp-contract=fast -fno-math-errno{}, and -fopenmp to use every core.\n",
-        scratch_bytes, cpu().unit == VectorUnit::Portable ? "" : formatted(" -march={}", cpu().name)));
+inline void print_block_function(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
+  const size_t scope = p.out.names().open_scope();
+  std::vector<std::string> parameters = parameter_declarations(p, launch);
+  arguments.push_back(p.out.names().declare(launch.blocks[0].get(), launch.blocks[0]->name));
+  parameters.push_back("int64_t " + arguments.back());
+  if (launch.memory_bytes > 0) {
+    parameters.emplace_back("char* __restrict__ tile_scratch");
+    arguments.emplace_back("tile_scratch");
   }
+  if (contains<Fail>(launch.body)) parameters.emplace_back("int* tile_status");
+  p.out.line("");
+  p.out.define("keep loops", c_keep_loops);
+  p.out.open(formatted("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
+  p.out.line(join(arguments, " ", [](const std::string& argument) { return "(void)" + argument + ";"; }));
+  print_block(p, launch.body);
+  p.out.close();
+  p.out.names().close_scope(scope);
+}
 
- private:
-  void print_block_function(const Launch& launch, size_t number, std::vector<std::string> arguments) {
-    const size_t scope = names().open_scope();
-    std::vector<std::string> parameters = declarations(launch);
-    arguments.push_back(names().declare(launch.blocks[0].get(), launch.blocks[0]->name));
-    parameters.push_back("int64_t " + arguments.back());
-    if (launch.memory_bytes > 0) {
-      parameters.emplace_back("char* __restrict__ tile_scratch");
-      arguments.emplace_back("tile_scratch");
-    }
-    if (contains<Fail>(launch.body)) parameters.emplace_back("int* tile_status");
-    line("");
-    define("keep loops", c_keep_loops);
-    open(formatted("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
-    line(join(arguments, " ", [](const std::string& argument) { return "(void)" + argument + ";"; }));
-    print(launch.body);
-    close();
-    names().close_scope(scope);
+inline void print_launch(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
+  const bool has_tiles = launch.memory_bytes > 0;
+  arguments.emplace_back("tile_own.next");
+  if (has_tiles) arguments.emplace_back("tile_memory + (-(uintptr_t)tile_memory & 63)");
+  if (contains<Fail>(launch.body)) arguments.emplace_back("&tile_status");
+  Expr blocks = 1;
+  for (const Expr& extent : launch.grid)
+    blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
+
+  p.out.open("");
+  p.out.line(formatted("const int64_t tile_blocks = {};", p.bare(blocks)));
+  p.out.line("int64_t tile_taken = 0;");
+  p.out.line("int tile_status = 0;");
+  p.out.line("TILE_OMP(\"omp parallel if(tile_blocks > 1) reduction(max:tile_status)\")");
+  p.out.open("");
+  p.out.line("tile_run tile_own = tile_first_run(tile_blocks);");
+  p.out.open("if (tile_own.next < tile_blocks)");
+  if (has_tiles) {
+    p.out.define("allocation", c_allocation);
+    p.out.line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
+    p.out.line("if (!tile_memory) tile_status = 1;");
   }
+  p.out.open("for (; tile_own.next < tile_blocks && tile_status <= 0; tile_advance(&tile_own, &tile_taken))");
+  p.out.line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
+  p.out.close();
+  if (contains<StreamStore>(launch.body)) p.out.line(R"(__asm__("sfence" : : : "memory");)");
+  if (has_tiles) p.out.line("if (tile_memory) TILE_RELEASE(tile_memory);");
+  p.out.close();
+  p.out.close();
+  p.out.line("if (tile_status > 0) return tile_status;");
+  p.out.close();
+}
 
-  void print_launch(const Launch& launch, size_t number, std::vector<std::string> arguments) {
-    const bool has_tiles = launch.memory_bytes > 0;
-    arguments.emplace_back("tile_own.next");
-    if (has_tiles) arguments.emplace_back("tile_memory + (-(uintptr_t)tile_memory & 63)");
-    if (contains<Fail>(launch.body)) arguments.emplace_back("&tile_status");
-    Expr blocks = 1;
-    for (const Expr& extent : launch.grid)
-      blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
+/// A static function per launch runs one block, and the entry point spreads blocks over OpenMP's threads.
+inline std::string print_file(Printer& p) {
+  const CpuArchitecture& cpu = cpu_of(p.function.target.value());
+  name_parameters(p);
+  include_basic_types(p);
+  if (!cpu.feature_test.empty())
+    p.out.define("features", formatted("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n",
+                                       cpu.feature_test, cpu.name));
+  const Block& launches = p.function.body;
+  p.out.define("work sharing", launches.empty() ? "#ifdef _OPENMP\n#include <omp.h>\n#endif\n" : c_work_sharing);
+  std::vector<std::string> arguments;
+  for (const Parameter& parameter : p.function.parameters)
+    arguments.push_back(parameter.tensor ? p.out.name(parameter.tensor) : p.out.name(parameter.scalar));
+  for (const Variable& variable : p.function.dynamic) arguments.push_back(p.out.name(variable));
 
-    open("");
-    line(formatted("const int64_t tile_blocks = {};", bare(blocks)));
-    line("int64_t tile_taken = 0;");
-    line("int tile_status = 0;");
-    line("TILE_OMP(\"omp parallel if(tile_blocks > 1) reduction(max:tile_status)\")");
-    open("");
-    line("tile_run tile_own = tile_first_run(tile_blocks);");
-    open("if (tile_own.next < tile_blocks)");
-    if (has_tiles) {
-      define("allocation", c_allocation);
-      line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
-      line("if (!tile_memory) tile_status = 1;");
-    }
-    open("for (; tile_own.next < tile_blocks && tile_status <= 0; tile_advance(&tile_own, &tile_taken))");
-    line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
-    close();
-    if (contains<StreamStore>(launch.body)) line(R"(__asm__("sfence" : : : "memory");)");
-    if (has_tiles) line("if (tile_memory) TILE_RELEASE(tile_memory);");
-    close();
-    close();
-    line("if (tile_status > 0) return tile_status;");
-    close();
+  int64_t scratch_bytes = 0;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    print_block_function(p, *launches[i].as<Launch>(), i, arguments);
+    scratch_bytes = std::max(scratch_bytes, launches[i].as<Launch>()->memory_bytes);
   }
-
-  std::string stop_call() override {
-    return formatted("{{ *tile_status = {}; return; }}", static_cast<int>(CStatus::FailedAssert));
-  }
-
-  bool print_own(const Stmt& stmt) override {
-    const auto* tile = stmt.as<Allocate>();
-    if (tile == nullptr) return print_vector_statement(stmt);
-    const std::string type = type_name(tile->buffer->type, tile->buffer->lanes);
-    const std::string& array = names().declare(tile->buffer.get(), tile->buffer->name);
-    if (tile->offset >= 0) {
-      line(formatted("{0}* const __restrict__ {1} = ({0}*)(tile_scratch + {2});", type, array, tile->offset));
-    } else if (tile->buffer->shape.empty()) {
-      // Lanes that do not count are read too, so everything on the stack starts with a value.
-      line(formatted("{} {} = {};", type, array, tile->buffer->lanes > 1 ? "{0}" : "0"));
-    } else {
-      line(formatted("{} {}[{}] = {{0}};", type, array, integer_of(tile->buffer->shape[0])));
-    }
-    return true;
-  }
-};
+  p.out.line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
+  p.out.open(formatted("int32_t {}({})", entry_name(p.function),
+                       arguments.empty() ? "void" : join(parameter_declarations(p), ", ")));
+  for (size_t i = 0; i < launches.size(); ++i) print_launch(p, *launches[i].as<Launch>(), i, arguments);
+  p.out.line("return 0;");
+  p.out.close();
+  return file_text(
+      p, formatted(
+             "// Returns 0; or 1 if a thread could not allocate its {} bytes of tiles; or 2 if an assertion failed.\n"
+             "// Build with -O2 -ffp-contract=fast -fno-math-errno{}, and -fopenmp to use every core.\n",
+             scratch_bytes, cpu.unit == VectorUnit::Portable ? "" : formatted(" -march={}", cpu.name)));
+}
 
 }  // namespace tile::detail::cpu
 
 namespace tile::detail {
 
-TILE_API std::string print_c(const Function& function) { return cpu::CPrinter(function).result(); }
+TILE_API std::string print_c(const Function& function) {
+  const cpu::CDialect dialect;
+  Printer p(dialect, function);
+  return cpu::print_file(p);
+}
 
 TILE_API std::string with_c_adapter(const Function& function, const std::string& source) {
   std::vector<std::string> arguments;

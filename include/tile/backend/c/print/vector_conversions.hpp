@@ -5,30 +5,31 @@
 
 namespace tile::detail::cpu {
 
-class CVectorConversions : public CVectorHelpers {
- protected:
-  using CVectorHelpers::CVectorHelpers;
+class VectorConversions {
+ public:
+  explicit VectorConversions(Printer& p) : helpers_(p) {}
 
   /// The C expression `value`, which is a `from`, with lanes of type `to`. Neither is bool.
   std::string converted(const std::string& value, Vector from, DType to) {
     if (is_narrow_float(from.type) || is_narrow_float(to)) {
       const Vector floats = from.of(DType::Float);
       const std::string body = to == DType::Float ? decoding(from) : encoding(from.of(to));
-      const std::string source = type_name(from);
+      const std::string source = helpers_.type_name(from);
       const std::string name =
           to == DType::Float ? formatted("from_{}", name_of(from.type)) : formatted("to_{}", name_of(to));
-      return formatted("{}({})", helper_on(floats, name, type_name(from.of(to)), source + " x", body), value);
+      return formatted("{}({})", helpers_.helper_on(floats, name, helpers_.type_name(from.of(to)), source + " x", body),
+                       value);
     }
     // Compilers make good code only of steps to and from 32 bits.
     const bool is_short = bytes_of(from.type) < 4;
     if (is_short && to == DType::Int32) return formatted("{}({})", extension(from), value);
     if (is_short || (bytes_of(to) < 4 && is_float(from.type)))
       return converted(converted(value, from, DType::Int32), from.of(DType::Int32), to);
-    if (bytes_of(to) == 1 && !is_avx512() && from.type != DType::Int16) {
+    if (bytes_of(to) == 1 && !helpers_.is_avx512() && from.type != DType::Int16) {
       return formatted("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
-                       type_name(from.of(DType::Int16)), type_name(from.of(to)));
+                       helpers_.type_name(from.of(DType::Int16)), helpers_.type_name(from.of(to)));
     }
-    return formatted("__builtin_convertvector({}, {})", value, type_name(from.of(to)));
+    return formatted("__builtin_convertvector({}, {})", value, helpers_.type_name(from.of(to)));
   }
 
  private:
@@ -40,15 +41,16 @@ class CVectorConversions : public CVectorHelpers {
   std::string extension(Vector from) {
     std::vector<std::string> lanes(from.lanes);
     for (int lane = 0; lane < from.lanes; ++lane) lanes[lane] = formatted("x[{}]", lane);
-    return helper_on(from, "extend", "$M", "$V x",
-                     formatted("const $M wide = {{{}}};\nreturn wide;", join(lanes, ", ")));
+    return helpers_.helper_on(from, "extend", "$M", "$V x",
+                              formatted("const $M wide = {{{}}};\nreturn wide;", join(lanes, ", ")));
   }
 
   std::string decoding(Vector from) {
     const FloatFormat& format = format_of(from.type);
     const char* nan = "@all(__builtin_nanf(\"0x3fffff\"))";
-    if (from.type == DType::Half && is_native(from))
-      return instruction("vcvtph2ps", "$V", "x") + formatted("return @select(($I)(y == y), y, {});", nan);
+    if (from.type == DType::Half && helpers_.is_native(from))
+      return VectorHelpers::instruction("vcvtph2ps", "$V", "x") +
+             formatted("return @select(($I)(y == y), y, {});", nan);
     const std::string bits = formatted("const $U bits = ($U){}(x);\n", extension(from.integers(false)));
     if (from.type == DType::BFloat16) return bits + "return ($V)(bits << 16);";
     // A subnormal is found as the difference between a normal number and the smallest one.
@@ -68,9 +70,9 @@ class CVectorConversions : public CVectorHelpers {
   std::string encoding(Vector to) {
     const FloatFormat& format = format_of(to.type);
     const Vector words = to.of(DType::Int32);
-    if (to.type == DType::Half && is_native(to)) {
+    if (to.type == DType::Half && helpers_.is_native(to)) {
       return "x = @select(($I)(x == x), x, @all(__builtin_nanf(\"0x3fffff\")));\n" +
-             instruction("vcvtps2ph $0,", type_name(to), "x") + "return y;";
+             VectorHelpers::instruction("vcvtps2ph $0,", helpers_.type_name(to), "x") + "return y;";
     }
     std::string steps = "const $U bits = ($U)x;\n";
     if (to.type == DType::BFloat16) {
@@ -85,15 +87,18 @@ class CVectorConversions : public CVectorHelpers {
           "const $I rounded = {5}(($I)(($I)magnitude < {6:#x}), ($I)subnormal, ($I)normal);\n"
           "const $I y = {7}(rounded, {8}({9:#x})) | ($I)(bits >> 31 << {10});\n",
           power_of_two(format.lowest_exponent() + dropped), (format.lowest_exponent() + dropped) << 23U,
-          (format.lowest_exponent() - 1) << 23U, (1U << (dropped - 1)) - 1, dropped, function_on(words, "select"),
-          format.lowest_exponent() << 23U, function_on(words, "smaller"), function_on(words, "all"),
+          (format.lowest_exponent() - 1) << 23U, (1U << (dropped - 1)) - 1, dropped,
+          helpers_.function_on(words, "select"), format.lowest_exponent() << 23U,
+          helpers_.function_on(words, "smaller"), helpers_.function_on(words, "all"),
           format.largest_finite + (format.saturates ? 0 : 1), format.exponent_bits + format.mantissa_bits);
     }
-    const std::string select = function_on(words, "select");
+    const std::string select = helpers_.function_on(words, "select");
     const std::string result =
-        formatted("{}(($I)(x == x), y, {}({:#x}))", select, function_on(words, "all"), format.sign_bit() - 1);
+        formatted("{}(($I)(x == x), y, {}({:#x}))", select, helpers_.function_on(words, "all"), format.sign_bit() - 1);
     return steps + formatted("return {};", converted(result, words, to.integers(false).type));
   }
+
+  VectorHelpers helpers_;
 };
 
 }  // namespace tile::detail::cpu

@@ -1,36 +1,32 @@
-// The small functions on vectors that printed C is made of.
+// The small functions on vectors that printed C is made of: broadcasts, selects, extremes and math functions.
 #pragma once
 
-#include "tile/backend/c/print/scalar_printer.hpp"
+#include "tile/backend/c/print/scalars.hpp"
 
 namespace tile::detail::cpu {
 
+/// The type of a vector.
+struct Vector {
+  DType type;
+  int lanes;
+
+  int64_t bytes() const { return lanes * bytes_of(type); }
+  Vector of(DType other) const { return {other, lanes}; }
+  /// Integers as wide as its lanes.
+  Vector integers(bool is_signed) const {
+    const DType narrowest = is_signed ? DType::Int8 : DType::UInt8;
+    return of(static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(to_bits(bytes_of(type)))));
+  }
+};
+
 /// Each helper has a portable form in GNU vectors. Where compilers do not find x86's instruction from that, it is one
 /// line of assembly, which GCC and Clang spell alike and which needs no header.
-class CVectorHelpers : public CScalarPrinter {
- protected:
-  explicit CVectorHelpers(const Function& function) : CScalarPrinter(function) {
-    if (cpu().feature_test.empty()) return;
-    define("features",
-           formatted("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n", cpu().feature_test, cpu().name));
-  }
+class VectorHelpers {
+ public:
+  explicit VectorHelpers(Printer& p) : p_(p) {}
 
-  struct Vector {
-    DType type;
-    int lanes;
-
-    int64_t bytes() const { return lanes * bytes_of(type); }
-    Vector of(DType other) const { return {other, lanes}; }
-    /// Integers as wide as its lanes.
-    Vector integers(bool is_signed) const {
-      const DType narrowest = is_signed ? DType::Int8 : DType::UInt8;
-      return of(static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(to_bits(bytes_of(type)))));
-    }
-  };
-
-  using CScalarPrinter::type_name;
-  std::string type_name(Vector vector) { return type_name(vector.type, vector.lanes); }
-  const CpuArchitecture& cpu() const { return cpu_of(function().target.value()); }
+  std::string type_name(Vector vector) { return p_.type_name(vector.type, vector.lanes); }
+  const CpuArchitecture& cpu() const { return cpu_of(p_.function.target.value()); }
   bool is_avx512() const { return cpu().unit == VectorUnit::Avx512; }
   /// Whether assembly can take it in a register.
   bool is_native(Vector vector) const {
@@ -43,8 +39,8 @@ class CVectorHelpers : public CScalarPrinter {
                         const std::string& parameters, const std::string& body) {
     const std::string returned = filled_in(result, vector);
     const std::string taken = filled_in(parameters, vector);
-    return helper(returned, formatted("tile_{}x{}_{}", name_of(vector.type), vector.lanes, name), taken,
-                  filled_in(body, vector));
+    return p_.out.helper(returned, formatted("tile_{}x{}_{}", name_of(vector.type), vector.lanes, name), taken,
+                         filled_in(body, vector));
   }
 
   /// The helpers that others build on.
@@ -93,7 +89,7 @@ class CVectorHelpers : public CScalarPrinter {
       } else if (text[at] == '$' && !is_digit(text[at + 1])) {
         const char kind = text[++at];
         const Vector lanes = vector.type == DType::Bool ? vector.of(DType::Int32) : vector;
-        result += kind == 'S'   ? type_name(vector.type)
+        result += kind == 'S'   ? p_.type_name(vector.type)
                   : kind == 'V' ? type_name(lanes)
                   : kind == 'M' ? type_name(lanes.of(DType::Int32))
                                 : type_name(lanes.integers(kind == 'I'));
@@ -160,7 +156,7 @@ class CVectorHelpers : public CScalarPrinter {
     if (op == Op::Rsqrt) return formatted("return 1 / {}(x);", operation_on(vector, Op::Sqrt));
     if (!is_native(vector)) {
       return formatted("for (int lane = 0; lane < {}; ++lane) x[lane] = {}(x[lane]);\nreturn x;", vector.lanes,
-                       CScalarPrinter::float_function(op, vector.type));
+                       library_function(p_, op, vector.type));
     }
     const int mode = op == Op::Floor ? 9 : op == Op::Ceil ? 10 : 11;
     const std::string text = op == Op::Sqrt
@@ -168,6 +164,8 @@ class CVectorHelpers : public CScalarPrinter {
                                  : formatted("v{}{} ${},", is_avx512() ? "rndscale" : "round", suffix(vector), mode);
     return instruction(text, "$V", "x") + "return y;";
   }
+
+  Printer& p_;
 };
 
 }  // namespace tile::detail::cpu

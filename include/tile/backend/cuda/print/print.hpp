@@ -1,3 +1,4 @@
+// The last step for CUDA: from fully lowered IR to source for NVRTC or nvcc.
 #pragma once
 
 #include "tile/ir/instructions.hpp"

@@ -3,21 +3,25 @@
 
 #include "tile/backend/c/instructions.hpp"
 #include "tile/backend/c/print/vector_conversions.hpp"
+#include "tile/support/function_ref.hpp"
 
 namespace tile::detail::cpu {
 
-class CVectorPrinter : public CVectorConversions {
- protected:
-  using CVectorConversions::CVectorConversions;
+class VectorSpelling {
+ public:
+  explicit VectorSpelling(Printer& p) : p_(p), helpers_(p), conversions_(p) {}
 
-  std::string float_function(Op op, DType type) override {
-    if (!has_own_formula(op, type)) return CVectorConversions::float_function(op, type);
+  /// A scalar goes through the vector's formula where there is one, so that both give the same bits.
+  std::string float_function(Op op, DType type) {
+    if (!has_own_formula(op, type)) return library_function(p_, op, type);
     const Vector four{type, 4};
-    const std::string body = formatted("return {}(@all(x))[0];", operation_on(four, op));
-    return helper("float", formatted("tile_{}_float", info(without_fast(op)).name), "float x", filled_in(body, four));
+    const std::string body = formatted("return {}(@all(x))[0];", helpers_.operation_on(four, op));
+    return p_.out.helper("float", formatted("tile_{}_float", info(without_fast(op)).name), "float x",
+                         helpers_.filled_in(body, four));
   }
 
-  std::string special(const Expr& value) override {
+  /// "" for an expression that C spells as it does one of scalars.
+  std::string expression(const Expr& value) {
     if (value->lanes == 1 || value->variable) return "";
     const Vector vector = vector_of(value);
     const Exprs& args = value->args;
@@ -25,42 +29,43 @@ class CVectorPrinter : public CVectorConversions {
       case Op::Load:
         if (args.empty()) return "";
         return from_memory(vector_at({value->buffer, args}, vector, "const "), vector);
-      case Op::Broadcast: return call(function_on(vector, "all"), args);
-      case Op::Select: return call(function_on(vector, "select"), args);
-      case Op::Cast: return converted(text(args[0]), vector_of(args[0]), value->type);
-      case Op::BitCast: return cast(vector, text(args[0]));
-      case Op::Not: return formatted("~({})", text(args[0]));
+      case Op::Broadcast: return p_.call(helpers_.function_on(vector, "all"), args);
+      case Op::Select: return p_.call(helpers_.function_on(vector, "select"), args);
+      case Op::Cast: return conversions_.converted(p_.text(args[0]), vector_of(args[0]), value->type);
+      case Op::BitCast: return cast(vector, p_.text(args[0]));
+      case Op::Not: return formatted("~({})", p_.text(args[0]));
       case Op::And:
       case Op::Or:
-        return infix(value, value->op == Op::And ? "&" : "|", [&](const Expr& arg) { return "(" + text(arg) + ")"; });
+        return infix(value, value->op == Op::And ? "&" : "|",
+                     [&](const Expr& arg) { return "(" + p_.text(arg) + ")"; });
       default: break;
     }
-    if (info(value->op).symbol == nullptr) return call(operation_on(vector, value->op), args);
+    if (info(value->op).symbol == nullptr) return p_.call(helpers_.operation_on(vector, value->op), args);
     if (is_comparison(value->op)) {
       // Through a function, so that compilers do not warn of a comparison that cannot fail.
       const std::string body = formatted("return __builtin_convertvector(a {} b, $M);", info(value->op).symbol);
-      return call(helper_on(vector_of(args[0]), info(value->op).name, "$M", "$V a, $V b", body), args);
+      return p_.call(helpers_.helper_on(vector_of(args[0]), info(value->op).name, "$M", "$V a, $V b", body), args);
     }
     const bool may_overflow = value->op == Op::Add || value->op == Op::Sub || value->op == Op::Mul ||
                               value->op == Op::Neg || value->op == Op::ShiftLeft;
     if (!is_signed(value->type) || !may_overflow) return "";
     // A lane that does not count may hold anything, so signed lanes wrap.
     const char* symbol = info(value->op).symbol;
-    return call(args.size() == 1 ? helper_on(vector, "neg", "$V", "$V a", "return ($V)-($U)a;")
-                                 : helper_on(vector, info(value->op).name, "$V", "$V a, $V b",
-                                             formatted("return ($V)(($U)a {} ($U)b);", symbol)),
-                args);
+    return p_.call(args.size() == 1 ? helpers_.helper_on(vector, "neg", "$V", "$V a", "return ($V)-($U)a;")
+                                    : helpers_.helper_on(vector, info(value->op).name, "$V", "$V a, $V b",
+                                                         formatted("return ($V)(($U)a {} ($U)b);", symbol)),
+                   args);
   }
 
   /// False for a statement that is not about vectors or caches.
-  bool print_vector_statement(const Stmt& stmt) {
+  bool print_statement(const Stmt& stmt) {
     const auto* store = stmt.as<Store>();
     if (store == nullptr || store->value->lanes == 1 || store->target.indices.empty()) {
       using Printed = KindList<MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad, MaskedStore, StreamStore>;
       return Printed::dispatch(stmt, [&](const auto& own) { this->spell(own); });
     }
     const std::string target = vector_at(store->target, vector_of(store->value), "");
-    line(formatted("{} = {};", target, to_memory(store->value)));
+    p_.out.line(formatted("{} = {};", target, to_memory(store->value)));
     return true;
   }
 
@@ -69,72 +74,77 @@ class CVectorPrinter : public CVectorConversions {
   /// Memory holds a bool as a byte.
   static Vector in_memory(Vector vector) { return vector.type == DType::Bool ? vector.of(DType::UInt8) : vector; }
 
-  std::string cast(Vector vector, const std::string& value) { return formatted("({})({})", type_name(vector), value); }
+  std::string cast(Vector vector, const std::string& value) {
+    return formatted("({})({})", helpers_.type_name(vector), value);
+  }
   static std::string infix(const Expr& value, const char* symbol, FunctionRef<std::string(const Expr&)> operand) {
     return join(value->args, formatted(" {} ", symbol), operand);
   }
 
   std::string vector_at(const Access& start, Vector vector, const char* qualifier) {
-    const std::string type = type_name(in_memory(vector));
-    return formatted("*({}{}*)&{}", qualifier, type, element(start));
+    const std::string type = helpers_.type_name(in_memory(vector));
+    return formatted("*({}{}*)&{}", qualifier, type, p_.element(start));
   }
 
   std::string from_memory(const std::string& stored, Vector vector) {
-    return vector.type == DType::Bool ? "(-" + converted(stored, in_memory(vector), DType::Int32) + ")" : stored;
+    return vector.type == DType::Bool ? "(-" + conversions_.converted(stored, in_memory(vector), DType::Int32) + ")"
+                                      : stored;
   }
 
   std::string to_memory(const Expr& value) {
-    if (value->type != DType::Bool) return text(value);
-    return converted("-(" + text(value) + ")", {DType::Int32, value->lanes}, DType::UInt8);
+    if (value->type != DType::Bool) return p_.text(value);
+    return conversions_.converted("-(" + p_.text(value) + ")", {DType::Int32, value->lanes}, DType::UInt8);
   }
 
   /// The buffer and the offset, since C allows no pointer outside an array.
   std::string base_and_offset(const Access& access) {
-    const std::string offset = bare(access.indices[0]);
-    return name(access.buffer) + ", " + offset;
+    const std::string offset = p_.bare(access.indices[0]);
+    return p_.out.name(access.buffer) + ", " + offset;
   }
 
   void spell(const MultiplyAdd& step) {
     const Vector vector = vector_of(step.a);
-    if (!is_native(vector) || !is_float(vector.type)) {
-      const std::string value = text(binary(Op::Add, load(step.sum), binary(Op::Mul, step.a, step.b)));
-      return line(formatted("{} = {};", element(step.sum), value));
+    if (!helpers_.is_native(vector) || !is_float(vector.type)) {
+      const std::string value = p_.text(binary(Op::Add, load(step.sum), binary(Op::Mul, step.a, step.b)));
+      return p_.out.line(formatted("{} = {};", p_.element(step.sum), value));
     }
     const std::string body =
         formatted("__asm__ __volatile__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(sum) : \"v\"(a), \"v\"(b));\nreturn sum;",
-                  suffix(vector));
-    const std::string function = helper_on(vector, "multiply_add", "$V", "$V sum, $V a, $V b", body);
-    line(formatted("{} = {};", element(step.sum), call(function, {load(step.sum), step.a, step.b})));
+                  VectorHelpers::suffix(vector));
+    const std::string function = helpers_.helper_on(vector, "multiply_add", "$V", "$V sum, $V a, $V b", body);
+    p_.out.line(formatted("{} = {};", p_.element(step.sum), p_.call(function, {load(step.sum), step.a, step.b})));
   }
 
   void spell(const Prefetch& prefetch) {
     const std::string function =
-        helper("void", prefetch.is_urgent ? "tile_prefetch_urgent" : "tile_prefetch",
-               "const void* base, int64_t offset, uintptr_t size",
-               formatted("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
-                         prefetch.is_urgent ? 3 : 2));
-    line(
+        p_.out.helper("void", prefetch.is_urgent ? "tile_prefetch_urgent" : "tile_prefetch",
+                      "const void* base, int64_t offset, uintptr_t size",
+                      formatted("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
+                                prefetch.is_urgent ? 3 : 2));
+    p_.out.line(
         formatted("{}({}, {});", function, base_and_offset(prefetch.element), bytes_of(prefetch.element.buffer->type)));
   }
 
   void spell(const VectorOf& vector) {
-    declare(vector.result, "{" + join(vector.lanes, ", ", [&](const Expr& lane) { return bare(lane); }) + "}");
+    p_.declare(vector.result, "{" + join(vector.lanes, ", ", [&](const Expr& lane) { return p_.bare(lane); }) + "}");
   }
 
   void spell(const Permute& permute) {
-    const std::string first = text(permute.first);
+    const std::string first = p_.text(permute.first);
     const std::string pattern = join(integers_of(permute.pattern), ", ");
-    declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
-                                                        : formatted("__builtin_shufflevector({}, {}, {})", first,
-                                                                    text(permute.second), pattern));
+    p_.declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
+                                                           : formatted("__builtin_shufflevector({}, {}, {})", first,
+                                                                       p_.text(permute.second), pattern));
   }
 
-  void spell(const AnyLane& any) { declare(any.result, call(function_on(vector_of(any.mask), "any"), {any.mask})); }
+  void spell(const AnyLane& any) {
+    p_.declare(any.result, p_.call(helpers_.function_on(vector_of(any.mask), "any"), {any.mask}));
+  }
 
   /// The instruction that moves the lanes of the mask, operand 2, between operand 0 and the address in operand 1.
   std::string masked_move(Vector vector, bool loads) const {
-    if (!is_native(vector) || !is_native(vector.of(DType::Int32))) return "";
-    if (!is_avx512())
+    if (!helpers_.is_native(vector) || !helpers_.is_native(vector.of(DType::Int32))) return "";
+    if (!helpers_.is_avx512())
       return bytes_of(vector.type) != 4 ? "" : loads ? "vmaskmovps (%1), %2, %0" : "vmaskmovps %0, %2, (%1)";
     return formatted("vpmovd2m %2, %%k1; vmovdqu{} {}", 8 * bytes_of(vector.type),
                      loads ? "(%1), %0%{%%k1%}%{z%}" : "%0, (%1)%{%%k1%}");
@@ -144,7 +154,7 @@ class CVectorPrinter : public CVectorConversions {
   std::string masked_helper(Vector vector, bool loads) {
     const std::string move = masked_move(vector, loads);
     const char* address = "(uintptr_t)base + (uintptr_t)offset * sizeof($S)";
-    const char* clobbered = is_avx512() ? R"("memory", "k1")" : R"("memory")";
+    const char* clobbered = helpers_.is_avx512() ? R"("memory", "k1")" : R"("memory")";
     const std::string lanes =
         formatted("for (int lane = 0; lane < {}; ++lane) {{\n  if (!mask[lane]) continue;\n", vector.lanes);
     const char* place = "base + (offset + lane) * (int64_t)sizeof($S)";
@@ -156,9 +166,10 @@ class CVectorPrinter : public CVectorConversions {
                     lanes, place)
               : formatted("$V y;\n__asm__ __volatile__(\"{}\"\n        : \"=v\"(y) : \"r\"({}), \"v\"(mask) : {});",
                           move, address, clobbered);
-      return helper_on(vector, "load_where", "$V", "$M mask, const void* base, int64_t offset", body + "\nreturn y;");
+      return helpers_.helper_on(vector, "load_where", "$V", "$M mask, const void* base, int64_t offset",
+                                body + "\nreturn y;");
     }
-    return helper_on(
+    return helpers_.helper_on(
         vector, "store_where", "void", "$M mask, void* base, int64_t offset, $V y",
         move.empty()
             ? formatted("{}  const $S x = y[lane];\n  __builtin_memcpy((char*){}, &x, sizeof x);\n}}", lanes, place)
@@ -169,22 +180,22 @@ class CVectorPrinter : public CVectorConversions {
   void spell(const MaskedLoad& load) {
     const Vector vector = vector_of(load.result);
     const std::string function = masked_helper(in_memory(vector), true);
-    const std::string mask = text(load.mask);
-    declare(load.result, from_memory(formatted("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
+    const std::string mask = p_.text(load.mask);
+    p_.declare(load.result, from_memory(formatted("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
   }
 
   void spell(const MaskedStore& store) {
     const std::string function = masked_helper(in_memory(vector_of(store.value)), false);
-    const std::string mask = text(store.mask);
+    const std::string mask = p_.text(store.mask);
     const std::string place = base_and_offset(store.target);
-    line(formatted("{}({}, {}, {});", function, mask, place, to_memory(store.value)));
+    p_.out.line(formatted("{}({}, {}, {});", function, mask, place, to_memory(store.value)));
   }
 
   /// The instruction needs an aligned address. Pieces of 16 bytes serve memory from malloc.
   void spell(const StreamStore& store) {
     const Vector vector = vector_of(store.value);
     const Vector words{DType::Int32, static_cast<int>(vector.bytes() / 4)};
-    const std::string piece = type_name(DType::Int32, 4);
+    const std::string piece = helpers_.type_name({DType::Int32, 4});
     const auto stream = [](const std::string& type, const std::string& address, const std::string& value) {
       return formatted("  __asm__(\"vmovntps %1, %0\" : \"=m\"(*({}*){}) : \"v\"({}));\n", type, address, value);
     };
@@ -195,10 +206,14 @@ class CVectorPrinter : public CVectorConversions {
                      formatted("__builtin_shufflevector(x, x, {}, {}, {}, {})", lane, lane + 1, lane + 2, lane + 3));
     }
     const std::string function =
-        helper_on(words, "stream", "void", "void* p, $V x", body + "} else {\n  *($V*)p = x;\n}");
-    const std::string target = element(store.target);
-    line(formatted("{}(&{}, {});", function, target, cast(words, text(store.value))));
+        helpers_.helper_on(words, "stream", "void", "void* p, $V x", body + "} else {\n  *($V*)p = x;\n}");
+    const std::string target = p_.element(store.target);
+    p_.out.line(formatted("{}(&{}, {});", function, target, cast(words, p_.text(store.value))));
   }
+
+  Printer& p_;
+  VectorHelpers helpers_;
+  VectorConversions conversions_;
 };
 
 }  // namespace tile::detail::cpu

@@ -1,0 +1,161 @@
+// The PTX of the instructions that move data: vector moves, packed conversions, cp.async, TMA and stores to a cluster.
+#pragma once
+
+#include "tile/backend/cuda/print/inline_ptx.hpp"
+#include "tile/ir/instructions.hpp"
+
+namespace tile::detail::ptx {
+
+inline void spell(Printer& p, const Move& move) {
+  const int64_t bytes = move.count * bytes_of(move.source.buffer->type);
+  const char* word = bytes == 16 ? "uint4" : bytes == 8 ? "uint2" : bytes == 4 ? "unsigned" : "unsigned short";
+  const std::string target = pointer(p, move.target);
+  p.out.line(formatted("*({0}*){1} = *(const {0}*){2};", word, target, pointer(p, move.source)));
+}
+
+inline void spell(Printer& p, const ConvertPair& pair) {
+  const DType type = pair.target.buffer->type;
+  if (bytes_of(type) == 1) {
+    return invoke(
+        p, formatted("tile_floats_to_{}", name_of(type)), "void* pair, float low, float high",
+        formatted(
+            R"(asm("cvt.rn.satfinite.{}x2.f32 %0, %2, %1;" : "=h"(*(unsigned short*)pair) : "f"(low), "f"(high));)",
+            ptx_type(type)),
+        {pointer(p, pair.target), p.text(pair.low), p.text(pair.high)});
+  }
+  const std::string body =
+      gpu(p).deep_mma
+          ? formatted(R"(asm("cvt.rn.{}x2.f32 %0, %2, %1;" : "=r"(*pair) : "f"(low), "f"(high));)", ptx_type(type))
+          : formatted("*pair = {0}(low) | (unsigned){0}(high) << 16;", p.conversion(DType::Float, type));
+  invoke(p, formatted("tile_floats_to_{}", name_of(type)), "unsigned* pair, float low, float high", body,
+         {words(p, pair.target), p.text(pair.low), p.text(pair.high)});
+}
+
+/// The nibbles become the low bits of a power of two whose last place is 1, which is then taken away.
+inline void spell(Printer& p, const WidenPair& pair) {
+  const DType type = pair.target.buffer->type;
+  const auto twice = [&](int64_t value) { return convert(DType::Int64, type, to_bits(value)) * 0x10001U; };
+  const int64_t power = type == DType::Half ? 1024 : 128;
+  invoke(p, formatted("tile_nibbles_to_{}_less_{}", name_of(type), pair.offset), "unsigned* pair, unsigned word",
+         formatted("asm(\"lop3.b32 %0, %0, 0xf000f, {:#x}, 0xea;\" : \"+r\"(word));\n"
+                   R"(asm("fma.rn.{}x2 %0, %1, %2, %3;" : "=r"(*pair) : "r"(word), "r"({:#x}U), "r"({:#x}U));)",
+                   twice(power), ptx_type(type), twice(1), twice(-power - pair.offset)),
+         {words(p, pair.target), p.bare(pair.word)});
+}
+
+inline void spell(Printer& p, const AtomicAddVector& add) {
+  invoke(
+      p, formatted("tile_atomic_add_floatx{}", add.count), "float* p, const float* x",
+      assembly(formatted("red.relaxed.gpu.global.add.v{}.f32 [%0], {{{}}};", add.count, numbered("%{}", 1, add.count)),
+               "", R"("l"(p), )" + numbered("\"f\"(x[{}])", 0, add.count)),
+      {pointer(p, add.target), pointer(p, add.source)});
+}
+
+/// The parts of a copy instruction that an eviction hint adds. Its operand is number `operand`.
+struct CacheHint {
+  std::string name;
+  std::string qualifier;
+  std::string operand;
+  std::string input;
+};
+inline CacheHint cache_hint(Printer& p, Eviction eviction, int64_t operand) {
+  if (eviction == Eviction::Normal) return {};
+  const std::string name = eviction == Eviction::First ? "evict_first" : "evict_last";
+  const std::string policy =
+      p.out.helper("unsigned long long", "tile_" + name, "",
+                   formatted("unsigned long long policy;\nasm(\"createpolicy.fractional.L2::{}.b64 %0, 1.0;\" : "
+                             "\"=l\"(policy));\nreturn policy;",
+                             name));
+  return {"_" + name, ".L2::cache_hint", formatted(", %{}", operand), formatted(", \"l\"({}())", policy)};
+}
+
+inline void spell(Printer& p, const AsyncMove& move) {
+  const int64_t bytes = move.count * bytes_of(move.source.buffer->type);
+  const std::string ptx = formatted("cp.async.{}.shared.global{} [%0], [%1], {}, %2;", bytes == 16 ? "cg" : "ca",
+                                    bytes == 16 ? ".L2::128B" : "", bytes);
+  invoke(p, formatted("tile_copy_async_{}", bytes), "unsigned target, const void* source, bool inside",
+         assembly(ptx, "", formatted(R"("r"(target), "l"(source), "r"(inside ? {} : 0))", bytes)),
+         {address(p, move.target), pointer(p, move.source), p.text(move.inside)});
+}
+inline void spell(Printer& p, const AsyncCommit& /*commit*/) {
+  invoke(p, "tile_async_commit", "", assembly("cp.async.commit_group;"), {});
+}
+inline void spell(Printer& p, const AsyncWait& wait) {
+  invoke(p, formatted("tile_async_wait_{}", wait.pending), "",
+         assembly(formatted("cp.async.wait_group {};", wait.pending)), {});
+}
+
+inline void spell(Printer& p, const ProxyFence& /*fence*/) {
+  invoke(p, "tile_fence_proxy", "", assembly("fence.proxy.async.shared::cta;"), {});
+}
+
+inline std::string tensor_map_type(Printer& p) {
+  return p.out.define("tile_tensor_map", "struct alignas(64) tile_tensor_map { unsigned long long opaque[16]; };");
+}
+
+inline std::string tensor_map_name(const List<TensorMap>& maps, const TensorMap& map) {
+  return formatted("tile_map_{}", find_item(maps, map) - maps.begin());
+}
+
+inline void add_coordinates(Printer& p, const Access& corner, Texts& arguments) {
+  for (const Expr& index : reversed(corner.indices)) arguments.push_back(p.text(cast_to(DType::Int32, index)));
+}
+/// From sm_120 a copy to `shared::cluster` is a call to the driver's software. NVRTC before 12.8 has only that form.
+inline void spell(Printer& p, const TensorLoad& load, const List<TensorMap>& maps) {
+  const int64_t rank = std::ssize(load.box);
+  const bool shared = load.receivers.defined();
+  const CacheHint hint = cache_hint(p, load.eviction, 3 + rank + (shared ? 1 : 0));
+  Texts arguments{address(p, load.target), "&" + tensor_map_name(maps, load.map()), address(p, load.barrier)};
+  add_coordinates(p, load.corner, arguments);
+  if (shared) arguments.push_back(p.bare(load.receivers));
+  const std::string ptx = formatted(
+      "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{}{} [%0], [%1, {{{}}}], "
+      "[%2]{}{};",
+      rank, shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", hint.qualifier,
+      numbered("%{}", 3, rank), shared ? formatted(", %{}", 3 + rank) : "", hint.operand);
+  invoke(p, formatted("tile_tma_{}_{}d{}", shared ? "multicast" : "load", rank, hint.name),
+         formatted("unsigned target, const {}* map, unsigned barrier, {}{}", tensor_map_type(p),
+                   numbered("int x{}", 0, rank), shared ? ", unsigned short receivers" : ""),
+         assembly(ptx, "",
+                  R"("r"(target), "l"(map), "r"(barrier), )" + numbered("\"r\"(x{})", 0, rank) +
+                      (shared ? R"(, "h"(receivers))" : "") + hint.input),
+         arguments);
+}
+inline void spell(Printer& p, const TensorStore& store, const List<TensorMap>& maps) {
+  const int64_t rank = std::ssize(store.box);
+  const CacheHint hint = cache_hint(p, store.eviction, 2 + rank);
+  Texts arguments{address(p, store.source), "&" + tensor_map_name(maps, store.map())};
+  add_coordinates(p, store.corner, arguments);
+  const std::string ptx = formatted(
+      "cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group{} [%1, {{{}}}], [%0]{};", store.adds ? ".reduce" : "",
+      rank, store.adds ? ".add" : "", hint.qualifier, numbered("%{}", 2, rank), hint.operand);
+  invoke(p, formatted("tile_tma_{}_{}d{}", store.adds ? "add" : "store", rank, hint.name),
+         formatted("unsigned source, const {}* map, {}", tensor_map_type(p), numbered("int x{}", 0, rank)),
+         assembly(ptx, "", R"("r"(source), "l"(map), )" + numbered("\"r\"(x{})", 0, rank) + hint.input), arguments);
+}
+inline void spell(Printer& p, const StoreCommit& /*commit*/) {
+  invoke(p, "tile_store_commit", "", assembly("cp.async.bulk.commit_group;"), {});
+}
+inline void spell(Printer& p, const StoreWait& wait) {
+  invoke(p, formatted("tile_store_wait_{}", wait.pending), "",
+         assembly(formatted("cp.async.bulk.wait_group.read {};", wait.pending)), {});
+}
+
+inline void spell(Printer& p, const ClusterStore& store) {
+  const std::string type = p.type_name(store.target.buffer->type);
+  if (store.barrier.buffer) {
+    return invoke(
+        p, formatted("tile_send_{}", name_of(store.target.buffer->type)),
+        formatted("unsigned target, {} x, unsigned barrier, int rank", type),
+        assembly("{ .reg .b32 to, on; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 on, %2, %3; "
+                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %1, [on]; }",
+                 "", R"("r"(target), "r"(*(unsigned*)&x), "r"(barrier), "r"(rank))"),
+        {address(p, store.target), p.bare(store.value), address(p, store.barrier), p.bare(store.rank)});
+  }
+  invoke(p, formatted("tile_store_{}_in", name_of(store.target.buffer->type)),
+         formatted("{0}* p, {0} x, int rank", type),
+         formatted("asm(\"mapa.u64 %0, %0, %1;\" : \"+l\"(p) : \"r\"(rank));\n*(volatile {}*)p = x;", type),
+         {pointer(p, store.target), p.bare(store.value), p.bare(store.rank)});
+}
+
+}  // namespace tile::detail::ptx

@@ -1,0 +1,47 @@
+// What the spellings of CUDA's instructions are made of. An instruction is printed as a call to a small helper that
+// holds its inline PTX, so that a kernel's body stays readable and the file needs no header.
+#pragma once
+
+#include "tile/backend/cuda/atoms.hpp"
+#include "tile/backend/print/printer.hpp"
+
+namespace tile::detail::ptx {
+
+using Texts = std::vector<std::string>;
+
+inline const GpuArchitecture& gpu(const Printer& p) { return gpu_of(p.function.target.value()); }
+inline const char* ptx_type(DType narrow_float) { return mma_operand(narrow_float).ptx; }
+
+inline std::string shared_address(Printer& p) {
+  return p.out.helper("unsigned", "tile_address", "const void* p", "return (unsigned)__cvta_generic_to_shared(p);");
+}
+
+inline std::string pointer(Printer& p, const Access& access) { return "&" + p.element(access); }
+/// 16-bit registers as the 32-bit words that instructions take.
+inline std::string words(Printer& p, const Access& access) { return "(unsigned*)" + pointer(p, access); }
+inline std::string address(Printer& p, const Access& access) {
+  const std::string function = shared_address(p);
+  return formatted("{}({})", function, pointer(p, access));
+}
+
+/// `pattern` with the numbers from `first`, `count` times over.
+inline std::string numbered(const char* pattern, int64_t first, int64_t count) {
+  std::string list;
+  for (int64_t i = 0; i < count; ++i)
+    list += (i == 0 ? "" : ", ") + formatted_list(pattern, {format_argument(first + i)});
+  return list;
+}
+
+inline std::string assembly(const std::string& ptx, const std::string& outputs = "", const std::string& inputs = "") {
+  const char* gap = ptx.size() + outputs.size() + inputs.size() > 80 ? "\n    " : " ";
+  return formatted(R"(asm volatile("{}"{}: {}{}: {} : "memory");)", ptx, gap, outputs, outputs.empty() ? "" : gap,
+                   inputs);
+}
+
+/// Defines a helper that gives nothing, and calls it.
+inline void invoke(Printer& p, const std::string& name, const std::string& parameters, const std::string& body,
+                   const Texts& arguments) {
+  p.out.line(formatted("{}({});", p.out.helper("void", name, parameters, body), join(arguments, ", ")));
+}
+
+}  // namespace tile::detail::ptx

@@ -1,0 +1,136 @@
+// How CUDA spells scalar types, math functions, conversions and atomics.
+#pragma once
+
+#include "tile/backend/cuda/print/inline_ptx.hpp"
+#include "tile/backend/print/software_floats.hpp"
+
+namespace tile::detail::ptx {
+
+inline std::string type_name(Printer& p, DType type) {
+  static constexpr const char* integers[] = {
+      "bool",     "signed char",       "short", "int", "long long", "unsigned char", "unsigned short",
+      "unsigned", "unsigned long long"};
+  if (!is_float(type)) return integers[static_cast<int>(type)];
+  if (!is_narrow_float(type)) return name_of(type);
+  const std::string alias = formatted("{}_t", name_of(type));
+  return p.out.define(alias, formatted("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
+}
+
+inline std::string float_function(Printer& p, Op op, DType type) {
+  const char* approximation = op == Op::FastExp2         ? "ex2.approx.ftz"
+                              : op == Op::FastLog2       ? "lg2.approx.ftz"
+                              : op == Op::FastTanh       ? "tanh.approx"
+                              : op == Op::FastReciprocal ? "rcp.approx.ftz"
+                                                         : nullptr;
+  const std::string own = formatted("tile_{}_{}", info(op).name, name_of(type));
+  if (approximation != nullptr && type == DType::Float) {
+    return p.out.helper("float", own, "float x",
+                        formatted("asm(\"{}.f32 %0, %0;\" : \"+f\"(x));\nreturn x;", approximation));
+  }
+  if (op == Op::FastReciprocal) return p.out.helper("double", own, "double x", "return 1 / x;");
+  const std::string_view name = info(op).name;
+  return formatted("{}{}{}", is_math_function(op) ? "" : "f",
+                   approximation != nullptr ? name.substr(std::size("fast")) : name, type == DType::Float ? "f" : "");
+}
+
+/// As PTX, since NVRTC 12.0 declares __dp4a and does not define it.
+inline std::string dot_and_add(Printer& p, DType type) {
+  const std::string word = type_name(p, type);
+  return p.out.helper(
+      word, formatted("tile_dp4a_{}", name_of(type)), formatted("{0} a, {0} b, {0} sum", word),
+      formatted("asm(\"dp4a.{0}32.{0}32 %0, %1, %2, %0;\" : \"+r\"(sum) : \"r\"(a), \"r\"(b));\nreturn sum;",
+                is_signed(type) ? "s" : "u"));
+}
+
+inline std::string bit_function(Printer& p, Op op, DType type) {
+  if (op == Op::Dot4) return dot_and_add(p, type) + "(a, b, 0)";
+  return formatted("__{}{}(a)", op == Op::PopCount ? "popc" : "clz", bytes_of(type) == 8 ? "ll" : "");
+}
+
+inline std::string conversion(Printer& p, DType from, DType to) {
+  const bool widens = to == DType::Float;
+  const DType narrow = widens ? from : to;
+  const bool native = narrow == DType::Half || (narrow == DType::BFloat16 ? gpu(p).bfloat16 && !widens : gpu(p).float8);
+  if (!native) return software_conversion(p, from, to);
+  std::string body;
+  if (widens && narrow == DType::Half) {
+    body = "float y;\nasm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(y) : \"h\"(x));\nreturn y;";
+  } else if (widens) {
+    body = formatted(
+        "unsigned y;\nasm(\"cvt.rn.f16x2.{}x2 %0, %1;\" : \"=r\"(y) : \"h\"((unsigned short)x));\nreturn "
+        "{}((unsigned short)y);",
+        ptx_type(narrow), conversion(p, DType::Half, DType::Float));
+  } else {
+    const std::string instruction = is_float16(narrow)
+                                        ? formatted("cvt.rn.{}.f32 %0, %1", ptx_type(narrow))
+                                        : formatted("cvt.rn.satfinite.{}x2.f32 %0, %1, %1", ptx_type(narrow));
+    body = formatted("unsigned short y;\nasm(\"{};\" : \"=h\"(y) : \"f\"(x));\nreturn ({})y;", instruction,
+                     type_name(p, narrow));
+  }
+  const std::string source = type_name(p, from);
+  return p.out.helper(type_name(p, to), formatted("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
+}
+
+/// A dot product with its addend, or a shared address. "" for any other expression.
+inline std::string own_expression(Printer& p, const Expr& value) {
+  if (value->op == Op::Add && value->args[0]->op == Op::Dot4 && value->args[1]->op != Op::Literal) {
+    return p.call(dot_and_add(p, value->args[0]->type),
+                  {value->args[0]->args[0], value->args[0]->args[1], value->args[1]});
+  }
+  if (value->op != Op::Address) return "";
+  const std::string function = shared_address(p);
+  return formatted("{}(&{})", function, p.element({value->buffer, value->args}));
+}
+
+inline std::string float16_atomic(Printer& p, Op op, DType type) {
+  if (op == Op::Add && (type == DType::Half || gpu(p).vector_atomics)) {
+    return formatted(
+        "asm volatile(\"atom.add.noftz.{} %0, [%1], %0;\" : \"+h\"(x) : \"l\"(p) : \"memory\");\nreturn x;",
+        ptx_type(type));
+  }
+  return formatted(
+      "unsigned short seen = *(volatile unsigned short*)p, expected;\ndo {{\n  expected = seen;\n"
+      "  asm volatile(\"atom.cas.b16 %0, [%1], %2, %3;\" : \"=h\"(seen) : \"l\"(p), \"h\"(expected), \"h\"({}) : "
+      "\"memory\");\n}} while (seen != expected);\nreturn seen;",
+      op == Op::Exchange ? "x" : p.combined(op, type, "expected", "x"));
+}
+
+inline std::string emulated_atomic(Printer& p, Op op, DType type, const char* own) {
+  if (op == Op::Keep) return formatted("return *(volatile {}*)p;", type_name(p, type));
+  if (is_float16(type)) return float16_atomic(p, op, type);
+  if (bytes_of(type) == 1) {
+    return formatted(
+        "const unsigned shift = ((unsigned long long)p & 3) * 8;\nreturn {}((unsigned*)(p - shift / 8), (unsigned)x "
+        "<< shift{}) >> shift;",
+        own, op == Op::BitAnd ? " | ~(255U << shift)" : "");
+  }
+  const DType word = bytes_of(type) == 4 ? DType::UInt32 : DType::UInt64;
+  const std::string from_bits = p.reinterpretation(word, type);
+  const std::string to_bits = p.reinterpretation(type, word);
+  if (op != Op::Max && op != Op::Min)
+    return formatted("return {}({}(({}*)p, {}(x)));", from_bits, own, type_name(p, word), to_bits);
+  return formatted(
+      "{0} seen = *(volatile {0}*)p, expected;\ndo {{\n  expected = seen;\n"
+      "  seen = atomicCAS(({0}*)p, expected, {1}({3}({2}(expected), x)));\n}} while (seen != expected);\nreturn "
+      "{2}(seen);",
+      type_name(p, word), to_bits, from_bits, float_function(p, op, type));
+}
+
+inline std::string atomic_function(Printer& p, Op op, DType type) {
+  const char* own = op == Op::Add      ? "atomicAdd"
+                    : op == Op::Max    ? "atomicMax"
+                    : op == Op::Min    ? "atomicMin"
+                    : op == Op::BitAnd ? "atomicAnd"
+                    : op == Op::BitOr  ? "atomicOr"
+                    : op == Op::BitXor ? "atomicXor"
+                                       : "atomicExch";
+  const bool compares = op == Op::Max || op == Op::Min;
+  const bool direct = compares
+                          ? !is_float(type)
+                          : type != DType::Int64 && bytes_of(type) >= 4 && (type != DType::Double || op == Op::Add);
+  if (op != Op::Keep && direct) return own;
+  return p.out.helper(type_name(p, type), formatted("tile_atomic_{}_{}", info(op).name, name_of(type)),
+                      formatted("{0}* p, {0} x", type_name(p, type)), emulated_atomic(p, op, type, own));
+}
+
+}  // namespace tile::detail::ptx
