@@ -19,7 +19,7 @@ using namespace tile::testing;
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* usage = R"(Usage: tile_fuzz [OPTION...]
-Compares the interpreter with C and simulated sm_80 and sm_90, or with a real GPU.
+Compares the interpreter with C and simulated sm_80, sm_90 and sm_120, or with a real GPU.
   --first SEED        the first seed (0)
   --count N           how many kernels (10000)
   --family NAME       only the seeds of one family
@@ -28,7 +28,7 @@ Compares the interpreter with C and simulated sm_80 and sm_90, or with a real GP
   --patience N        the seconds after which a lowering or a run counts as hung (120)
   --slow N            the seconds from which a build is reported (20)
   --build-patience N  the seconds after which a build is given up (900)
-  --gpu               on the GPU
+  --gpu               on the GPU: its own code, sm_90's without wgmma, sm_80's, and for an eighth sm_75's
   --no-c              without C
   --print             show the kernels)";
 
