@@ -89,7 +89,8 @@ void check_gemm() {
   walk(lowered.body, [&](const Stmt& stmt) {
     if (GpuInstructions::holds(stmt)) instructions.insert(stmt.keyword());
   });
-  CHECK(instructions == std::set<std::string>());
+  INFO(join(instructions, ", "));
+  CHECK(instructions.empty());
 
   // The simulator's warps have 32 lanes, but this code has nothing that depends on them.
   Array<half> a = small_integers<half>({64, 64}, 1);

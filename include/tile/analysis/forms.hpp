@@ -32,8 +32,8 @@ enum class Form : uint32_t {
 constexpr Form operator|(Form a, Form b) {
   return static_cast<Form>(static_cast<uint32_t>(a) | static_cast<uint32_t>(b));
 }
-constexpr Form without(Form all, Form some) {
-  return static_cast<Form>(static_cast<uint32_t>(all) & ~static_cast<uint32_t>(some));
+constexpr Form without(Form forms, Form removed) {
+  return static_cast<Form>(static_cast<uint32_t>(forms) & ~static_cast<uint32_t>(removed));
 }
 constexpr bool includes(Form all, Form some) { return without(some, all) == Form::None; }
 
