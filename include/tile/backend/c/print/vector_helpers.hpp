@@ -13,10 +13,7 @@ struct Vector {
   int64_t bytes() const { return lanes * bytes_of(type); }
   Vector of(DType other) const { return {other, lanes}; }
   /// Integers as wide as its lanes.
-  Vector integers(bool is_signed) const {
-    const DType narrowest = is_signed ? DType::Int8 : DType::UInt8;
-    return of(static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(to_bits(bytes_of(type)))));
-  }
+  Vector integers(bool is_signed) const { return of(integer_type(is_signed, bytes_of(type))); }
 };
 
 /// Each helper has a portable form in GNU vectors. Where compilers do not find x86's instruction from that, it is one

@@ -7,10 +7,17 @@
 namespace tile::detail::ptx {
 
 inline std::string type_name(Printer& p, DType type) {
-  static constexpr const char* integers[] = {
-      "bool",     "signed char",       "short", "int", "long long", "unsigned char", "unsigned short",
-      "unsigned", "unsigned long long"};
-  if (!is_float(type)) return integers[static_cast<int>(type)];
+  switch (type) {
+    case DType::Int8: return "signed char";
+    case DType::Int16: return "short";
+    case DType::Int32: return "int";
+    case DType::Int64: return "long long";
+    case DType::UInt8: return "unsigned char";
+    case DType::UInt16: return "unsigned short";
+    case DType::UInt32: return "unsigned";
+    case DType::UInt64: return "unsigned long long";
+    default: break;
+  }
   if (!is_narrow_float(type)) return name_of(type);
   const std::string alias = formatted("{}_t", name_of(type));
   return p.out.define(alias, formatted("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
