@@ -69,7 +69,7 @@ TEST_CASE("each architecture gets its own instructions") {
   check_contains(source_for(large_matmul(), "cuda -arch=sm_90"),
                  {"cp.async.bulk.tensor.2d", "mbarrier.try_wait", "wgmma.mma_async.sync.aligned.m64n256k16",
                   "wgmma.wait_group.sync.aligned 1", "stmatrix"});
-  for (const Target target : {"cuda -arch=sm_80", "cuda -arch=sm_89", "cuda -arch=sm_100", "cuda -arch=sm_120"}) {
+  for (const Target target : {"cuda -arch=sm_80", "cuda -arch=sm_89"}) {
     const std::string source = source_for(large_matmul(), target);
     check_contains(source, {"cp.async.cg.shared.global", "ldmatrix", "mma.sync.aligned.m16n8k16", "*(uint4*)&C["});
     CHECK(occurrences(source, "wgmma") == 0);

@@ -106,10 +106,10 @@ TEST_CASE("a double product keeps all its bits", "[ways]") {
   });
 }
 
-TEST_CASE("exact float products, and depths that no instruction divides, fall back", "[ways]") {
+TEST_CASE("exact float products fall back, and depths that no instruction divides are padded", "[ways]") {
   check_product<Shared, float, float, float, true, true>(16, 8, 8, "scalar multiply-adds");
-  check_product<Fragment, double, double, double, true, false>(8, 12, 5, "scalar multiply-adds");
-  check_product<Shared, int8_t, int8_t, int32_t, false, true>(8, 8, 20, "a multiple of 32");
+  check_product<Fragment, double, double, double, true, false>(8, 12, 5, "pad their depth to 8");
+  check_product<Shared, int8_t, int8_t, int32_t, false, true>(8, 8, 20, "pad their depth to 32");
 }
 
 TEST_CASE("tf32 drops the low 13 bits of each operand, and float keeps them", "[ways]") {

@@ -210,7 +210,7 @@ class PipelineGenerator : TracedKernel {
   }
 
   void multiply(RegionRef a, RegionRef b, RegionRef sums, GemmOptions options) {
-    options.tf32 = type_ == DType::Float;
+    options.tf32 = type_ == DType::Float && !exact_;
     options.fast_accum = type_ == DType::Float8E4M3 && random_.chance(30);
     if (random_.chance(10)) options.split = WarpSplit::Columns;
     tracer_.gemm(a, b, sums, options, here());
@@ -250,7 +250,7 @@ class PipelineGenerator : TracedKernel {
       own.steady = loaded(rows_at(place), {0, k_, k_}, {});
     if (own.steady.trace != 0 && random_.chance(25)) own.steady = negated_in_registers(own.steady);
     own.transpose_a = own.steady.trace == 0 && random_.chance(15);
-    own.transpose_b = random_.chance(sixteen_bits ? 60 : 90);
+    own.transpose_b = random_.chance(60);
     own.a = perhaps_declared(own.transpose_a ? Sizes{k_, m_} : Sizes{m_, k_});
     own.b = perhaps_declared(own.transpose_b ? Sizes{n_, k_} : Sizes{k_, n_});
 
@@ -264,10 +264,18 @@ class PipelineGenerator : TracedKernel {
     return own;
   }
 
-  RegionRef negated_in_registers(RegionRef left) {
-    const RegionRef held = tile(type_, Scope::Fragment, {m_, k_});
-    assign(held, {m_, k_}, [&](const Index& i, const Index& j) { return -number_at(at(left, i, j)); });
+  RegionRef negated(RegionRef operand, Scope where, const Sizes& shape) {
+    const RegionRef held = tile(type_, where, shape);
+    assign(held, shape, [&](const Index& i, const Index& j) { return -number_at(at(operand, i, j)); });
     return held;
+  }
+  RegionRef negated_in_registers(RegionRef left) { return negated(left, Scope::Fragment, {m_, k_}); }
+
+  /// The same product again, of one half of the depth.
+  void multiply_half(RegionRef a, RegionRef b, RegionRef sums, const GemmOptions& options) {
+    const AxisPart half{(floormod(counter(), 2) * (k_ / 2)).expr(), index(k_ / 2)};
+    multiply(options.transpose_a ? part(a, {half, {}}) : part(a, {{}, half}),
+             options.transpose_b ? part(b, {{}, half}) : part(b, {half, {}}), sums, options);
   }
 
   void sometimes_advance(RegionRef cursor) {
@@ -285,7 +293,9 @@ class PipelineGenerator : TracedKernel {
     const Span along_k{step * k_, k_, most * k_};
     RegionRef a = own.steady;
     if (a.trace == 0) a = own.transpose_a ? loaded(along_k, along_m, own.a) : loaded(along_m, along_k, own.a);
-    const RegionRef b = own.transpose_b ? loaded(along_n, along_k, own.b) : loaded(along_k, along_n, own.b);
+    RegionRef b = own.transpose_b ? loaded(along_n, along_k, own.b) : loaded(along_k, along_n, own.b);
+    if (random_.chance(12))
+      b = negated(b, random_.pick({Scope::Shared, Scope::Fragment}), own.transpose_b ? Sizes{n_, k_} : Sizes{k_, n_});
     const auto values = [&] { return loaded({step * n_, n_, most * n_}, {0, own.width, own.width}, {}); };
     const RegionRef early_values = own.chained && random_.chance(50) ? values() : RegionRef();
     if (!own.transpose_a && random_.chance(10)) a = negated_in_registers(a);
@@ -293,7 +303,8 @@ class PipelineGenerator : TracedKernel {
     const GemmOptions options{own.transpose_a, own.transpose_b, own.chained && random_.chance(75)};
     if (own.chained && !options.clears) clear(own.scores);
     sometimes_in_branch(options.clears ? 0 : 12, [&] { multiply(a, b, own.scores, options); });
-    if (!own.chained && random_.chance(15)) multiply(a, b, own.sums, options);
+    if (!own.chained && random_.chance(25))
+      random_.chance(50) ? multiply(a, b, own.sums, options) : multiply_half(a, b, own.sums, options);
     sometimes_advance(own.cursor);
     if (own.works) work_on(own.scores, own.totals, own.place, trip);
     if (!own.chained) return;
@@ -336,12 +347,13 @@ class PipelineGenerator : TracedKernel {
 
   void launch_products() {
     type_ = random_.pick({DType::Half, DType::Half, DType::BFloat16, DType::BFloat16, DType::Float8E4M3});
-    if (random_.chance(10)) type_ = random_.pick({DType::Int8, DType::Float});
+    if (random_.chance(18)) type_ = random_.pick({DType::Int8, DType::Float, DType::Float});
+    exact_ = random_.chance(40);
     persistent_ = random_.chance(60);
     const int64_t sets = persistent_ && random_.chance(45) ? 2 : 1;
     const int64_t groups = random_.pick({1, 1, 2, 2, sets == 1 ? 3 : 1});
     m_ = 64 * (random_.chance(80) ? groups : random_.between(1, 2));
-    n_ = random_.chance(85) ? random_.pick({16, 16, 32, 32, 48, 64}) : random_.pick({8, 24, 40, 96});
+    n_ = random_.chance(85) ? random_.pick({16, 16, 32, 32, 48, 64, 64}) : random_.pick({8, 24, 40, 96});
     k_ = random_.pick({32, 32, 32, 64, n_ == 16 ? 96 : 64, n_ == 16 ? 256 : 32}) / bytes_of(type_);
     rows_ = random_.between(1, m_ > 64 ? 2 : 3);
     columns_ = random_.between(1, 3);
@@ -436,6 +448,7 @@ class PipelineGenerator : TracedKernel {
   int64_t k_ = 0;
   int64_t rows_ = 1;  // of tiles
   int64_t columns_ = 1;
+  bool exact_ = false;  // floats are not rounded to tf32
   bool persistent_ = false;
   int loops_ = 0;  // around the statement in hand
   ExprRef block_;

@@ -299,23 +299,40 @@ class Generator : OperandMaker {
     write_out(passed);
   }
 
-  Region operand(DType type, Scope where, int64_t rows, int64_t columns, bool transposed) {
-    const Shape shape = transposed ? Shape{columns, rows} : Shape{rows, columns};
-    return tile(type, where, random.chance(6) ? Shape{shape[0] + 8, shape[1] + 8} : shape);
+  /// A tile for an operand of `shape`. It may be larger, or hold two matrices.
+  Region operand(DType type, Scope where, Shape shape) {
+    for (int64_t& extent : shape) extent += random.chance(15) ? random.pick<int64_t>({8, 16, 32, extent}) : 0;
+    if (where == Scope::Shared && random.chance(10)) shape.insert(shape.begin(), 2);
+    return tile(type, where, shape);
+  }
+
+  /// Most slices start at a multiple of some power of two, since the instructions can read those in place.
+  Region matrix_in(Region region, const Shape& shape) {
+    if (region.indices.size() == 3) {
+      region.indices[0] = floor_mod(index({}, 1), 2);
+      region.extents[0] = {};
+    }
+    region = slice(region, shape);
+    for (size_t axis = region.indices.size() - 2; axis < region.indices.size(); ++axis) {
+      const int64_t step = random.pick({1, 8, 8, 16, 16, 32, 64});
+      region.indices[axis] = floor_div(region.indices[axis], step) * step;
+    }
+    return region;
   }
 
   Shape product_sizes(bool tensor_cores, DType type) {
     // sm_80 multiplies 8-bit floats one by one, which is slow to simulate.
     if (tensor_cores && bytes_of(type) == 1)
-      return {random.pick({8, 24, 64, 64}), random.pick({8, 16, is_float(type) ? 24 : 48}), random.pick({32, 32, 64})};
+      return {random.pick({8, 24, 64, 64}), random.pick({8, 16, 64, is_float(type) ? 24 : 48}),
+              random.pick({32, 32, 64, 48, 20})};
     const bool warpgroups = tensor_cores && threads_ % 128 == 0 && random.chance(50);
     const int64_t m = warpgroups     ? random.pick({64, 64, 128})
                       : tensor_cores ? random.pick({1, 8, 16, 24, 32, 64, 64, 64, 64, 128, 128})
-                                     : random.pick({1, 2, 5, 13, 16});
+                                     : random.pick({1, 2, 5, 13, 16, 32, 44});
     const int64_t n = tensor_cores ? random.pick({8, 16, 24, 32, 32, 48, 64, 64, m > 64 ? 32 : 104, m > 64 ? 64 : 128})
-                                   : random.pick({1, 4, 7, 16, 37});
+                                   : random.pick({1, 4, 7, 16, 37, 64});
     const int64_t k =
-        tensor_cores ? random.pick({16, 16, 32, 48, 64, m * n > 2048 ? 32 : 128}) : random.pick({1, 3, 8});
+        tensor_cores ? random.pick({16, 16, 32, 48, 64, 8, 24, 13, m * n > 2048 ? 32 : 128}) : random.pick({1, 3, 8});
     return {m, n, k};
   }
 
@@ -335,14 +352,16 @@ class Generator : OperandMaker {
                       : random.chance(8) && type == DType::Half ? type
                                                                 : DType::Float;
     Gemm gemm;
-    gemm.transpose_a = random.chance(25) && (!tensor_cores || m % 8 == 0);
+    gemm.transpose_a = random.chance(25);
     gemm.transpose_b = random.chance(50);
     gemm.tf32 = tensor_cores && type == DType::Float;
     gemm.split = random.pick({WarpSplit::Automatic, WarpSplit::Automatic, WarpSplit::Rows, WarpSplit::Columns});
-    const Region a = operand(type, random.chance(80) ? Scope::Shared : Scope::Fragment, m, k, gemm.transpose_a);
-    const Region b = operand(type, random.chance(92) ? Scope::Shared : Scope::Fragment, k, n, gemm.transpose_b);
-    gemm.a = slice(a, gemm.transpose_a ? Shape{k, m} : Shape{m, k});
-    gemm.b = slice(b, gemm.transpose_b ? Shape{n, k} : Shape{k, n});
+    const Shape left = gemm.transpose_a ? Shape{k, m} : Shape{m, k};
+    const Shape right = gemm.transpose_b ? Shape{n, k} : Shape{k, n};
+    const Region a = operand(type, random.chance(80) ? Scope::Shared : Scope::Fragment, left);
+    const Region b = operand(type, random.chance(92) ? Scope::Shared : Scope::Fragment, right);
+    gemm.a = matrix_in(a, left);
+    gemm.b = matrix_in(b, right);
     gemm.accumulator = tile(sum, Scope::Fragment, {m, n});
     emit(Fill{gemm.accumulator, number(sum, 1)});
     gemm.clears = random.chance(15);

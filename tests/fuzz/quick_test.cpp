@@ -39,13 +39,15 @@ TEST_CASE("more generated kernels agree everywhere", "[more_fuzz][.]") { judge_s
 TEST_CASE("generated kernels reach every path of the compiler") {
   std::string reports;
   for (uint64_t seed = 0; seed < 20 * family_period; ++seed) reports += report_on(generate(seed));
-  for (const char* path :
-       {"uses wgmma", "uses mma.sync", "scalar multiply-adds", "by TMA", "cp.async of 16", "cp.async of 4",
-        "does not run ahead", "layout conversion", "first copies an operand", "partial results"}) {
+  for (const char* path : {"uses wgmma", "uses mma.sync", "scalar multiply-adds", "by TMA", "cp.async of 16",
+                           "cp.async of 4", "does not run ahead", "layout conversion", "to a shared tile of its own",
+                           "partial results", "pad their depth"}) {
     INFO(path);
     CHECK(occurrences(reports, path) >= 5);
   }
-  std::vector<std::string> unseen{"multicast", "take tiles in turn", "[-1]", "cluster_store", "await_previous_launch"};
+  std::vector<std::string> unseen{"multicast",          "take tiles in turn",    "[-1]",
+                                  "cluster_store",      "await_previous_launch", "swaps its operands",
+                                  "stays in registers", "as it loads it",        "register tiles"};
   for (uint64_t seed = 200; seed < 400 && !unseen.empty(); ++seed) {
     std::erase_if(unseen, [&](const std::string& path) { return occurrences(reports, path) > 0; });
     reports = report_on(generate_with_pipelines(seed));

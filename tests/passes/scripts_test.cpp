@@ -73,6 +73,7 @@ std::vector<TestedPass> tested_passes() {
 
       tested<CheckRegisters<Gpu>>(),
       tested<WidenSpreadBlocks<Gpu>>(),
+      tested<OrientGemms<Gpu>>(),
       tested<PlanSchedules<Gpu>>(stage_limit),
       tested<MaterializeWsSchedule<Gpu>>(stage_limit),
       tested<ChooseInstructions<Gpu>>(),

@@ -14,6 +14,7 @@
 #include "tile/gpu/lower/expand_elementwise_operations.hpp"
 #include "tile/gpu/lower/fold_clears.hpp"
 #include "tile/gpu/lower/lower_to_threads.hpp"
+#include "tile/gpu/lower/orient_gemms.hpp"
 #include "tile/gpu/lower/skip_masks.hpp"
 #include "tile/gpu/lower/widen_spread_blocks.hpp"
 #include "tile/gpu/schedule/await_previous_launches.hpp"
@@ -95,6 +96,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   make_loops_plain(run, capabilities);
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
+  run(OrientGemms<Gpu>());
   map_to_threads_within_memory<Gpu>(run, capabilities.memory);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());

@@ -7,6 +7,15 @@
 
 namespace tile::detail {
 
+/// The most elements, up to 16 bytes, that all rows of the operand's tile start at a multiple of.
+inline int64_t row_alignment(const Region& operand) {
+  return power_of_two_factor(integer_of(operand.buffer->shape.back()),
+                             widest_access_bytes / bytes_of(operand.buffer->type));
+}
+
+/// The most neighbours that a register tile loads at once. More would take registers and save little.
+inline int64_t register_tile_run(const Region& operand) { return std::min<int64_t>(row_alignment(operand), 4); }
+
 /// sums += a * b, for one piece of the accumulator in each warp that takes part.
 struct MatrixAtom {
   const char* name;  // in the report
@@ -14,23 +23,51 @@ struct MatrixAtom {
   DType operand;  // float stands for tf32
   DType sum;
   int64_t depth;
-  const WarpPiece* piece;       // how a warp holds the sums
-  int64_t most_columns;         // of one instruction, in whole pieces
-  bool asynchronous = false;    // it reads shared memory itself, while the threads go on
-  bool a_in_registers = false;  // it takes a fragment that lies as an accumulator does
-  bool mn_major = false;        // an operand's depth may run across its rows in shared memory
-  int64_t exact_depth = 0;      // if not 0, it keeps too few bits for a sum of more terms
+  const WarpPiece* piece;              // how a warp holds the sums
+  int64_t most_columns;                // of one instruction, in whole pieces
+  bool asynchronous = false;           // it reads shared memory itself, while the threads go on
+  bool a_in_registers = false;         // it takes a fragment for its left operand
+  bool mn_major = false;               // an operand's depth may run across its rows in shared memory
+  int64_t exact_depth = 0;             // if not 0, it keeps too few bits for a sum of more terms
+  const WarpPiece* a_piece = nullptr;  // how a warp holds that fragment, if not as it holds the sums
+  bool half_steps = false;             // the operands may end after half of `depth`
 
+  /// Each thread multiplies by itself, so its sums lie as its loads are widest. Along an MN-major operand it has runs
+  /// of neighbours. Along a K-major one neighbours go to different lanes, whose rows then lie in different banks.
+  WarpPiece register_tile(const Gemm& gemm) const {
+    const auto run = [](const Region& operand, bool contiguous, int64_t per_lane) {
+      return contiguous ? power_of_two_factor(per_lane, register_tile_run(operand)) : 1;
+    };
+    const std::array runs{
+        run(gemm.a, gemm.transpose_a, ceil_div(gemm.rows(), piece->rows * gemm.plan.row_warps)),
+        run(gemm.b, !gemm.transpose_b, ceil_div(gemm.columns(), piece->columns * gemm.plan.column_warps))};
+    WarpPiece tile{piece->rows * runs[0], piece->columns * runs[1], piece->lanes, {{{runs[1], 1, 1}, {runs[0], 0, 1}}}};
+    for (Digit& digit : tile.lanes) digit.stride *= digit.axis == 1 ? runs[1] : runs[0];
+    return tile;
+  }
+
+  /// Of a * b, which is the accumulator unless the operands are swapped.
+  FragmentLayout product_layout(const Gemm& gemm) const {
+    return tiled_layout(scope == MmaScope::Thread ? register_tile(gemm) : *piece, gemm.rows(), gemm.columns(),
+                        gemm.plan.row_warps, gemm.plan.column_warps);
+  }
   FragmentLayout accumulator_layout(const Gemm& gemm) const {
-    return tiled_layout(*piece, gemm.rows(), gemm.columns(), gemm.plan.row_warps, gemm.plan.column_warps);
+    return gemm.plan.swapped ? project(product_layout(gemm), {1, 0}) : product_layout(gemm);
   }
   FragmentLayout a_layout(const Gemm& gemm) const {
-    return whole_rows_layout(*piece, gemm.rows(), gemm.depth(), gemm.plan.row_warps, gemm.plan.column_warps);
+    const FragmentLayout layout = whole_rows_layout(a_piece != nullptr ? *a_piece : *piece, gemm.rows(), gemm.depth(),
+                                                    gemm.plan.row_warps, gemm.plan.column_warps);
+    return gemm.transpose_a ? project(layout, {1, 0}) : layout;
   }
 
+  /// A thread's own multiply-add takes any types.
   bool multiplies(const Gemm& gemm) const {
-    return gemm.a.buffer->type == operand && gemm.sum_type() == sum && (operand != DType::Float || gemm.tf32);
+    return scope == MmaScope::Thread ||
+           (gemm.a.buffer->type == operand && gemm.sum_type() == sum && (operand != DType::Float || gemm.tf32));
   }
+
+  /// Whether it takes the operands without padding their depth.
+  bool divides_depth(const Gemm& gemm) const { return gemm.depth() % (half_steps ? depth / 2 : depth) == 0; }
 
   /// Accumulator promotion: every `exact_depth` terms are summed from zero, and then added by ordinary arithmetic.
   bool promotes(const Gemm& gemm) const {

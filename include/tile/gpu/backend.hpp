@@ -8,7 +8,8 @@
 namespace tile::detail {
 
 /// `lower` gives per-thread code for the statements that the back end has instructions for: at least every gemm and
-/// WarpStore. For any other it gives nothing, and the general lowering follows.
+/// WarpStore. For any other it gives nothing, and the general lowering follows. That also follows on what it gives
+/// for a loop.
 template <class Gpu>
 concept GpuBackend = requires(const Target& target, const PassSwitches& switches, const Stmt& stmt,
                               const RegisterFile& registers, const SharedLayouts& layouts) {

@@ -63,7 +63,9 @@ struct GpuCapabilities : Capabilities {
     if (layout.shape.size() != 2) return 0;
     const int64_t warps = span(layout.threads) / warp_width;
     Set<const WarpPiece*> pieces;
-    for (const MatrixAtom& atom : matrix_atoms) pieces.insert(atom.piece);
+    for (const MatrixAtom& atom : matrix_atoms) {
+      if (atom.scope != MmaScope::Thread) pieces.insert(atom.piece);
+    }
     for (const WarpPiece* piece : pieces) {
       for (int64_t row_warps = 1; row_warps <= warps; ++row_warps) {
         if (warps % row_warps == 0 &&

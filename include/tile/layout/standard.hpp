@@ -60,7 +60,7 @@ inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threa
 struct WarpPiece {
   int64_t rows;
   int64_t columns;
-  std::array<Digit, 2> lanes;
+  std::array<Digit, 3> lanes;
   std::array<Digit, 2> registers;
 };
 
@@ -71,8 +71,11 @@ inline FragmentLayout tiled_layout(const WarpPiece& piece, int64_t rows, int64_t
   const int64_t across = ceil_div(columns, piece.columns * column_warps);
   const int64_t row_step = piece.rows * row_warps;
   return {{rows, columns},
-          normalized(
-              {piece.lanes[0], piece.lanes[1], {row_warps, 0, piece.rows}, {column_warps, 1, piece.columns * across}}),
+          normalized({piece.lanes[0],
+                      piece.lanes[1],
+                      piece.lanes[2],
+                      {row_warps, 0, piece.rows},
+                      {column_warps, 1, piece.columns * across}}),
           normalized({piece.registers[0],
                       piece.registers[1],
                       {across, 1, piece.columns},
@@ -113,6 +116,13 @@ inline SharedLayout swizzled_layout(int64_t rows, int64_t columns, int64_t eleme
 inline SharedLayout stacked_layout(SharedLayout layout, int64_t count) {
   for (Digit& digit : layout.digits) digit.axis += digit.axis != no_axis ? 1 : 0;
   layout.digits.push_back({count, 0, 1});
+  return layout;
+}
+
+/// A tile whose last two axes are such a matrix, for each index of the axes before them.
+inline SharedLayout swizzled_matrices(const List<int64_t>& shape, int64_t element_bytes) {
+  SharedLayout layout = swizzled_layout(shape[shape.size() - 2], shape.back(), element_bytes);
+  for (size_t axis = shape.size() - 2; axis-- > 0;) layout = stacked_layout(layout, shape[axis]);
   return layout;
 }
 

@@ -39,8 +39,8 @@ struct Gemm {
     plan.fields(f);
   }
 
-  int64_t rows() const { return integer_of(shape_of(accumulator)[0]); }
-  int64_t columns() const { return integer_of(shape_of(accumulator)[1]); }
+  int64_t rows() const { return integer_of(shape_of(accumulator)[plan.swapped ? 1 : 0]); }
+  int64_t columns() const { return integer_of(shape_of(accumulator)[plan.swapped ? 0 : 1]); }
   int64_t depth() const { return integer_of(shape_of(a)[transpose_a ? 0 : 1]); }
   DType sum_type() const { return promoted(accumulator.buffer->type); }
   Access a_at(const Expr& row, const Expr& k) const {
@@ -50,7 +50,19 @@ struct Gemm {
     return element_of(b, transpose_b ? Exprs{column, k} : Exprs{k, column});
   }
 
+  /// The same sums, with each operand in the other's place.
+  Gemm with_operands_swapped() const {
+    Gemm other = *this;
+    std::swap(other.a, other.b);
+    other.transpose_a = !transpose_b;
+    other.transpose_b = !transpose_a;
+    other.plan.swapped = !plan.swapped;
+    if (split != WarpSplit::Automatic) other.split = split == WarpSplit::Rows ? WarpSplit::Columns : WarpSplit::Rows;
+    return other;
+  }
+
   void check(SourceLocation where) const {
+    if (plan.swapped) return with_operands_swapped().check(where);
     const Exprs left = shape_of(a);
     const Exprs right = shape_of(b);
     if (!same(left[transpose_a ? 0 : 1], right[transpose_b ? 1 : 0]) ||
@@ -108,6 +120,7 @@ struct Gemm {
   }
 
   Block meaning() const {
+    if (plan.swapped) return with_operands_swapped().meaning();
     if (tf32) return on_truncated_operands();
     if (accumulator.buffer->type != sum_type()) return through_whole_accumulator();
     const auto each_sum = [&](const auto& value) {

@@ -33,8 +33,9 @@ struct LowerOperationsToLoops {
   static Function run(Function function) {
     const Block prepared = rewrite(function.body, [](const Stmt& stmt) -> Block {
       if (const auto* gemm = stmt.as<Gemm>()) {
-        const bool in_place = is_whole(gemm->accumulator) && gemm->accumulator.buffer->type == gemm->sum_type();
-        return in_place ? Block{stmt} : gemm->through_whole_accumulator();
+        const Gemm plain = gemm->plan.swapped ? gemm->with_operands_swapped() : *gemm;
+        const bool in_place = is_whole(plain.accumulator) && plain.accumulator.buffer->type == plain.sum_type();
+        return in_place ? Block{plain} : plain.through_whole_accumulator();
       }
       return stmt.is<Reduce>() ? as_folds(*stmt.as<Reduce>()) : Block{stmt};
     });

@@ -11,6 +11,23 @@ namespace tile::detail {
 /// The sums of every MMA instruction lie alike.
 inline constexpr WarpPiece mma_piece{16, 8, {{{4, 1, 2}, {8, 0, 1}}}, {{{2, 1, 1}, {2, 0, 8}}}};
 
+/// Of a left operand in registers a lane holds whole words. For 16-bit elements that is how the sums lie.
+inline constexpr WarpPiece byte_operand_piece{16, 16, {{{4, 1, 4}, {8, 0, 1}}}, {{{4, 1, 1}, {2, 0, 8}}}};
+inline constexpr WarpPiece word_operand_piece{16, 4, {{{4, 1, 1}, {8, 0, 1}}}, {{{1, 1, 1}, {2, 0, 8}}}};
+
+/// The lanes of a register tile. Shared memory serves 16-byte loads in half the time if lanes that differ only in their
+/// lowest bit, or only in the next, ask for the same address. So one of these bits picks a row and the other a column.
+inline constexpr WarpPiece register_tile_lanes{4, 8, {{{2, 0, 1}, {8, 1, 1}, {2, 0, 2}}}, {}};
+
+inline constexpr MatrixAtom thread_atom{.name = "register tiles",
+                                        .scope = MmaScope::Thread,
+                                        .operand = DType::Float,
+                                        .sum = DType::Float,
+                                        .depth = 1,
+                                        .piece = &register_tile_lanes,
+                                        .most_columns = register_tile_lanes.columns,
+                                        .mn_major = true};
+
 /// What the tensor cores multiply. wgmma takes all but double.
 struct MmaOperand {
   DType type;
@@ -55,9 +72,13 @@ constexpr MatrixAtom warp_atom(const MmaOperand& operand) {
           .depth = operand.depth,
           .piece = &mma_piece,
           .most_columns = mma_piece.columns,
-          .a_in_registers = is_float16(operand.type),
+          .a_in_registers = operand.type != DType::Double,
           .mn_major = is_float16(operand.type) || operand.type == DType::Double,
-          .exact_depth = operand.exact_depth};
+          .exact_depth = operand.exact_depth,
+          .a_piece = is_float16(operand.type)       ? nullptr
+                     : operand.type == DType::Float ? &word_operand_piece
+                                                    : &byte_operand_piece,
+          .half_steps = operand.type != DType::Double};
 }
 
 constexpr MatrixAtom warpgroup_atom(const MmaOperand& operand) {
@@ -66,6 +87,7 @@ constexpr MatrixAtom warpgroup_atom(const MmaOperand& operand) {
   atom.scope = MmaScope::Warpgroup;
   atom.most_columns = 256;
   atom.asynchronous = true;
+  atom.half_steps = false;
   return atom;
 }
 

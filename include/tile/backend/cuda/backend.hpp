@@ -9,6 +9,7 @@
 #include "tile/backend/cuda/lower/warpgroup_gemm.hpp"
 #include "tile/backend/cuda/print/print.hpp"
 #include "tile/gpu/backend.hpp"
+#include "tile/gpu/lower/thread_gemm.hpp"
 
 namespace tile::detail {
 
@@ -45,6 +46,7 @@ struct CudaBackend {
 
   static Optional<Block> lower(const Stmt& stmt, const RegisterFile& registers, const SharedLayouts& layouts) {
     if (const auto* gemm = stmt.as<Gemm>()) {
+      if (gemm->plan.scope == MmaScope::Thread) return Block{ThreadGemm(*gemm, registers).result()};
       return Block{gemm->plan.scope == MmaScope::Warp ? lower_warp_gemm(*gemm, registers)
                                                       : lower_warpgroup_gemm(*gemm, registers, layouts)};
     }
@@ -66,6 +68,7 @@ struct CudaBackend {
       if (has.wgmma && switches.allow_wgmma && switches.allow_fence_proxy && operand.type != DType::Double)
         gpu.matrix_atoms.push_back(warpgroup_atom(operand));
     }
+    gpu.matrix_atoms.push_back(thread_atom);
     for (const auto& [atom, needs, allowed] : cuda_copy_atoms) {
       if ((needs == nullptr || has.*needs) && (allowed == nullptr || switches.*allowed) &&
           (atom.kind != CopyKind::Box || switches.allow_fence_proxy))

@@ -76,9 +76,13 @@ class MmaModels {
       List<Line> rows =
           described ? read_described(group, a_descriptor, *a.storage, 64, mma.a_mn_major, flight) : List<Line>(64);
       for (int64_t t = 0; t < Step::warpgroup && !described; ++t) {
-        const std::span<Register> held = claim(group[t], a, 8, nullptr);
-        for (int64_t i = 0; i < 8; ++i)
-          rows[t / 32 * 16 + row_of(t % 32, i)].put(column_of(t % 32, i), a.type, seen_by(group[t], held[i].datum));
+        const int64_t per_word = 4 / bytes_of(a.type);
+        const std::span<Register> held = claim(group[t], a, 4 * per_word, nullptr);
+        for (int64_t i = 0; i < 4 * per_word; ++i) {
+          const int64_t word = i / per_word;
+          rows[t / 32 * 16 + t % 32 / 4 + word % 2 * 8].put((word / 2 * 4 + t % 4) * per_word + i % per_word, a.type,
+                                                            seen_by(group[t], held[i].datum));
+        }
       }
       for (int64_t t = 0; t < Step::warpgroup; ++t) {
         const bool adds = machine_.decide(group[t], accumulates) != 0;

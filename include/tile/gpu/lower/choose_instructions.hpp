@@ -2,6 +2,8 @@
 #pragma once
 
 #include "tile/analysis/fragment_use.hpp"
+#include "tile/arith/context.hpp"
+#include "tile/gpu/lower/gemm_operands.hpp"
 #include "tile/gpu/lower/gemm_planner.hpp"
 #include "tile/gpu/lower/split_scan.hpp"
 #include "tile/gpu/roles.hpp"
@@ -9,139 +11,163 @@
 
 namespace tile::detail {
 
-class InstructionChooser {
+class InstructionChooser final : public ContextRewriter {
  public:
-  InstructionChooser(const Launch& launch, const GpuCapabilities& gpu, List<Note>& report)
-      : gpu_(gpu),
-        threads_(integer_of(launch.threads)),
-        registers_(launch.registers),
-        annotated_(shared_layouts(launch.body)),
-        report_(report) {
-    // Rows that stay within a warp reduce by shuffles alone, and feed the next gemm without a conversion.
-    walk(launch.body, [&](const Stmt& stmt) {
-      wants_whole_rows_ |=
-          stmt.is<Reduce>() || (stmt.is<Gemm>() && stmt.as<Gemm>()->a.buffer->scope == Scope::Fragment);
-      if (const auto* tile = stmt.as<Allocate>(); tile != nullptr && tile->pinned) rings_.insert(tile->buffer);
-    });
-  }
-
-  Block choose(const Block& block) {
-    return rewrite(block, [&](const Stmt& stmt) -> Block {
-      if (const auto* gemm = stmt.as<Gemm>()) return choose(*gemm, stmt.location());
-      if (const auto* reduce = stmt.as<Reduce>()) return between_fragments(*reduce);
-      if (const auto* scan = stmt.as<Scan>()) return scan_in_chunks(*scan, threads_, gpu_.memory.limit.value());
-      return {stmt};
-    });
-  }
+  InstructionChooser(const Function& function, const GpuCapabilities& gpu, List<Note>& report)
+      : ContextRewriter(function), gpu_(gpu), report_(report) {}
 
  private:
-  static bool is_whole_in(const Region& region, Scope scope) {
-    return region.buffer->scope == scope && is_whole(region);
+  Block visit(const Stmt& stmt) override {
+    if (const auto* found = stmt.as<Launch>()) survey(found->body);
+    if (const auto* gemm = stmt.as<Gemm>()) return choose(*gemm, stmt.location());
+    if (const auto* reduce = stmt.as<Reduce>()) return between_fragments(*reduce);
+    if (const auto* scan = stmt.as<Scan>())
+      return scan_in_chunks(*scan, integer_of(launch().threads), gpu_.memory.limit.value());
+    return {has_blocks(stmt) ? descend(stmt) : stmt};
   }
 
-  /// A whole shared tile, or one stage of it in a pipeline's ring.
-  bool is_shared_matrix(const Region& region) const {
-    if (is_whole_in(region, Scope::Shared)) return true;
-    const Exprs& shape = region.buffer->shape;
-    if (shape.size() != 3 || !annotated_.contains(region.buffer) ||
-        !same_shape(shape_of(region), {shape[1], shape[2]}) || region.extents[0].defined() ||
-        !is_literal(region.indices[1], 0) || !is_literal(region.indices[2], 0))
-      return false;
-    return rings_.contains(region.buffer);
-  }
-
-  static Region copied_to(Scope scope, const Region& region, Block& before) {
-    const Buffer tile = make_tile(region.buffer->name + "_part", region.buffer->type, scope, shape_of(region));
-    append(before, {Allocate{tile}, Copy{region, whole(tile)}});
-    return whole(tile);
-  }
-
-  static Region transposed_copy(const Region& region, Block& before) {
-    const Exprs shape = shape_of(region);
-    const Buffer tile =
-        make_tile(region.buffer->name + "_transposed", region.buffer->type, Scope::Shared, {shape[1], shape[0]});
-    append(before, {Allocate{tile}, make_parallel(shape, [&](const Exprs& at) -> Block {
-                      return {Store{{tile, {at[1], at[0]}}, load(element_of(region, at))}};
-                    })});
-    return whole(tile);
+  void survey(const Block& body) {
+    given_ = shared_layouts(body);
+    tied_ = contains<Gemm>(body) ? tied_to_accumulators(body) : BufferSet();
+    // Rows that stay within a warp reduce by shuffles alone, and feed the next gemm without a conversion.
+    wants_whole_rows_ = false;
+    walk(body, [&](const Stmt& stmt) {
+      wants_whole_rows_ |=
+          stmt.is<Reduce>() || (stmt.is<Gemm>() && stmt.as<Gemm>()->a.buffer->scope == Scope::Fragment);
+    });
   }
 
   static Block between_fragments(Reduce reduce) {
     Block block;
-    if (!is_whole_in(reduce.source, Scope::Fragment)) reduce.source = copied_to(Scope::Fragment, reduce.source, block);
+    if (reduce.source.buffer->scope != Scope::Fragment || !is_whole(reduce.source)) {
+      const BufferNode& source = *reduce.source.buffer;
+      const Region part =
+          whole(make_tile(source.name + "_part", source.type, Scope::Fragment, shape_of(reduce.source)));
+      block = {Allocate{part.buffer}, Copy{std::exchange(reduce.source, part), part}};
+    }
     append(block, reduce.through_whole_target());
     return block;
   }
 
+  GemmPlanner planner_for(const Gemm& gemm) const {
+    return {gemm, gpu_, integer_of(launch().threads), launch().registers, wants_whole_rows_};
+  }
+
   Block choose(Gemm gemm, SourceLocation where) {
-    if (!is_whole(gemm.accumulator) || gemm.accumulator.buffer->type != gemm.sum_type()) {
-      return choose(located(gemm.through_whole_accumulator(), where));
-    }
-    const auto note = [&](const std::string& text) { report_.push_back({where, text}); };
-    if (const std::string obstacle = GemmPlanner(gemm, gpu_, threads_, registers_, false).warp_obstacle();
-        !obstacle.empty()) {
-      note("gemm falls back to scalar multiply-adds, because of " + obstacle);
-      return choose(located(gemm.meaning(), where));  // a tf32 gemm means an exact one
-    }
+    if (!is_whole(gemm.accumulator) || gemm.accumulator.buffer->type != gemm.sum_type())
+      return visit_block(located(gemm.through_whole_accumulator(), where));
+    where_ = where;
+    if (const std::string obstacle = planner_for(gemm).warp_obstacle(); !obstacle.empty())
+      return without_tensor_cores(gemm, obstacle);
 
     Block block;
     const MatrixAtom& by_warp = *gpu_.atom_for(gemm, MmaScope::Warp);
-    if (!by_warp.mn_major && gemm.transpose_a) gemm.a = transposed_copy(gemm.a, block);
-    if (!by_warp.mn_major && !gemm.transpose_b) gemm.b = transposed_copy(gemm.b, block);
-    if (!block.empty()) {
-      note("gemm first transposes an operand, since only 16-bit ones may have their depth across rows");
-      gemm.transpose_a = false;
-      gemm.transpose_b = true;
-    }
-    const size_t transposes = block.size();
-    const bool a_in_registers = is_whole_in(gemm.a, Scope::Fragment) && !gemm.transpose_a && by_warp.a_in_registers;
-    if (!a_in_registers && !is_shared_matrix(gemm.a)) gemm.a = copied_to(Scope::Shared, gemm.a, block);
-    if (!is_shared_matrix(gemm.b)) gemm.b = copied_to(Scope::Shared, gemm.b, block);
-    if (block.size() > transposes)
-      note(
-          "gemm first copies an operand to a shared tile of its own, since it is a slice, or a fragment other than a "
-          "16-bit A");
-
-    const GemmPlanner planner(gemm, gpu_, threads_, registers_, wants_whole_rows_);
+    make_loadable(gemm, by_warp, block);
     const auto is_padded = [&](const Region& operand) {
-      return annotated_.contains(operand.buffer) && annotated_.at(operand.buffer).swizzle_bytes == 0;
+      return given_.contains(operand.buffer) && given_.at(operand.buffer).swizzle_bytes == 0;
     };
     const MatrixAtom* by_group = gpu_.atom_for(gemm, MmaScope::Warpgroup);
-    const std::string obstacle = by_group == nullptr                      ? ""
-                                 : is_padded(gemm.a) || is_padded(gemm.b) ? "an operand's layout is not swizzled"
-                                                                          : planner.warpgroup_obstacle();
+    std::string obstacle = by_group != nullptr ? planner_for(gemm).warpgroup_obstacle() : "";
+    if (by_group != nullptr && obstacle.empty() && (is_padded(gemm.a) || is_padded(gemm.b)))
+      obstacle = "an operand's layout is not swizzled";
     const MatrixAtom& atom = by_group != nullptr && obstacle.empty() ? *by_group : by_warp;
-    gemm.plan = planner.best_plan(atom).value();
+    gemm.plan = planner_for(gemm).best_plan(atom).value();
+    if (atom.asynchronous) make_describable(gemm, atom, block);
     note(formatted("gemm uses {} on {} x {} warps{}", atom.name, gemm.plan.row_warps, gemm.plan.column_warps,
                    obstacle.empty() ? "" : formatted("; it falls back from {}, because {}", by_group->name, obstacle)));
     block.emplace_back(gemm);
     return block;
   }
 
+  Block without_tensor_cores(Gemm gemm, const std::string& obstacle) {
+    const std::string fallback = "gemm falls back to scalar multiply-adds, because of " + obstacle;
+    Block block;
+    if (gemm.tf32) {
+      block = gemm.on_truncated_operands();
+      gemm = *block.back().as<Gemm>();
+      block.pop_back();
+    }
+    if (!planner_for(gemm).suits_register_tiles()) {
+      note(fallback);
+      append(block, gemm.meaning());
+      return block;
+    }
+    const MatrixAtom& atom = *gpu_.atom_for(gemm, MmaScope::Thread);
+    make_loadable(gemm, atom, block);
+    gemm.plan = planner_for(gemm).best_plan(atom).value();
+    note(formatted("{}; it uses {} of {} x {}", fallback, atom.name,
+                   ceil_div(gemm.rows(), atom.piece->rows * gemm.plan.row_warps),
+                   ceil_div(gemm.columns(), atom.piece->columns * gemm.plan.column_warps)));
+    block.emplace_back(gemm);
+    return block;
+  }
+
+  /// Puts into `before` a copy of each operand that threads cannot load for the atom where it is.
+  void make_loadable(Gemm& gemm, const MatrixAtom& atom, Block& before) {
+    const bool pads = !atom.divides_depth(gemm);
+    const int64_t depth = pads ? round_up(gemm.depth(), atom.depth) : gemm.depth();
+    if (pads) note(formatted("gemm first copies its operands, to pad their depth to {}", depth));
+    // Gives whether the operand is still MN-major.
+    const auto prepare = [&](Region& operand, bool mn_major) {
+      const bool turns = mn_major && !atom.mn_major;
+      if (!pads && !turns && is_loadable(analyzer(), atom, operand)) return mn_major;
+      if (turns) {
+        note(formatted("gemm first transposes `{}`, since only 16-bit operands may have their depth across rows",
+                       operand.buffer->name));
+      } else if (!pads) {
+        note_copy(operand, operand.buffer->scope == Scope::Fragment
+                               ? "the instruction cannot take it from the registers that hold it"
+                               : "its rows may not start at multiples of 16 bytes");
+      }
+      operand = staged_operand(operand, mn_major, turns, depth, before);
+      return mn_major && !turns;
+    };
+    if (pads || !takes_a_from_registers(atom, gemm, tied_)) gemm.transpose_a = prepare(gemm.a, gemm.transpose_a);
+    gemm.transpose_b = !prepare(gemm.b, !gemm.transpose_b);
+  }
+
+  void make_describable(Gemm& gemm, const MatrixAtom& atom, Block& before) {
+    const int64_t depth = gemm.depth();
+    const auto prepare = [&](Region& operand, bool mn_major, int64_t parts) {
+      if (operand.buffer->scope != Scope::Shared || is_describable(analyzer(), atom, operand, mn_major, parts, given_))
+        return;
+      note_copy(operand, "the slice may not start where the tile's swizzle does");
+      operand = staged_operand(operand, mn_major, false, depth, before);
+    };
+    prepare(gemm.a, gemm.transpose_a, 1);
+    prepare(gemm.b, !gemm.transpose_b, gemm.plan.column_warps);
+  }
+
+  void note(const std::string& text) { report_.push_back({where_, text}); }
+  void note_copy(const Region& operand, const char* reason) {
+    note(formatted("gemm first copies `{}` to a shared tile of its own, because {}", operand.buffer->name, reason));
+  }
+
   const GpuCapabilities& gpu_;
-  int64_t threads_;
-  int64_t registers_;
-  SharedLayouts annotated_;
-  BufferSet rings_;
   List<Note>& report_;
+  SharedLayouts given_;  // by annotations and rings
+  BufferSet tied_;
   bool wants_whole_rows_ = false;
+  SourceLocation where_;  // of the gemm in hand
 };
 
-/// Leaves only gemms that have an MMA atom, a split over the warps and whole operands, and reductions between whole
-/// fragments. A gemm that no atom can do becomes loops, and the report says why.
+/// Leaves only gemms that have an atom, a split over the warps and operands that the atom reads where they are, and
+/// reductions between whole fragments. A gemm too small for any atom becomes loops. The report gives each reason.
 ///
-///   gemm(A[0 +: 64, 0 +: 32], B, C)     becomes     copy(A[0 +: 64, 0 +: 32], A_part)
+///   gemm(A[0 +: 64, 4 +: 32], B, C)     becomes     copy(A[0 +: 64, 4 +: 32], A_part)
 ///                                                   gemm(A_part, B, C, instruction: warp_mma, 2 x 2 warps)
 template <GpuBackend Gpu>
 struct ChooseInstructions {
   static constexpr Contract contract{
       .name = "choose_instructions", .needs = Form::PlainLoops | Form::Unscheduled, .gives = Form::PlannedGemms};
 
-  static Function run(Function function) {
+  static Function run(const Function& function) {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
-    return map_roles(std::move(function), gpu, [&](const Launch& launch, List<Note>& report) {
-      return InstructionChooser(launch, gpu, report).choose(launch.body);
-    });
+    List<Note> report = function.report;
+    Function result = per_role(
+        function, gpu, [&](const Function& roles) { return InstructionChooser(roles, gpu, report).run(roles); });
+    result.report = std::move(report);
+    return result;
   }
 };
 

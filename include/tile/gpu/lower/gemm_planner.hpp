@@ -39,14 +39,17 @@ class GemmPlanner {
                  ? formatted("{} on {}", gemm_.tf32 ? "tf32" : name_of(type), gpu_.architecture)
                  : formatted("{} operands summed as {}", name_of(type), name_of(gemm_.sum_type()));
     }
-    if (threads_ < gpu_.warp_width) return "less than a warp of threads";
-    if (gemm_.depth() % atom->depth != 0) return formatted("a depth that is not a multiple of {}", atom->depth);
-    const int64_t run = widest_access_bytes / bytes_of(type);
-    if (atom->mn_major &&
-        ((gemm_.transpose_a && gemm_.rows() % run != 0) || (!gemm_.transpose_b && gemm_.columns() % run != 0))) {
-      return "operand rows that are not a multiple of 16 bytes";
-    }
-    return "";
+    return threads_ < gpu_.warp_width ? "less than a warp of threads" : "";
+  }
+
+  /// Whether each thread would get enough sums to reuse what it loads, and few of them padding. Otherwise plain loops,
+  /// which can take any layout, are as good.
+  bool suits_register_tiles() const {
+    const MatrixAtom* atom = gpu_.atom_for(gemm_, MmaScope::Thread);
+    if (atom == nullptr || threads_ < gpu_.warp_width) return false;
+    constexpr int64_t least_sums = 4;
+    const int64_t sums = cost(*atom, best_plan(*atom).value())[0];
+    return sums >= least_sums && sums * threads_ <= 2 * gemm_.rows() * gemm_.columns();
   }
 
   /// Why a warpgroup's cannot, or "". The GPU must have one for these types.
@@ -56,13 +59,18 @@ class GemmPlanner {
     if (threads_ % gpu_.warpgroup_threads() != 0)
       return formatted("the threads are not whole warpgroups of {}", gpu_.warpgroup_threads());
     if (gemm_.rows() % rows != 0) return formatted("M is not a multiple of {}", rows);
-    if (!gemm_.transpose_b && gemm_.columns() % 16 != 0) return "B's rows are not a multiple of 32 bytes";
+    // Any other depth needs padded copies for either instruction.
+    if (!atom.divides_depth(gemm_) && gpu_.atom_for(gemm_, MmaScope::Warp)->divides_depth(gemm_))
+      return formatted("the depth is not a multiple of {}", atom.depth);
+    if (atom.mn_major && !gemm_.transpose_b && gemm_.columns() % 16 != 0)
+      return "B's rows are not a multiple of 32 bytes";
     if (best_plan(atom)) return "";
     return formatted("no split over the warpgroups gives each {} to {} aligned columns that fit its registers",
                      atom.piece->columns, atom.most_columns);
   }
 
   bool can_use(MmaScope scope) const {
+    if (scope == MmaScope::Thread) return suits_register_tiles();
     return warp_obstacle().empty() &&
            (scope == MmaScope::Warp || (gpu_.atom_for(gemm_, scope) != nullptr && warpgroup_obstacle().empty()));
   }
@@ -71,7 +79,10 @@ class GemmPlanner {
     const int64_t warps = threads_ / gpu_.warp_width;
     Optional<GemmPlan> best;
     for (int64_t row_warps = warps; row_warps >= 1; --row_warps) {
-      const GemmPlan plan{atom.scope, row_warps, warps / row_warps};
+      const GemmPlan plan{.scope = atom.scope,
+                          .row_warps = row_warps,
+                          .column_warps = warps / row_warps,
+                          .swapped = gemm_.plan.swapped};
       if (warps % row_warps != 0 || (atom.scope == MmaScope::Warpgroup && !suits_warpgroups(atom, plan))) continue;
       if (!best || cost(atom, plan) < cost(atom, *best)) best = plan;
     }
@@ -85,11 +96,11 @@ class GemmPlanner {
         gemm_.columns() % (piece.columns * plan.column_warps) != 0)
       return false;
     const int64_t columns = gemm_.columns() / plan.column_warps;
-    constexpr int64_t operand_bytes = 2;  // only 16-bit operands stay in registers or have their depth across rows
+    const int64_t operand_bytes = bytes_of(atom.operand);
     const int64_t sum_bytes = bytes_of(atom.sum);
     // A descriptor cannot start in the middle of a swizzled slab of B.
-    const bool starts_at_slab =
-        gemm_.transpose_b || columns % (widest_swizzle(operand_bytes * gemm_.columns()) / operand_bytes) == 0;
+    const bool starts_at_slab = gemm_.transpose_b || !atom.mn_major ||
+                                columns % (widest_swizzle(operand_bytes * gemm_.columns()) / operand_bytes) == 0;
     // The registers of an asynchronous instruction cannot spill.
     const auto registers_for = [&](int64_t width, int64_t bytes) {
       return piece.rows * width * bytes / register_bytes / gpu_.warp_width;
@@ -109,6 +120,7 @@ class GemmPlanner {
     const int64_t column_pieces = ceil_div(gemm_.columns(), atom.piece->columns * plan.column_warps);
     const bool by_rows = gemm_.split == WarpSplit::Rows || wants_whole_rows_ || atom.scope == MmaScope::Warpgroup;
     const int64_t preference = gemm_.split == WarpSplit::Columns ? plan.row_warps : by_rows ? plan.column_warps : 0;
+    if (atom.scope == MmaScope::Thread) return {row_pieces * column_pieces, preference, row_pieces + column_pieces};
     return {row_pieces * column_pieces, preference,
             row_pieces * atom.piece->rows + column_pieces * atom.piece->columns};
   }

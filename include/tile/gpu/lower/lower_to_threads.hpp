@@ -46,7 +46,8 @@ class ThreadLowering final : public ContextRewriter {
   }
 
   Block lower(const Stmt& stmt) {
-    if (Optional<Block> own = by_backend_(stmt, *registers_, shared_)) return std::move(*own);
+    if (Optional<Block> own = by_backend_(stmt, *registers_, shared_))
+      return stmt.is<For>() ? visit_block(*own) : std::move(*own);
     if (const auto* allocate = stmt.as<Allocate>(); allocate != nullptr && allocate->fragment)
       return {Allocate{registers_->array(allocate->buffer)}};
     if (const auto* loop = stmt.as<ParallelFor>())

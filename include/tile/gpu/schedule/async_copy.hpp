@@ -45,6 +45,9 @@ struct AsyncPlan {
   bool possible() const { return by_tma || move_count > 0; }
 };
 
+/// The last two axes of a swizzled tile are a matrix, and any before them count such matrices.
+inline int64_t matrix_rows(const Buffer& tile) { return integer_of(tile->shape[tile->shape.size() - 2]); }
+
 inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
                                 const Function& function, const BufferSet& written, const CopyAtom& tma) {
   if (!load.copy) return "it gathers";
@@ -52,7 +55,7 @@ inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const 
   if (layout.swizzle_bytes == 0) return "the tile is not a matrix with rows of a multiple of 32 bytes";
   if (overlaps(written, source.buffer)) return "the launch also writes the tensor";
   if (!source.extents.back().defined()) return "the tile's rows are not contiguous in the tensor";
-  const int64_t rows = integer_of(load.tile->shape[0]);
+  const int64_t rows = matrix_rows(load.tile);
   if (rows > tma.longest_side && rows % swizzle_rows != 0)
     return formatted("the tile has over {} rows, and not a multiple of {}", tma.longest_side, swizzle_rows);
   return tensor_map_obstacle(analyzer, source, function, tma);
@@ -102,30 +105,38 @@ struct Multicast {
 
 inline int64_t bytes_in(const Buffer& tile) { return product(integers_of(tile->shape)) * bytes_of(tile->type); }
 
-/// For one thread to run: a box for each slab of the layout, and for as many rows as a box may have.
+/// For one thread to run: a box for each matrix, for each slab of the layout, and for as many rows as a box may have.
 inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const SharedLayout& layout,
                             const Access& barrier, const Multicast& shared = {}) {
   const Region source{{load.copy->source}, load.copy->source.extents};
-  const int64_t rows = integer_of(load.tile->shape[0]) / shared.blocks;
+  const int64_t rows = matrix_rows(load.tile) / shared.blocks;
   const int64_t slab = layout.digits[0].extent;
   int64_t box_rows = std::min(rows, tma.longest_side);
   while (rows % box_rows != 0) box_rows -= swizzle_rows;
+  const size_t batch_axes = load.tile->shape.size() - 2;
   List<int64_t> box;
-  for (const Expr& extent : source.extents) box.push_back(extent.defined() ? box_rows : 1);
+  size_t spanned = 0;
+  for (const Expr& extent : source.extents) box.push_back(extent.defined() && spanned++ == batch_axes ? box_rows : 1);
   box.back() = slab;
-  return make_loop("slab", integer_of(load.tile->shape[1]) / slab, LoopKind::Unrolled,
-                   [&](const Expr& column) -> Block {
-                     return {make_loop("part", rows / box_rows, LoopKind::Unrolled, [&](const Expr& row) -> Block {
-                       const Exprs at{shared.part * rows + row * box_rows, column * slab};
-                       return {TensorLoad{{load.tile, at},
-                                          with_small_indices(element_of(source, at)),
-                                          barrier,
-                                          box,
-                                          layout.swizzle_bytes,
-                                          shared.receivers,
-                                          load.copy->eviction}};
-                     })};
-                   });
+  List<Variable> batch;
+  while (batch.size() < batch_axes) batch.push_back(make_variable("matrix"));
+  Stmt boxes = unrolled("slab", integer_of(load.tile->shape.back()) / slab, [&](const Expr& column) -> Block {
+    return {unrolled("part", rows / box_rows, [&](const Expr& row) -> Block {
+      Exprs at = to_exprs(batch);
+      at.push_back(shared.part * rows + row * box_rows);
+      at.push_back(column * slab);
+      return {TensorLoad{{load.tile, at},
+                         with_small_indices(element_of(source, at)),
+                         barrier,
+                         box,
+                         layout.swizzle_bytes,
+                         shared.receivers,
+                         load.copy->eviction}};
+    })};
+  });
+  for (size_t axis = batch_axes; axis-- > 0;)
+    boxes = For{batch[axis], load.tile->shape[axis], {boxes}, LoopKind::Unrolled};
+  return boxes;
 }
 
 /// Per-thread code that loads a tile by cp.async. A gather first looks all its indices up, so that those loads overlap.
@@ -138,18 +149,21 @@ struct AsyncMoves {
 inline AsyncMoves async_moves(const Launch& launch, const TileLoad& tile, int64_t count) {
   Exprs extents = tile.tile->shape;
   extents.back() = integer_of(extents.back()) / count;
-  const Block rounds = spread_over_threads(launch, extents, [&](Exprs at) -> Block {
+  Block rounds = spread_over_threads(launch, extents, [&](Exprs at) -> Block {
     at.back() = at.back() * count;
     return {AsyncMove{{tile.tile, at}, tile.source_at(at), count}};
   });
-  const For& loop = *rounds[0].as<For>();
   constexpr int64_t most_look_ups = 32;  // for each thread, since they take registers
+  constexpr int64_t most_unrolled = 64;  // moves, which hold no registers and differ by constants
   const int64_t moves_per_thread = ceil_div(product(integers_of(extents)), integer_of(launch.threads));
+  For loop = *rounds[0].as<For>();
+  if (moves_per_thread <= most_unrolled) loop.kind = LoopKind::Unrolled;
+  rounds = {loop};
   AsyncMoves moves;
   Block stores;
   Block lets;
   const auto looked_up = [&](const Access& access) {
-    if (loop.kind != LoopKind::Unrolled && moves_per_thread > most_look_ups) return access;
+    if (moves_per_thread > most_look_ups) return access;
     const auto hoist = [&](const auto& self, const Expr& index) -> Expr {
       if (!reads_scope({index}, Scope::Global)) return index;
       if (index->op != Op::Load && !is_lazy(index->op))

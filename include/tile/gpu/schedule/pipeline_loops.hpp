@@ -1,11 +1,11 @@
 // Software pipelining without warp specialisation: the threads that compute also start the loads of later iterations.
 #pragma once
 
-#include "tile/analysis/fragment_lives.hpp"
 #include "tile/gpu/capabilities.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
 #include "tile/gpu/schedule/find_prefetches.hpp"
+#include "tile/gpu/schedule/overlap_warp_mma.hpp"
 
 namespace tile::detail {
 
@@ -54,7 +54,7 @@ class Pipeline {
       const List<Access> operands = leave_in_flight(work, iteration);
       append(iteration, ahead);
       append(block, {For{loop_.variable, loop_.extent, iteration}, WarpgroupWait{0, operands}});
-    } else if (can_overlap_warp_mma(work)) {
+    } else if (can_interleave(work)) {
       // The last iterations start no copies. Peeled off, they spare the steady state a branch among the MMAs.
       const Expr full_iterations = maximum(loop_.extent - (stages_ - 1), 0);
       Block last = iteration;
@@ -69,7 +69,7 @@ class Pipeline {
     } else {
       append(iteration, ahead);
       append(iteration, work);
-      block.emplace_back(For{loop_.variable, loop_.extent, iteration});
+      block.emplace_back(overlapped_behind_mbarriers(launch_, gpu_, {loop_.variable, loop_.extent, iteration}));
     }
     if (position.buffer) block.emplace_back(Store{position, first_iteration_ + maximum(loop_.extent, 0)});
     return block;
@@ -164,8 +164,7 @@ class Pipeline {
   bool is_only_mma(const Block& work, MmaScope scope) const {
     const auto can_stay_in_flight = [&](const Stmt& stmt) {
       const auto* gemm = stmt.as<Gemm>();
-      return gemm != nullptr && gemm->plan.scope == scope && gemm->a.buffer->scope == Scope::Shared && !gemm->clears &&
-             !gpu_.atom_of(*gemm).promotes(*gemm);
+      return gemm != nullptr && may_end_late(*gemm, gpu_, scope);
     };
     const auto leaves_operands_alone = [&](const Stmt& stmt) {
       bool on_chip = false;
@@ -176,36 +175,11 @@ class Pipeline {
     return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
   }
 
-  /// Interleaving starts copies later, which two stages cannot afford, and holds the operands of two steps.
-  bool can_overlap_warp_mma(const Block& work) const {
+  /// Interleaving starts copies later, which two stages cannot afford.
+  bool can_interleave(const Block& work) const {
     constexpr int64_t least_stages = 3;
-    if (stages_ < least_stages || !is_only_mma(work, MmaScope::Warp) || contains<MbarrierWait>(work)) return false;
-    int64_t steps = 0;
-    int64_t operands = 0;
-    for (const Stmt& stmt : work) {
-      const auto* gemm = stmt.as<Gemm>();
-      if (gemm == nullptr) continue;
-      const MatrixAtom& atom = gpu_.atom_of(*gemm);
-      steps += gemm->depth() / atom.depth;
-      const int64_t lines = round_up(ceil_div(gemm->rows(), gemm->plan.row_warps), atom.piece->rows) +
-                            round_up(ceil_div(gemm->columns(), gemm->plan.column_warps), atom.piece->columns);
-      operands = std::max(operands, lines * atom.depth * bytes_of(atom.operand) / register_bytes / gpu_.warp_width);
-    }
-    constexpr int64_t for_addresses = 40;  // of the operands and of the copies
-    const int64_t threads = integer_of(launch_.threads);
-    const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
-    return steps > 1 && FragmentLives(launch_).peak() / threads + 2 * operands + for_addresses <=
-                            std::min(gpu_.registers.per_thread, gpu_.registers.per_block / (threads * blocks));
-  }
-
-  static Block marked_in_flight(Block work) {
-    for (Stmt& stmt : work) {
-      if (!stmt.is<Gemm>()) continue;
-      Gemm gemm = *stmt.as<Gemm>();
-      gemm.plan.left_in_flight = true;
-      stmt = Stmt(gemm, stmt.location());
-    }
-    return work;
+    return stages_ >= least_stages && is_only_mma(work, MmaScope::Warp) && !contains<MbarrierWait>(work) &&
+           can_overlap_warp_mma(launch_, gpu_, work);
   }
 
   /// Appends `work` to `iteration`, with a wait for the previous iteration's MMAs only. Gives what the last ones use.
@@ -252,7 +226,9 @@ class PipelinePlanner final : public ContextRewriter {
     const Stmt inner = descend(stmt);
     loop_depth_ -= entered;
     const auto* loop = inner.as<For>();
-    return loop != nullptr && loop->kind == LoopKind::Pipelined ? pipelined(*loop, stmt.location()) : Block{inner};
+    if (loop == nullptr) return {inner};
+    if (loop->kind == LoopKind::Pipelined) return pipelined(*loop, stmt.location());
+    return {loop->kind == LoopKind::Serial ? Stmt(overlapped_behind_mbarriers(launch(), gpu_, *loop)) : inner};
   }
 
   Block pipelined(const For& loop, SourceLocation where) {

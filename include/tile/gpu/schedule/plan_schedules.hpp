@@ -152,7 +152,9 @@ class SchedulePlanner {
       const auto* gemm = stmt.as<Gemm>();
       if (gemm == nullptr) return;
       const MatrixAtom* by_group = gpu_.atom_for(*gemm, MmaScope::Warpgroup);
-      const MmaScope best = by_group != nullptr ? MmaScope::Warpgroup : MmaScope::Warp;
+      const MmaScope best = by_group != nullptr                               ? MmaScope::Warpgroup
+                            : gpu_.atom_for(*gemm, MmaScope::Warp) != nullptr ? MmaScope::Warp
+                                                                              : MmaScope::Thread;
       const bool keeps = GemmPlanner(*gemm, gpu_, consumer_threads(), registers_, false).can_use(best);
       any = any || keeps;
       asynchronous_ = asynchronous_ || (keeps && by_group != nullptr && by_group->asynchronous);

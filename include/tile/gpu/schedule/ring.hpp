@@ -4,6 +4,7 @@
 
 #include "tile/analysis/fragment_use.hpp"
 #include "tile/analysis/overwrites.hpp"
+#include "tile/gpu/layouts/infer_shared_layouts.hpp"
 #include "tile/gpu/schedule/block_cluster.hpp"
 #include "tile/gpu/schedule/warp_schedule.hpp"
 #include "tile/layout/standard.hpp"
@@ -15,7 +16,8 @@ inline SharedLayout ring_layout(const Block& launch_body, const Buffer& tile) {
   const SharedLayouts annotated = shared_layouts(launch_body);
   if (annotated.contains(tile)) return annotated.at(tile);
   const List<int64_t> shape = integers_of(tile->shape);
-  return shape.size() == 2 ? swizzled_layout(shape[0], shape[1], bytes_of(tile->type)) : row_major_layout(shape);
+  const bool swizzles = shape.size() == 2 || (shape.size() > 2 && gemm_operands(launch_body).contains(tile));
+  return swizzles ? swizzled_matrices(shape, bytes_of(tile->type)) : row_major_layout(shape);
 }
 
 /// How the task can load its tile without waiting, if it is such a load.

@@ -21,7 +21,9 @@ class WarpGemm {
         pieces_per_load_(column_pieces_ % 2 == 0 ? 2 : 1),
         piece_(atom_.depth / 2) {}
 
-  int64_t steps() const { return gemm_.depth() / atom_.depth; }
+  int64_t steps() const { return ceil_div(gemm_.depth(), atom_.depth); }
+  /// A depth that ends after half a step has one more, in whose operands zeros follow.
+  int64_t whole_steps() const { return gemm_.depth() / atom_.depth; }
   /// How many loads bring one step of b.
   int64_t b_loads() const { return column_pieces_ / pieces_per_load_; }
   Buffer make_a() const { return make_tile("a", gemm_.a.buffer->type, Scope::Local, {piece_ * row_pieces_}); }
@@ -32,6 +34,7 @@ class WarpGemm {
   // Lane 8m + r points to row r of matrix m. A piece that is padding reads the last real one.
   Stmt load_a(const Buffer& a, const Expr& step) const {
     return unrolled("m", row_pieces_, [&](const Expr& m) -> Block {
+      if (gemm_.a.buffer->scope == Scope::Fragment) return {copy_half_step({a, {m * piece_}}, a_in_fragment(step, m))};
       const Expr top = (m * gemm_.plan.row_warps + floor_mod(warp(), gemm_.plan.row_warps)) * mma_piece.rows;
       if (has_doubles()) {
         return {unrolled("half", 2, [&](const Expr& half) {
@@ -41,10 +44,13 @@ class WarpGemm {
         })};
       }
       const Expr row = top + odd_matrix() * 8;
-      const Expr k = step * atom_.depth + upper_matrix() * piece_;
-      const Access from = gemm_.transpose_a ? gemm_.a_at(minimum(row, gemm_.rows() - 8), k + row_in_matrix())
-                                            : gemm_.a_at(minimum(row + row_in_matrix(), gemm_.rows() - 1), k);
-      return {MoveMatrices{{a, {m * piece_}}, from, 4, gemm_.transpose_a}};
+      const Expr k = is_half(step) ? step * atom_.depth : step * atom_.depth + upper_matrix() * piece_;
+      const Access from = gemm_.transpose_a
+                              ? gemm_.a_at(minimum(row, round_up(gemm_.rows(), 8) - 8), k + row_in_matrix())
+                              : gemm_.a_at(minimum(row + row_in_matrix(), gemm_.rows() - 1), k);
+      const Access into{a, {m * piece_}};
+      if (!is_half(step)) return {MoveMatrices{into, from, 4, gemm_.transpose_a}};
+      return {MoveMatrices{into, from, 2, gemm_.transpose_a}, zeros(shifted(into, piece_ / 2), piece_ / 2)};
     });
   }
 
@@ -58,11 +64,25 @@ class WarpGemm {
                          [&](const Expr& k) { return gemm_.b_at(k, own); });
       });
     }
-    const Expr column = left + upper_matrix() * 8 * (pieces_per_load_ - 1);
-    const Expr k = step * atom_.depth + odd_matrix() * piece_;
-    const Access from = gemm_.transpose_b ? gemm_.b_at(k, minimum(column + row_in_matrix(), gemm_.columns() - 1))
-                                          : gemm_.b_at(k + row_in_matrix(), minimum(column, gemm_.columns() - 8));
+    const auto row_at = [&](const Expr& k, const Expr& column) {
+      return gemm_.transpose_b ? gemm_.b_at(k, minimum(column + row_in_matrix(), gemm_.columns() - 1))
+                               : gemm_.b_at(k + row_in_matrix(), minimum(column, round_up(gemm_.columns(), 8) - 8));
+    };
+    if (is_half(step)) {
+      return unrolled("part", pieces_per_load_, [&](const Expr& part) -> Block {
+        const Access own = shifted(into, part * (piece_ / 2));
+        return {MoveMatrices{own, row_at(step * atom_.depth, left + part * 8), 1, !gemm_.transpose_b},
+                zeros(shifted(own, piece_ / 4), piece_ / 4)};
+      });
+    }
+    const Access from =
+        row_at(step * atom_.depth + odd_matrix() * piece_, left + upper_matrix() * 8 * (pieces_per_load_ - 1));
     return MoveMatrices{into, from, 2 * pieces_per_load_, !gemm_.transpose_b};
+  }
+
+  /// Where a fragment has a step of piece `m` of a.
+  Access a_in_fragment(const Expr& step, const Expr& m) const {
+    return {registers_.array(gemm_.a.buffer), {m * (gemm_.depth() / 2) + step * piece_}};
   }
 
   /// The MMAs of load `n` of b with each row's piece of a. Those are `a_stride` apart, or else neighbours.
@@ -87,6 +107,20 @@ class WarpGemm {
   static constexpr int64_t sums_per_lane = mma_piece.rows * mma_piece.columns / warp_lanes;
 
   bool has_doubles() const { return atom_.operand == DType::Double; }
+  bool is_half(const Expr& step) const { return is_literal(step, whole_steps()); }
+
+  static Stmt zeros(const Access& first, int64_t count) {
+    return unrolled("r", count, [&](const Expr& r) -> Block {
+      return {Store{shifted(first, r), number(first.buffer->type, 0)}};
+    });
+  }
+
+  Stmt copy_half_step(const Access& into, const Access& from) const {
+    return unrolled("r", piece_ / 2, [&](const Expr& r) -> Block {
+      return {Store{shifted(into, r), load(shifted(from, r))},
+              Store{shifted(into, r + piece_ / 2), number(into.buffer->type, 0)}};
+    });
+  }
 
   /// A lane's two doubles of one row of a or column of b, into registers `stride` apart. ldmatrix cannot move those.
   ///
@@ -122,20 +156,25 @@ class WarpGemm {
 
 inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {
   const WarpGemm warp(gemm, registers);
-  const bool a_in_registers = gemm.a.buffer->scope == Scope::Fragment;
-  const Buffer a = a_in_registers ? registers.array(gemm.a.buffer) : warp.make_a();
-  const Access b = origin(warp.make_b(1));
-  Block block;
-  if (gemm.clears) block.push_back(zeroed(registers.array(gemm.accumulator.buffer)));
-  block.push_back(unrolled("step", warp.steps(), [&](const Expr& k) {
+  const auto step = [&](const Expr& k, bool a_in_place) {
+    const Buffer a = warp.make_a();
+    const Access b = origin(warp.make_b(1));
     Block one;
-    if (!a_in_registers) one = {Allocate{a}, warp.load_a(a, k)};
+    if (!a_in_place) one = {Allocate{a}, warp.load_a(a, k)};
     one.push_back(unrolled("n", warp.b_loads(), [&](const Expr& n) -> Block {
       return {Allocate{b.buffer}, warp.load_b(b, k, n),
-              a_in_registers ? warp.multiply({a, {k * 8}}, b, n, gemm.depth() / 2) : warp.multiply(origin(a), b, n)};
+              a_in_place ? warp.multiply(warp.a_in_fragment(k, 0), b, n, gemm.depth() / 2)
+                         : warp.multiply(origin(a), b, n)};
     }));
     return one;
-  }));
+  };
+  Block block;
+  if (gemm.clears) block.push_back(zeroed(registers.array(gemm.accumulator.buffer)));
+  if (warp.whole_steps() > 0) {
+    block.push_back(unrolled("step", warp.whole_steps(),
+                             [&](const Expr& k) { return step(k, gemm.a.buffer->scope == Scope::Fragment); }));
+  }
+  if (warp.steps() > warp.whole_steps()) append(block, step(warp.whole_steps(), false));
   return registers.on_holders(std::move(block));
 }
 

@@ -12,10 +12,11 @@ namespace tile::detail {
 /// A shared operand of wgmma. Its descriptor follows from its layout.
 class DescribedOperand {
  public:
-  DescribedOperand(const char* name, const Buffer& tile, const SharedLayouts& layouts, bool mn_major)
+  DescribedOperand(const char* name, const Region& operand, const SharedLayouts& layouts, bool mn_major)
       : variable_(make_variable(name, DType::UInt64)),
-        layout_(layouts.at(tile)),
-        piece_(unit_bytes / bytes_of(tile->type)),
+        layout_(layouts.at(operand.buffer)),
+        first_column_(operand.indices.back()),
+        piece_(unit_bytes / bytes_of(operand.buffer->type)),
         mn_major_(mn_major) {}
 
   Let declare(const Access& corner) const {
@@ -34,9 +35,13 @@ class DescribedOperand {
 
   /// The descriptor of the matrix `mn` rows or columns and `k` steps further on.
   Expr moved(const Expr& mn, const Expr& k) const {
-    Exprs coordinate = mn_major_ ? Exprs{k, mn} : Exprs{mn, k};
-    if (layout_.digits.size() > 3) coordinate.insert(coordinate.begin(), 0);  // the slot of a ring
-    return variable_ + cast_to(DType::UInt64, floor_div(number_of(layout_.digits, coordinate), piece_));
+    // Of a slice's start, only the place within a slab bears on the distance.
+    const Expr start =
+        mn_major_ || is_literal(first_column_, 0) ? 0 : floor_mod(first_column_, layout_.digits[0].extent);
+    Exprs coordinate(layout_.digits.size() - 3, 0);  // a ring's slot, and the matrix of a batch
+    coordinate.push_back(mn_major_ ? k : mn);
+    coordinate.push_back(mn_major_ ? mn : start + k);
+    return variable_ + cast_to(DType::UInt64, floor_div(number_of(layout_.digits, coordinate) - start, piece_));
   }
 
  private:
@@ -49,6 +54,7 @@ class DescribedOperand {
 
   Variable variable_;
   const SharedLayout& layout_;
+  Expr first_column_;
   int64_t piece_;
   bool mn_major_;
 };
@@ -62,12 +68,12 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   const Expr group = floor_div(registers.thread(), registers.gpu().warpgroup_threads());
   const Buffer& sums = registers.array(gemm.accumulator.buffer);
 
-  const DescribedOperand b("b_descriptor", gemm.b.buffer, layouts, !gemm.transpose_b);
+  const DescribedOperand b("b_descriptor", gemm.b, layouts, !gemm.transpose_b);
   Block block{b.declare(gemm.b_at(0, floor_div(group, row_groups) * columns))};
   List<Access> held{origin(sums)};
   Optional<DescribedOperand> a;
   if (gemm.a.buffer->scope == Scope::Shared) {
-    a.emplace("a_descriptor", gemm.a.buffer, layouts, gemm.transpose_a);
+    a.emplace("a_descriptor", gemm.a, layouts, gemm.transpose_a);
     block.emplace_back(a->declare(gemm.a_at(floor_mod(group, row_groups) * group_rows, 0)));
   } else {
     held.push_back(origin(registers.array(gemm.a.buffer)));
@@ -76,13 +82,13 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   const auto mma = [&](const Access& into, const Expr& m, const Expr& column, int64_t width, const Expr& k,
                        const Expr& accumulates) {
     return WarpgroupMma{into,
-                        a ? origin(gemm.a.buffer) : shifted(held[1], m * (gemm.depth() / 2) + k * 8),
+                        a ? origin(gemm.a.buffer) : shifted(held[1], m * (gemm.depth() / 2) + k * (atom.depth / 2)),
                         origin(gemm.b.buffer),
                         a ? a->moved(m * rows_per_piece, k * atom.depth) : Expr(),
                         b.moved(column, k * atom.depth),
                         accumulates,
                         width,
-                        gemm.transpose_a,
+                        a && gemm.transpose_a,
                         !gemm.transpose_b};
   };
   const int64_t steps = gemm.depth() / atom.depth;
@@ -101,6 +107,7 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   // Accumulator promotion: each batch of MMAs sums into `partial` from zero, which is then added to the accumulator.
   const int64_t width = promotion_columns(atom, columns);
   const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {width / 2}));
+  held[0] = partial;
   block.emplace_back(Allocate{partial.buffer});
   if (gemm.clears) block.push_back(zeroed(sums));
   for (int64_t first = 0; first < steps; first += atom.exact_depth / atom.depth) {
@@ -110,7 +117,7 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
             return {mma(partial, floor_div(part, columns / width), floor_mod(part, columns / width) * width, width,
                         k + first, less(0, k))};
           });
-      return {WarpgroupFence{{partial}}, mmas, WarpgroupCommit{}, WarpgroupWait{0, {partial}},
+      return {WarpgroupFence{held}, mmas, WarpgroupCommit{}, WarpgroupWait{0, held},
               added({sums, {part * (width / 2)}}, partial.buffer)};
     }));
   }

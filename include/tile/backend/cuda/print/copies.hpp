@@ -69,13 +69,43 @@ inline CacheHint cache_hint(Printer& p, Eviction eviction, int64_t operand) {
   return {"_" + name, ".L2::cache_hint", formatted(", %{}", operand), formatted(", \"l\"({}())", policy)};
 }
 
-inline void spell(Printer& p, const AsyncMove& move) {
-  const int64_t bytes = move.count * bytes_of(move.source.buffer->type);
-  const std::string ptx = formatted("cp.async.{}.shared.global{} [%0], [%1], {}, %2;", bytes == 16 ? "cg" : "ca",
-                                    bytes == 16 ? ".L2::128B" : "", bytes);
-  invoke(p, formatted("tile_copy_async_{}", bytes), "unsigned target, const void* source, bool inside",
-         assembly(ptx, "", formatted(R"("r"(target), "l"(source), "r"(inside ? {} : 0))", bytes)),
-         {address(p, move.target), pointer(p, move.source), p.text(move.inside)});
+/// `offset` without its positive multiples of unrolled loops' counters. Those go to `steps`, in bytes.
+inline Expr without_steps(const Expr& offset, const Set<Variable>& unrolled, int64_t bytes, Expr& steps) {
+  const Exprs& args = offset->args;
+  const bool scaled = offset->op == Op::Mul && is_literal(args[1]) && integer_of(args[1]) > 0;
+  if (const Expr& counter = scaled ? args[0] : offset; unrolled.contains(counter->variable)) {
+    steps = steps + cast_to(index_type, counter) * (scaled ? integer_of(args[1]) * bytes : bytes);
+    return literal(offset->type, 0);
+  }
+  if (offset->op == Op::Add) {
+    const Expr left = without_steps(args[0], unrolled, bytes, steps);
+    const Expr right = without_steps(args[1], unrolled, bytes, steps);
+    return is_literal(left, 0) ? right : left + right;
+  }
+  if (offset->op == Op::Sub) return with_args(offset, {without_steps(args[0], unrolled, bytes, steps), args[1]});
+  const bool widens = offset->op == Op::Cast && offset->type == index_type && args[0]->type == DType::Int32;
+  return widens ? with_args(offset, {without_steps(args[0], unrolled, bytes, steps)}) : offset;
+}
+
+/// What tells a thread's moves apart is constant once their loop is unrolled, and is added inside the PTX. NVRTC would
+/// otherwise keep an address for each move in registers through the whole pipelined loop, and spill them.
+inline void spell(Printer& p, const AsyncMove& move, const Set<Variable>& unrolled) {
+  const int64_t element = bytes_of(move.source.buffer->type);
+  const int64_t bytes = move.count * element;
+  Expr target_step = 0;
+  Expr source_step = 0;
+  const Access target{move.target.buffer, {without_steps(move.target.indices[0], unrolled, element, target_step)}};
+  const Access source{move.source.buffer, {without_steps(move.source.indices[0], unrolled, element, source_step)}};
+  const std::string ptx = formatted(
+      "{{ .reg .b32 to; .reg .b64 from; add.s32 to, %0, %1; add.s64 from, %2, %3; "
+      "cp.async.{}.shared.global{} [to], [from], {}, %4; }}",
+      bytes == 16 ? "cg" : "ca", bytes == 16 ? ".L2::128B" : "", bytes);
+  invoke(p, formatted("tile_copy_async_{}", bytes),
+         "unsigned target, int target_step, const void* source, long long source_step, bool inside",
+         assembly(
+             ptx, "",
+             formatted(R"("r"(target), "r"(target_step), "l"(source), "l"(source_step), "r"(inside ? {} : 0))", bytes)),
+         {address(p, target), p.bare(target_step), pointer(p, source), p.bare(source_step), p.text(move.inside)});
 }
 inline void spell(Printer& p, const AsyncCommit& /*commit*/) {
   invoke(p, "tile_async_commit", "", assembly("cp.async.commit_group;"), {});

@@ -12,7 +12,8 @@ namespace tile::detail::ptx {
 struct KernelFacts {
   List<TensorMap> maps{};
   int64_t threads = 0;
-  Variable thread{};  // if its warp has a name
+  Variable thread{};         // if its warp has a name
+  Set<Variable> unrolled{};  // the counters of such loops
 };
 
 class CudaDialect final : public Dialect {
@@ -78,6 +79,8 @@ class CudaDialect final : public Dialect {
     const auto print_one = [&](const auto& instruction) {
       if constexpr (requires { instruction.map(); }) {
         spell(p, instruction, kernel_.maps);
+      } else if constexpr (requires { spell(p, instruction, kernel_.unrolled); }) {
+        spell(p, instruction, kernel_.unrolled);
       } else {
         spell(p, instruction);
       }

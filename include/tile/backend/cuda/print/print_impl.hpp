@@ -45,6 +45,10 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
   kernel.thread = contains<WarpgroupMma>(launch.body) || contains<OneLane>(launch.body) ? launch.thread : nullptr;
   if (kernel.thread)
     p.out.line("[[maybe_unused]] const unsigned tile_warp = __shfl_sync(0xffffffffU, threadIdx.x / 32, 0);");
+  walk(launch.body, [&](const Stmt& stmt) {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Unrolled)
+      kernel.unrolled.insert(loop->variable);
+  });
   print_block(p, launch.body);
   p.out.close();
 }

@@ -79,7 +79,20 @@ inline std::string conversion(Printer& p, DType from, DType to) {
 }
 
 /// A dot product with its addend, or a shared address. "" for any other expression.
+/// The instruction for this runs at a quarter of the rate or less. So the byte becomes the low bits of 2^23, whose last
+/// place is 1, and which is then taken away. A signed byte first gets 128 added, by a flip of its top bit.
+inline std::string byte_to_float(Printer& p, DType from) {
+  constexpr Bits two_to_the_23 = 0x4b000000;
+  const Bits bias = is_signed(from) ? 128 : 0;
+  return p.out.helper("float", formatted("tile_{}_to_float", name_of(from)), type_name(p, from) + " x",
+                      formatted("return __uint_as_float((unsigned char)x ^ {:#x}U) - {}.0f;", two_to_the_23 + bias,
+                                (Bits{1} << 23U) + bias));
+}
+
 inline std::string own_expression(Printer& p, const Expr& value) {
+  if (value->op == Op::Cast && value->type == DType::Float &&
+      (value->args[0]->type == DType::Int8 || value->args[0]->type == DType::UInt8))
+    return p.call(byte_to_float(p, value->args[0]->type), value->args);
   if (value->op == Op::Add && value->args[0]->op == Op::Dot4 && value->args[1]->op != Op::Literal) {
     return p.call(dot_and_add(p, value->args[0]->type),
                   {value->args[0]->args[0], value->args[0]->args[1], value->args[1]});
