@@ -45,8 +45,8 @@ add_test(NAME tools COMMAND tile_tests "[tools]")
 add_test(NAME fuzz COMMAND tile_tests "[fuzz]")
 add_test(NAME more_fuzz COMMAND tile_tests "[more_fuzz]")
 add_test(NAME fuzz_reports COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/reports_test.sh" $<TARGET_FILE:tile_fuzz>)
-# Printed C as programs of their own, under other compilers, sanitizers and an emulator.
-foreach(tag IN ITEMS standalone clang neon)
+# Printed C as programs of their own, under other compilers, sanitizers and an emulator, and each micro-kernel.
+foreach(tag IN ITEMS standalone clang neon neon_dot amx_model avx2 avxvnni avx512 avx512vnni avx512bf16 amx)
   add_test(NAME c_${tag} COMMAND tile_tests "[${tag}]")
   set_tests_properties(c_${tag} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: this machine has no")
 endforeach()

@@ -137,7 +137,8 @@ Runner in_process(const Target& target) {
 Runner standalone(const Target& target, const Command& compiler, const Command& launcher = {}) {
   return [=](const Module& module, const Arguments& arguments) {
     Command command = compiler;
-    if (target.architecture() != "generic") command.push_back(fmt::format("-march={}", target.architecture()));
+    if (target.architecture() != "generic")
+      command.push_back(fmt::format("-march={}", detail::cpu_of(target).compiler_march()));
     run_standalone(lower(module, target), arguments, command, launcher);
   };
 }
@@ -147,7 +148,7 @@ Runner standalone(const Target& target, const Command& compiler, const Command& 
 TEST_CASE("vector code is right on each instruction set that this processor has", "[c]") {
   for (const detail::CpuArchitecture& cpu : detail::cpu_architectures) {
     INFO(cpu.name);
-    if (cpu.runs_on(detail::host_cpu())) check_main_paths(in_process(fmt::format("c -march={}", cpu.name)));
+    if (detail::runs_on_host(cpu)) check_main_paths(in_process(fmt::format("c -march={}", cpu.name)));
   }
 }
 

@@ -218,7 +218,7 @@ class ViewGenerator : TracedKernel {
   }
 
   void product() {
-    const DType type = random_.pick({DType::Half, DType::Half, DType::Int8, DType::Int4});
+    const DType type = random_.pick({DType::Half, DType::Half, DType::Int8, DType::Int4, DType::UInt8, DType::UInt4});
     const int64_t m = random_.pick({5, 16, 64});
     const int64_t n = random_.pick({8, 24, 32});
     GemmOptions options;

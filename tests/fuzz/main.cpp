@@ -146,11 +146,28 @@ class Stopwatch {
   std::optional<Clock::time_point> started_;
 };
 
+/// Each base set that this processor runs, alone and with each feature that it has.
+std::vector<Target> runnable_sets() {
+  std::vector<Target> sets;
+  for (detail::CpuArchitecture cpu : detail::cpu_architectures) {
+    if (detail::runs_on_host(cpu)) sets.emplace_back("c -march=" + cpu.full_name());
+    for (const detail::CpuFeatureRow& row : detail::cpu_features) {
+      cpu.features = row.feature;
+      if (row.unit == cpu.unit && detail::runs_on_host(cpu)) sets.emplace_back("c -march=" + cpu.full_name());
+    }
+  }
+  return sets;
+}
+
 /// A family's seeds recur with its period, so the rarer ways are dealt out by whole periods.
 std::vector<Way> ways_for(const Options& options, uint64_t seed, std::vector<Way> ways) {
   const uint64_t round = seed / family_period;
   if (options.gpu && ways.size() > 2 && round % 8 != 0) ways.pop_back();
   if (!options.gpu && round % 5 == 4) ways[1].target = "c -march=generic";
+  if (!options.gpu && round % 5 >= 2 && round % 5 < 4) {
+    static const std::vector<Target> sets = runnable_sets();
+    ways[1].target = sets[(round / 5 * 2 + round % 5) % sets.size()];
+  }
   if (options.no_c) std::erase_if(ways, [](const Way& way) { return way.is_c(); });
   return ways;
 }

@@ -22,6 +22,14 @@ class Exporter {
     const PassContext context = configured({}, request.options.pass_config);
     for (const std::string& text : request.options.targets) targets_.push_back(resolve_target(text).with(context));
     if (targets_.empty()) targets_.push_back(request.target.with(context));
+    // Features only add speed, so a processor without them gets their base set.
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      if (targets_[i].is_cuda()) continue;
+      const Target base = with_architecture(targets_[i], targets_[i].architecture());
+      const bool has_base =
+          std::any_of(targets_.begin(), targets_.end(), [&](const Target& t) { return t.str() == base.str(); });
+      if (cpu_of(targets_[i]).features != NoFeature && !has_base) targets_.push_back(base);
+    }
     // A call takes the first that its machine can run.
     std::stable_sort(targets_.begin(), targets_.end(),
                      [](const Target& a, const Target& b) { return rank(a) > rank(b); });
@@ -39,7 +47,8 @@ class Exporter {
 
  private:
   static int64_t rank(const Target& target) {
-    return target.is_cuda() ? gpu_of(target).version : cpu_of(target).vector_bytes;
+    if (target.is_cuda()) return gpu_of(target).version;
+    return cpu_of(target).vector_bytes << 32U | cpu_of(target).features;
   }
   static Platform platform_of(const Target& target) { return target.is_cuda() ? Platform::Cuda : Platform::Cpu; }
 

@@ -137,8 +137,12 @@ class Tuner {
     // The bounds of types change no code, and records that were made without them must still match.
     Function kernel = function_of(kernel_);
     kernel.requirements.erase_if([](const Requirement& one) { return one.bounds_type; });
+    // Nor do this processor's features count, since `device` implies them.
+    const bool is_native = !target_.is_cuda() && cpu_of(target_).full_name() == host_cpu().full_name() &&
+                           target_.has_explicit_architecture();
+    const Target target = is_native ? with_architecture(target_, target_.architecture()) : target_;
     const std::string text =
-        formatted("{}\n{}\n{}\n{}\n{}", to_script(kernel), target_.str(), describe(fixed), space_.cold_cache, tried);
+        formatted("{}\n{}\n{}\n{}\n{}", to_script(kernel), target.str(), describe(fixed), space_.cold_cache, tried);
     return {kernel_.name(), sha256(text).substr(0, 32), shapes, device_name()};
   }
 

@@ -55,7 +55,7 @@ class CCompiler {
   /// tile's options, and then the user's.
   static Words options_for(const Target& target) {
     Words options{"-std=gnu11", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fPIC"};
-    if (target.architecture() != "generic") options.push_back(formatted("-march={}", target.architecture()));
+    if (target.architecture() != "generic") options.push_back(formatted("-march={}", cpu_of(target).compiler_march()));
     for (const std::string& option : compiler_options(target)) options.push_back(option);
     return options;
   }

@@ -1,3 +1,4 @@
+// A kernel for the CPU, built and loaded into this process.
 #pragma once
 
 #include "tile/backend/c/print/print.hpp"
@@ -15,8 +16,8 @@ class CProgram final : public Program {
  public:
   explicit CProgram(Module lowered) : Program(std::move(lowered)) {
     const Target& target = function().target.value();
-    if (!cpu_of(target).runs_on(host_cpu())) {
-      fail({}, "this processor cannot run code for -march={}. Leave the option out", target.architecture());
+    if (!runs_on_host(cpu_of(target))) {
+      fail({}, "this processor cannot run code for -march={}. Leave the option out", cpu_of(target).full_name());
     }
     const CCompiler::Built built = CCompiler().library(with_c_adapter(function(), source()), target);
     log_ = built.log;
@@ -48,6 +49,7 @@ class CProgram final : public Program {
     const CStatus status = entry_(call.values.data(), cpu_threads());
     if (status == CStatus::OutOfMemory)
       fail({}, "kernel `{}` could not allocate its tiles. Make them smaller, or use fewer threads", function().name);
+    if (status == CStatus::NoAmx) fail({}, "kernel `{}`: {}", function().name, amx_refusal);
     if (status == CStatus::FailedAssert)
       fail({}, "kernel `{}` failed a device_assert; its message is on the standard error", function().name);
   }

@@ -45,7 +45,8 @@ class Target {
 
   bool is_cuda() const { return gpu_ != nullptr; }
   bool has_explicit_architecture() const { return explicit_; }
-  std::string_view architecture() const { return is_cuda() ? gpu_->name : cpu_->name; }
+  /// Without a CPU's features, which str() has.
+  std::string_view architecture() const { return is_cuda() ? gpu_->name : cpu_.name; }
   /// One line that resolve_target() reads back. It leaves out the PassContext.
   TILE_API std::string str() const;
 
@@ -77,7 +78,7 @@ class Target {
   const char* architecture_key() const { return is_cuda() ? "arch" : "march"; }
 
   const detail::GpuArchitecture* gpu_ = nullptr;
-  const detail::CpuArchitecture* cpu_ = &detail::cpu_architectures[0];
+  detail::CpuArchitecture cpu_ = detail::cpu_architectures[0];
   bool explicit_ = false;
   detail::BackendConfig config_;
   std::shared_ptr<const PassContext> context_;
@@ -86,7 +87,7 @@ class Target {
 namespace detail {
 
 inline const GpuArchitecture& gpu_of(const Target& target) { return *target.gpu_; }
-inline const CpuArchitecture& cpu_of(const Target& target) { return *target.cpu_; }
+inline const CpuArchitecture& cpu_of(const Target& target) { return target.cpu_; }
 inline const BackendConfig& backend_config_of(const Target& target) { return target.config_; }
 inline std::string_view kind_of(const Target& target) { return target.kind(); }
 inline Target with_backend_config(Target target, BackendConfig config) {

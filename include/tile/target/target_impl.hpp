@@ -28,6 +28,31 @@ const Architecture* find_architecture(const Architecture (&table)[count], std::s
        join(table, ", ", [](const Architecture& row) { return row.name; }), others);
 }
 
+/// A base set, and then a + and a name for each feature.
+inline CpuArchitecture cpu_named(std::string_view text) {
+  size_t plus = text.find('+');
+  if (text.substr(0, plus) == "native")
+    fail({}, "`native` has all of this processor's features. Name a base set to choose among them");
+  CpuArchitecture cpu = *find_architecture(cpu_architectures, text.substr(0, plus), ", native");
+  while (plus != std::string_view::npos) {
+    text.remove_prefix(plus + 1);
+    plus = text.find('+');
+    List<std::string_view> valid;
+    uint32_t named = NoFeature;
+    for (const CpuFeatureRow& row : cpu_features) {
+      if (row.unit != cpu.unit) continue;
+      valid.push_back(row.name);
+      if (row.name == text.substr(0, plus)) named = row.feature;
+    }
+    if (named == NoFeature) {
+      fail({}, "unknown feature `{}` for {}. {}", printable(text.substr(0, plus)), cpu.name,
+           valid.empty() ? "It has none" : "The valid ones are " + join(valid, ", "));
+    }
+    cpu.features |= named;
+  }
+  return cpu;
+}
+
 inline const std::string& target_string(const Json& member) {
   if (member.kind != Json::Kind::String) fail({}, "the target's `{}` must be a string", member.key);
   return member.text;
@@ -105,7 +130,7 @@ TILE_API void Target::choose_architecture(std::string_view name) {
   if (is_cuda()) {
     gpu_ = find_architecture(gpu_architectures, name == "sm_90a" ? "sm_90" : name, "");
   } else {
-    cpu_ = name == "native" ? &host_cpu() : find_architecture(cpu_architectures, name, ", native");
+    cpu_ = name == "native" ? host_cpu() : cpu_named(name);
   }
 }
 
@@ -122,10 +147,11 @@ TILE_API const PassContext& Target::pass_context() const {
 
 TILE_API std::string Target::str() const {
   const bool named = explicit_ || is_cuda();
+  const std::string name = is_cuda() ? std::string(architecture()) : cpu_.full_name();
   if (config_ == detail::BackendConfig())
-    return named ? detail::formatted("{} -{}={}", kind(), architecture_key(), architecture()) : kind();
+    return named ? detail::formatted("{} -{}={}", kind(), architecture_key(), name) : kind();
   return detail::formatted(R"({{"kind": "{}", {}"backend_config": {}}})", kind(),
-                           named ? detail::formatted(R"("{}": "{}", )", architecture_key(), architecture()) : "",
+                           named ? detail::formatted(R"("{}": "{}", )", architecture_key(), name) : "",
                            to_json(config_));
 }
 

@@ -1,3 +1,4 @@
+// Array contraction: a tile that only passes values within one iteration becomes a scalar.
 #pragma once
 
 #include "tile/backend/c/dead_code.hpp"
@@ -31,6 +32,10 @@ inline Optional<Block> with_values_named(const Block& body, const Buffer& tile) 
 
 /// A tile that only carries a value from one statement of an iteration to a later one needs no memory. After fusion
 /// this is what removes a copy into a tile that the next loop consumes.
+///
+///   parallel i:                      parallel i:
+///     t[i] = A[i] * 2        ->        let t = A[i] * 2
+///     B[i] = t[i] + 1                  B[i] = t + 1
 struct ContractTiles {
   static constexpr Contract contract{.name = "contract_tiles", .needs = Form::PlainLoops | Form::Unscheduled};
 

@@ -1,3 +1,4 @@
+// Copy propagation for whole tiles.
 #pragma once
 
 #include "tile/backend/c/reorderable.hpp"
@@ -29,6 +30,9 @@ inline std::optional<size_t> end_of_renaming(const Block& block, size_t position
 }
 
 /// A GPU needs copies between tiles to change their layout or memory. On a CPU, readers can use the source instead.
+///
+///   copy(scores, staged)
+///   gemm(staged, v, sums)      ->      gemm(scores, v, sums)
 struct ForwardCopies {
   static constexpr Contract contract{.name = "forward_copies", .needs = Form::PlainLoops | Form::Unscheduled};
 

@@ -1,3 +1,4 @@
+// Loop fusion for Parallel loops.
 #pragma once
 
 #include "tile/backend/c/reorderable.hpp"
@@ -57,6 +58,9 @@ inline bool fuse_into_last(Block& block) {
 }
 
 /// Joins Parallel loops of one shape over the same data, so that it passes through the caches once.
+///
+///   parallel i: t[i] = A[i] * 2              parallel i:
+///   parallel j: B[j] = t[j] + 1      ->        t[i] = A[i] * 2; B[i] = t[i] + 1
 struct FuseLoops {
   static constexpr Contract contract{.name = "fuse_loops", .needs = Form::PlainLoops | Form::Unscheduled};
 

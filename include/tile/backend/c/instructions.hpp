@@ -37,6 +37,71 @@ struct MultiplyAdd {
   }
 };
 
+/// A vector of unsigned words, each a group of narrow elements, the first in the lowest bits. One part holds whole
+/// groups side by side. Several hold one element of each group. Bytes in groups of two are widened to 16 bits.
+struct PackWords {
+  static constexpr const char* keyword = "pack_words";
+  Variable result;
+  Exprs parts;
+  bool flips = false;  // the top bit of each byte
+
+  void fields(Fields& f) {
+    f.values("parts", parts);
+    f.flag("flips", flips);
+    f.binds("result", result);
+  }
+};
+
+/// Like MultiplyAdd, but each lane adds the dot product of two words, by a row of `micro_kernels`.
+struct DotAdd {
+  static constexpr const char* keyword = "dot_add";
+  std::string kernel;
+  Access sum;
+  Expr a;
+  Expr b;
+
+  void fields(Fields& f) {
+    f.text("kernel", kernel);
+    f.access("sum", sum, Use::Update);
+    f.value("a", a);
+    f.value("b", b);
+  }
+};
+
+/// Loads or stores one of AMX's registers, as rows `pitch` elements apart. Without memory it clears the register.
+struct AmxMove {
+  static constexpr const char* keyword = "amx_move";
+  int64_t number = 0;
+  Access memory{};
+  int64_t pitch = 0;
+  bool stores = false;
+  bool streams = false;  // it will not be read again soon, so the first-level cache need not keep it
+
+  void fields(Fields& f) {
+    f.number("register", number);
+    f.flag("stores", stores);
+    f.optional_access("memory", memory, stores ? Use::Write : Use::Read);
+    f.number("pitch", pitch);
+    f.flag("streams", streams);
+  }
+};
+
+/// sum += a * b on three of AMX's registers, by a row of `micro_kernels`.
+struct AmxMultiply {
+  static constexpr const char* keyword = "amx_multiply";
+  std::string kernel;
+  int64_t sum = 0;
+  int64_t a = 0;
+  int64_t b = 0;
+
+  void fields(Fields& f) {
+    f.text("kernel", kernel);
+    f.number("sum", sum);
+    f.number("a", a);
+    f.number("b", b);
+  }
+};
+
 /// Asks for an element's cache line, and has no other effect. The element may be outside its tensor.
 struct Prefetch {
   static constexpr const char* keyword = "prefetch_line";
@@ -129,8 +194,8 @@ struct StreamStore {
   }
 };
 
-using CStatements =
-    KindList<Fold, MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad, MaskedStore, StreamStore>;
+using CStatements = KindList<Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch, VectorOf, Permute,
+                             AnyLane, MaskedLoad, MaskedStore, StreamStore>;
 
 inline Expr vector_load(const Access& start, int lanes) {
   return Expr(ExprNode{

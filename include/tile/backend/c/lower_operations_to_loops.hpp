@@ -1,3 +1,4 @@
+// Copies, fills, reductions and scans as plain loops, which later passes fuse and vectorise.
 #pragma once
 
 #include "tile/backend/c/reorderable.hpp"
@@ -26,6 +27,9 @@ inline Block as_folds(const Reduce& reduce) {
 }
 
 /// Turns every tile operation into loops, except gemms into a whole accumulator of the type that they sum in.
+///
+///   reduce_sum<1>(x, s)      ->      parallel i: s[i] = 0
+///                                    parallel i, j: fold s[i] += x[i, j]
 struct LowerOperationsToLoops {
   static constexpr Contract contract{.name = "lower_operations_to_loops",
                                      .needs = Form::PlainLoops | Form::Unscheduled};

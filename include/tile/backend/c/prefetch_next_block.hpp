@@ -1,3 +1,4 @@
+// Software prefetching from one block of the grid to the next.
 #pragma once
 
 #include "tile/backend/c/reorderable.hpp"
@@ -31,8 +32,12 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
     for (const Expr& extent : loop.extents) bytes *= static_cast<double>(integer_of(extent));
     const bool moves = any_of(at, [&](const Expr& index) { return uses(index, block); });
     const bool known = !any_of(at, [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
-    if (moves && known && bytes >= smallest && bytes <= largest && step_of(at.back(), loop.variables.back()) == 1 &&
-        seen.insert(access.buffer)) {
+    // A word that is joined from bytes takes steps of up to 4, and 4-bit elements share theirs.
+    const bool is_shared = at.back()->op == Op::FloorDiv && is_literal(at.back()->args[1], 2);
+    const int64_t step = step_of(is_shared ? at.back()->args[0] : at.back(), loop.variables.back()).value_or(0);
+    const bool is_dense = step == 1 || (step > 1 && step * bytes_of(access.buffer->type) <= 4);
+    bytes *= static_cast<double>(step) / (is_shared ? 2 : 1);
+    if (moves && known && bytes >= smallest && bytes <= largest && is_dense && seen.insert(access.buffer)) {
       reads.push_back(access);
     }
   });
@@ -41,6 +46,9 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
 
 /// A thread runs neighbouring blocks in turn. Where a block loads its data and then works on it, memory would stand
 /// idle during the work, so the busiest loop of the same shape, or else the last, prefetches the next block's data.
+///
+///   parallel i: x[i] = X[block, i]              parallel i: x[i] = X[block, i]
+///   parallel i: y[i] = exp(x[i])        ->      parallel i: y[i] = exp(x[i]); prefetch X[block + 1, i]
 struct PrefetchNextBlock {
   static constexpr Contract contract{.name = "prefetch_next_block", .needs = Form::NoTileOperations};
 

@@ -1,3 +1,4 @@
+// The first pass for a CPU, which takes out of a kernel what only a GPU has.
 #pragma once
 
 #include "tile/ir/visit.hpp"
@@ -18,6 +19,8 @@ inline Expr without_approximations(const Expr& value) {
 }
 
 /// For a processor: what only speeds a GPU up goes, and what has no meaning without one is an error.
+///
+///   launch(sm_count): y = fast_reciprocal(x)      ->      launch(256): y = 1 / x
 struct RemoveGpuFeatures {
   static constexpr Contract contract{.name = "remove_gpu_features", .needs = Form::Unscheduled, .gives = Form::NoRoles};
 

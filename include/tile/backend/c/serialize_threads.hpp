@@ -1,3 +1,4 @@
+// Code that is written for each of a block's threads, as loops that one processor runs.
 #pragma once
 
 #include "tile/ir/region.hpp"
@@ -89,21 +90,21 @@ class ThreadSerializer {
     Block out;
     const Access looping = per_thread("looping", DType::Bool, out);
     const Access any{make_tile("any", DType::Bool, Scope::Local, {})};
-    Block trip{Allocate{any.buffer}, Store{any, truth(false)},
-               for_each_thread(only_if(load(looping), {Store{any, truth(true)}})),
-               Branch{negation(load(any)), {BreakLoop{}}}};
-    append(trip, lower(body, load(looping), looping));
-    append(out, {for_each_thread({Store{looping, active}}), Loop{trip}});
+    Block iteration{Allocate{any.buffer}, Store{any, truth(false)},
+                    for_each_thread(only_if(load(looping), {Store{any, truth(true)}})),
+                    Branch{negation(load(any)), {BreakLoop{}}}};
+    append(iteration, lower(body, load(looping), looping));
+    append(out, {for_each_thread({Store{looping, active}}), Loop{iteration}});
     return out;
   }
 
   static Block as_endless_loop(const For& loop) {
-    const Variable trips = make_variable("trips");
+    const Variable iterations = make_variable("iterations");
     const Access next{make_tile("next", index_type, Scope::Local, {})};
     Block body{Let{loop.variable, load(next)}, Store{next, loop.variable + 1},
-               Branch{less_equal(trips, loop.variable), {BreakLoop{}}}};
+               Branch{less_equal(iterations, loop.variable), {BreakLoop{}}}};
     append(body, loop.body);
-    return {Let{trips, loop.extent}, Allocate{next.buffer}, Store{next, 0}, Loop{body}};
+    return {Let{iterations, loop.extent}, Allocate{next.buffer}, Store{next, 0}, Loop{body}};
   }
 
   const Launch& launch_;
@@ -112,6 +113,11 @@ class ThreadSerializer {
 };
 
 /// Turns each Threads() loop into serial loops over the threads.
+///
+///   threads t:                           for t: x[t] = A[t]; s[t] = x[t]
+///     x = A[t]; s[t] = x         ->      for t: B[t] = x[t] + s[t ^ 1]
+///     barrier
+///     B[t] = x + s[t ^ 1]
 struct SerializeThreads {
   static constexpr Contract contract{.name = "serialize_threads", .needs = Form::PlainLoops};
 

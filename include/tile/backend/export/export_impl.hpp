@@ -1,3 +1,4 @@
+// The header of an export, and its launcher for the CPU, which picks an instruction set at run time.
 #pragma once
 
 #include "tile/backend/export/export.hpp"
@@ -89,7 +90,33 @@ static inline int32_t tile_leave(tile_call* call, int32_t status) {
 static const char* tile_explain(int32_t status) {
   return status == 1   ? "the kernel could not allocate its tiles"
          : status == 2 ? "the kernel failed a device_assert; its message is on the standard error"
+         : status == 3 ? TILE_AMX_REFUSAL
                        : "unknown status";
+}
+
+// Whether these bits are set in a word of CPUID's leaf 7 or of AT_HWCAP, and the system saves AMX's state if they are
+// its. A virtual machine takes microseconds over CPUID, so the answers are kept.
+#if defined(__linux__) && defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+static inline bool tile_has(int word, uint32_t bits) {
+  static uint64_t known[8];
+  uint64_t answer = __atomic_load_n(&known[word], __ATOMIC_RELAXED);
+  if (answer == 0) {
+    uint32_t words[4] = {0, 0, 0, 0};
+#if defined(__linux__) && defined(__x86_64__)
+    uint64_t saved = 0;
+    long refused;
+    __asm__("cpuid" : "=a"(words[0]), "=b"(words[1]), "=c"(words[2]), "=d"(words[3]) : "a"(7), "c"(word / 4));
+    __asm__ __volatile__("syscall" : "=a"(refused) : "a"(158L), "D"(0x1021L), "S"(&saved) : "rcx", "r11", "memory");
+    if (refused || !(saved >> 18 & 1)) words[3] = 0;
+#elif defined(__linux__) && defined(__aarch64__)
+    words[0] = (uint32_t)getauxval(AT_HWCAP), words[1] = (uint32_t)getauxval(AT_HWCAP2);
+#endif
+    answer = (uint64_t)1 << 32 | words[word % 4];
+    __atomic_store_n(&known[word], answer, __ATOMIC_RELAXED);
+  }
+  return (answer & bits) == bits;
 }
 )";
 
@@ -99,11 +126,17 @@ class CpuLauncherPrinter final : public LauncherPrinter {
 
  private:
   std::string support() const override {
-    return formatted("#define TILE_MULTIPROCESSORS {}\n{}", checked_sm_count, cpu_launcher_support);
+    return formatted("#define TILE_MULTIPROCESSORS {}\n#define TILE_AMX_REFUSAL {}\n{}", checked_sm_count,
+                     string_literal(amx_refusal), cpu_launcher_support);
   }
 
   std::string can_run(const Function& lowered) const override {
-    return formatted("tile_vector_bytes() >= {}", cpu_of(lowered.target.value()).vector_bytes);
+    const CpuArchitecture& cpu = cpu_of(lowered.target.value());
+    std::string test = formatted("tile_vector_bytes() >= {}", cpu.vector_bytes);
+    for (const CpuFeatureRow& row : cpu_features) {
+      if (cpu.has(row.feature)) test += formatted(" && tile_has({}, {:#x}U)", row.word, row.bits);
+    }
+    return test;
   }
 
   void declare_code(const ExportedVariant& variant, const Signature& signature) override {

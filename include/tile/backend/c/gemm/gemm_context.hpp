@@ -15,10 +15,11 @@ struct Product {
   Expr clears;  // holds where the sums start from zero
 
   // The loop around it, if there is one.
-  Variable trip{};
-  Expr is_last_trip = truth(true);
+  Variable iteration{};
+  Expr is_last_iteration = truth(true);
 
-  /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last trip finishes.
+  /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last iteration
+  /// finishes.
   Optional<ParallelFor> epilogue{};
   // No element beyond these has an effect.
   Expr live_rows = rows();
@@ -46,7 +47,7 @@ class GemmContext {
     const Stmt& stmt() const { return slots[position][0]; }
   };
 
-  explicit GemmContext(const Launch& launch) : counts_(count_accesses(launch.body)) {}
+  explicit GemmContext(const Launch& launch) : counts_(count_accesses(launch.body)), reads_(count_reads(launch.body)) {}
 
   /// `around` is the place of the For loop in whose body the gemm directly stands, if there is one.
   Product product_at(const Place& place, const Place* around) const {
@@ -59,10 +60,10 @@ class GemmContext {
                     truth(gemm.clears)};
     const For* loop = around != nullptr ? around->stmt().as<For>() : nullptr;
     if (loop != nullptr && !loop->extent->reads_memory) {
-      product.trip = loop->variable;
-      product.is_last_trip = equal(loop->variable + 1, loop->extent);
+      product.iteration = loop->variable;
+      product.is_last_iteration = equal(loop->variable + 1, loop->extent);
     }
-    // Only a loop that is sure to make all its trips can take over what stands before and after it.
+    // Only a loop that is sure to make all its iterations can take over what stands before and after it.
     const bool owns_loop = loop != nullptr && is_literal(loop->extent) && integer_of(loop->extent) > 0 &&
                            is_plain(loop->body) && count_accesses(loop->body).at(product.accumulator) == 1;
     int64_t own_accesses = 1;
@@ -72,6 +73,7 @@ class GemmContext {
     }
     if (loop == nullptr) take_epilogue(place, product, own_accesses);
     if (owns_loop && place.position + 1 == place.slots.size()) take_epilogue(*around, product, own_accesses);
+    if (!product.epilogue) skip_dead_sums(around != nullptr ? *around : place, product);
     return product;
   }
 
@@ -126,12 +128,8 @@ class GemmContext {
         count_accesses(loop->body)[sums] + own_accesses != counts_.at(sums)) {
       return;
     }
-    bool elementwise = true;
-    for_accesses(loop->body, [&](const Access& access, Use) {
-      elementwise = elementwise && (access.buffer != sums || same_element(access.indices, to_exprs(loop->variables)));
-    });
     const Effects effects = effects_of(loop->body);
-    if (!elementwise || overlaps(effects.written, buffers_read_by(product.a.value)) ||
+    if (!is_elementwise(*loop, sums) || overlaps(effects.written, buffers_read_by(product.a.value)) ||
         overlaps(effects.written, buffers_read_by(product.b.value))) {
       return;
     }
@@ -139,6 +137,72 @@ class GemmContext {
     product.live_rows = live_extent(*loop, 0, sums);
     product.live_columns = live_extent(*loop, 1, sums);
     place.slots[position].clear();
+  }
+
+  static bool is_elementwise(const ParallelFor& loop, const Buffer& sums) {
+    bool elementwise = true;
+    for_accesses(loop.body, [&](const Access& access, Use) {
+      elementwise = elementwise && (access.buffer != sums || same_element(access.indices, to_exprs(loop.variables)));
+    });
+    return elementwise;
+  }
+
+  /// Every access that reads, but for those of gemms to their own accumulators.
+  static AccessCounts count_reads(const Block& block) {
+    AccessCounts reads;
+    walk(block, [&](const Stmt& stmt) {
+      for_own_accesses(stmt, [&](const Access& access, Use use) {
+        if (use == Use::Read || (is_read(use) && !stmt.is<Gemm>())) ++reads[access.buffer];
+      });
+    });
+    return reads;
+  }
+
+  /// Whether no value in a tile can make it fault.
+  static bool takes_any_values(const Block& body) {
+    bool harmless = true;
+    const Set<Variable> inner = variables_bound_in(body);
+    walk(body, [&](const Stmt& stmt) {
+      harmless = harmless && (stmt.is<Let>() || stmt.is<Store>() || stmt.is<Branch>());
+      for_own_accesses(stmt, [&](const Access& access, Use) {
+        harmless =
+            harmless && (access.buffer->scope == Scope::Global || !any_of(access.indices, [&](const Expr& index) {
+                           return index->reads_memory || uses_any(index, inner);
+                         }));
+      });
+      for_own_exprs(stmt, [&](const Expr& value) {
+        walk(value, [&](const Expr& node) {
+          harmless = harmless && !(is_division(node->op) && is_integer(node->type) && !is_literal(node->args[1]));
+        });
+      });
+    });
+    return harmless;
+  }
+
+  /// The accumulator's only reader may be one that the gemm cannot take over, as when it reads a second product too.
+  /// The sums that it would write beyond the end of a tensor need still not be computed.
+  void skip_dead_sums(const Place& place, Product& product) const {
+    const Buffer& sums = product.accumulator;
+    Block between;
+    for (size_t position = place.position + 1; position < place.slots.size(); ++position) {
+      const Block& slot = place.slots[position];
+      if (!count_reads(slot).contains(sums)) {
+        append(between, slot);
+        continue;
+      }
+      const auto* loop = slot[0].as<ParallelFor>();
+      if (loop == nullptr || count_reads(slot).at(sums) != reads_.at(sums) || !same_shape(loop->extents, sums->shape) ||
+          !is_elementwise(*loop, sums) || !takes_any_values(loop->body) || !is_plain(between) ||
+          !is_plain({place.stmt()})) {
+        return;
+      }
+      const Set<Variable> later = variables_bound_in(between);
+      for (const size_t axis : {0, 1}) {
+        const Expr live = live_extent(*loop, axis, sums);
+        if (!uses_any(live, later)) (axis == 0 ? product.live_rows : product.live_columns) = live;
+      }
+      return;
+    }
   }
 
   /// The iterations along `axis` after which the loop only writes `sums`, and beyond the ends of tensors.
@@ -159,6 +223,7 @@ class GemmContext {
   }
 
   AccessCounts counts_;
+  AccessCounts reads_;
 };
 
 }  // namespace tile::detail::cpu

@@ -1,3 +1,4 @@
+// A gemm's operand as an expression of its coordinates, so that packing can compute it and no tile need hold it.
 #pragma once
 
 #include "tile/backend/c/reorderable.hpp"
@@ -73,6 +74,12 @@ struct Matrix {
                                    : cast_to(element->type, widened(element->args[0], lanes));
   }
 };
+
+/// Whether the rows of A and the columns of B are both lines in memory.
+inline bool runs_along_k(const Gemm& gemm) { return !gemm.transpose_a && (gemm.transpose_b || gemm.columns() == 1); }
+
+/// Whether each element of one operand is used so few times that packing it would cost more than it saves.
+inline bool has_few_lines(const Gemm& gemm) { return runs_along_k(gemm) && std::min(gemm.rows(), gemm.columns()) <= 4; }
 
 /// The elements of a region of rank 2, as `type`.
 inline Matrix matrix_of(const Region& region, DType type) {

@@ -1,3 +1,4 @@
+// Chooses the form of each gemm on a CPU: register tiles on packed operands, or dot products.
 #pragma once
 
 #include "tile/backend/c/gemm/register_tiles.hpp"
@@ -16,7 +17,7 @@ inline Block dot_products(const Product& product) {
         const Expr term = binary(Op::Mul, product.a_at(at[1], at[2]), product.b_at(at[2], at[0]));
         return {Fold{Op::Add, {product.accumulator, {at[1], at[0]}}, term}};
       }));
-  if (product.epilogue) append(block, only_if(product.is_last_trip, {*product.epilogue}));
+  if (product.epilogue) append(block, only_if(product.is_last_iteration, {*product.epilogue}));
   return block;
 }
 
@@ -44,12 +45,11 @@ class GemmLowering {
   Block code_for(const Product& product, const Stmt& gemm) {
     const CpuArchitecture& cpu = cpu_of(function_.target.value());
     const int64_t lanes = function_.switches.allow_vectorize ? cpu.vector_bytes / bytes_of(product.type()) : 1;
-    const bool along_k = !product.transpose_a && (product.transpose_b || product.columns() == 1);
-    if (along_k && std::min(product.rows(), product.columns()) <= 4 && product.depth() >= 2 * lanes) {
+    if (has_few_lines(*gemm.as<Gemm>()) && product.depth() >= 2 * lanes) {
       function_.report.push_back({gemm.location(), "gemm: dot products, without packing"});
       return dot_products(product);
     }
-    RegisterTiles tiles(product, cpu, static_cast<int>(lanes));
+    RegisterTiles tiles(product, cpu, static_cast<int>(lanes), micro_kernel_for(*gemm.as<Gemm>(), function_));
     function_.report.push_back({gemm.location(), tiles.summary()});
     return tiles.result();
   }
@@ -60,6 +60,12 @@ class GemmLowering {
 
 /// Turns each gemm into register tiles. It takes over the loops that fill its operands, which become its packing, and
 /// those that clear and consume its accumulator.
+///
+///   a = A[...]; b = B[...]              pack B[...] into panels
+///   gemm(a, b, sums)            ->      for each strip of a few rows:
+///   C[...] = relu(sums)                   pack its rows of A[...]
+///                                         for each panel: a register tile of sums += strip * panel
+///                                         C[its rows] = relu(sums[its rows])
 struct LowerGemms {
   static constexpr Contract contract{.name = "lower_gemms",
                                      .needs = Form::Bound | Form::PlainLoops | Form::Unscheduled,

@@ -17,6 +17,7 @@ struct Panels {
   /// columns that two vectors share get the same sums twice.
   int64_t overlap = 0;
   Buffer packed{};  // [count, depth and a spare row, width], unless B is read where it is
+  Buffer excess{};  // [count, width], if a micro-kernel adds too much to each sum
 
   int64_t width() const { return int64_t{vectors} * lanes; }
   /// Where a vector of a panel starts.

@@ -1,3 +1,4 @@
+// Software prefetching of a gemm's next operands, spread over the inner loop of the present ones.
 #pragma once
 
 #include <bit>

@@ -1,9 +1,9 @@
 // C with GNU vectors, as the shared printer sees it. It hands each question to the file of that group of spellings.
 #pragma once
 
+#include "tile/backend/c/print/matrix_units.hpp"
 #include "tile/backend/c/print/print.hpp"
 #include "tile/backend/c/print/vectors.hpp"
-#include "tile/backend/print/software_floats.hpp"
 #include "tile/backend/print/statements.hpp"
 
 namespace tile::detail::cpu {
@@ -17,12 +17,16 @@ class CDialect : public Dialect {
     return VectorSpelling(p).float_function(op, type);
   }
   std::string bit_function(Printer& /*p*/, Op op, DType type) const override { return builtin_bit_function(op, type); }
-  std::string conversion(Printer& p, DType from, DType to) const override { return software_conversion(p, from, to); }
+  std::string conversion(Printer& p, DType from, DType to) const override {
+    return VectorConversions(p).of_scalar(from, to);
+  }
   std::string atomic_function(Printer& p, Op op, DType type) const override {
     return cpu::atomic_function(p, op, type);
   }
   std::string unroll_hint(int64_t iterations) const override { return formatted("#pragma GCC unroll {}", iterations); }
   std::string own_expression(Printer& p, const Expr& value) const override {
+    if (value->op == Op::Dot4 && value->lanes > 1)
+      return p.call(MatrixUnitSpelling(p).dot_of_bytes({value->type, value->lanes}), value->args);
     return VectorSpelling(p).expression(value);
   }
 
@@ -40,7 +44,7 @@ class CDialect : public Dialect {
     } else if (stmt.is<MemoryFence>()) {
       p.out.line("__atomic_thread_fence(__ATOMIC_SEQ_CST);");
     } else {
-      return VectorSpelling(p).print_statement(stmt);
+      return VectorSpelling(p).print_statement(stmt) || MatrixUnitSpelling(p).print_statement(stmt);
     }
     return true;
   }

@@ -91,9 +91,11 @@ inline void print_launch(Printer& p, const Launch& launch, size_t number, std::v
     p.out.line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
     p.out.line("if (!tile_memory) tile_status = 1;");
   }
+  if (contains<AmxMove>(launch.body)) p.out.line("tile_amx_start();");
   p.out.open("for (; tile_own.next < tile_blocks && tile_status <= 0; tile_advance(&tile_own, &tile_taken))");
   p.out.line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
   p.out.close();
+  if (contains<AmxMove>(launch.body)) p.out.line("tile_amx_finish();");
   if (contains<StreamStore>(launch.body)) p.out.line(R"(__asm__("sfence" : : : "memory");)");
   if (has_tiles) p.out.line("if (tile_memory) TILE_RELEASE(tile_memory);");
   p.out.close();
@@ -109,7 +111,7 @@ inline std::string print_file(Printer& p) {
   include_basic_types(p);
   if (!cpu.feature_test.empty())
     p.out.define("features", formatted("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n",
-                                       cpu.feature_test, cpu.name));
+                                       cpu.feature_test, cpu.compiler_march()));
   const Block& launches = p.function.body;
   p.out.define("work sharing", launches.empty() ? "#ifdef _OPENMP\n#include <omp.h>\n#endif\n" : c_work_sharing);
   std::vector<std::string> arguments;
@@ -125,14 +127,17 @@ inline std::string print_file(Printer& p) {
   p.out.line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
   p.out.open(formatted("int32_t {}({})", entry_name(p.function),
                        arguments.empty() ? "void" : join(parameter_declarations(p), ", ")));
+  const bool uses_amx = contains<AmxMove>(launches);
+  if (uses_amx) p.out.line(formatted("if (!tile_amx_allowed()) return {};", static_cast<int>(CStatus::NoAmx)));
   for (size_t i = 0; i < launches.size(); ++i) print_launch(p, *launches[i].as<Launch>(), i, arguments);
   p.out.line("return 0;");
   p.out.close();
   return file_text(
       p, formatted(
-             "// Returns 0; or 1 if a thread could not allocate its {} bytes of tiles; or 2 if an assertion failed.\n"
+             "// Returns 0; or 1 if a thread could not allocate its {} bytes of tiles; or 2 if an assertion failed.\n{}"
              "// Build with -O2 -ffp-contract=fast -fno-math-errno{}, and -fopenmp to use every core.\n",
-             scratch_bytes, cpu.unit == VectorUnit::Portable ? "" : formatted(" -march={}", cpu.name)));
+             scratch_bytes, uses_amx ? "// Returns 3 if the system refuses the use of AMX.\n" : "",
+             cpu.unit == VectorUnit::Portable ? "" : " -march=" + cpu.compiler_march()));
 }
 
 }  // namespace tile::detail::cpu

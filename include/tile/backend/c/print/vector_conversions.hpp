@@ -1,13 +1,26 @@
-// Conversions of vectors, without branches and with the same bits as those of scalars.
+// Conversions between types, by the processor's instructions or else without branches.
 #pragma once
 
 #include "tile/backend/c/print/vector_helpers.hpp"
+#include "tile/backend/print/software_floats.hpp"
 
 namespace tile::detail::cpu {
 
 class VectorConversions {
  public:
-  explicit VectorConversions(Printer& p) : helpers_(p) {}
+  explicit VectorConversions(Printer& p) : p_(p), helpers_(p) {}
+
+  /// The helper that converts one scalar between float and a narrow float. It takes a lane of a vector's conversion,
+  /// since the branches of a scalar one would follow the data's signs. bfloat16 has only one, which tests for NaN.
+  std::string of_scalar(DType from, DType to) {
+    if (from == DType::BFloat16 || to == DType::BFloat16) return software_conversion(p_, from, to);
+    const bool has_instruction = (from == DType::Half || to == DType::Half) && helpers_.cpu().is_x86();
+    const Vector source{from, has_instruction ? 8 : 4};
+    const std::string all = helpers_.function_on(source, "all") + "(x)";
+    const std::string body = formatted("return {}[0];", converted(all, source, to));
+    return p_.out.helper(p_.type_name(to), formatted("tile_{}_to_{}", name_of(from), name_of(to)),
+                         p_.type_name(from) + " x", body);
+  }
 
   /// The C expression `value`, which is a `from`, with lanes of type `to`. Neither is bool.
   std::string converted(const std::string& value, Vector from, DType to) {
@@ -98,6 +111,7 @@ class VectorConversions {
     return steps + formatted("return {};", converted(result, words, to.integers(false).type));
   }
 
+  Printer& p_;
   VectorHelpers helpers_;
 };
 

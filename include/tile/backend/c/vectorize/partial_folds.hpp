@@ -1,3 +1,4 @@
+// Vectorised reductions: partial results in each lane, and a horizontal reduction after the loop.
 #pragma once
 
 #include "tile/analysis/loop_interior.hpp"

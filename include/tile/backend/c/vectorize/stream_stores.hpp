@@ -1,3 +1,4 @@
+// Non-temporal stores for large outputs.
 #pragma once
 
 #include "tile/arith/context.hpp"
@@ -53,6 +54,9 @@ class StoreStreamer final : public ContextRewriter {
 };
 
 /// An ordinary store first reads its cache line from memory. Vector loops that fill a large tensor skip that read.
+///
+///   for i: Y[16i : 16i + 16] = v      ->      if Y is large: for i: stream_store(Y[16i], v)
+///                                             else:          the loop as it was
 struct StreamStores {
   static constexpr Contract contract{.name = "stream_stores", .needs = Form::NoParallelLoops};
 

@@ -1,3 +1,4 @@
+// The loop vectoriser for a CPU: it picks an axis and a width, and splits the loop into an interior and masked edges.
 #pragma once
 
 #include "tile/backend/c/dead_code.hpp"
@@ -60,7 +61,13 @@ class LoopVectorizer final : public ContextRewriter {
       if (extent->reads_memory) extent = add_let(block, "extent", extent);
     }
     const Variable counter = loop.variables[axis];
-    const Expr extent = loop.extents[axis];
+    Expr extent = loop.extents[axis];
+    if (vector_bytes_ > 0 && analyzer().is_multiple(extent, 4) && analyzer().range(extent).high >= 16) {
+      if (Optional<Block> dots = in_dots_of_four(loop.body, counter)) {
+        loop.body = std::move(*dots);
+        extent = analyzer().simplify(floor_div(extent, 4));
+      }
+    }
     loop.variables.erase(loop.variables.begin() + axis);
     loop.extents.erase(loop.extents.begin() + axis);
     const Expr runs = analyzer().simplify(less(0, extent));
@@ -116,8 +123,8 @@ class LoopVectorizer final : public ContextRewriter {
       const Analyzer::Scope inner(analyzer());
       const Variable step = make_variable(is_edge ? "edge" : counter->name);
       const Variable lane = make_variable("lane");
-      const Expr& trips = is_edge ? edges : count;
-      analyzer().bind_range(step, trips);
+      const Expr& iterations = is_edge ? edges : count;
+      analyzer().bind_range(step, iterations);
       Block code;
       Expr group = analyzer().simplify(is_edge ? choose(less(step, begin), step, step + count) : step + begin);
       if (is_edge) group = add_let(code, "group", group);
@@ -129,7 +136,7 @@ class LoopVectorizer final : public ContextRewriter {
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
-      append(block, loop_of(step, trips, code, !is_edge && !folds.after_each_step().empty()));
+      append(block, loop_of(step, iterations, code, !is_edge && !folds.after_each_step().empty()));
     };
     if (!is_literal(count, 0)) add_loop(false);
     if (!is_literal(edges, 0) && made.obstacle.empty()) add_loop(true);
@@ -147,14 +154,14 @@ class LoopVectorizer final : public ContextRewriter {
   }
 
   /// Partial results that take turns cost a move each per step, unless a whole round of steps is unrolled.
-  static Block loop_of(const Variable& step, const Expr& trips, const Block& code, bool takes_turns) {
+  static Block loop_of(const Variable& step, const Expr& iterations, const Block& code, bool takes_turns) {
     const bool needs_scope = any_of(code, [](const Stmt& made) { return !made.is<Store>(); });
-    if (is_literal(trips, 1) && !needs_scope) return code;
+    if (is_literal(iterations, 1) && !needs_scope) return code;
     const BufferSet written = effects_of(code).written;
     const bool may_stream = any_of(written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
-    if (!takes_turns || may_stream || !is_literal(trips) || integer_of(trips) % chains != 0)
-      return {For{step, trips, code}};
-    return {make_loop("round", integer_of(trips) / chains, LoopKind::Serial, [&](const Expr& round) -> Block {
+    if (!takes_turns || may_stream || !is_literal(iterations) || integer_of(iterations) % chains != 0)
+      return {For{step, iterations, code}};
+    return {make_loop("round", integer_of(iterations) / chains, LoopKind::Serial, [&](const Expr& round) -> Block {
       return {make_loop("turn", chains, LoopKind::Unrolled, [&](const Expr& turn) {
         return substitute(code, {{step, round * chains + turn}});
       })};
@@ -175,6 +182,10 @@ class LoopVectorizer final : public ContextRewriter {
 };
 
 /// Turns Parallel loops over flat, guarded buffers into serial ones whose innermost works on explicit vectors.
+///
+///   parallel i:                             for g in the groups of 16 inside Y: Y[16g : 16g + 16] = X[16g : 16g + 16]
+///     if i < n: Y[i] = X[i]         ->      for g in the others: masked_store(Y[16g], masked_load(X[16g]), 16g + lane
+///     < n)
 struct VectorizeLoops {
   static constexpr Contract contract{.name = "vectorize_loops",
                                      .needs = Form::Flat | Form::Guarded | Form::Simplifiable,

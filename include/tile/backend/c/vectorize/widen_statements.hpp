@@ -1,3 +1,4 @@
+// The vector form of statements. Branches that differ between lanes become masks.
 #pragma once
 
 #include "tile/backend/c/vectorize/widen_values.hpp"
@@ -52,7 +53,11 @@ class StatementWidener final : public ValueWidener {
       analyzer.bind_range(loop->variable, loop->extent);
       out.emplace_back(For{loop->variable, loop->extent, nested(mask, [&] { emit(loop->body); }), loop->kind});
     } else if (const auto* prefetch = stmt.as<Prefetch>()) {
-      if (const Optional<Access> start = contiguous(prefetch->element)) out.emplace_back(Prefetch{*start});
+      // The first lane's line serves them all, unless they lie far apart.
+      const Expr& index = prefetch->element.indices[0];
+      const Expr first = analyzer.simplify(substitute(index, {{lane, 0}}));
+      if (is_uniform(first) && uses(index, lane) && std::abs(step_of(index, lane).value_or(1)) <= 4)
+        out.emplace_back(Prefetch{{prefetch->element.buffer, {first}}});
     } else {
       obstacle_ = stmt.keyword();
     }

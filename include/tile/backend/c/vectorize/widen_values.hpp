@@ -1,9 +1,10 @@
+// The vector form of expressions and of the loads in them.
 #pragma once
 
 #include <bit>
 
 #include "tile/backend/c/print/math_functions.hpp"
-#include "tile/backend/c/reorderable.hpp"
+#include "tile/backend/c/vectorize/byte_words.hpp"
 #include "tile/backend/c/vectorize/lane_indices.hpp"
 
 namespace tile::detail::cpu {
@@ -99,6 +100,7 @@ class ValueWidener {
       if (!integer.defined() || is_narrow_float(value->type)) return converted(value);
       return integer->type == value->type ? widened(integer) : converted(cast_to(value->type, integer));
     }
+    if (Expr words = value->op == Op::BitOr ? loaded_as_words(value) : Expr(); words.defined()) return words;
     if (!has_vector_form(value)) return by_lane(value);
 
     vector_work_ += is_math_function(value->op) ? 16 : 1;
@@ -126,6 +128,7 @@ class ValueWidener {
       case Op::BitOr:
       case Op::BitXor:
       case Op::BitNot:
+      case Op::Dot4:
       case Op::ShiftLeft:
       case Op::ShiftRight:
       case Op::Equal:
@@ -260,6 +263,20 @@ class ValueWidener {
     }
     const Expr permuted = whole && type != DType::Bool ? loaded_nearby(access, type) : Expr();
     return permuted.defined() ? permuted : cast_to(type, by_lane(value));
+  }
+
+  /// One load for words that are joined from neighbouring elements and follow each other. Undefined for any others.
+  Expr loaded_as_words(const Expr& value) {
+    const Exprs loads = joined_loads(value);
+    if (loads.empty() || (mask.defined() && !all_of(loads, [&](const Expr& one) { return is_harmless(one); })))
+      return {};
+    const int count = static_cast<int>(loads.size());
+    const int64_t bytes = count * bytes_of(loads[0]->type);
+    const Expr start = to_expr(to_linear(loads[0]->args[0]).add(lane, -count));
+    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(value->type) || !is_uniform(start)) return {};
+    const Variable words = make_variable("words", integer_type(false, bytes), lanes);
+    out.emplace_back(PackWords{words, {vector_load({loads[0]->buffer, {start}}, count * lanes)}});
+    return cast_to(value->type, words);
   }
 
   /// Lanes that repeat, reverse or skip elements within two vectors' reach. Undefined for any others.

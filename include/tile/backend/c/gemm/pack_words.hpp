@@ -1,0 +1,215 @@
+// Packing a gemm's narrow operands as 32-bit words, each a K-group, for a micro-kernel.
+//
+// A line is a row of A or a column of B. A is packed with the words of a line side by side, and B with the lines of a
+// word side by side. An operand that is stored the other way is transposed in squares of words.
+#pragma once
+
+#include "tile/backend/c/gemm/pack_panels.hpp"
+#include "tile/backend/c/gemm/prefetch_boxes.hpp"
+#include "tile/backend/c/micro_kernels.hpp"
+
+namespace tile::detail::cpu {
+
+/// The micro-kernel for a gemm, or null if it is to be computed in the type of its sums.
+inline const MicroKernel* micro_kernel_for(const Gemm& gemm, const Function& function) {
+  const CpuArchitecture& cpu = cpu_of(function.target.value());
+  if (!function.switches.allow_vectorize || gemm.columns() < cpu.vector_bytes / 4) return nullptr;
+  for (const MicroKernel& row : micro_kernels) {
+    const bool fits =
+        gemm.depth() >= row.group && (!row.is_amx() || (gemm.rows() % amx_side == 0 && gemm.columns() % amx_side == 0));
+    if (fits && row.runs_on(cpu) && row.sum() == gemm.sum_type() && row.takes(gemm.a.buffer->type) &&
+        row.takes(gemm.b.buffer->type))
+      return &row;
+  }
+  return nullptr;
+}
+
+class WordPacker {
+ public:
+  /// `operand` has been converted to the type of the sums. K runs down its columns if `k_is_row`.
+  WordPacker(const MicroKernel& kernel, Matrix operand, bool k_is_row, int lanes, bool flips)
+      : kernel_(kernel), matrix_(std::move(operand)), k_is_row_(k_is_row), lanes_(lanes), flips_(flips) {
+    const Expr& wide = matrix_.value;
+    matrix_.value = cast_to(kernel.operand, wide->op == Op::Cast ? wide->args[0] : wide);
+    words_ = round_up(ceil_div(k_is_row ? matrix_.rows : matrix_.columns, kernel.group), lanes);
+  }
+
+  /// `count` lines of an A that runs along K, from the line `first`.
+  Matrix strip(Block& block, const Expr& first, int64_t count) const {
+    const Buffer tile = add_lines(block, "a_strip", count);
+    append(block, with_rows(first, count, count, depth(), [&](const Matrix& source, const Expr& top) -> Block {
+             return {loop("row", count, [&](const Expr& row) -> Block {
+               return {loop("vector", words_ / lanes_, [&](const Expr& vector) {
+                 Block step;
+                 const Expr words = along_line(step, source, top + row, vector * lanes_);
+                 step.emplace_back(Store{{tile, {row, vector * lanes_}}, words});
+                 return step;
+               })};
+             })};
+           }));
+    return matrix_of(whole(tile), DType::UInt32);
+  }
+
+  /// All of a transposed A.
+  Matrix all_lines(Block& block) const {
+    const int64_t lines = round_up(matrix_.columns, lanes_);
+    const Buffer tile = add_lines(block, "a_packed", lines);
+    append(block, with_rows(0, matrix_.rows, depth(), lines, [&](const Matrix& source, const Expr&) -> Block {
+             return {loop("down", words_ / lanes_, [&](const Expr& down) -> Block {
+               return {loop("across", lines / lanes_, [&](const Expr& across) {
+                 return square(
+                     [&](Block& step, int word) {
+                       return across_lines(step, source, down * lanes_ + word, across * lanes_);
+                     },
+                     [&](int line) {
+                       return Access{tile, {across * lanes_ + line, down * lanes_}};
+                     });
+               })};
+             })};
+           }));
+    return matrix_of(whole(tile), DType::UInt32);
+  }
+
+  /// Declares and fills `panels.packed`, of which the first `steps` words of each line will be read.
+  Block panels_of_b(Panels& panels, int64_t steps, const Expr& live_columns) const {
+    // The spare row keeps the panels, which may be written side by side, out of each other's cache sets.
+    panels.packed = make_tile("b_packed", DType::UInt32, Scope::Shared, {panels.count, words_ + 1, panels.width()});
+    const auto each_vector = [&](FunctionRef<Block(const Expr&, const Expr&)> body) {
+      return loop("panel", panels.count, [&](const Expr& panel) {
+        return only_if(less(panels.column(panel), live_columns),
+                       {loop("vector", panels.vectors, [&](const Expr& vector) { return body(panel, vector); })});
+      });
+    };
+    Block block{Allocate{panels.packed}};
+    if (!k_is_row_) {
+      block.push_back(
+          each_vector([&](const Expr& panel, const Expr& vector) { return transposed_lines(panels, panel, vector); }));
+      return block;
+    }
+    append(block, with_rows(0, matrix_.rows, steps * kernel_.group, matrix_.columns,
+                            [&](const Matrix& source, const Expr&) -> Block {
+                              return {loop("word", steps, [&](const Expr& word) -> Block {
+                                return {each_vector([&](const Expr& panel, const Expr& vector) {
+                                  Block step;
+                                  const Expr words = across_lines(step, source, word, panels.column(panel, vector));
+                                  step.emplace_back(Store{{panels.packed, {panel, word, vector * lanes_}}, words});
+                                  return step;
+                                })};
+                              })};
+                            }));
+    return block;
+  }
+
+ private:
+  static Stmt loop(const char* name, int64_t count, FunctionRef<Block(const Expr&)> body) {
+    return make_loop(name, count, LoopKind::Serial, body);
+  }
+
+  /// With the zeros that fill the last vector of words.
+  int64_t depth() const { return words_ * kernel_.group; }
+
+  /// An odd number of cache lines between them spreads the same word of each over the cache's sets.
+  Buffer add_lines(Block& block, const char* name, int64_t lines) const {
+    constexpr int64_t line_words = cache_line_bytes / 4;
+    Buffer tile =
+        make_tile(name, DType::UInt32, Scope::Shared, {lines, (ceil_div(words_, line_words) | 1) * line_words});
+    block.emplace_back(Allocate{tile});
+    return tile;
+  }
+
+  /// What `read` does with a box that holds `count` rows of the matrix from `first`, and then zeros up to `rows` by
+  /// `columns`. It is also given the row at which they start. That box is the operand itself where it can be, and
+  /// otherwise a copy, which deals with edges, conversions and computed operands.
+  Block with_rows(const Expr& first, int64_t count, int64_t rows, int64_t columns,
+                  FunctionRef<Block(const Matrix&, const Expr&)> read) const {
+    const Buffer tile = make_tile("padded", kernel_.operand, Scope::Shared, {rows, columns});
+    Block copied{Allocate{tile}, make_parallel({count, matrix_.columns}, [&](const Exprs& at) -> Block {
+                   return {Store{{tile, at}, matrix_.at(first + at[0], at[1])}};
+                 })};
+    const auto clear_from = [&](int64_t top, int64_t left) {
+      copied.emplace_back(make_parallel({rows - top, columns - left}, [&](const Exprs& at) -> Block {
+        return {Store{{tile, {at[0] + top, at[1] + left}}, number(tile->type, 0)}};
+      }));
+    };
+    if (rows > count) clear_from(count, 0);
+    if (columns > matrix_.columns) clear_from(0, matrix_.columns);
+    append(copied, read(matrix_of(whole(tile), tile->type), 0));
+    if (rows > count || columns > matrix_.columns || matrix_.value->op != Op::Load || !matrix_.box()) return copied;
+    return {Branch{matrix_.is_inside(first, count), read(matrix_, first), copied}};
+  }
+
+  Expr packed(Block& block, Exprs parts) const {
+    const Variable words = make_variable("words", DType::UInt32, lanes_);
+    block.emplace_back(PackWords{words, std::move(parts), flips_});
+    return words;
+  }
+  /// A vector of the words of one line, from a source that runs along K.
+  Expr along_line(Block& block, const Matrix& source, const Expr& line, const Expr& word) const {
+    return packed(block, {source.vector_at(line, word * kernel_.group, lanes_ * kernel_.group)});
+  }
+  /// One word of each of a vector of lines, from a source that runs across K.
+  Expr across_lines(Block& block, const Matrix& source, const Expr& word, const Expr& line) const {
+    Exprs parts;
+    for (int k = 0; k < kernel_.group; ++k) parts.push_back(source.vector_at(word * kernel_.group + k, line, lanes_));
+    return packed(block, std::move(parts));
+  }
+
+  Block square(FunctionRef<Expr(Block&, int)> source, FunctionRef<Access(int)> target) const {
+    Block block;
+    Exprs vectors;
+    for (int i = 0; i < lanes_; ++i) vectors.push_back(source(block, i));
+    vectors = transposed(std::move(vectors), block);
+    for (int i = 0; i < lanes_; ++i) block.emplace_back(Store{target(i), vectors[i]});
+    return block;
+  }
+
+  /// The lines of a transposed B that become one vector of a panel. Meanwhile the next ones are prefetched, since
+  /// with few rows of A there is little else during which they could be.
+  Block transposed_lines(const Panels& panels, const Expr& panel, const Expr& vector) const {
+    return with_rows(
+        panels.column(panel, vector), lanes_, lanes_, depth(), [&](const Matrix& source, const Expr& top) -> Block {
+          return {loop("square", words_ / lanes_, [&](const Expr& along) {
+            const auto line_at = [&](Block& step, int line) {
+              for (const Access& box : source.tensor_boxes())
+                step.emplace_back(Prefetch{source.moved(box, top + (line + lanes_), along * (lanes_ * kernel_.group))});
+              return along_line(step, source, top + line, along * lanes_);
+            };
+            return square(line_at, [&](int word) {
+              return Access{panels.packed, {panel, along * lanes_ + word, vector * lanes_}};
+            });
+          })};
+        });
+  }
+
+  const MicroKernel& kernel_;
+  Matrix matrix_;
+  bool k_is_row_;
+  int lanes_;
+  bool flips_;
+  int64_t words_ = 0;  // of a line, in whole vectors
+};
+
+/// Declares and fills `panels.excess`: what a row of A adds to each sum by its flipped bits alone.
+inline Block excess_of_flips(const MicroKernel& kernel, Panels& panels, int64_t steps, const Expr& live_columns) {
+  panels.excess = make_tile("excess", kernel.sum(), Scope::Shared, {panels.count, panels.width()});
+  const int lanes = panels.lanes;
+  const auto one_panel = [&](const Expr& panel) {
+    Block block;
+    const Variable word = make_variable("word");
+    For over_k{word, steps, {}};
+    Block finish;
+    for (int j = 0; j < panels.vectors; ++j) {
+      const Access sum = add_register(block, "sum", kernel.sum(), lanes);
+      block.emplace_back(Store{sum, broadcast(number(kernel.sum(), 0), lanes)});
+      over_k.body.emplace_back(DotAdd{std::string(kernel.name), sum, broadcast(literal(DType::UInt32, top_bits), lanes),
+                                      vector_load({panels.packed, {panel, word, j * lanes}}, lanes)});
+      finish.emplace_back(Store{{panels.excess, {panel, j * lanes}}, load(sum)});
+    }
+    block.emplace_back(std::move(over_k));
+    append(block, finish);
+    return only_if(less(panels.column(panel), live_columns), block);
+  };
+  return {Allocate{panels.excess}, make_loop("panel", panels.count, LoopKind::Serial, one_panel)};
+}
+
+}  // namespace tile::detail::cpu
