@@ -33,11 +33,19 @@ TEST_CASE("iterations that are sure to overwrite each other are refused", "[ways
     for (auto [i, j] : Parallel(4, 2)) peaks(i) = max(peaks(i), x(i * 2 + j));
   };
   check_refused(along_one_axis, line(-2));
-  const auto up_to_a_bound = [](const Row& x) {
-    const Index n = cast<int64_t>(x(1));
-    for (auto i : Parallel(n)) If(i + 1 < n, [&] { x(0) += 1; });
+  const auto by_remainder = [](const Row& x) {
+    for (auto i : Parallel(128)) x(i % 4) += 1;
   };
-  check_refused(up_to_a_bound, line(-2));
+  check_refused(by_remainder, line(-2));
+  const auto through_a_var = [](const Row& x) {
+    for (auto i : Parallel(128))
+      If(i > 0, [&] {
+        Var<float> sum = x(i / 32);
+        sum += 1;
+        x(i / 32) = sum;
+      });
+  };
+  check_refused(through_a_var, line(-3));
   const auto in_threads = [](const Row& x) {
     for (auto t : Threads()) x(0) = t;
   };
@@ -63,5 +71,22 @@ TEST_CASE("a store that only one iteration makes is no race", "[ways]") {
     Array<float> x({8});
     run(way, kernel_of(body), x);
     CHECK(std::vector(x.data(), x.data() + 8) == std::vector<float>{1, 7, 3, 6, 6, 2, 2, 2});
+  });
+}
+
+TEST_CASE("a race that depends on data, or whose writes are dropped, is not refused", "[ways]") {
+  const auto body = [](const Row& x) {
+    const Index one = cast<int64_t>(x(7) + 1);
+    for (auto i : Parallel(one)) x(0) += 2;
+    for (auto i : Parallel(128)) If(i < one, [&] { x(1) = i + 3; });
+    If(one == 0, [&] {
+      for (auto i : Parallel(128)) x(2) += 1;
+    });
+    for (auto i : Parallel(128)) x(8) = i;
+  };
+  on_every_way([&](const Way& way) {
+    Array<float> x({8});
+    run(way, kernel_of(body), x);
+    CHECK(std::vector(x.data(), x.data() + 8) == std::vector<float>{2, 3, 0, 0, 0, 0, 0, 0});
   });
 }

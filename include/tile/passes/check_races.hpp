@@ -1,148 +1,179 @@
-// Finds the data races that a kernel's text proves. One that depends on data is left to the interpreter.
+// Finds the data races that a kernel's text proves. One that depends on data or on a shape is left to the interpreter.
 #pragma once
 
-#include "tile/analysis/effects.hpp"
+#include "tile/analysis/dependence.hpp"
 #include "tile/arith/context.hpp"
+#include "tile/ir/region.hpp"
 #include "tile/ir/rename.hpp"
+#include "tile/ir/schedule.hpp"
 
 namespace tile::detail {
 
-/// Looks for a store that two iterations of an independent loop make to one element, with different values:
-///
-///   parallel i: total[0] = total[0] + X[i]
-class SharedStoreFinder {
+/// What one iteration of an independent loop is sure to do to the memory that all iterations share. Every other loop
+/// stands at its first iteration.
+class IterationTrace {
  public:
-  /// `analyzer` knows the counter's range. `across_blocks` leaves out tiles, of which each block has its own.
-  SharedStoreFinder(Analyzer& analyzer, const Variable& counter, bool across_blocks)
-      : analyzer_(analyzer), counter_(counter), across_blocks_(across_blocks) {
-    varying_.insert(counter);
-    following_.insert(counter);
+  struct Write {
+    const Stmt* stmt;
+    Expr value;
+    bool updates;  // the iteration has read the element
+  };
+
+  /// `across_blocks` leaves out tiles, of which each block has its own.
+  IterationTrace(Analyzer& analyzer, Bindings counters, const Block& body, bool across_blocks)
+      : analyzer_(analyzer), known_(std::move(counters)), written_(effects_of(body).written) {
+    for (const Buffer& buffer : BufferSet(written_)) {
+      if (across_blocks ? buffer->scope != Scope::Global : buffer->scope == Scope::Local) written_.erase(buffer);
+    }
+    follow(body);
   }
 
-  /// Only among the statements that iteration 0 reaches whenever iteration 1 does.
-  const Stmt* find_in(const Block& block) {
-    const Analyzer::Scope scope(analyzer_);
-    if (analyzer_.range(counter_).high < 1) return nullptr;
-    for (const Stmt& stmt : block) {
-      if (may_jump_out({stmt})) break;
-      if (const auto* store = stmt.as<Store>(); store != nullptr && races(*store)) return &stmt;
-      if (const auto* let = stmt.as<Let>()) {
-        learn(*let);
-      } else if (!runs_alike(stmt)) {
-        for (const Variable& variable : bound_by(stmt)) varying_.insert(variable);
-      } else {
-        const Analyzer::Scope inner(analyzer_);
-        enter(analyzer_, stmt, 0);
-        const Block* body = nullptr;
-        for_blocks(stmt, [&](const Block& first) { body = body != nullptr ? body : &first; });
-        if (const Stmt* found = find_in(*body)) return found;
-      }
-    }
-    return nullptr;
-  }
+  /// By element, as a load of it.
+  const Map<Expr, Write, ByStructure>& writes() const { return writes_; }
 
  private:
-  template <std::predicate<const Expr&> Test>
-  static bool has_part(const Expr& value, const Test& test) {
-    return test(value) || any_of(value->args, [&](const Expr& arg) { return has_part(arg, test); });
+  Expr known(const Expr& value) { return analyzer_.simplify(substitute(value, known_)); }
+
+  /// Undefined unless the indices are numbers. A write outside a tensor is dropped, and so races with nothing.
+  Expr element(Access access) {
+    if (!written_.contains(access.buffer)) return {};
+    for (Expr& index : access.indices) index = known(index);
+    if (!all_of(access.indices, [](const Expr& index) { return is_literal(index); })) return {};
+    const bool is_first = all_of(access.indices, [](const Expr& index) { return is_literal(index, 0); });
+    return is_first || analyzer_.proves(is_inside(access)) ? load(access) : Expr();
   }
 
-  bool is_shared_by_all(const Buffer& buffer) const {
-    return across_blocks_ ? buffer->scope == Scope::Global : buffer->scope != Scope::Local;
-  }
-  bool may_vary(const Expr& value) const {
-    return has_part(value, [&](const Expr& part) {
-      return varying_.contains(part->variable) || (part->buffer && !is_shared_by_all(part->buffer));
-    });
-  }
-  bool follows_counter(const Expr& value) const {
-    return has_part(value, [&](const Expr& part) { return following_.contains(part->variable); });
+  void note_reads(const Expr& value) {
+    if (!value->reads_memory) return;
+    for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i) note_reads(value->args[i]);
+    if (const Expr read = value->op == Op::Load ? element({value->buffer, value->args}) : Expr(); read.defined())
+      read_.insert(read);
   }
 
-  void learn(const Let& let) {
-    if (may_vary(let.value)) varying_.insert(let.variable);
-    if (follows_counter(let.value)) following_.insert(let.variable);
-    if (let.value->op == Op::Load) loads_[let.variable] = let.value;
+  void follow(const Block& block) {
+    for (const Stmt& stmt : block) {
+      if (may_jump_out({stmt})) return;
+      if (const auto* let = stmt.as<Let>()) {
+        note_reads(let->value);
+        const Expr value = is_float(let->value->type) || let->value->reads_memory ? Expr() : known(let->value);
+        if (value.defined() && is_literal(value)) known_[let->variable] = value;
+      } else if (const auto* store = stmt.as<Store>()) {
+        note_reads(store->value);
+        if (const Expr place = element(store->target); place.defined())
+          writes_[place] = {&stmt, store->value->reads_memory ? store->value : known(store->value),
+                            read_.contains(place)};
+      } else if (const auto* branch = stmt.as<Branch>()) {
+        if (const Expr taken = known(branch->condition); is_literal(taken))
+          follow(is_literal(taken, 1) ? branch->then : branch->otherwise);
+      } else if (const auto* loop = stmt.as<For>()) {
+        follow({loop->variable}, {loop->extent}, loop->body);
+      } else if (const auto* parallel = stmt.as<ParallelFor>()) {
+        follow(parallel->variables, parallel->extents, parallel->body);
+      }
+    }
   }
 
-  bool races(const Store& store) const {
-    if (!is_shared_by_all(store.target.buffer)) return false;
-    if (any_of(store.target.indices, [&](const Expr& index) { return may_vary(index); })) return false;
-    const Expr old = load(store.target);
-    return follows_counter(store.value) || has_part(store.value, [&](const Expr& part) {
-             return same(loads_.contains(part->variable) ? loads_.at(part->variable) : part, old);
-           });
-  }
-
-  /// Whether the condition is the same for all iterations, or only cuts off the last ones.
-  bool admits_the_first(const Expr& condition) const {
-    if (!may_vary(condition)) return true;
-    if (condition->op == Op::And) return admits_the_first(condition->args[0]) && admits_the_first(condition->args[1]);
-    if ((condition->op != Op::Less && condition->op != Op::LessEqual) || condition->args[0]->type != index_type)
-      return false;
-    const Linear slack = difference(to_linear(condition->args[1]), to_linear(condition->args[0]));
-    return all_of(slack.terms, [&](const Term& term) {
-      return term.atom->variable == counter_ ? term.coefficient < 0 && !across_blocks_ : !may_vary(term.atom);
-    });
-  }
-
-  bool runs_alike(const Stmt& stmt) {
-    const auto repeats = [&](const Expr& extent) {
-      return !may_vary(extent) && !analyzer_.proves(less_equal(extent, 0));
-    };
-    if (const auto* branch = stmt.as<Branch>())
-      return admits_the_first(branch->condition) &&
-             !analyzer_.proves(negation(substitute(branch->condition, {{counter_, 1}})));
-    if (const auto* loop = stmt.as<For>()) return repeats(loop->extent);
-    if (const auto* loop = stmt.as<ParallelFor>()) return all_of(loop->extents, repeats);
-    return stmt.is<PerThread>() || stmt.is<Named>();
+  void follow(const List<Variable>& counters, const Exprs& extents, const Block& body) {
+    if (!all_of(extents, [&](const Expr& extent) { return analyzer_.proves(less(0, known(extent))); })) return;
+    for (const Variable& counter : counters) known_[counter] = 0;
+    follow(body);
   }
 
   Analyzer& analyzer_;
-  Variable counter_;
-  bool across_blocks_;
-  Set<Variable> varying_;    // may differ between iterations
-  Set<Variable> following_;  // are computed from the counter
-  Map<Variable, Expr> loads_;
+  Bindings known_;
+  BufferSet written_;
+  Set<Expr, ByStructure> read_;
+  Map<Expr, Write, ByStructure> writes_;
 };
 
-class RaceChecker final : public ContextRewriter {
+/// Looks for a witness: two iterations that both update one element, or store different numbers to it.
+///
+///   parallel i < 128: total[i % 4] += X[i]     iterations 0 and 4
+class RaceChecker {
  public:
-  using ContextRewriter::ContextRewriter;
+  explicit RaceChecker(const Function& function) : analyzer_(analyzer_for(function)) {}
+
+  /// `first` has the counters of the loops around the block, at their first iterations.
+  void check(const Block& block, Bindings first) {
+    for (const Stmt& stmt : block) {
+      if (const auto* grid = stmt.as<Launch>()) {
+        thread_ = grid->thread;
+        threads_ = grid->threads;
+        // Blocks may take turns through fences.
+        if (!contains<MemoryFence>(grid->body))
+          check(stmt, grid->blocks, grid->grid, grid->body, first, "blocks of the launch");
+        for (const Variable& counter : grid->blocks) first[counter] = 0;
+        check(grid->body, first);
+      } else if (may_jump_out({stmt})) {
+        return;
+      } else if (const auto* parallel = stmt.as<ParallelFor>()) {
+        check(stmt, parallel->variables, parallel->extents, parallel->body, first, "iterations of the loop");
+      } else if (const auto* region = stmt.as<PerThread>(); region != nullptr && !contains<MemoryFence>(region->body)) {
+        check(stmt, {thread_}, {threads_}, region->body, first, "threads of the loop");
+      } else if (const auto* loop = stmt.as<For>(); loop != nullptr && !analyzer_.proves(less_equal(loop->extent, 0))) {
+        first[loop->variable] = 0;
+        check(loop->body, first);
+      } else if (const auto* branch = stmt.as<Branch>()) {
+        const Expr taken = analyzer_.simplify(substitute(branch->condition, first));
+        if (is_literal(taken)) check(is_literal(taken, 1) ? branch->then : branch->otherwise, first);
+      } else if (const auto* named = stmt.as<Named>()) {
+        check(named->body, first);
+      }
+    }
+  }
 
  private:
-  void check(const Stmt& loop, const Block& body, const Variable& counter, const char* agents) {
-    const Analyzer::Scope scope(analyzer());
-    enter(analyzer(), loop, 0);
-    const Stmt* store = SharedStoreFinder(analyzer(), counter, loop.is<Launch>()).find_in(body);
-    if (store == nullptr) return;
-    fail(store->location(),
-         "data race: the {} at {} are independent, but all store to one element of `{}`. To add up terms, {}use "
+  void check(const Stmt& loop, const List<Variable>& counters, const Exprs& extents, const Block& body, Bindings values,
+             const char* agents) {
+    for (const Variable& counter : counters) values[counter] = 0;
+    for (size_t axis = 0; axis < counters.size(); ++axis) {
+      if (!may_collide(body, counters[axis])) continue;
+      Map<Expr, IterationTrace::Write, ByStructure> earlier;
+      // Neighbours, and the periods that `i % n` commonly has.
+      for (const int64_t iteration : {0, 1, 2, 3, 4, 8, 16, 32, 64}) {
+        if (!analyzer_.proves(less(iteration, substitute(extents[axis], values)))) break;
+        values[counters[axis]] = iteration;
+        const IterationTrace trace(analyzer_, values, body, loop.is<Launch>());
+        for (const auto& [element, write] : trace.writes()) {
+          if (!earlier.insert(element, write) && collide(earlier.at(element), write)) refuse(loop, write, agents);
+        }
+      }
+      values[counters[axis]] = 0;
+    }
+  }
+
+  /// A quick test that spares most loops the search: an index that moves with the counter keeps iterations apart.
+  static bool may_collide(const Block& body, const Variable& counter) {
+    bool found = false;
+    walk(body, [&](const Stmt& stmt) {
+      const auto* store = stmt.as<Store>();
+      found = found || (store != nullptr && store->target.buffer->scope != Scope::Local &&
+                        all_of(store->target.indices,
+                               [&](const Expr& index) { return step_of(index, counter).value_or(0) == 0; }));
+    });
+    return found;
+  }
+
+  static bool collide(const IterationTrace::Write& a, const IterationTrace::Write& b) {
+    return a.stmt == b.stmt &&
+           ((a.updates && b.updates) || (is_literal(a.value) && is_literal(b.value) && !same(a.value, b.value)));
+  }
+
+  [[noreturn]] static void refuse(const Stmt& loop, const IterationTrace::Write& write, const char* agents) {
+    fail(write.stmt->location(),
+         "data race: the {} at {} are independent, but several store to one element of `{}`. To add up terms, {}use "
          "atomic_add; to store once, use If",
-         agents, to_string(loop.location()), store->as<Store>()->target.buffer->name,
+         agents, to_string(loop.location()), write.stmt->as<Store>()->target.buffer->name,
          loop.is<Launch>() ? "" : "put them in a Fragment and call reduce_sum with accumulate, or ");
   }
 
-  Block visit(const Stmt& stmt) override {
-    if (const auto* loop = stmt.as<ParallelFor>()) {
-      for (const Variable& counter : loop->variables) check(stmt, loop->body, counter, "iterations of the loop");
-    } else if (const auto* region = stmt.as<PerThread>()) {
-      check(stmt, region->body, launch().thread, "threads of the loop");
-    } else {
-      // Blocks may take turns through fences, and a grid that depends on the call may always have one block.
-      const auto* grid = stmt.as<Launch>();
-      for (size_t axis = 0; grid != nullptr && axis < grid->grid.size(); ++axis) {
-        if (is_literal(analyzer().simplify(grid->grid[axis])) && !contains<MemoryFence>(grid->body))
-          check(stmt, grid->body, grid->blocks[axis], "blocks of the launch");
-      }
-      return {descend(stmt)};
-    }
-    return {stmt};
-  }
+  Analyzer analyzer_;
+  Variable thread_;
+  Expr threads_;
 };
 
 /// Throws Error where independent iterations, threads or blocks are sure to overwrite each other's values. No Parallel
 /// loop may be inside another, since such a one runs serially.
-inline void check_races(const Function& function) { RaceChecker(function).run(function); }
+inline void check_races(const Function& function) { RaceChecker(function).check(function.body, {}); }
 
 }  // namespace tile::detail
