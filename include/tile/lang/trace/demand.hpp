@@ -52,6 +52,14 @@ class Demand {
   /// Null for a small part that reads no memory, since equal ones may or may not be one node.
   const Part* find(const Expr& value) const { return parts_.find(value.get()); }
 
+  /// Whether a part of over `size` nodes is used twice, and may not be evaluated at all.
+  bool repeats_lazily(int size) const {
+    return any_of(order_, [&](const Expr& value) {
+      const Part& part = parts_.at(value.get());
+      return value->size > size && part.uses > 1 && !part.is_certain();
+    });
+  }
+
  private:
   /// Operands come before their users.
   void collect(const Expr& value, FunctionRef<bool(const Expr&)> enters) {

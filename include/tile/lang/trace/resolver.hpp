@@ -37,6 +37,7 @@ class Trace::Resolver final : public Fields {
 
  private:
   static constexpr int large_size = 96;
+  static constexpr int huge_size = 2048;
   static constexpr int load_depth_limit = 6;
   static constexpr int largest_constant = 4096;  // that keeps no name, and so may still be an extent
   static constexpr int size_limit = 1'000'000;
@@ -59,6 +60,7 @@ class Trace::Resolver final : public Fields {
     Set<Variable> guarded{};                   // names that have their value only where a guard holds
   };
 
+  /// Tuning records are found by the traced text, so the plain rules stay in charge wherever they keep it short.
   Expr resolve_whole(const Expr& value) {
     if (value->size <= large_size || frame_.kind == FrameKind::Function) return resolve(value, true);
     Sharing sharing{Demand(value, [&](const Expr& part) {
@@ -66,7 +68,7 @@ class Trace::Resolver final : public Fields {
       const Stamp& stamp = trace_.stamps_[part->bits];
       return !stamp.bound.defined() && is_here(stamp);
     })};
-    sharing_ = &sharing;
+    if (value->size > huge_size || sharing.demand.repeats_lazily(large_size)) sharing_ = &sharing;
     Expr result = resolve(value, true);
     sharing_ = nullptr;
     return result;
@@ -87,7 +89,7 @@ class Trace::Resolver final : public Fields {
   /// `certain` is false on a side of a select, && or || that may not be taken.
   Expr resolve(const Expr& value, bool certain) {
     const Demand::Part* part = sharing_ != nullptr ? sharing_->demand.find(value) : nullptr;
-    if (part == nullptr) return written_out(value, certain);
+    if (part == nullptr) return sharing_ != nullptr ? written_out(value, certain) : by_plain_rules(value, certain);
     if (const Expr* known = sharing_->resolved.find(value.get())) return *known;
     Expr result = sharing_->resolved[value.get()] = written_out(value, part->is_certain());
     const bool repeats = part->uses > 1;
@@ -100,6 +102,30 @@ class Trace::Resolver final : public Fields {
     const Expr named = name(choose(guard, result, literal(result->type, 0)), where_);
     sharing_->guarded.insert(named->variable);
     return sharing_->resolved[value.get()] = named;
+  }
+
+  /// Names a large value where it can be evaluated at once.
+  Expr by_plain_rules(const Expr& value, bool certain) {
+    if (const Expr* found = named_.find(value.get())) return *found;
+    if (certain && value->op == Op::Select) name_what_both_sides_use(value);
+    Expr result = written_out(value, certain);
+    const bool large = value->size > large_size && value->op != Op::Stamp && frame_.kind != FrameKind::Function;
+    if (!large || is_constant(result) || (!certain && may_fault(result))) return result;
+    return named_[value.get()] = name(result, where_);
+  }
+
+  /// The parts of `value`, but for small ones, that are evaluated whenever it is, outermost first.
+  static void collect_certain(const Expr& value, Map<const ExprNode*, Expr>& parts) {
+    if (value->size <= largest_shared_expr || !parts.insert(value.get(), value)) return;
+    for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i) collect_certain(value->args[i], parts);
+  }
+
+  void name_what_both_sides_use(const Expr& select) {
+    std::array<Map<const ExprNode*, Expr>, 2> sides;
+    for (size_t side = 0; side < 2; ++side) collect_certain(select->args[side + 1], sides[side]);
+    for (const auto& [node, part] : sides[0]) {
+      if (sides[1].contains(node)) return void(resolve(part, true));
+    }
   }
 
   /// Names `result`, which `value` resolved to, for later statements too if it has its value wherever they stand.
@@ -141,7 +167,7 @@ class Trace::Resolver final : public Fields {
     if (value->variable) trace_.depth_of(value->variable.get(), value->variable->name, where_);
     if (value->buffer) trace_.depth_of(value->buffer.get(), value->buffer->name, where_);
     if (value->args.empty()) return value;
-    if (const Expr* found = look_ups_.find(value.get())) return *found;
+    if (const Expr* found = named_.find(value.get())) return *found;
     if (Expr named = value->size > large_size ? earlier_name(value) : Expr(); named.defined()) return named;
 
     size_t position = 0;
@@ -154,7 +180,7 @@ class Trace::Resolver final : public Fields {
     if (depth > load_depth_limit) {
       fail(where_, "a side of this select has loads nested over {} deep. Keep an inner one in a Var", load_depth_limit);
     }
-    return depth > 1 && certain ? look_ups_[value.get()] = name(result, where_) : result;
+    return depth > 1 && certain ? named_[value.get()] = name(result, where_) : result;
   }
 
   static int load_depth(const Expr& value) {
@@ -209,7 +235,7 @@ class Trace::Resolver final : public Fields {
   size_t slot_;
   bool names_loads_ = false;
   Sharing* sharing_ = nullptr;
-  Map<const ExprNode*, Expr> look_ups_;
+  Map<const ExprNode*, Expr> named_;
 };
 
 inline Stmt Trace::resolve(const Stmt& stmt) {
