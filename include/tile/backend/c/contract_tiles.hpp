@@ -47,10 +47,11 @@ struct ContractTiles {
         if (!stmt.is<ParallelFor>()) return {stmt};
         ParallelFor loop = *stmt.as<ParallelFor>();
         const AccessCounts here = count_accesses(loop.body);
+        BufferSet tried;  // each try reads the whole body
         for (const Stmt& inner : stmt.as<ParallelFor>()->body) {
           const Buffer tile = inner.is<Store>() ? inner.as<Store>()->target.buffer : nullptr;
-          if (!tile || tile->scope == Scope::Global || here.at(tile) != everywhere.at(tile) ||
-              !is_private_to_iteration(tile, loop)) {
+          if (!tile || tile->scope == Scope::Global || tile->shape.empty() || !tried.insert(tile) ||
+              here.at(tile) != everywhere.at(tile) || !is_private_to_iteration(tile, loop)) {
             continue;
           }
           loop.body = with_values_named(loop.body, tile).value_or(loop.body);

@@ -83,8 +83,11 @@ inline void spell(Printer& p, const GridBarrier& /*barrier*/) {
 }
 inline void spell(Printer& p, const SetRegisters& set) {
   const char* direction = set.grows ? "inc" : "dec";
+  // It only changes speed, so the source also builds for sm_120 without the `a`.
   invoke(p, formatted("tile_registers_{}_{}", direction, set.count), "",
-         assembly(formatted("setmaxnreg.{}.sync.aligned.u32 {};", direction, set.count)), {});
+         formatted("#if defined(__CUDA_ARCH_SPECIFIC__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)\n{}\n#endif",
+                   assembly(formatted("setmaxnreg.{}.sync.aligned.u32 {};", direction, set.count))),
+         {});
 }
 inline void spell(Printer& p, const AwaitPreviousLaunch& /*wait*/) {
   invoke(p, "tile_await_previous_launch", "", assembly("griddepcontrol.launch_dependents; griddepcontrol.wait;"), {});
