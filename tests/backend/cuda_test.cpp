@@ -170,7 +170,8 @@ TEST_CASE("a loop around a rolled loop over such a fragment is not unrolled eith
 TEST_CASE("a branch on the row keeps vector accesses", "[ways]") {
   const std::string source = compile_kernel_source(first_rows_doubled, "cuda");
   CHECK(occurrences(source, "*(const uint4*)&X[") == 1);
-  CHECK(occurrences(source, "*(uint4*)&Y[") == 2);
+  CHECK(occurrences(source, "*(uint4*)&Y[") == 1);
+  CHECK(occurrences(source, "Y[") == 1);
   on_every_way([](const Way& way) {
     Array<float> x = counting<float>({64, 64});
     Array<float> y({64, 64});

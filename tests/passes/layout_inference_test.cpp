@@ -10,6 +10,7 @@
 #include "tile/passes/bind_target.hpp"
 #include "tile/passes/legalize_frontend.hpp"
 #include "tile/passes/simplify.hpp"
+#include "tile/passes/stream_folds.hpp"
 
 using namespace tile::detail;
 
@@ -42,8 +43,10 @@ TEST_CASE("layout inference always succeeds, and threads hold what they use") {
   for (uint64_t seed = 0; seed < 20 * tile::testing::family_period; ++seed) {
     INFO("seed " << seed);
     const tile::Target target = seed % 2 == 0 ? "cuda" : "cuda -arch=sm_90";
-    Function function = BindTarget::run(specialized(tile::testing::generate(seed).function, {}), target,
-                                        CudaBackend::capabilities(target, {}));
+    const GpuCapabilities gpu = CudaBackend::capabilities(target, {});
+    Function function =
+        StreamFolds::run(specialized(tile::testing::generate(seed).function, {}), gpu.most_held_per_thread);
+    function = BindTarget::run(function, target, gpu);
     function = ChooseInstructions<CudaBackend>::run(Simplify::run(LegalizeFrontend::run(function)));
     function = Simplify::run(ExpandElementwiseOperations::run(function));
     function = ConvertLayouts<CudaBackend>::run(InferFragmentLayouts<CudaBackend>::run(function));

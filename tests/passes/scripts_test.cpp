@@ -56,6 +56,7 @@ std::vector<TestedPass> tested_passes() {
   constexpr int64_t stage_limit = 4;
   const Target ampere("cuda -arch=sm_80");
   return {
+      tested<StreamFolds>(int64_t{64}),
       tested<UnpackNibbles>(),
       tested<BindTarget>(ampere, Capabilities(Gpu::capabilities(ampere, {}))),
       tested<LowerL2Persistence>(true),

@@ -17,6 +17,8 @@ TILE_API bool overlaps(const BufferSet& buffers, const Buffer& buffer);
 /// Whether evaluating `value` where the kernel does not could go wrong: it reads memory, divides or shifts by a
 /// variable.
 TILE_API bool may_fault(const Expr& value);
+/// Whether the operation itself has no value for some operands.
+TILE_API bool is_partial(const Expr& value);
 /// Whether a break or return may leave `block`.
 TILE_API bool may_jump_out(const Block& block);
 

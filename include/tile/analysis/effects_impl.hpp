@@ -20,10 +20,13 @@ TILE_API bool overlaps(const BufferSet& buffers, const Buffer& buffer) {
   return buffer->may_alias && any_of(buffers, [](const Buffer& other) { return other->may_alias; });
 }
 
+TILE_API bool is_partial(const Expr& value) {
+  const bool divides = is_division(value->op) && !is_float(value->type);
+  return (divides || value->op == Op::ShiftLeft || value->op == Op::ShiftRight) && !is_literal(value->args[1]);
+}
+
 TILE_API bool may_fault(const Expr& value) {
-  const bool partial =
-      (is_division(value->op) && !is_float(value->type)) || value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-  return value->reads_memory || (partial && !is_literal(value->args[1])) || any_of(value->args, may_fault);
+  return value->reads_memory || is_partial(value) || any_of(value->args, may_fault);
 }
 
 TILE_API bool may_jump_out(const Block& block) {

@@ -3,6 +3,7 @@
 
 #include "tile/analysis/effects.hpp"
 #include "tile/arith/context.hpp"
+#include "tile/arith/linear.hpp"
 #include "tile/ir/region.hpp"
 
 namespace tile::detail {
@@ -26,50 +27,46 @@ inline int64_t aligned_count(Analyzer& analyzer, const Access& start, int64_t li
   return power_of_two_factor(multiple, std::min(limit, widest_access_bytes / bytes_of(start.buffer->type)));
 }
 
+/// The offset of an element is `residue` more than a multiple of `step`, a power of two.
+struct Alignment {
+  int64_t step = 1;
+  int64_t residue = 0;
+};
+
+/// Like aligned_count, but it leaves the constant out, and sees that `x - x % 8` is a multiple of 8.
+inline Alignment alignment_of(Analyzer& analyzer, const Access& start, bool aligned_tensors) {
+  const int64_t widest = widest_access_bytes / bytes_of(start.buffer->type);
+  if (start.buffer->scope == Scope::Global && !aligned_tensors) return {};
+  const auto of_sum = [&](const Linear& sum) {
+    int64_t step = widest;
+    for (const Term& term : sum.terms)
+      step = power_of_two_factor(term.coefficient % widest * (analyzer.divisor(term.atom) % widest), step);
+    return Alignment{step, floor_mod(sum.constant, step)};
+  };
+  const Linear offset = to_linear(analyzer.simplify(offset_of(start)));
+  const Alignment plain = of_sum(offset);
+  if (plain.step == widest) return plain;
+
+  // Modulo `step`, a remainder by a multiple of it is its dividend.
+  for (int64_t step = widest; step > plain.step; step /= 2) {
+    const auto congruent = [&](const auto& self, const Linear& sum) -> Expr {
+      Expr result = floor_mod(sum.constant, step);
+      for (const auto& [atom, coefficient] : sum.terms) {
+        const bool is_remainder =
+            atom->op == Op::FloorMod && is_literal(atom->args[1]) && integer_of(atom->args[1]) % step == 0;
+        result = result + (is_remainder ? self(self, to_linear(atom->args[0])) : atom) * floor_mod(coefficient, step);
+      }
+      return result;
+    };
+    const Alignment found = of_sum(to_linear(congruent(congruent, offset)));
+    if (found.step >= step) return {step, found.residue % step};
+  }
+  return plain;
+}
+
 /// Whether an access of `count` elements lies either all inside its tensor or all outside.
 inline bool never_straddles(Analyzer& analyzer, const Access& start, int64_t count) {
   return analyzer.is_multiple(start.indices.back(), count) && analyzer.is_multiple(start.buffer->shape.back(), count);
 }
-
-/// One iteration's statements, split into those that are the same in every lane and the rest.
-class LaneBody {
- public:
-  LaneBody(const Block& body, const Variable& lane) : written_(effects_of(body).written), varying_{lane} {
-    for (const Stmt& stmt : body) {
-      const auto* let = stmt.as<Let>();
-      const bool hoisted = let != nullptr && is_invariant(let->value);
-      (hoisted ? invariant_ : per_lane_).push_back(stmt);
-      if (let != nullptr && !hoisted) varying_.insert(let->variable);
-      if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) varying_.insert(atomic->result);
-      if (contains<MemoryFence>({stmt})) fenced_ = true;
-      if (const auto* allocate = stmt.as<Allocate>()) written_.insert(allocate->buffer);
-    }
-  }
-
-  const Block& invariant() const { return invariant_; }
-  const Block& per_lane() const { return per_lane_; }
-
-  /// The only statement per lane, if that is a branch which all lanes take alike.
-  const Branch* common_branch() const {
-    const auto* branch = per_lane_.size() == 1 ? per_lane_[0].as<Branch>() : nullptr;
-    return branch != nullptr && is_invariant(branch->condition) ? branch : nullptr;
-  }
-
-  /// Whether `value` is the same in every lane, and before and after the statements.
-  bool is_invariant(const Expr& value) const {
-    if (value->variable) return !varying_.contains(value->variable);
-    return !(value->buffer && (fenced_ || overlaps(written_, value->buffer))) && is_invariant(value->args);
-  }
-  bool is_invariant(const Exprs& values) const {
-    return all_of(values, [&](const Expr& value) { return is_invariant(value); });
-  }
-
- private:
-  BufferSet written_;
-  bool fenced_ = false;  // no later load may move to the front
-  Set<Variable> varying_;
-  Block invariant_;
-  Block per_lane_;
-};
 
 }  // namespace tile::detail

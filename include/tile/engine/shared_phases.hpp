@@ -11,11 +11,13 @@
 #include "tile/passes/restrict_tensors.hpp"
 #include "tile/passes/simplify.hpp"
 #include "tile/passes/split_at_grid_barriers.hpp"
+#include "tile/passes/stream_folds.hpp"
 #include "tile/passes/unpack_nibbles.hpp"
 
 namespace tile::detail {
 
 inline void bind_to_target(PassRunner& run, const Target& target, const Capabilities& capabilities) {
+  run(StreamFolds(), capabilities.most_held_per_thread);
   run(UnpackNibbles());
   run(BindTarget(), target, capabilities);
   run(LowerL2Persistence(), capabilities.l2_persistence);

@@ -18,10 +18,11 @@ constexpr int64_t fragment_threads(int64_t threads, int64_t warp_width) {
                               : threads / warp_width * warp_width;
 }
 
-/// Each thread holds runs of `run` elements along `fast_axis`, and neighbouring lanes hold neighbouring runs. Warps go
-/// to the slow axes first, which keeps reductions along the fast axis within a warp where there are enough rows.
+/// Each thread holds runs of `run` elements along `fast_axis`, and up to `most_lanes` neighbouring lanes hold
+/// neighbouring runs. Warps go to the slow axes first, which keeps reductions along the fast axis within a warp where
+/// there are enough rows.
 inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threads, int64_t warp_width, int fast_axis,
-                                       int64_t run) {
+                                       int64_t run, int64_t most_lanes = INT64_MAX) {
   FragmentLayout layout{shape, {}, {}};
   List<int64_t> covered(shape.size(), 1);
   const auto remaining = [&](int axis) { return ceil_div(shape[axis], covered[axis]); };
@@ -40,7 +41,7 @@ inline FragmentLayout coalesced_layout(const List<int64_t>& shape, int64_t threa
   int64_t warps = fragment_threads(threads, warp_width) / lanes;
   for (const int axis : fast_to_slow) {
     const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(remaining(axis))));
-    lanes /= take(layout.threads, axis, std::min(lanes, wanted));
+    lanes /= take(layout.threads, axis, std::min({lanes, wanted, axis == fast_axis ? most_lanes : lanes}));
   }
   layout.threads.push_back({lanes, no_axis, 0});
   for (const int axis : reversed(fast_to_slow)) warps /= take(layout.threads, axis, std::gcd(warps, remaining(axis)));

@@ -1,6 +1,7 @@
 // The tile operation behind `reduce_sum`, `reduce_max` and the other reductions along one axis.
 #pragma once
 
+#include "tile/ir/build.hpp"
 #include "tile/ops/copy.hpp"
 
 namespace tile::detail {
@@ -14,7 +15,9 @@ struct Reduce {
   Region target;
   int64_t axis;
   bool accumulates = false;
-  bool partial = false;  // on a GPU: each thread folds only what it holds, and a MergePartials does the rest
+  bool partial = false;     // on a GPU: each thread folds only what it holds, and a MergePartials does the rest
+  bool magnitudes = false;  // the terms are the elements' absolute values
+  bool position = false;    // the result is the lowest index of the best element, or 0 if all are NaN
 
   void fields(Fields& f) {
     f.operation("op", op);
@@ -23,9 +26,30 @@ struct Reduce {
     f.region("target", target, accumulates ? Use::Update : Use::Write);
     f.number("axis", axis);
     f.flag("partial", partial);
+    f.flag("magnitudes", magnitudes);
+    f.flag("position", position);
   }
 
-  DType fold_type() const { return common_type(source.buffer->type, target.buffer->type); }
+  bool is_plain() const { return !magnitudes && !position; }
+  DType term_type() const { return is_plain() ? source.buffer->type : promoted(source.buffer->type); }
+  DType fold_type() const { return position ? term_type() : common_type(term_type(), target.buffer->type); }
+  Expr length() const { return shape_of(source)[axis]; }
+
+  Expr term(const Exprs& at) const {
+    const Expr value = cast_to(term_type(), load(element_of(source, at)));
+    return magnitudes ? make_op(Op::Abs, value->type, {value}) : value;
+  }
+
+  /// Takes a term into `total`. For a position, `place` becomes `number` if the term is better than all before it.
+  Block take_in(const Exprs& at, const Access& total, const Access& place, const Expr& number) const {
+    if (!position) return {Store{total, binary(op, load(total), cast_to(fold_type(), term(at)))}};
+    Block block;
+    const Expr value = add_let(block, "term", term(at));
+    const Expr best = add_let(block, "best", binary(op, load(total), value));
+    const Expr is_better = both(equal(value, best), binary(Op::NotEqual, value, load(total)));
+    append(block, {Store{place, choose(is_better, cast_to(DType::Int32, number), load(place))}, Store{total, best}});
+    return block;
+  }
 
   /// For floats, max and min pass over a NaN, so NaN is their identity: the result is NaN only if every term is.
   Expr identity() const {
@@ -52,10 +76,9 @@ struct Reduce {
   }
 
   void check(SourceLocation where) const {
-    for (const Expr& extent : shape_of(source)) {
-      if (!is_literal(extent))
-        fail(where, "a reduction of {} needs constant extents. Reduce it in slices", describe(source));
-    }
+    if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
+        (!is_literal(length()) && target.buffer->scope == Scope::Local && !is_plain()))
+      fail(where, "a reduction of {} needs constant extents. Reduce it in slices", describe(source));
     if (same_shape(shape_of(target), kept_shape())) return;
     fail(where, "reduction of {} along axis {} into {}: the target needs the source's other extents", describe(source),
          axis, describe(target));
@@ -63,8 +86,8 @@ struct Reduce {
 
   /// The same reduction into a new tile, and a loop that moves the result on.
   Block through_whole_target() const {
-    const Buffer folded = temporary_for(target, "folded", fold_type());
-    return {Allocate{folded}, Reduce{op, source, whole(folded), axis},
+    const Buffer folded = temporary_for(target, "folded", position ? DType::Int32 : fold_type());
+    return {Allocate{folded}, Reduce{op, source, whole(folded), axis, false, false, magnitudes, position},
             make_parallel(shape_of(target), [&](const Exprs& at) -> Block { return {finish(at, load(folded, at))}; })};
   }
 
@@ -72,12 +95,16 @@ struct Reduce {
     if (may_share_memory(source.buffer, target.buffer)) return through_whole_target();
     return {make_parallel(shape_of(target), [&](const Exprs& at) -> Block {
       const Access total{make_tile("total", fold_type(), Scope::Local, {})};
-      const Stmt fold = make_loop("k", shape_of(source)[axis], LoopKind::Serial, [&](const Expr& k) -> Block {
+      const Access place{make_tile("place", DType::Int32, Scope::Local, {})};
+      const Stmt fold = make_loop("k", length(), LoopKind::Serial, [&](const Expr& k) -> Block {
         Exprs from = shape_of(source).size() > 1 ? at : Exprs{};
         from.insert(from.begin() + axis, k);
-        return {Store{total, binary(op, load(total), cast_to(fold_type(), load(element_of(source, from))))}};
+        return take_in(from, total, place, k);
       });
-      return {Allocate{total.buffer}, Store{total, identity()}, fold, finish(at, load(total))};
+      Block block{Allocate{total.buffer}, Store{total, identity()}};
+      if (position) append(block, {Allocate{place.buffer}, Store{place, number(DType::Int32, 0)}});
+      append(block, {fold, finish(at, load(position ? place : total))});
+      return block;
     })};
   }
 

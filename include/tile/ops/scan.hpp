@@ -24,10 +24,18 @@ struct Scan {
 
   Reduce as_reduction() const { return {op, source, target, axis}; }
 
+  /// Whether each element can be written as soon as it has been read.
+  bool can_stream() const {
+    if (!may_share_memory(source.buffer, target.buffer)) return true;
+    const Exprs at = to_exprs(make_parallel(shape_of(source), [](const Exprs&) { return Block(); }).variables);
+    return same(load(element_of(source, at)), load(element_of(target, at)));
+  }
+
   void check(SourceLocation where) const {
-    for (const Expr& extent : shape_of(source)) {
-      if (!is_literal(extent)) fail(where, "a scan of {} needs constant extents. Scan it in slices", describe(source));
-    }
+    const Reduce fold = as_reduction();
+    if (!all_of(fold.kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
+        (!is_literal(fold.length()) && !can_stream()))
+      fail(where, "a scan of {} needs constant extents. Scan it in slices", describe(source));
     if (same_shape(shape_of(source), shape_of(target))) return;
     fail(where, "scan from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target));
   }
@@ -41,7 +49,7 @@ struct Scan {
 
   Block meaning() const {
     const Reduce fold = as_reduction();
-    if (may_share_memory(source.buffer, target.buffer)) {
+    if (may_share_memory(source.buffer, target.buffer) && is_literal(fold.length())) {
       const Buffer held = temporary_for(target, "held", source.buffer->type);
       return {Allocate{held}, Copy{source, whole(held)}, Scan{op, whole(held), target, axis, reverse}};
     }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tile/ir/script/script.hpp"
+#include "tile/ops/plain_reductions.hpp"
 #include "tile/runtime/autotune.hpp"
 #include "tile/runtime/cache_folder.hpp"
 #include "tile/runtime/cpu_threads.hpp"
@@ -136,6 +137,7 @@ class Tuner {
     });
     // The bounds of types change no code, and records that were made without them must still match.
     Function kernel = function_of(kernel_);
+    kernel.body = with_plain_reductions(kernel.body);
     kernel.requirements.erase_if([](const Requirement& one) { return one.bounds_type; });
     // Nor do this processor's features count, since `device` implies them.
     const bool is_native = !target_.is_cuda() && cpu_of(target_).full_name() == host_cpu().full_name() &&

@@ -27,6 +27,8 @@ struct Capabilities {
   const char* no_grid_barrier = nullptr;
   /// The elements of the largest Local that may stay in registers, if the next compiler is slow to unroll larger ones.
   std::optional<int64_t> largest_register_array{};
+  /// The elements of a reduction's source that each thread may hold. A longer one is read in chunks.
+  int64_t most_held_per_thread = INT64_MAX;
 };
 
 }  // namespace tile::detail

@@ -34,6 +34,7 @@ struct CudaBackend {
     gpu.most_threads = 1024;
     gpu.registers = {.per_block = 65536, .per_thread = 255, .step = 8, .least = 24, .spill_bytes = 512 << 10};
     gpu.largest_register_array = 2 * gpu.registers.per_thread;  // of 16-bit elements
+    gpu.most_held_per_thread = 64;
     add_atoms(gpu, has, switches);
     gpu.warp_specialization = has.mbarriers && gpu.has(CopyKind::Box) && switches.allow_warp_specialized;
     gpu.clusters = has.clusters;

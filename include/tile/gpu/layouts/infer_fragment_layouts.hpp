@@ -3,14 +3,44 @@
 
 #include "tile/analysis/fragment_use.hpp"
 #include "tile/gpu/roles.hpp"
+#include "tile/gpu/vectorize/run_wishes.hpp"
 #include "tile/layout/standard.hpp"
 #include "tile/ops/operations.hpp"
 
 namespace tile::detail {
 
+/// For each Parallel loop, by its first counter: the longest run that its tensors' alignment lets a thread move at
+/// once.
+class TensorRuns final : public ContextRewriter {
+ public:
+  static Map<Variable, int64_t> of(const Function& function) {
+    TensorRuns finder(function);
+    finder.run(function);
+    return std::move(finder.runs_);
+  }
+
+ private:
+  explicit TensorRuns(const Function& function)
+      : ContextRewriter(function),
+        facts_{.aligned = function.aligned_tensors, .written = {}, .vectors = true, .vector_atomics = true} {}
+
+  Block visit(const Stmt& stmt) override {
+    const auto* found = stmt.as<ParallelFor>();
+    if (found == nullptr) return {has_blocks(stmt) ? descend(stmt) : stmt};
+    const ParallelFor loop{found->variables, found->extents, with_indices_written_out(found->body)};
+    const auto fast = static_cast<size_t>(fast_axis_of(loop));
+    runs_[loop.variables[0]] = run_wishes(analyzer(), facts_, loop, fast, fast).tensor_run;
+    return {stmt};
+  }
+
+  VectorFacts facts_;
+  Map<Variable, int64_t> runs_;
+};
+
 class LayoutInference {
  public:
-  LayoutInference(const Launch& launch, const GpuCapabilities& gpu) : gpu_(gpu), threads_(integer_of(launch.threads)) {}
+  LayoutInference(const Launch& launch, const GpuCapabilities& gpu, const Map<Variable, int64_t>& tensor_runs)
+      : gpu_(gpu), tensor_runs_(tensor_runs), threads_(integer_of(launch.threads)) {}
 
   Block run(const Block& original) {
     layouts_ = fragment_layouts(original);
@@ -62,6 +92,7 @@ class LayoutInference {
       } else if (const auto* reduce = stmt.as<Reduce>()) {
         reductions_[reduce->source.buffer].push_back(reduce);
         reduced_.insert(reduce->target.buffer);
+        traffic_[integers_of(reduce->source.buffer->shape)].reduced_axis = static_cast<int>(reduce->axis);
       } else if (const auto* loop = stmt.as<ParallelFor>()) {
         collect(*loop);
       }
@@ -79,12 +110,13 @@ class LayoutInference {
     by_variable_[loop.variables[0]] = &info;
     for (const FragmentUse& use : info.uses) users_[use.fragment].push_back(&info);
 
-    const List<int64_t> shape = integers_of(loop.extents);
-    narrowest_.insert(shape, widest_access_bytes);
-    int64_t& narrowest = narrowest_.at(shape);
+    Traffic& traffic = traffic_[integers_of(loop.extents)];
+    if (const int64_t* run = tensor_runs_.find(loop.variables[0]))
+      traffic.tensor_run = std::max(traffic.tensor_run, *run);
     for_accesses(loop.body, [&](const Access& access, Use) {
-      const bool in_memory = access.buffer->scope == Scope::Global || access.buffer->scope == Scope::Shared;
-      if (in_memory) narrowest = std::min(narrowest, bytes_of(access.buffer->type));
+      const int64_t bytes = bytes_of(access.buffer->type);
+      if (is_in_memory(access.buffer) && (traffic.narrowest == 0 || bytes < traffic.narrowest))
+        traffic.narrowest = bytes;
     });
   }
 
@@ -114,12 +146,24 @@ class LayoutInference {
     }
   }
 
-  /// Runs of 16 bytes of the narrowest type that loops of this shape move, unless that would leave threads idle.
+  /// Runs of 16 bytes of the narrowest type that loops of this shape move, unless that would leave threads idle. Where
+  /// rows are too poorly aligned for that, shorter runs keep a warp's accesses together.
   FragmentLayout default_layout(const List<int64_t>& shape, int fast_axis) const {
-    const int64_t* narrowest = narrowest_.find(shape);
-    int64_t run = power_of_two_factor(shape[fast_axis], narrowest != nullptr ? widest_access_bytes / *narrowest : 1);
-    while (run > 1 && product(shape) / run < fragment_threads(threads_, gpu_.warp_width)) run /= 2;
-    return coalesced_layout(shape, threads_, gpu_.warp_width, fast_axis, run);
+    const Traffic traffic = traffic_.contains(shape) ? traffic_.at(shape) : Traffic();
+    int64_t run =
+        power_of_two_factor(shape[fast_axis], traffic.narrowest > 0 ? widest_access_bytes / traffic.narrowest : 1);
+    if (traffic.tensor_run > 0) run = std::min(run, traffic.tensor_run);
+    const int64_t holders = fragment_threads(threads_, gpu_.warp_width);
+    while (run > 1 && product(shape) / run < holders) run /= 2;
+
+    // Short rows are reduced with fewer shuffles by fewer lanes, as long as those still move a whole line.
+    constexpr int64_t enough_for_a_lane = 32;
+    int64_t lanes = gpu_.warp_width;
+    while (traffic.reduced_axis == fast_axis && lanes / 2 * run * traffic.narrowest >= bank_line_bytes &&
+           shape[fast_axis] < enough_for_a_lane * lanes && holders >= gpu_.warp_width &&
+           product(shape) / shape[fast_axis] % (2 * holders / lanes) == 0)
+      lanes /= 2;
+    return coalesced_layout(shape, threads_, gpu_.warp_width, fast_axis, run, lanes);
   }
 
   /// The largest first, since a smaller tile can follow a larger one but not the other way round.
@@ -161,6 +205,7 @@ class LayoutInference {
   }
 
   const GpuCapabilities& gpu_;
+  const Map<Variable, int64_t>& tensor_runs_;
   int64_t threads_;
   FragmentLayouts layouts_;
   List<Buffer> settled_;
@@ -171,7 +216,14 @@ class LayoutInference {
   Map<Buffer, List<LoopInfo*>> users_;
   Map<Buffer, List<const Reduce*>> reductions_;
   BufferSet reduced_;
-  Map<List<int64_t>, int64_t> narrowest_;
+
+  /// What the loops and reductions of one shape do.
+  struct Traffic {
+    int64_t narrowest = 0;   // element that they move, in bytes; 0 if they move none
+    int64_t tensor_run = 0;  // 0 if they walk along no tensor
+    int reduced_axis = no_axis;
+  };
+  Map<List<int64_t>, Traffic> traffic_;
 };
 
 /// Gives a layout to every fragment, and to every Parallel loop that uses one regularly: first what annotations and
@@ -187,8 +239,9 @@ struct InferFragmentLayouts {
 
   static Function run(Function function) {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    const Map<Variable, int64_t> tensor_runs = TensorRuns::of(function);
     return map_roles(std::move(function), gpu, [&](const Launch& launch, List<Note>& /*report*/) {
-      return LayoutInference(launch, gpu).run(launch.body);
+      return LayoutInference(launch, gpu, tensor_runs).run(launch.body);
     });
   }
 };

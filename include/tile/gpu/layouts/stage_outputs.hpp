@@ -1,11 +1,13 @@
-// The epilogue of a gemm. A thread holds pairs of neighbours of an accumulator, so 16-bit results would leave in 4-byte
-// pieces. Staged through shared memory, they leave in whole rows.
+// Results whose layout does not suit their tensor. A thread holds pairs of neighbours of an accumulator, so 16-bit
+// results would leave in 4-byte pieces, and a transposed fragment element by element. Through shared memory they leave
+// in rows.
 #pragma once
 
 #include "tile/analysis/loop_interior.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
 #include "tile/gpu/statements.hpp"
+#include "tile/gpu/vectorize/straighten.hpp"
 #include "tile/ops/gemm.hpp"
 
 namespace tile::detail {
@@ -22,24 +24,19 @@ class OutputStager final : public ContextRewriter {
       : ContextRewriter(function), function_(function), gpu_(gpu), room_(room), report_(report) {}
 
  private:
-  /// A loop whose one effect is to store, or add, to a tensor.
+  static constexpr int64_t sector_bytes = 32;
+
+  /// A statement of a loop that stores, or adds, to a tensor. Its values wait in `rounded` until the loop is done.
   struct Output {
     const ParallelFor& loop;
     Access target;
     Expr value;
     bool adds;
-
-    /// The values in registers, in the tensor's type.
-    Block rounded(const Buffer& fragment) const {
-      ParallelFor fill = loop;
-      fill.body = {Store{{fragment, to_exprs(loop.variables)}, value}};
-      return {Allocate{fragment, loop.layout}, fill};
-    }
+    Buffer rounded = make_tile("rounded", target.buffer->type, Scope::Fragment, loop.extents);
   };
 
   Block visit(const Stmt& stmt) override {
-    if (const auto* found = stmt.as<Launch>()) {
-      if (!contains<Gemm>(found->body)) return {stmt};
+    if (stmt.is<Launch>()) {
       Launch launch = *descend(stmt).as<Launch>();
       if (contains<WarpStore>(launch.body))
         launch.body = located(ending_with(launch.body, {StoreWait{0}}), stmt.location());
@@ -53,50 +50,124 @@ class OutputStager final : public ContextRewriter {
     return {inner};
   }
 
-  Optional<Block> staged(const ParallelFor& loop, SourceLocation where) {
-    const Optional<Stmt> only =
-        loop.layout && gpu_.accumulator_columns(*loop.layout) > 0 ? sole_statement(loop.body) : std::nullopt;
-    const auto* store = only ? only->as<Store>() : nullptr;
-    const auto* atomic = only ? only->as<Atomic>() : nullptr;
+  /// The bytes of a row that one instruction of a warp reaches, where the row runs along `axis` of the layout.
+  int64_t bytes_together(const FragmentLayout& layout, int axis, DType type) const {
+    const Digit first = layout.registers.empty() ? Digit() : layout.registers[0];
+    int64_t count = first.axis == axis && first.stride == 1 ? first.extent : 1;
+    int64_t place = 1;
+    for (const Digit& digit : layout.threads) {
+      if (place < gpu_.warp_width && digit.axis == axis && digit.stride == count)
+        count *= std::min(digit.extent, gpu_.warp_width / place);
+      place *= digit.extent;
+    }
+    return count * bytes_of(type);
+  }
+
+  /// The statement at `position`, if it is an output that can wait. `named` has the values of the Lets before it.
+  Optional<Output> output_at(const ParallelFor& loop, size_t position, const Bindings& named) const {
+    const auto* store = loop.body[position].as<Store>();
+    const auto* atomic = loop.body[position].as<Atomic>();
     const bool adds =
         atomic != nullptr && atomic->op == Op::Add && !atomic->result && atomic->value->type == DType::Float;
     if (store == nullptr && !adds) return std::nullopt;
-    const Output output{loop, adds ? atomic->target : store->target, adds ? atomic->value : store->value, adds};
-    const Buffer& tensor = output.target.buffer;
-    // Wider elements gain nothing, since four neighbouring lanes already fill a 32-byte sector with them.
-    if (tensor->scope != Scope::Global || output.target.indices.empty() || (!adds && bytes_of(tensor->type) > 2) ||
-        !uses(output.target.indices.back(), loop.variables[1]) || reads_scope(output.target.indices, Scope::Fragment))
-      return std::nullopt;
-
-    if (Optional<Block> sent = by_tma(output)) {
-      report_.push_back({where, formatted("each warp {} `{}` by TMA", adds ? "adds to" : "stores to", tensor->name)});
-      return sent;
-    }
-    if (adds || !room_.whole_tiles) return std::nullopt;
-    const Buffer rounded = make_tile("rounded", tensor->type, Scope::Fragment, loop.extents);
-    const Buffer tile = make_tile("staged", tensor->type, Scope::Shared, loop.extents);
-    ParallelFor to_tile = *Copy{whole(rounded), whole(tile)}.meaning()[0].as<ParallelFor>();
-    to_tile.layout = loop.layout;
-    Block block = output.rounded(rounded);
-    append(
-        block,
-        {Allocate{tile}, to_tile, make_parallel(loop.extents, [&](const Exprs& at) -> Block {
-           return {Store{{tensor, substitute(output.target.indices, bindings_of(loop.variables, at))}, load(tile, at)}};
-         })});
-    return block;
+    const Access& written = adds ? atomic->target : store->target;
+    if (written.buffer->scope != Scope::Global || written.indices.empty()) return std::nullopt;
+    const Access target{written.buffer, substitute(written.indices, named)};
+    const Set<Variable> inner = variables_bound_in(loop.body);
+    const BufferSet changed = effects_of(loop.body).written;
+    bool waits = !reads_scope(target.indices, Scope::Fragment) && all_of(target.indices, [&](const Expr& index) {
+      return !uses_any(index, inner) && !overlaps(changed, buffers_read_by(index));
+    });
+    for_accesses(substitute(part_of(loop.body, position + 1, loop.body.size()), named),
+                 [&](const Access& later, Use) { waits = waits && !may_meet(later, target); });
+    return waits ? Optional(Output{loop, target, adds ? atomic->value : store->value, adds}) : std::nullopt;
   }
 
-  /// Nothing waits for TMA's writes, so nothing else in the launch may meet them.
-  bool is_last_use(const Output& output) const {
-    int64_t uses = 0;
-    for_accesses(launch().body, [&](const Access& access, Use) {
-      uses += may_share_memory(access.buffer, output.target.buffer) ? 1 : 0;
+  Optional<Block> staged(const ParallelFor& loop, SourceLocation where) {
+    constexpr int largest_inlined = 256;
+    if (!loop.layout || replicas(*loop.layout) > 1 || !is_unordered(loop.body)) return std::nullopt;
+    ParallelFor fill = loop;
+    Block before;
+    Block after;
+    Expr possible = truth(true);
+    Bindings named;
+    for (size_t position = 0; position < loop.body.size(); ++position) {
+      if (const auto* let = loop.body[position].as<Let>(); let != nullptr && !is_float(let->value->type)) {
+        if (const Expr value = substitute(let->value, named); value->size <= largest_inlined)
+          named[let->variable] = value;
+      }
+      const Optional<Output> output = output_at(loop, position, named);
+      const Optional<Block> sent = output ? send(*output, possible, where) : std::nullopt;
+      if (!sent) continue;
+      before.emplace_back(Allocate{output->rounded, loop.layout});
+      fill.body[position] =
+          Stmt(Store{{output->rounded, to_exprs(loop.variables)}, output->value}, loop.body[position].location());
+      append(after, *sent);
+    }
+    if (after.empty()) return std::nullopt;
+    before.emplace_back(fill);
+    append(before, after);
+    possible = analyzer().simplify(possible);
+    return is_literal(possible, 1) ? before : Block{Branch{possible, before, with_new_names({loop}, {})}};
+  }
+
+  /// Nothing if the output fills whole sectors as it is. What the result needs to hold is added to `possible`.
+  Optional<Block> send(const Output& output, Expr& possible, SourceLocation where) {
+    const ParallelFor& loop = output.loop;
+    const Buffer& tensor = output.target.buffer;
+    int axis = static_cast<int>(loop.variables.size()) - 1;
+    while (axis >= 0 && !uses(output.target.indices.back(), loop.variables[axis])) --axis;
+    if (axis < 0) return std::nullopt;
+    const int64_t together = bytes_together(*loop.layout, axis, tensor->type);
+    if (!output.adds && together >= sector_bytes) return std::nullopt;
+
+    const bool is_accumulator =
+        contains<Gemm>(launch().body) && gpu_.accumulator_columns(*loop.layout) > 0 && axis == 1;
+    if (Optional<Block> sent = is_accumulator ? by_tma(output, possible) : std::nullopt) {
+      report_.push_back(
+          {where, formatted("each warp {} `{}` by TMA", output.adds ? "adds to" : "stores to", tensor->name)});
+      return sent;
+    }
+    const bool gains =
+        is_accumulator ||
+        (integer_of(loop.extents[axis]) * bytes_of(tensor->type) >= sector_bytes && span(loop.layout->registers) >= 4 &&
+         step_of(output.target.indices.back(), loop.variables[axis]) == 1 && is_literal(strides_of(tensor).back(), 1));
+    if (output.adds || !room_.whole_tiles || !gains) return std::nullopt;
+    return through_a_tile(output);
+  }
+
+  /// The tile's rows are the layout's, so that threads write it in vectors.
+  static Block through_a_tile(const Output& output) {
+    const ParallelFor& loop = output.loop;
+    const auto in_tile = [&](Exprs at) {
+      if (!loop.layout->registers.empty()) std::swap(at[loop.layout->registers[0].axis], at.back());
+      return at;
+    };
+    const Buffer tile = make_tile("staged", output.rounded->type, Scope::Shared, in_tile(loop.extents));
+    ParallelFor to_tile = make_parallel(loop.extents, [&](const Exprs& at) -> Block {
+      return {Store{{tile, in_tile(at)}, load(output.rounded, at)}};
     });
-    return uses == 1 && (output.adds || repeating_loops_ == 0) && !contains<MemoryFence>(launch().body) &&
+    to_tile.layout = loop.layout;
+    return {Allocate{tile}, to_tile, make_parallel(loop.extents, [&](const Exprs& at) -> Block {
+              const Exprs indices = substitute(output.target.indices, bindings_of(loop.variables, at));
+              return {Store{{output.target.buffer, indices}, load(tile, in_tile(at))}};
+            })};
+  }
+
+  /// Nothing waits for TMA's writes, so nothing else in the launch may meet them. A value that is computed from the
+  /// element's old one has read that by then.
+  bool is_last_use(const Output& output) const {
+    int64_t others = -1;
+    for_accesses(launch().body, [&](const Access& access, Use) {
+      others += may_share_memory(access.buffer, output.target.buffer) ? 1 : 0;
+    });
+    for_accesses({Let{make_variable("value", output.value->type), output.value}},
+                 [&](const Access& access, Use) { others -= same_access(access, output.target) ? 1 : 0; });
+    return others == 0 && (output.adds || repeating_loops_ == 0) && !contains<MemoryFence>(launch().body) &&
            !contains<GridBarrier>(launch().body);
   }
 
-  Optional<Block> by_tma(const Output& output) {
+  Optional<Block> by_tma(const Output& output, Expr& possible) {
     const ParallelFor& loop = output.loop;
     const Buffer& tensor = output.target.buffer;
     if (room_.slabs == 0 || !gpu_.has(CopyKind::Box) || is_padded(*loop.layout) ||
@@ -121,11 +192,8 @@ class OutputStager final : public ContextRewriter {
         !tensor_map_obstacle(analyzer(), box, function_, *gpu_.copy(CopyKind::Box)).empty() ||
         !analyzer().is_multiple(tensor->shape.back(), gpu_.copy(CopyKind::Box)->least_bytes / bytes_of(tensor->type)))
       return std::nullopt;
-    const Buffer rounded = make_tile("rounded", tensor->type, Scope::Fragment, loop.extents);
-    Block block = output.rounded(rounded);
-    block.emplace_back(WarpStore{whole(rounded), box, room_.slabs, output.adds});
-    plain = analyzer().simplify(plain);
-    return is_literal(plain, 1) ? block : Block{Branch{plain, block, {loop}}};
+    possible = both(possible, plain);
+    return Block{WarpStore{whole(output.rounded), box, room_.slabs, output.adds}};
   }
 
   const Function& function_;
@@ -135,7 +203,7 @@ class OutputStager final : public ContextRewriter {
   int repeating_loops_ = 0;
 };
 
-/// Sends the results of gemms through shared memory, as far as `room` allows.
+/// Sends such results through shared memory, as far as `room` allows.
 ///
 ///   parallel i, j: Y[i, j] = half(C[i, j])     becomes     parallel i, j: rounded[i, j] = half(C[i, j])
 ///                                                          warp_store(rounded, Y)              with TMA, or else

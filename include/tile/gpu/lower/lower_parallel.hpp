@@ -3,88 +3,150 @@
 
 #include "tile/gpu/capabilities.hpp"
 #include "tile/gpu/lower/thread_mapping.hpp"
-#include "tile/gpu/lower/vectorize_lanes.hpp"
+#include "tile/gpu/lower/version_interior.hpp"
+#include "tile/gpu/vectorize/peel_rows.hpp"
+#include "tile/gpu/vectorize/run_wishes.hpp"
+#include "tile/gpu/vectorize/vectorizer.hpp"
 
 namespace tile::detail {
 
 /// Turns one Parallel loop into a per-thread region.
 class ParallelLowering {
  public:
-  ParallelLowering(const TensorFacts& tensors, const RegisterFile& registers, Analyzer& analyzer,
-                   const ParallelFor& loop)
-      : gpu_(registers.gpu()), tensors_(tensors), registers_(registers), analyzer_(analyzer), loop_(loop) {}
+  ParallelLowering(const VectorFacts& facts, const RegisterFile& registers, Analyzer& analyzer, const ParallelFor& loop)
+      : facts_(facts),
+        registers_(registers),
+        analyzer_(analyzer),
+        loop_(loop),
+        written_out_(with_indices_written_out(loop.body)) {}
 
   Stmt result() {
-    return loop_.layout ? registers_.on_holders(over_registers(*loop_.layout)) : PerThread{over_threads()};
+    Block code = loop_.layout ? over_registers(*loop_.layout) : over_threads();
+    if (share_of_a_thread() >= fewest_versioned)
+      code = with_interior_version(analyzer_, {loop_.variables, loop_.extents, written_out_}, code);
+    return loop_.layout ? registers_.on_holders(std::move(code)) : PerThread{std::move(code)};
   }
 
  private:
+  static constexpr int64_t fewest_versioned = 4;  // iterations of a thread
+
   Bindings bindings_for(const Exprs& coordinate) const {
     Bindings bindings;
     for (size_t axis = 0; axis < coordinate.size(); ++axis) bindings[loop_.variables[axis]] = coordinate[axis];
     return bindings;
   }
 
-  Block vectorized(const Block& body, const Variable& lane, int64_t run) {
-    if (run == 1 || body.empty()) return substitute(body, {{lane, 0}});
-    // No access may cross a fence.
-    if (!gpu_.has(CopyKind::Vector) || contains<MemoryFence>(body)) return {For{lane, run, body, LoopKind::Unrolled}};
-    const LaneBody parts(body, lane);
-    const Branch* branch = parts.common_branch();
-    if (branch == nullptr) return LaneVectorizer(analyzer_, body, lane, run, tensors_).result();
-    Block block = parts.invariant();
-    block.emplace_back(
-        Branch{branch->condition, vectorized(branch->then, lane, run), vectorized(branch->otherwise, lane, run)},
-        parts.per_lane()[0].location());
+  RunWishes wishes_along(size_t axis, size_t other_axis) {
+    return run_wishes(analyzer_, facts_, {loop_.variables, loop_.extents, written_out_}, axis, other_axis);
+  }
+
+  /// The iterations that each thread may take at once, so that none is idle.
+  int64_t share_of_a_thread() const {
+    Interval points{1, 1};
+    for (const Expr& extent : loop_.extents) points = points * analyzer_.range(extent);
+    return static_cast<int64_t>(
+        std::bit_floor(to_bits(std::max<int64_t>(points.high / integer_of(registers_.launch().threads), 1))));
+  }
+
+  /// For a loop that touches no fragment, of any extents.
+  Block over_threads() {
+    const auto fast = static_cast<size_t>(fast_axis_of({loop_.variables, loop_.extents, written_out_}));
+    for (size_t axis = 0; axis < loop_.extents.size(); ++axis) {
+      if (Optional<Block> blocks = axis != fast ? in_blocks(fast, axis) : std::nullopt) return std::move(*blocks);
+    }
+    if (Optional<Block> parts = peeled(fast)) return std::move(*parts);
+    const int64_t run = std::min(wishes_along(fast, fast).run, share_of_a_thread());
+    Vectorizer vectorizer(analyzer_, facts_);
+    Block runs = in_runs(fast, run, vectorizer);
+    return run == 1 || vectorizer.gains_from_lanes() ? runs : in_runs(fast, 1, vectorizer);
+  }
+
+  /// For rows that start anywhere: vectors from each row's first boundary on, and its ends an element for each thread.
+  Optional<Block> peeled(size_t fast) {
+    const Optional<PeeledRows> rows =
+        facts_.vectors && facts_.aligned
+            ? peel_rows(analyzer_, {loop_.variables, loop_.extents, written_out_}, fast, share_of_a_thread())
+            : std::nullopt;
+    if (!rows) return std::nullopt;
+    Vectorizer vectorizer(analyzer_, facts_);
+    Block block = ParallelLowering(facts_, registers_, analyzer_, rows->middles).in_runs(fast, rows->width, vectorizer);
+    if (!vectorizer.joins_most()) return std::nullopt;
+    append(block, ParallelLowering(facts_, registers_, analyzer_, rows->ends).in_runs(fast, 1, vectorizer));
     return block;
   }
 
-  /// Accesses in a loop, or under a branch that parts the lanes, stay scalar, and are then coalesced only without runs.
-  static bool gains_from_runs(const Block& body, const Variable& lane) {
-    const LaneBody parts(body, lane);
-    if (const Branch* branch = parts.common_branch())
-      return gains_from_runs(branch->then, lane) || gains_from_runs(branch->otherwise, lane);
-    return any_of(body, KindList<Let, Store>::holds);
+  void assume_inside(const Exprs& coordinate) {
+    for (size_t axis = 0; axis < coordinate.size(); ++axis)
+      analyzer_.assume(both(less_equal(0, coordinate[axis]), less(coordinate[axis], loop_.extents[axis])));
   }
 
-  /// The most elements that one access of the loop can move along `axis`, unless that would leave threads idle.
-  int64_t widest_run(size_t axis) {
-    if (!gpu_.has(CopyKind::Vector)) return 1;
-    const int64_t widest = gpu_.copy(CopyKind::Vector)->most_bytes;
-    const bool adds = any_of(loop_.body, [&](const Stmt& stmt) { return tensors_.adds_as_vector(stmt); });
-    const Variable lane = make_variable("lane");
-    const Bindings split{{loop_.variables[axis], make_variable("run") * widest + lane}};
-    int64_t run = 1;
-    for_accesses(loop_.body, [&](const Access& access, Use use) {
-      if ((use == Use::Update && !adds) || access.buffer->scope == Scope::Local) return;
-      const Optional<Access> start =
-          contiguous_start(analyzer_, {access.buffer, substitute(access.indices, split)}, lane);
-      if (start) run = std::max(run, aligned_count(analyzer_, *start, widest, tensors_.aligned));
-    });
-    Interval points{1, 1};
-    for (const Expr& extent : loop_.extents) points = points * analyzer_.range(extent);
-    while (run > 1 && (points.high / run < integer_of(registers_.launch().threads) ||
-                       run > analyzer_.range(loop_.extents[axis]).high))
-      run /= 2;
-    return adds || gains_from_runs(loop_.body, loop_.variables[axis]) ? run : 1;
-  }
-
-  /// For a loop that touches no fragment, of any extents. A run that the extent cuts short goes lane by lane.
-  Block over_threads() {
-    const auto fast = static_cast<size_t>(fast_axis_of(loop_));
-    const int64_t run = widest_run(fast);
+  /// Each thread takes `run` neighbouring iterations at a time. A run that the extent cuts short goes lane by lane.
+  Block in_runs(size_t fast, int64_t run, Vectorizer& vectorizer) {
     const Expr& extent = loop_.extents[fast];
     Exprs extents = loop_.extents;
     extents[fast] = analyzer_.simplify(ceil_div(extent, run));
     std::swap(extents[fast], extents.back());
     return spread_over_threads(registers_.launch(), extents, [&](Exprs coordinate) -> Block {
       std::swap(coordinate[fast], coordinate.back());
-      const Variable lane = make_variable("lane");
-      const Expr first = coordinate[fast] * run;
-      coordinate[fast] = first + lane;
+      const Lanes lanes{make_variable("lane"), run};
+      const Expr first = coordinate[fast] = coordinate[fast] * run;
+      const Expr is_whole = analyzer_.is_multiple(extent, run) ? truth(true) : less_equal(first + run, extent);
+      const Analyzer::Scope scope(analyzer_);
+      assume_inside(coordinate);
+      analyzer_.assume(less_equal(first + run, extent));
+      coordinate[fast] = first + lanes.variable;
       const Block body = substitute(loop_.body, bindings_for(coordinate));
-      if (analyzer_.is_multiple(extent, run)) return vectorized(body, lane, run);
-      return {Branch{less_equal(first + run, extent), vectorized(body, lane, run), {For{lane, extent - first, body}}}};
+      if (is_literal(is_whole)) return vectorizer.over_lanes(body, lanes);
+      return {Branch{is_whole, vectorizer.over_lanes(body, lanes), {For{lanes.variable, extent - first, body}}}};
+    });
+  }
+
+  /// For a loop that transposes: each thread takes a small matrix, whose rows and columns are both vectors, and a warp
+  /// takes a matrix of those, so that it uses whole sectors on both sides.
+  Optional<Block> in_blocks(size_t first_axis, size_t second_axis) {
+    constexpr int64_t largest_block = 64;
+    constexpr int64_t largest_body = 4;
+    std::array axes{first_axis, second_axis};
+    if (!is_literal(loop_.extents[axes[0]]) || !is_literal(loop_.extents[axes[1]]) ||
+        std::ssize(loop_.body) > largest_body || !all_of(loop_.body, KindList<Let, Store>::holds))
+      return std::nullopt;
+    std::array wishes{wishes_along(axes[0], axes[1]), wishes_along(axes[1], axes[0])};
+    if (!wishes[0].transposes || !wishes[1].transposes) return std::nullopt;
+    if (wishes[1].stores || (wishes[1].in_tensor() && !wishes[0].in_tensor())) {
+      std::swap(axes[0], axes[1]);
+      std::swap(wishes[0], wishes[1]);
+    }
+    const std::array extents{integer_of(loop_.extents[axes[0]]), integer_of(loop_.extents[axes[1]])};
+    std::array runs{power_of_two_factor(extents[0], wishes[0].run), power_of_two_factor(extents[1], wishes[1].run)};
+    // A tensor's vectors matter more than a shared tile's.
+    while (runs[0] * runs[1] > std::min(largest_block, share_of_a_thread()))
+      runs[runs[1] > 1 && (!wishes[1].in_tensor() || runs[1] >= runs[0]) ? 1 : 0] /= 2;
+    if (runs[1] == 1 && !wishes[1].in_tensor()) return std::nullopt;
+
+    const int64_t warp = registers_.gpu().warp_width;
+    // Stores like whole lines, but lanes that lie a block of rows apart meet in a shared tile's banks.
+    const bool is_narrow = runs[0] == wishes[0].run && runs[0] > 1 && !wishes[1].in_tensor();
+    const int64_t across = power_of_two_factor(extents[0] / runs[0], is_narrow ? 4 : 8);
+    const std::array lanes{across, power_of_two_factor(extents[1] / runs[1], std::max<int64_t>(warp / across, 1))};
+    Exprs grid = loop_.extents;
+    for (size_t side = 0; side < 2; ++side) grid[axes[side]] = extents[side] / runs[side] / lanes[side];
+    grid.emplace_back(lanes[1]);
+    grid.emplace_back(lanes[0]);
+    Vectorizer vectorizer(analyzer_, facts_);
+    return spread_over_threads(registers_.launch(), grid, [&](Exprs corner) {
+      for (size_t side = 0; side < 2; ++side) {
+        corner[axes[side]] = (corner[axes[side]] * lanes[side] + corner.back()) * runs[side];
+        corner.pop_back();
+      }
+      Block block;
+      for (Expr& index : corner) index = add_let(block, "corner", analyzer_.simplify(index));
+      for (int64_t point = 0; point < runs[0] * runs[1]; ++point) {
+        Exprs at = corner;
+        at[axes[0]] = at[axes[0]] + point % runs[0];
+        at[axes[1]] = at[axes[1]] + point / runs[0];
+        append(block, with_new_names(loop_.body, bindings_for(at)));
+      }
+      return vectorizer.in_order(block);
     });
   }
 
@@ -125,20 +187,21 @@ class ParallelLowering {
     }
     const Block block = for_each_register(digits, layout.shape.size(), [&](Exprs offset) {
       const Expr exists = registers_.exists(layout, offset);
-      const Variable lane = make_variable("lane");
-      offset[fast] = offset[fast] + lane;
-      return only_if(
-          exists,
-          vectorized(substitute(in_registers(offset), bindings_for(registers_.coordinate(layout, offset))), lane, run));
+      const Analyzer::Scope scope(analyzer_);
+      assume_inside(registers_.coordinate(layout, offset));
+      const Lanes lanes{make_variable("lane"), run};
+      offset[fast] = offset[fast] + lanes.variable;
+      const Block body = substitute(in_registers(offset), bindings_for(registers_.coordinate(layout, offset)));
+      return only_if(exists, Vectorizer(analyzer_, facts_).over_lanes(body, lanes));
     });
     return once_per_element(block, layout);
   }
 
-  const GpuCapabilities& gpu_;
-  const TensorFacts& tensors_;
+  const VectorFacts& facts_;
   const RegisterFile& registers_;
   Analyzer& analyzer_;
   const ParallelFor& loop_;
+  Block written_out_;  // the body, with its indices written out
 };
 
 }  // namespace tile::detail

@@ -11,13 +11,28 @@ class ThreadLowering final : public ContextRewriter {
  public:
   using BackendLowering = Optional<Block> (*)(const Stmt&, const RegisterFile&, const SharedLayouts&);
 
-  ThreadLowering(const Function& function, const GpuCapabilities& gpu, BackendLowering by_backend)
+  ThreadLowering(const Function& function, const GpuCapabilities& gpu, BackendLowering by_backend,
+                 const Function& whole)
       : ContextRewriter(function),
         gpu_(gpu),
         by_backend_(by_backend),
-        tensors_{function.aligned_tensors, {}, gpu.has(CopyKind::VectorAdd), gpu.float8_pairs, gpu.nibble_pairs} {}
+        facts_{function.aligned_tensors, {}, gpu.has(CopyKind::Vector), gpu.has(CopyKind::VectorAdd), gpu.float8_pairs,
+               gpu.nibble_pairs} {
+    // A role is lowered as a launch of its own, but the other roles run beside it.
+    for (const Stmt& launch : whole.body) {
+      for (const Buffer& buffer : effects_of({launch}).written) {
+        if (buffer->scope == Scope::Global) written_tensors_[launch.as<Launch>()->blocks[0]].insert(buffer);
+      }
+    }
+  }
 
  private:
+  VectorFacts facts_in(const Block& region) const {
+    VectorFacts facts = facts_;
+    facts.written.insert_all(effects_of(region).written);
+    return facts;
+  }
+
   Stmt on_first_thread(Block body) const { return PerThread{only_if(equal(launch().thread, 0), std::move(body))}; }
 
   /// Whether one thread can run all of this loop or branch, because the others need nothing from it but its stores.
@@ -37,6 +52,13 @@ class ThreadLowering final : public ContextRewriter {
     return scalar;
   }
 
+  /// Such a region is the compiler's own, and not a Threads() loop.
+  static bool has_instructions(const Block& region) {
+    bool found = false;
+    walk(region, [&](const Stmt& stmt) { found = found || GpuInstructions::holds(stmt); });
+    return found;
+  }
+
   /// One thread does it, and hands the old value to the others.
   Block lower_atomic(const Atomic& atomic) const {
     const Access seen = origin(make_tile("seen", atomic.result->type, Scope::Shared, {1}));
@@ -51,7 +73,9 @@ class ThreadLowering final : public ContextRewriter {
     if (const auto* allocate = stmt.as<Allocate>(); allocate != nullptr && allocate->fragment)
       return {Allocate{registers_->array(allocate->buffer)}};
     if (const auto* loop = stmt.as<ParallelFor>())
-      return {ParallelLowering(tensors_, *registers_, analyzer(), *loop).result()};
+      return {ParallelLowering(facts_in(loop->body), *registers_, analyzer(), *loop).result()};
+    if (const auto* region = stmt.as<PerThread>(); region != nullptr && !has_instructions(region->body))
+      return {PerThread{Vectorizer(analyzer(), facts_in(region->body)).in_order(region->body)}};
     if (const auto* copy = stmt.as<Copy>()) return lower(copy->meaning()[0]);
     if (const auto* reduce = stmt.as<Reduce>()) return ReduceLowering(*reduce, *registers_).result();
     if (const auto* merge = stmt.as<MergePartials>()) return ReduceLowering(*merge, *registers_).merged();
@@ -66,7 +90,7 @@ class ThreadLowering final : public ContextRewriter {
     const auto* found = stmt.as<Launch>();
     if (found == nullptr) return lower(stmt);
     registers_.emplace(*found, gpu_);
-    tensors_.written = effects_of(found->body).written;
+    facts_.written = written_tensors_[found->blocks[0]];
     shared_ = shared_layouts(found->body);
     // What is left are elements that every thread holds, and waits that name a whole fragment.
     return map_accesses({descend(stmt)}, [&](const Access& access) {
@@ -76,7 +100,8 @@ class ThreadLowering final : public ContextRewriter {
 
   const GpuCapabilities& gpu_;
   BackendLowering by_backend_;
-  TensorFacts tensors_;
+  VectorFacts facts_;
+  Map<Variable, BufferSet> written_tensors_;  // by the launch's first block index
   Optional<RegisterFile> registers_;
   SharedLayouts shared_;
 };
@@ -95,7 +120,7 @@ struct LowerToThreads {
   static Function run(const Function& function) {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
     return per_role(function, gpu,
-                    [&](const Function& roles) { return ThreadLowering(roles, gpu, Gpu::lower).run(roles); });
+                    [&](const Function& roles) { return ThreadLowering(roles, gpu, Gpu::lower, function).run(roles); });
   }
 };
 

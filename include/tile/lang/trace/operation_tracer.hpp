@@ -33,12 +33,11 @@ class OperationTracer : public ValueTracer {
   void reduce(Op op, Fold fold, RegionRef source, RegionRef target, int axis, bool accumulates,
               SourceLocation where) override {
     const Region to = operand(target, where);
-    Region terms = plain(operand(source, where), working_scope(to), where);
-    if (fold == Fold::Magnitudes) terms = magnitudes(terms, working_scope(to), where);
-    if (fold == Fold::Position) terms = positions_of_best(op, terms, axis, working_scope(to), where);
+    const Region terms = plain(operand(source, where), working_scope(to), where);
     into_plain(to, accumulates, where, [&](const Region& result) {
-      trace().emit_operation({Reduce{fold == Fold::Position ? Op::Min : op, terms, result, axis, accumulates}, where},
-                             result.buffer);
+      const Reduce operation{
+          op, terms, result, axis, accumulates, false, fold == Fold::Magnitudes, fold == Fold::Position};
+      trace().emit_operation({operation, where}, result.buffer);
     });
   }
   ExprRef reduce_all(Op op, Fold fold, RegionRef source, SourceLocation where) override {
@@ -192,34 +191,6 @@ class OperationTracer : public ValueTracer {
                             : temporary("viewed", target.buffer->type, working_scope(target), shape_of(target), where);
     operation(tile);
     emit_copy({tile, target}, where);
-  }
-
-  Region magnitudes(const Region& source, Scope scope, SourceLocation where) {
-    const DType type = promoted(source.buffer->type);
-    Region sizes = temporary("magnitudes", type, scope, shape_of(source), where);
-    for_each_element(sizes, Reduce::keyword, where, [&](const Exprs& at) {
-      emit_store(element_of(sizes, at), make_op(Op::Abs, type, {cast_to(type, detail::load(element_of(source, at)))}),
-                 where);
-    });
-    return sizes;
-  }
-
-  /// Each element's index along `axis` if it is the best of its line, or if all are NaN; and otherwise a larger number.
-  Region positions_of_best(Op op, const Region& source, int axis, Scope scope, SourceLocation where) {
-    const DType type = promoted(source.buffer->type);
-    const Region terms = source.buffer->scope == scope ? source : copied(source, scope, where);
-    const Region best = temporary("best", type, scope, Reduce{op, terms, {}, axis}.kept_shape(), where);
-    trace().emit_operation({Reduce{op, terms, best, axis}, where}, best.buffer);
-    Region positions = temporary("positions", DType::Int32, scope, shape_of(source), where);
-    for_each_element(positions, Reduce::keyword, where, [&](const Exprs& at) {
-      Exprs line = at;
-      line.erase(line.begin() + axis);
-      const Expr wanted = detail::load(best.buffer, line.empty() ? Exprs{0} : line);
-      const Expr found = binary(Op::Or, equal(cast_to(type, detail::load(element_of(terms, at))), wanted),
-                                binary(Op::NotEqual, wanted, wanted));
-      emit_store(element_of(positions, at), choose(found, at[axis], INT32_MAX), where);
-    });
-    return positions;
   }
 
   Region operand_like(RegionRef handle, RegionRef other, SourceLocation where) {

@@ -3,6 +3,7 @@
 
 #include "tile/ir/visit.hpp"
 #include "tile/ops/operations.hpp"
+#include "tile/ops/plain_reductions.hpp"
 #include "tile/support/map.hpp"
 
 namespace tile::detail {
@@ -43,7 +44,8 @@ class SafeValues {
       return {Let{inside, is_inside(atomic.target)}, atomic,
               Let{found->result, choose(inside, atomic.result, values_.at(atomic.target.buffer))}};
     }
-    if (const auto* reduce = stmt.as<Reduce>()) return through_copy(*reduce);
+    if (const auto* reduce = stmt.as<Reduce>(); reduce != nullptr && values_.contains(reduce->source.buffer))
+      return reduce->is_plain() ? through_copy(*reduce) : applied_to(as_plain_reductions(*reduce));
     if (const auto* scan = stmt.as<Scan>()) return through_copy(*scan);
     if (const auto* update = stmt.as<AtomicUpdate>(); update != nullptr && values_.contains(update->source.buffer)) {
       const Block loops = expand_operations({stmt}, [](const Stmt& inner) { return inner.is<AtomicUpdate>(); });

@@ -1,0 +1,141 @@
+// The instructions that each way to write a row's movement gets. The generator's `rows` family checks their values.
+#include "../testing.hpp"
+
+using namespace tile;
+using namespace tile::testing;
+
+namespace {
+
+using Halves = Tensor<half, 8, 1024>;
+
+template <class Source, class Target = Source, class Body>
+PrimFunc row_kernel(Body /*body*/) {
+  void (*const kernel)(Source, Target) = [](Source x, Target y) {
+    for (auto block : Kernel(1)) Body()(x, y);
+  };
+  return prim_func("moved", kernel, {"X", "Y"});
+}
+
+/// How the CUDA source reaches a tensor.
+struct Accesses {
+  int64_t wide;  // 16 bytes
+  int64_t all;
+
+  Accesses(const PrimFunc& kernel, const std::string& tensor) {
+    const std::string source = compile_kernel_source(kernel, "cuda -arch=sm_90");
+    wide = occurrences(source, "uint4*)&" + tensor + "[");
+    all = occurrences(source, tensor + "[");
+  }
+};
+
+void check_all_wide(const PrimFunc& kernel) {
+  INFO(compile_kernel_source(kernel, "cuda -arch=sm_90"));
+  for (const char* tensor : {"X", "Y"}) {
+    const Accesses found(kernel, tensor);
+    CHECK(found.wide > 0);
+    CHECK(found.wide == found.all);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("interleaved pairs move as vectors") {
+  check_all_wide(row_kernel<Halves>([](const Halves& x, const Halves& y) {
+    for (auto [i, j] : Parallel(8, 512)) {
+      y(i, 2 * j) = x(i, 2 * j + 1);
+      y(i, 2 * j + 1) = x(i, 2 * j);
+    }
+  }));
+}
+
+TEST_CASE("a branch on the data keeps vectors") {
+  check_all_wide(row_kernel<Halves>([](const Halves& x, const Halves& y) {
+    for (auto [i, j] : Parallel(8, 1024))
+      If(
+          x(0, j) > 0, [&] { y(i, j) = x(i, j); }, [&] { y(i, j) = 0; });
+  }));
+}
+
+TEST_CASE("a Var and an inner loop keep vectors") {
+  check_all_wide(row_kernel<Halves>([](const Halves& x, const Halves& y) {
+    for (auto j : Parallel(1024)) {
+      Var<float> state = 0;
+      for (auto i : Serial(8)) {
+        state = state / 2 + x(i, j);
+        y(i, j) = state;
+      }
+    }
+  }));
+}
+
+TEST_CASE("a thread's own loops move vectors") {
+  check_all_wide(row_kernel<Halves>([](const Halves& x, const Halves& y) {
+    for (auto t : Threads()) {
+      Local<half, 8> held;
+      copy(x(0, Slice(t * 8, 8)), held);
+      for (auto k : Unroll(8)) y(0, t * 8 + k) = held(7 - k);
+    }
+  }));
+}
+
+TEST_CASE("a transposing loop has vectors on both sides") {
+  using Square = Tensor<float, 64, 64>;
+  check_all_wide(row_kernel<Square>([](const Square& x, const Square& y) {
+    for (auto [i, j] : Parallel(64, 64)) y(j, i) = x(i, j);
+  }));
+}
+
+TEST_CASE("a fragment that is stored transposed leaves in rows") {
+  using Square = Tensor<half, 128, 128>;
+  check_all_wide(row_kernel<Square>([](const Square& x, const Square& y) {
+    Fragment<half, 128, 128> held;
+    copy(x, held);
+    transpose(held, y);
+  }));
+}
+
+TEST_CASE("rows of an odd length are peeled to whole vectors", "[ways]") {
+  using Odd = Tensor<half, 8, 1021>;
+  const PrimFunc kernel = row_kernel<Odd>([](const Odd& x, const Odd& y) {
+    for (auto [i, j] : Parallel(8, 1021)) y(i, j) = x(i, j) + 1;
+  });
+  CHECK(Accesses(kernel, "X").wide == 1);
+  CHECK(Accesses(kernel, "Y").wide == 1);
+  on_every_way([&](const Way& way) {
+    auto x = array_of<half>({8, 1021}, [](int64_t i) { return i % 2000; });
+    Array<half> y({8, 1021});
+    run(way, kernel, x, y);
+    check_elements(y, [](int64_t i) { return i % 2000 + 1; });
+  });
+}
+
+TILE_KERNEL(two_results, Tensor<half, 128, 64> A, Tensor<half, 128, 64> B, Tensor<half, 128, 128> Rectified,
+            Tensor<half, 128, 128> Sum) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 128, 64> a, b;
+    Fragment<float, 128, 128> product;
+    copy(A, a);
+    copy(B, b);
+    clear(product);
+    gemm(a, b, product, transpose_b);
+    for (auto [i, j] : Parallel(128, 128)) {
+      Rectified(i, j) = max(product(i, j), 0.f);
+      Sum(i, j) += product(i, j);
+    }
+  }
+}
+
+TEST_CASE("every result of an epilogue leaves in rows, an update too", "[ways]") {
+  check_contains(lower(specialize(two_results), "cuda -arch=sm_90").report(),
+                 {"stores to `Rectified` by TMA", "stores to `Sum` by TMA"});
+  CHECK(occurrences(compile_kernel_source(two_results, "cuda -arch=sm_80"), "*(uint4*)&Rectified[") == 1);
+  on_every_way([](const Way& way) {
+    auto a = small_integers<half>({128, 64}, 1);
+    auto b = small_integers<half>({128, 64}, 2);
+    auto sum = filled<half>({128, 128}, 5);
+    Array<half> rectified({128, 128});
+    run(way, two_results, a, b, rectified, sum);
+    check_elements(rectified, [&](int64_t i) { return std::max(product_element(a, b, i), 0.0); });
+    check_elements(sum, [&](int64_t i) { return product_element(a, b, i) + 5; });
+  });
+}

@@ -1,0 +1,79 @@
+// Reductions and scans of rows that no block could hold, or whose length is known only at the call.
+#include "misuse.hpp"
+
+using namespace tile;
+using namespace tile::testing;
+
+namespace {
+
+constexpr Dyn<"length"> fold_length;
+constexpr int64_t vocabulary = 70'001;
+
+}  // namespace
+
+TILE_KERNEL(best_word, Tensor<float, 2, vocabulary> X, Tensor<int32_t, 2> Y) {
+  for (auto row : Kernel(2)) Y(row) = reduce_argmax(X(row, All));
+}
+
+TILE_KERNEL(folds_of_any_length, Tensor<float, fold_length> X, Tensor<float, 4> Y) {
+  for (auto block : Kernel(1, threads(32))) {
+    Y(0) = reduce_sum(X);
+    Y(1) = reduce_absmax(X);
+    Y(2) = reduce_argmin(X);
+    Y(3) = reduce_argmax(X);
+  }
+}
+
+TILE_KERNEL(scans_of_any_length, Tensor<int32_t, 2, fold_length> X, Tensor<int32_t, 2, fold_length> Y) {
+  for (auto block : Kernel(1)) {
+    cumsum<1>(X, Y, reversed);
+    cumsum<1>(X, X);
+  }
+}
+
+TEST_CASE("a row beyond a block's registers is reduced in one pass, and ties go to the lowest index", "[ways]") {
+  const std::string source = compile_kernel_source(best_word, "cuda");
+  check_contains(source, {"chunk < 34"});
+  on_every_way([](const Way& way) {
+    auto x = array_of<float>({2, vocabulary}, [](int64_t i) { return i % 5 == 0 ? NAN : -static_cast<float>(i % 7); });
+    for (const int64_t at : {int64_t{4099}, int64_t{6144}, int64_t{6147}, 2 * vocabulary - 1}) x[at] = 3;
+    Array<int32_t> y({2});
+    run(way, best_word, x, y);
+    check_elements(y, [](int64_t row) { return row == 0 ? 4099 : vocabulary - 1; });
+  });
+}
+
+TEST_CASE("a reduction takes a dynamic length", "[ways]") {
+  on_every_way([](const Way& way) {
+    for (const int64_t length : {1, 512, 1300}) {
+      auto x = array_of<float>({length}, [](int64_t i) { return -i; });
+      Array<float> y({4});
+      run(way, folds_of_any_length, x, y);
+      const std::array expected{-length * (length - 1) / 2, length - 1, length - 1, int64_t{0}};
+      check_elements(y, [&](int64_t i) { return expected[i]; });
+    }
+    auto unknown = filled<float>({700}, NAN);
+    Array<float> y({4});
+    run(way, folds_of_any_length, unknown, y);
+    check_elements(y, [](int64_t i) { return i < 2 ? NAN : 0; });
+  });
+}
+
+TEST_CASE("a scan takes a dynamic length, also in place", "[ways]") {
+  constexpr int64_t length = 2100;
+  on_every_way([](const Way& way) {
+    auto x = array_of<int32_t>({2, length}, [](int64_t i) { return i / length + 1; });
+    Array<int32_t> y({2, length});
+    run(way, scans_of_any_length, x, y);
+    check_elements(y, [](int64_t i) { return (i / length + 1) * (length - i % length); });
+    check_elements(x, [](int64_t i) { return (i / length + 1) * (i % length + 1); });
+  });
+}
+
+TEST_CASE("a scan of a dynamic length into a shifted copy of its source is refused") {
+  check_contains(misuse([](const Row& x) {
+                   const Index n = cast<int64_t>(x(0));
+                   cumsum<0>(x(Slice(0, n)), x(Slice(1, n)));
+                 }),
+                 {"needs constant extents"});
+}
