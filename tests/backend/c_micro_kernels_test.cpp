@@ -88,6 +88,32 @@ void byte_dots(Tensor<Byte, M, N * 4> W, Tensor<Byte, N * 4> X, Tensor<int32_t, 
   }
 }
 
+/// For each block of 32, the dot products of X with weights of 8, 4 and 5 bits, which follow a scale as in GGUF.
+void block_dots(Tensor<int8_t, 3, 16, 34> Q8, Tensor<uint8_t, 3, 16, 34> Q4, Tensor<int8_t, 16, 64> X,
+                Tensor<int32_t, 3, 4, 16> Y) {
+  const auto scales = view<int16_t>(Q8);
+  for (auto row : Kernel(3)) {
+    Fragment<int32_t, 16, 32> bytes;
+    Fragment<int32_t, 16, 32> nibbles;
+    Fragment<int32_t, 16, 32> fives;
+    Fragment<int32_t, 16> sums;
+    for (auto [b, k] : Parallel(16, 32)) bytes(b, k) = cast<int32_t>(Q8(row, b, 2 + k)) * X(b, k) - X(b, k);
+    reduce_sum<1>(bytes, sums);
+    copy(sums, Y(row, 0, All));
+    for (auto [b, k] : Parallel(16, 32)) {
+      const auto q = cast<int32_t>(Q4(row, b, 2 + k));
+      nibbles(b, k) = ((q & 15) - 8) * X(b, k) + ((q >> 4) - 8) * X(b, 32 + k);
+    }
+    reduce_sum<1>(nibbles, sums);
+    copy(sums, Y(row, 1, All));
+    for (auto [b, k] : Parallel(16, 32))
+      fives(b, k) = (((Q4(row, b, k) & 15) | (Q4(row, b, 2 + k) >> 3 & 1) << 4) + 100) * Q4(row, b, 1 + k);
+    reduce_sum<1>(fives, sums);
+    copy(sums, Y(row, 2, All));
+    for (auto b : Parallel(16)) Y(row, 3, b) = scales(row, b, 0);
+  }
+}
+
 /// Where a micro-kernel's code runs.
 struct Place {
   const MicroKernel& kernel;
@@ -137,7 +163,7 @@ Array<T> operand(const Dims& shape, uint64_t seed) {
 template <class T, class Sum, bool ta, bool tb>
 void check_product(const Place& place, int rows, int columns, int depth, int iterations, int more = 0) {
   INFO(rows << " x " << columns << " x " << depth << ", transposed " << ta << tb);
-  const int64_t m = rows + 3;
+  const int64_t m = rows + (tb && !ta ? 2 : 3);  // two rows take the streaming form
   const int64_t n = columns + 5;
   const int64_t k = (iterations + more) * depth - (more > 0 ? 3 : 0);
   const Array<T> a = operand<T>(ta ? Dims{k, m} : Dims{m, k}, 1);
@@ -152,7 +178,7 @@ void check_product(const Place& place, int rows, int columns, int depth, int ite
 template <class T, class Sum>
 void check_products(const Place& place) {
   const bool amx = place.kernel.is_amx();
-  check_product<T, Sum, false, true>(place, amx ? 48 : 13, amx ? 48 : 83, 32, 2);
+  check_product<T, Sum, false, true>(place, amx ? 48 : 13, amx ? 48 : 83, 128, 2);
   check_product<T, Sum, true, false>(place, amx ? 48 : 23, amx ? 32 : 21, amx ? 32 : 19, 2);
   if constexpr (!std::same_as<T, uint8_t>) {
     check_product<T, Sum, false, false>(place, 32, 32, 8, 1, 18);
@@ -168,6 +194,16 @@ void check_byte_dots(const Place& place) {
   check_contains(print_source(lowered), {"_dot4("});
   Array<int32_t> y({3, 3});
   place.check(module, Arguments::of(operand<Byte>({3, 220}, 1), operand<Byte>({220}, 2), y, operand<int8_t>({55}, 3)));
+}
+
+void check_block_dots(const Place& place) {
+  const Module module(prim_func("blocks", block_dots, {"Q8", "Q4", "X", "Y"}));
+  const std::string script = lower(module, place.target()).script();
+  CHECK(occurrences(script, "dot4(") == 5);
+  check_contains(script, {"rows: local int32[", "gathered"});
+  Array<int32_t> y({3, 4, 16});
+  place.check(module, Arguments::of(operand<int8_t>({3, 16, 34}, 1), operand<uint8_t>({3, 16, 34}, 2),
+                                    operand<int8_t>({16, 64}, 3), y));
 }
 
 /// The first few of the generator's kernels that use the micro-kernel.
@@ -206,6 +242,7 @@ void check_micro_kernel(const Place& place) {
   }
   if (place.kernel.operand == DType::Int8) check_byte_dots<int8_t, int32_t, int16_t>(place);
   if (place.kernel.operand == DType::UInt8) check_byte_dots<uint8_t, uint32_t, uint16_t>(place);
+  if (place.kernel.operand == DType::Int8) check_block_dots(place);
   check_generated(place);
 }
 
@@ -293,6 +330,7 @@ TEST_CASE("sums that fall outside the result are skipped, also where one loop re
 
 TEST_CASE("dot products of bytes are right in portable code", "[c]") {
   const MicroKernel portable{"none", DType::Int8, 1, detail::VectorUnit::Portable, detail::NoFeature, ""};
+  check_block_dots({portable});
   check_byte_dots<int8_t, int32_t, int16_t>({portable});
   check_byte_dots<uint8_t, uint32_t, uint16_t>({portable});
 }

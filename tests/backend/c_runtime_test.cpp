@@ -106,6 +106,56 @@ TEST_CASE("set_cpu_threads decides how many threads run", "[c]") {
   CHECK(cpu_threads() == 0);
 }
 
+TEST_CASE("blocks run on the caller's pool", "[c]") {
+  const auto x = counting<float>({1000, 128});
+  Array<float> y(x.shape());
+  const Executable run = compile(reversal<128>(), "c", x, y);
+  std::vector<int> counts;
+  const auto backwards = [&](int count, const std::function<void(int)>& task) {
+    counts.push_back(count);
+    while (count-- > 0) task(count);
+  };
+  const auto at_once = [&](int count, const std::function<void(int)>& task) {
+    counts.push_back(count);
+    std::vector<std::jthread> threads(count);
+    for (int i = 0; i < count; ++i) threads[i] = std::jthread(task, i);
+  };
+  for (const CpuPool& pool : {CpuPool{7, backwards}, CpuPool{3, at_once}, CpuPool{5000, backwards}, CpuPool{}}) {
+    set_cpu_pool(pool);
+    std::fill(y.begin(), y.end(), -1);
+    run(x, y);
+    check_elements(y, [&](int64_t i) { return x[i ^ 127]; });
+  }
+  CHECK(counts == std::vector{7, 3, 1000});
+
+  set_cpu_pool({2, [](int, const std::function<void(int)>&) { throw std::length_error("the queue is full"); }});
+  CHECK_THROWS_AS(run(x, y), std::length_error);
+  set_cpu_pool({});
+  check_contains(error_of([] { set_cpu_pool({.threads = 2}); }), {"a function `run`"});
+}
+
+TEST_CASE("printed C runs its blocks on the function that TILE_POOL names", "[c]") {
+  const detail::TemporaryFolder folder;
+  detail::write_file(folder.file("kernel.c"), compile_kernel_source(find_kernel("cpu_add"), set<"N">(64)));
+  detail::write_file(folder.file("main.c"), R"(#include <stdint.h>
+    int32_t cpu_add_kernel(const float*, const float*, float*, int64_t);
+    static int calls;
+    static float a[4096 * 64], c[4096 * 64];
+    void mine(void (*work)(void*, int, int), void* launch, int64_t blocks) {
+      for (int i = 0; i < 3; ++i) calls += blocks > 1, work(launch, 2 - i, 3);
+    }
+    int main(void) {
+      for (int i = 0; i < 4096 * 64; ++i) a[i] = i;
+      int wrong = cpu_add_kernel(a, a, c, 4096);
+      for (int i = 0; i < 4096 * 64; ++i) wrong |= c[i] != 2 * a[i];
+      return wrong || calls != 3;
+    })");
+  REQUIRE(detail::run_process(
+              {"cc", "-DTILE_POOL=mine", folder.file("kernel.c"), folder.file("main.c"), "-o", folder.file("main")})
+              .succeeded());
+  CHECK(detail::run_process({folder.file("main")}).succeeded());
+}
+
 TEST_CASE("calls from several threads at once each get their own result", "[c]") {
   const JitKernel run = jit(reversal<512>(), "c");
   std::vector<int64_t> wrong(4);

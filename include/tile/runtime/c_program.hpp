@@ -32,6 +32,9 @@ class CProgram final : public Program {
     void (*bind_scratch)(void* (*)(int64_t), void (*)(void*)) = nullptr;
     loaded.bind(bind_scratch, "tile_bind");
     bind_scratch(ThreadScratch::acquire, ThreadScratch::release);
+    void (*bind_pool)(decltype(&run_on_pool)) = nullptr;
+    loaded.bind(bind_pool, "tile_bind_pool");
+    bind_pool(run_on_pool);
   }
 
   // OpenMP's threads stay, and so must its code.
@@ -46,7 +49,11 @@ class CProgram final : public Program {
 
   void run(Call& call, const Arguments& arguments) override {
     check(call, arguments);
+    std::exception_ptr failure;
+    std::exception_ptr* const outer = std::exchange(pool_failure(), &failure);
     const CStatus status = entry_(call.values.data(), cpu_threads());
+    pool_failure() = outer;
+    if (failure) std::rethrow_exception(failure);
     if (status == CStatus::OutOfMemory)
       fail({}, "kernel `{}` could not allocate its tiles. Make them smaller, or use fewer threads", function().name);
     if (status == CStatus::NoAmx) fail({}, "kernel `{}`: {}", function().name, amx_refusal);
@@ -57,6 +64,26 @@ class CProgram final : public Program {
   std::string build_log() const override { return log_; }
 
  private:
+  /// Where this thread's call keeps what the pool threw, which must not pass through C.
+  static std::exception_ptr*& pool_failure() {
+    thread_local std::exception_ptr* failure = nullptr;
+    return failure;
+  }
+
+  /// Gives 0 if there is no pool, and a negative status that ends the call if it fails.
+  static int run_on_pool(void (*work)(void*, int, int), void* launch, int64_t blocks) noexcept {
+    const std::shared_ptr<const CpuPool> pool = CpuPoolSetting::instance().get();
+    if (!pool) return 0;
+    const int count = static_cast<int>(std::min<int64_t>(pool->threads, blocks));
+    try {
+      pool->run(count, [&](int thread) { work(launch, thread, count); });
+    } catch (...) {
+      *pool_failure() = std::current_exception();
+      return -1;
+    }
+    return 1;
+  }
+
   CStatus (*entry_)(const Bits*, int) = nullptr;
   Optional<SharedLibrary> library_;
   std::string log_;

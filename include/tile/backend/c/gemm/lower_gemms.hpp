@@ -8,16 +8,24 @@ namespace tile::detail::cpu {
 
 /// Each sum as a dot product. With few rows or columns that beats transposing B, or broadcasting against a short row.
 inline Block dot_products(const Product& product) {
-  const Exprs shape{product.rows(), product.columns()};
-  Block block = only_if(product.clears, {make_parallel(shape, [&](const Exprs& at) -> Block {
+  constexpr int64_t prefetched_bytes =
+      4096;  // ahead, since lines of B are too short for the processor's own prefetcher
+  const Exprs live{product.live_rows, product.live_columns};
+  Block block = only_if(product.clears, {make_parallel(live, [&](const Exprs& at) -> Block {
                           return {Store{{product.accumulator, at}, number(product.type(), 0)}};
                         })});
-  block.emplace_back(
-      make_parallel({product.live_columns, product.live_rows, product.depth()}, [&](const Exprs& at) -> Block {
-        const Expr term = binary(Op::Mul, product.a_at(at[1], at[2]), product.b_at(at[2], at[0]));
-        return {Fold{Op::Add, {product.accumulator, {at[1], at[0]}}, term}};
-      }));
-  if (product.epilogue) append(block, only_if(product.is_last_iteration, {*product.epilogue}));
+  block.emplace_back(make_parallel({live[1], live[0], product.depth()}, [&](const Exprs& at) {
+    const Expr term = binary(Op::Mul, product.a_at(at[1], at[2]), product.b_at(at[2], at[0]));
+    Block body{Fold{Op::Add, {product.accumulator, {at[1], at[0]}}, term}};
+    for (const Access& box : product.transpose_b ? product.b.tensor_boxes() : List<Access>()) {
+      const int64_t ahead = ceil_div(prefetched_bytes, product.depth() * bytes_of(box.buffer->type));
+      if (!any_of(box.indices, may_fault)) body.emplace_back(Prefetch{product.b.moved(box, at[0] + ahead, at[2])});
+    }
+    return body;
+  }));
+  if (!product.epilogue) return block;
+  const ParallelFor finish = make_parallel(live, [&](const Exprs& at) { return body_at(*product.epilogue, at); });
+  append(block, only_if(product.is_last_iteration, {finish}));
   return block;
 }
 
@@ -51,7 +59,11 @@ class GemmLowering {
     }
     RegisterTiles tiles(product, cpu, static_cast<int>(lanes), micro_kernel_for(*gemm.as<Gemm>(), function_));
     function_.report.push_back({gemm.location(), tiles.summary()});
-    return tiles.result();
+    // Tiles that were sized for many rows may get one or two, as when a model decodes a token.
+    constexpr int64_t streamed_rows = 2;
+    if (!runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
+      return tiles.result();
+    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), tiles.result()}};
   }
 
   GemmContext context_;

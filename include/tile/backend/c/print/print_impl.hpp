@@ -12,26 +12,41 @@ namespace tile::detail::cpu {
 /// call, and then takes the next that is free, which evens out blocks of different lengths.
 inline constexpr const char* c_work_sharing = R"(#ifdef _OPENMP
 #include <omp.h>
-#define TILE_OMP(directive) _Pragma(directive)
-#define TILE_THREAD omp_get_thread_num()
-#define TILE_THREADS omp_get_num_threads()
+#endif
+
+typedef void (*tile_work)(void* launch, int thread, int threads);
+
+static inline __attribute__((unused)) void tile_on_openmp(tile_work work, void* launch, int64_t blocks) {
+  (void)blocks;
+#ifdef _OPENMP
+#pragma omp parallel
+  work(launch, omp_get_thread_num(), omp_get_num_threads());
 #else
-#define TILE_OMP(directive)
-#define TILE_THREAD 0
-#define TILE_THREADS 1
+  work(launch, 0, 1);
+#endif
+}
+
+// TILE_POOL may name a function of yours, which calls work(launch, i, n) for each i below an n of its choice.
+#ifdef TILE_POOL
+#ifdef __cplusplus
+extern "C"
+#endif
+void TILE_POOL(tile_work work, void* launch, int64_t blocks);
+#else
+#define TILE_POOL tile_on_openmp
 #endif
 
 typedef struct { int64_t next, end, length; } tile_run;
 
-static inline tile_run tile_first_run(int64_t blocks) {
-  const int64_t length = blocks / (32 * (int64_t)TILE_THREADS) + 1;
-  const tile_run run = {TILE_THREAD * length, (TILE_THREAD + 1) * length, length};
+static inline tile_run tile_first_run(int64_t blocks, int thread, int threads) {
+  const int64_t length = blocks / (32 * (int64_t)threads) + 1;
+  const tile_run run = {thread * length, (thread + 1) * length, length};
   return run;
 }
 
-static inline void tile_advance(tile_run* run, int64_t* taken) {
+static inline void tile_advance(tile_run* run, int64_t* taken, int threads) {
   if (++run->next < run->end) return;
-  run->next = (TILE_THREADS + __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED)) * run->length;
+  run->next = (threads + __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED)) * run->length;
   run->end = run->next + run->length;
 }
 )";
@@ -69,42 +84,53 @@ inline void print_block_function(Printer& p, const Launch& launch, size_t number
   p.out.names().close_scope(scope);
 }
 
-inline void print_launch(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
+/// What each thread of a launch does.
+inline void print_work_function(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
   const bool has_tiles = launch.memory_bytes > 0;
+  for (std::string& argument : arguments) argument.insert(0, "tile_on->");
   arguments.emplace_back("tile_own.next");
   if (has_tiles) arguments.emplace_back("tile_memory + (-(uintptr_t)tile_memory & 63)");
   if (contains<Fail>(launch.body)) arguments.emplace_back("&tile_status");
-  Expr blocks = 1;
-  for (const Expr& extent : launch.grid)
-    blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
 
-  p.out.open("");
-  p.out.line(formatted("const int64_t tile_blocks = {};", p.bare(blocks)));
-  p.out.line("int64_t tile_taken = 0;");
+  p.out.line("");
+  p.out.open(formatted("static void tile_work_{}(void* tile_data, int tile_thread, int tile_threads)", number));
+  p.out.line("tile_launch* const tile_on = (tile_launch*)tile_data;");
+  p.out.line("const int64_t tile_blocks = tile_on->tile_blocks;");
+  p.out.line("tile_run tile_own = tile_first_run(tile_blocks, tile_thread, tile_threads);");
+  p.out.line("if (tile_own.next >= tile_blocks) return;");
   p.out.line("int tile_status = 0;");
-  p.out.line("TILE_OMP(\"omp parallel if(tile_blocks > 1) reduction(max:tile_status)\")");
-  p.out.open("");
-  p.out.line("tile_run tile_own = tile_first_run(tile_blocks);");
-  p.out.open("if (tile_own.next < tile_blocks)");
   if (has_tiles) {
     p.out.define("allocation", c_allocation);
     p.out.line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
     p.out.line("if (!tile_memory) tile_status = 1;");
   }
   if (contains<AmxMove>(launch.body)) p.out.line("tile_amx_start();");
-  p.out.open("for (; tile_own.next < tile_blocks && tile_status <= 0; tile_advance(&tile_own, &tile_taken))");
+  p.out.open(
+      "for (; tile_own.next < tile_blocks && tile_status == 0; tile_advance(&tile_own, &tile_on->tile_taken, "
+      "tile_threads))");
   p.out.line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
   p.out.close();
   if (contains<AmxMove>(launch.body)) p.out.line("tile_amx_finish();");
   if (contains<StreamStore>(launch.body)) p.out.line(R"(__asm__("sfence" : : : "memory");)");
   if (has_tiles) p.out.line("if (tile_memory) TILE_RELEASE(tile_memory);");
-  p.out.close();
-  p.out.close();
-  p.out.line("if (tile_status > 0) return tile_status;");
+  p.out.line("if (tile_status != 0) __atomic_store_n(&tile_on->tile_status, tile_status, __ATOMIC_RELAXED);");
   p.out.close();
 }
 
-/// A static function per launch runs one block, and the entry point spreads blocks over OpenMP's threads.
+inline void print_launch(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
+  Expr blocks = 1;
+  for (const Expr& extent : launch.grid)
+    blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
+  arguments.insert(arguments.begin(), {p.bare(blocks), "0", "0"});
+  p.out.open("");
+  p.out.line(formatted("tile_launch tile_on = {{{}}};", join(arguments, ", ")));
+  p.out.line(formatted("if (tile_on.tile_blocks > 1) TILE_POOL(tile_work_{}, &tile_on, tile_on.tile_blocks);", number));
+  p.out.line(formatted("if (tile_on.tile_blocks == 1) tile_work_{}(&tile_on, 0, 1);", number));
+  p.out.line("if (tile_on.tile_status != 0) return tile_on.tile_status;");
+  p.out.close();
+}
+
+/// A static function per launch runs one block, and the entry point spreads blocks over threads.
 inline std::string print_file(Printer& p) {
   const CpuArchitecture& cpu = cpu_of(p.function.target.value());
   name_parameters(p);
@@ -119,9 +145,17 @@ inline std::string print_file(Printer& p) {
     arguments.push_back(parameter.tensor ? p.out.name(parameter.tensor) : p.out.name(parameter.scalar));
   for (const Variable& variable : p.function.dynamic) arguments.push_back(p.out.name(variable));
 
+  p.out.line("");
+  p.out.open("typedef struct");
+  p.out.line("int64_t tile_blocks, tile_taken;");
+  p.out.line("int tile_status;");
+  for (const std::string& declaration : parameter_declarations(p)) p.out.line(declaration + ";");
+  p.out.close("} tile_launch;");
+
   int64_t scratch_bytes = 0;
   for (size_t i = 0; i < launches.size(); ++i) {
     print_block_function(p, *launches[i].as<Launch>(), i, arguments);
+    print_work_function(p, *launches[i].as<Launch>(), i, arguments);
     scratch_bytes = std::max(scratch_bytes, launches[i].as<Launch>()->memory_bytes);
   }
   p.out.line("\n#ifdef __cplusplus\nextern \"C\"\n#endif");
@@ -161,13 +195,23 @@ TILE_API std::string with_c_adapter(const Function& function, const std::string&
     if (!parameter.tensor) add(type == DType::Float ? "single" : type == DType::Double ? "real" : "integer");
   }
   for (size_t i = 0; i < function.dynamic.size(); ++i) add("integer");
+  constexpr const char* on_pool = R"(
+__attribute__((visibility("hidden"))) void tile_on_pool(tile_work work, void* launch, int64_t blocks) {
+  const int outcome = tile_pool ? tile_pool(work, launch, blocks) : 0;
+  if (outcome == 0) tile_on_openmp(work, launch, blocks);
+  if (outcome < 0) ((tile_launch*)launch)->tile_status = outcome;
+})";
   constexpr const char* text = R"(#include <stdint.h>
 static void* (*tile_allocate)(int64_t);
 static void (*tile_release)(void*);
 #define TILE_ALLOCATE(bytes) tile_allocate(bytes)
 #define TILE_RELEASE(memory) tile_release(memory)
 void tile_bind(void* (*allocate)(int64_t), void (*release)(void*)) {{ tile_allocate = allocate, tile_release = release; }}
-{}
+static int (*tile_pool)(void (*)(void*, int, int), void*, int64_t);
+void tile_bind_pool(int (*pool)(void (*)(void*, int, int), void*, int64_t)) {{ tile_pool = pool; }}
+#undef TILE_POOL
+#define TILE_POOL tile_on_pool
+{}{}
 typedef union {{ void* pointer; int64_t integer; float single; double real; }} tile_value;
 int32_t tile_call(const tile_value* values, int tile_count) {{
   (void)values, (void)tile_count;
@@ -182,7 +226,7 @@ int32_t tile_call(const tile_value* values, int tile_count) {{
   return tile_status;
 }}
 )";
-  return formatted(text, source, entry_name(function), join(arguments, ", "));
+  return formatted(text, source, function.body.empty() ? "" : on_pool, entry_name(function), join(arguments, ", "));
 }
 
 }  // namespace tile::detail

@@ -37,58 +37,113 @@ inline Exprs joined_loads(const Expr& word) {
   return loads;
 }
 
-/// The type of the bytes that `value` widens, if they follow each other along `counter`. They may be guarded.
-inline std::optional<DType> widened_bytes(const Expr& value, const Variable& counter) {
-  if (value->op != Op::Cast) return std::nullopt;
-  const Expr& byte = value->args[0];
-  const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
-  const bool follows = read->op == Op::Load && read->args.size() == 1 && step_of(read->args[0], counter) == 1;
-  return follows && is_integer(byte->type) && bytes_of(byte->type) == 1 ? std::optional(byte->type) : std::nullopt;
-}
-
-/// A body that does the work of four iterations by one Dot4 for each sum, if all that it does is to sum products of
-/// bytes.
+/// Rewrites four iterations of a sum of products of bytes as one, on words that hold a byte of each.
 ///
-///   s += int32(a[i]) * int32(b[i])      ->      s += dot4(word(a, 4i), word(b, 4i))
-inline Optional<Block> in_dots_of_four(const Block& body, const Variable& counter) {
-  constexpr int largest_term = 128;
-  const auto word = [&](const Expr& wide, DType type) {
-    Expr joined;
+///   s += ((q[i] & 15) - 8) * x[i]      ->      s += dot4(((word(q, 4i) & 0x0f0f0f0f) + 0x78787878) ^ 0x80808080,
+///   word(x, 4i))
+class DotsOfFour {
+ public:
+  DotsOfFour(const Analyzer& analyzer, Variable counter) : analyzer_(analyzer), counter_(std::move(counter)) {}
+
+  /// Nothing unless such sums are all that the body does.
+  Optional<Block> of(const Block& body) const {
+    constexpr int largest_term = 256;
+    const BufferSet written = effects_of(body).written;
+    Bindings named;
+    Block result;
+    for (const Stmt& original : body) {
+      const Stmt stmt = substitute(Block{original}, named)[0];
+      if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->size <= largest_term) {
+        named[let->variable] = let->value;
+      } else if (stmt.is<Prefetch>()) {
+        append(result, substitute(Block{stmt}, {{counter_, counter_ * 4}}));
+      } else {
+        const auto* fold = stmt.as<Fold>();
+        const bool sums = fold != nullptr && fold->op == Op::Add && fold->value->type == DType::Int32 &&
+                          !uses(fold->target.indices[0], counter_) && !overlaps(written, buffers_read_by(fold->value));
+        const Expr dots = sums ? sum_of_four(fold->value) : Expr();
+        if (!dots.defined()) return std::nullopt;
+        result.emplace_back(Fold{Op::Add, fold->target, dots}, stmt.location());
+      }
+    }
+    return contains<Fold>(result) ? Optional(std::move(result)) : std::nullopt;
+  }
+
+ private:
+  static Expr in_each_byte(Bits byte) { return literal(DType::UInt32, (byte & 0xffU) * 0x01010101U); }
+  bool within(const Expr& value, int64_t low, int64_t high) const {
+    return analyzer_.range(without_shifts(value)).within({low, high});
+  }
+  /// The analyzer has closer bounds for quotients and products.
+  static Expr without_shifts(const Expr& value) {
+    Expr plain = value->buffer ? value : map_args(value, without_shifts);
+    if ((plain->op != Op::ShiftLeft && plain->op != Op::ShiftRight) || !is_literal(plain->args[1]) ||
+        plain->args[1]->bits >= 8)
+      return plain;
+    return binary(plain->op == Op::ShiftLeft ? Op::Mul : Op::FloorDiv, plain->args[0],
+                  literal(plain->type, Bits{1} << plain->args[1]->bits));
+  }
+
+  Expr sum_of_four(const Expr& value) const {
+    const Exprs& args = value->args;
+    if (value->op == Op::Add || value->op == Op::Sub) {
+      const Expr first = sum_of_four(args[0]);
+      const Expr second = sum_of_four(args[1]);
+      return first.defined() && second.defined() ? binary(value->op, first, second) : Expr();
+    }
+    const Exprs factors = value->op == Op::Mul ? args : Exprs{value, number(DType::Int32, 1)};
+    const bool are_signed = within(factors[0], INT8_MIN, INT8_MAX) && within(factors[1], INT8_MIN, INT8_MAX);
+    if (!are_signed && !(within(factors[0], 0, UINT8_MAX) && within(factors[1], 0, UINT8_MAX))) return {};
+    const Expr a = low_bytes(factors[0]);
+    const Expr b = low_bytes(factors[1]);
+    if (!a.defined() || !b.defined()) return {};
+    const DType type = are_signed ? DType::Int32 : DType::UInt32;
+    return cast_to(DType::Int32, binary(Op::Dot4, cast_to(type, a), cast_to(type, b)));
+  }
+
+  /// The word of the lowest byte that `value` has in each of the four iterations. Undefined if bytes would mix.
+  Expr low_bytes(const Expr& value) const {
+    if (!is_integer(value->type)) return {};
+    if (is_literal(value)) return in_each_byte(value->bits);
+    if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
+    const Exprs& args = value->args;
+    const Expr first = args.empty() || value->op == Op::Load ? Expr() : low_bytes(args[0]);
+    if (!first.defined() || value->op == Op::Cast) return first;
+    if (value->op == Op::BitAnd || value->op == Op::BitOr || value->op == Op::BitXor) {
+      const Expr second = low_bytes(args[1]);
+      return second.defined() ? binary(value->op, first, second) : Expr();
+    }
+    if (args.size() != 2 || !is_literal(args[1])) return {};
+    const Bits by = args[1]->bits;
+    if (value->op == Op::ShiftLeft && by < 8)
+      return binary(Op::BitAnd, binary(Op::ShiftLeft, first, literal(DType::UInt32, by)),
+                    in_each_byte(Bits{0xff} << by));
+    if (value->op == Op::ShiftRight && by < 8 && within(args[0], 0, UINT8_MAX))
+      return binary(Op::BitAnd, binary(Op::ShiftRight, first, literal(DType::UInt32, by)),
+                    in_each_byte(Bits{0xff} >> by));
+    if ((value->op != Op::Add && value->op != Op::Sub) || !within(args[0], 0, INT8_MAX)) return {};
+    // Seven bits and seven bits carry into no other byte, and adding the eighth flips it.
+    const Bits added = value->op == Op::Add ? by : 0 - by;
+    return binary(Op::BitXor, binary(Op::Add, first, in_each_byte(added & 0x7fU)), in_each_byte(added & 0x80U));
+  }
+
+  /// Four bytes that follow each other in memory. They may be guarded.
+  Expr joined(const Expr& byte) const {
+    const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
+    if (read->op != Op::Load || read->args.size() != 1 || step_of(read->args[0], counter_) != 1) return {};
+    Expr word;
     for (int64_t place = 0; place < 4; ++place) {
       const Expr bits =
-          cast_to(DType::UInt32, cast_to(DType::UInt8, substitute(wide->args[0], {{counter, counter * 4 + place}})));
-      joined = place == 0
-                   ? bits
-                   : binary(Op::BitOr, joined, binary(Op::ShiftLeft, bits, literal(DType::UInt32, to_bits(8 * place))));
+          cast_to(DType::UInt32, cast_to(DType::UInt8, substitute(byte, {{counter_, counter_ * 4 + place}})));
+      word = place == 0
+                 ? bits
+                 : binary(Op::BitOr, word, binary(Op::ShiftLeft, bits, literal(DType::UInt32, to_bits(8 * place))));
     }
-    return cast_to(type, joined);
-  };
-  const BufferSet written = effects_of(body).written;
-  Bindings named;
-  Block result;
-  for (const Stmt& original : body) {
-    const Stmt stmt = substitute(Block{original}, named)[0];
-    if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->size <= largest_term) {
-      named[let->variable] = let->value;
-      continue;
-    }
-    if (stmt.is<Prefetch>()) {
-      append(result, substitute(Block{stmt}, {{counter, counter * 4}}));
-      continue;
-    }
-    const auto* fold = stmt.as<Fold>();
-    if (fold == nullptr || fold->op != Op::Add || fold->value->type != DType::Int32 || fold->value->op != Op::Mul ||
-        uses(fold->target.indices[0], counter) || overlaps(written, buffers_read_by(fold->value))) {
-      return std::nullopt;
-    }
-    const Exprs& factors = fold->value->args;
-    const std::optional<DType> bytes = widened_bytes(factors[0], counter);
-    if (!bytes || bytes != widened_bytes(factors[1], counter)) return std::nullopt;
-    const DType type = is_signed(*bytes) ? DType::Int32 : DType::UInt32;
-    const Expr dot = binary(Op::Dot4, word(factors[0], type), word(factors[1], type));
-    result.emplace_back(Fold{Op::Add, fold->target, cast_to(DType::Int32, dot)}, stmt.location());
+    return word;
   }
-  return contains<Fold>(result) ? Optional(std::move(result)) : std::nullopt;
-}
+
+  const Analyzer& analyzer_;
+  Variable counter_;
+};
 
 }  // namespace tile::detail::cpu

@@ -36,8 +36,16 @@ class LoopVectorizer final : public ContextRewriter {
  private:
   static constexpr int chains = 4;  // of partial results in a long reduction
 
+  /// The loop around the innermost, if there is one.
+  struct Rows {
+    Variable counter{};
+    Expr extent{};
+  };
+
   struct Attempt {
     Optional<Block> code;
+    Block declarations{};  // for before all the loops
+    int lanes = 1;
     int64_t widest = 4;
     std::string obstacle{};
 
@@ -62,8 +70,10 @@ class LoopVectorizer final : public ContextRewriter {
     }
     const Variable counter = loop.variables[axis];
     Expr extent = loop.extents[axis];
-    if (vector_bytes_ > 0 && analyzer().is_multiple(extent, 4) && analyzer().range(extent).high >= 16) {
-      if (Optional<Block> dots = in_dots_of_four(loop.body, counter)) {
+    // Bytes that fill less than half of a vector are better widened.
+    if (vector_bytes_ > 0 && analyzer().is_multiple(extent, 4) &&
+        analyzer().range(extent).high >= std::max<int64_t>(vector_bytes_ / 2, 16)) {
+      if (Optional<Block> dots = DotsOfFour(analyzer(), counter).of(loop.body)) {
         loop.body = std::move(*dots);
         extent = analyzer().simplify(floor_div(extent, 4));
       }
@@ -77,30 +87,45 @@ class LoopVectorizer final : public ContextRewriter {
     loop.body = rewrite(loop.body, [](const Stmt& inner) {
       return inner.is<ParallelFor>() ? serialized(*inner.as<ParallelFor>()) : Block{inner};
     });
-    loop.body = innermost(counter, extent, loop.body, stmt.location());
+    const Rows rows = loop.variables.empty() ? Rows() : Rows{loop.variables.back(), loop.extents.back()};
+    const Attempt made = innermost(counter, extent, loop.body, rows, stmt.location());
+    loop.body = *made.code;
+    append(block, made.declarations);
+    if (!made.declarations.empty() && analyzer().range(extent).high <= 2 * made.lanes) unroll_rows(loop, made.lanes);
     append(block, only_if(runs, serialized(loop)));
     return block;
   }
 
-  Block innermost(const Variable& counter, const Expr& extent, const Block& body, SourceLocation where) {
+  /// The rows whose partial results are joined together can then keep them in registers.
+  void unroll_rows(ParallelFor& loop, int rows) {
+    const Variable row = std::exchange(loop.variables.back(), make_variable("square"));
+    loop.extents.back() = analyzer().simplify(floor_div(loop.extents.back(), rows));
+    loop.body = {make_loop("row", rows, LoopKind::Unrolled, [&](const Expr& within) {
+      return substitute(loop.body, {{row, loop.variables.back() * rows + within}});
+    })};
+  }
+
+  Attempt innermost(const Variable& counter, const Expr& extent, const Block& body, const Rows& rows,
+                    SourceLocation where) {
     const auto lanes_for = [&](int64_t lane_bytes) {
       const int64_t most = std::min(vector_bytes_ / lane_bytes, analyzer().range(extent).high);
       return static_cast<int>(std::bit_floor(to_bits(std::max<int64_t>(most, 1))));
     };
-    Attempt made = attempt(counter, extent, body, lanes_for(4));
+    Attempt made = attempt(counter, extent, body, rows, lanes_for(4));
     if (made.code && lanes_for(made.widest) != lanes_for(4))
-      made = attempt(counter, extent, body, lanes_for(made.widest));
-    if (made.code) return *made.code;
+      made = attempt(counter, extent, body, rows, lanes_for(made.widest));
+    if (made.code) return made;
     notes_.push_back({where, "the loop stays scalar: " + made.obstacle});
-    return attempt(counter, extent, body, 1).code.value();
+    return attempt(counter, extent, body, rows, 1);
   }
 
   /// The interior in groups of `lanes` iterations, and then the groups at either edge with their tests as masks.
-  Attempt attempt(const Variable& counter, const Expr& extent, Block body, int lanes) {
+  Attempt attempt(const Variable& counter, const Expr& extent, Block body, const Rows& rows, int lanes) {
     const Analyzer::Scope scope(analyzer());
     if (lanes == 1) body.erase_if([](const Stmt& stmt) { return stmt.is<Prefetch>(); });
     const bool is_long = lanes > 1 && analyzer().range(extent).high >= 16 * lanes;
-    const PartialFolds folds(body, counter, lanes, is_long ? chains : 1);
+    const bool joins_rows = !is_long && lanes >= 4 && rows.counter && analyzer().is_multiple(rows.extent, lanes);
+    const PartialFolds folds(body, counter, lanes, is_long ? chains : 1, joins_rows ? rows.counter : nullptr);
     Block block = folds.before();
     if (lanes == 1 && !is_plain(body)) {
       block.emplace_back(For{counter, extent, folds.body()});
@@ -141,6 +166,8 @@ class LoopVectorizer final : public ContextRewriter {
     if (!is_literal(count, 0)) add_loop(false);
     if (!is_literal(edges, 0) && made.obstacle.empty()) add_loop(true);
     append(block, folds.after());
+    made.lanes = lanes;
+    made.declarations = folds.declarations();
     if (made.obstacle.empty()) made.code = std::move(block);
     return made;
   }

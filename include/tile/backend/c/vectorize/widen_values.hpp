@@ -273,6 +273,9 @@ class ValueWidener {
     const int count = static_cast<int>(loads.size());
     const int64_t bytes = count * bytes_of(loads[0]->type);
     const Expr start = to_expr(to_linear(loads[0]->args[0]).add(lane, -count));
+    // Words that lie far apart are still each one load.
+    if (std::abs(step_of(loads[0]->args[0], lane).value_or(0)) > count && is_uniform(substitute(value, {{lane, 0}})))
+      return inserted(value);
     if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(value->type) || !is_uniform(start)) return {};
     const Variable words = make_variable("words", integer_type(false, bytes), lanes);
     out.emplace_back(PackWords{words, {vector_load({loads[0]->buffer, {start}}, count * lanes)}});
@@ -305,6 +308,15 @@ class ValueWidener {
       const int64_t step = steps[number] - low;
       return step < piece ? step : step + 2 * piece - span;
     });
+  }
+
+  /// Puts each lane's value straight into the vector. A load from an array that was just filled would stall.
+  Expr inserted(const Expr& value) {
+    VectorOf all{make_variable("gathered", value->type, lanes), {}};
+    for (int64_t number = 0; number < lanes; ++number)
+      all.lanes.push_back(analyzer.simplify(substitute(value, {{lane, number}})));
+    out.emplace_back(all);
+    return all.result;
   }
 
   Expr by_lane(const Expr& value) {
