@@ -244,6 +244,10 @@ void check_micro_kernel(const Place& place) {
   if (place.kernel.operand == DType::UInt8) check_byte_dots<uint8_t, uint32_t, uint16_t>(place);
   if (place.kernel.operand == DType::Int8) check_block_dots(place);
   check_generated(place);
+  for (uint64_t seed = 0; seed < 3 && detail::is_integer(place.kernel.operand) && !place.kernel.is_amx(); ++seed) {
+    const Case generated = generate_with_bytes(seed + (place.kernel.operand == DType::Int8 ? 0 : 3));
+    place.check(detail::module_of(detail::specialized(generated.function, {})), generated.data.arguments());
+  }
 }
 
 /// Every micro-kernel that needs exactly this, in this process.

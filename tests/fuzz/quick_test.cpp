@@ -57,15 +57,13 @@ TEST_CASE("generated kernels reach every path of the compiler") {
 }
 
 TEST_CASE("generated kernels reach every path of the C back end") {
-  std::vector<std::string> unseen{"dot_add(", "amx_multiply(", "a_packed",       "padded",       "rows: local",
-                                  "gathered", "dot4(",         "let iterations", "words: uint16"};
-  for (uint64_t seed = 0; seed < 60 * family_period && !unseen.empty(); ++seed) {
+  std::vector<std::string> unseen{"dot_add(", "amx_multiply(", "a_packed",       "padded",        "rows: local",
+                                  "gathered", "dot4(",         "let iterations", "words: uint16", "words: uint32"};
+  for (uint64_t seed = 0; seed < 20 * family_period && !unseen.empty(); ++seed) {
     const tile::Module module = tile::detail::module_of(tile::detail::specialized(generate(seed).function, {}));
     std::string script;
     error_of([&] { script = lower(module, "c -march=x86-64-v4+avx512vnni+amx").script(); });
-    std::erase_if(unseen, [&](const std::string& path) {
-      return occurrences(script, path) > 0 && (fmt::print("DEBUG {} {}\n", seed, path), true);
-    });
+    std::erase_if(unseen, [&](const std::string& path) { return occurrences(script, path) > 0; });
   }
   CAPTURE(unseen);
   CHECK(unseen.empty());
