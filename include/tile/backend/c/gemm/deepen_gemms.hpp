@@ -105,12 +105,13 @@ class LongProduct {
 inline std::pair<int64_t, int64_t> depth_to_aim_for(const Gemm& gemm, const Function& function) {
   constexpr int64_t most_steps = 320;    // at which a strip of A still leaves most of the first-level cache to B
   constexpr int64_t longest_dot = 4096;  // at which the few lines of a dot product's short side still fit there
-  constexpr int64_t narrowest = 32;      // thinner products are bound by memory, which suits long lines
+  constexpr int64_t narrowest = 32;      // thinner products are bound by memory, and mostly prefer their own shape
   const CpuArchitecture& cpu = cpu_of(function.target.value());
   if (has_few_lines(gemm)) return {longest_dot, 1};
-  if (std::min(gemm.rows(), gemm.columns()) < narrowest && !runs_along_k(gemm)) return {0, 1};
-  const int64_t steps = std::min(most_steps, cpu.packed_bytes / (gemm.columns() * bytes_of(gemm.sum_type())));
   const MicroKernel* kernel = micro_kernel_for(gemm, function);
+  const bool packs_long_lines = kernel != nullptr && runs_along_k(gemm);
+  if (std::min(gemm.rows(), gemm.columns()) < narrowest && !packs_long_lines) return {0, 1};
+  const int64_t steps = std::min(most_steps, cpu.packed_bytes / (gemm.columns() * bytes_of(gemm.sum_type())));
   if (kernel == nullptr) return {steps, 1};
   return {steps * kernel->group, cpu.vector_bytes / 4 * kernel->group};
 }
