@@ -134,6 +134,20 @@ TILE_KERNEL(chained, Tensor<half, 24, 24> A, Output<float, 24, 24> C) {
   }
 }
 
+TILE_KERNEL(two_blocks, Tensor<half, 128, 256> A, Output<float, 128, 128> C) {
+  for (auto block : Kernel(1, threads(256))) {
+    Shared<half, 128, 64> a;
+    Fragment<float, 128, 128> acc;
+    annotate_min_blocks_per_sm(2);
+    clear(acc);
+    for (auto k : Pipelined(trips, stages(3))) {
+      copy(A(0, k * 64), a);
+      gemm(a, a, acc, transpose_b);
+    }
+    copy(acc, C);
+  }
+}
+
 /// B is computed into a `Tile`, as [N, K] or as [K, N].
 template <template <class, auto...> class Tile, class T, bool tb>
 void widened(Tensor<T, 32, trips * 32> A, Tensor<int8_t, 64, trips * 32> W, Output<float, 32, 64> C) {
@@ -289,6 +303,7 @@ TEST_CASE("an MN-major operand of 8 or 32 bits goes through registers into wgmma
     check_contains(made.report, {"swaps its operands", "transposes `b` as it loads it into registers", "uses wgmma"});
     CHECK(occurrences(made.report, "gemm first") == 0);
   }
+  check_contains(checked_loop<float, false, false, true>(16, 128, 8).report, {"loads `b` by 8 bytes"});
   const Lowered left = checked_loop<float, true, true, true>(64, 16, 16);
   check_contains(left.report, {"transposes `a` as it loads it into registers", "uses wgmma"});
   CHECK(occurrences(left.report, "swaps") + occurrences(left.report, "gemm first") == 0);
@@ -299,4 +314,25 @@ TEST_CASE("a computed B goes through registers into wgmma, however it is declare
   check_widened<Shared, half, false>();
   check_widened<Fragment, half, true>();
   check_widened<Shared, float8_e4m3, true>();
+}
+
+TEST_CASE("two blocks share a multiprocessor where threads wait for their gemms") {
+  const auto lowered = [](const PrimFunc& kernel, int64_t m, int64_t k, int64_t threads) {
+    return lowered_for(hopper, kernel, set<"M">(m), set<"N">(m), set<"K">(k), set<"team">(threads));
+  };
+  const PrimFunc doubles = prim_func("doubles", looped<double, false, false>, {"A", "B", "C"});
+  check_contains(lowered(doubles, 64, 16, 128).source, {"__launch_bounds__(256, 2)", "setmaxnreg"});
+  const PrimFunc swapped = prim_func("swapped", looped<float, false, false, true>, {"A", "B", "C"});
+  check_contains(lowered(swapped, 128, 32, 256).source, {"__launch_bounds__(256, 2)", "wgmma"});
+  check_contains(lowered(swapped, 128, 64, 256).source, {"__launch_bounds__(384, 1)"});
+}
+
+TEST_CASE("a producer is left out where the assembler would find no room for wgmma") {
+  check_contains(lowered_for(hopper, two_blocks).source, {"__launch_bounds__(256, 2)", "wgmma"});
+}
+
+TEST_CASE("a producer's cp.async of 8 bytes spills no addresses", "[nvrtc][.]") {
+  const Executable built = compile(find_kernel("matmul"), hopper, set<"N">(4096), set<"K">(4100));
+  check_contains(built.build_log(), {" 0 bytes spill stores"});
+  check_contains(built.inspect_source("ptx"), {"cp.async.ca", "setmaxnreg"});
 }

@@ -348,13 +348,13 @@ class PipelineGenerator : TracedKernel {
   void launch_products() {
     type_ = random_.pick({DType::Half, DType::Half, DType::BFloat16, DType::BFloat16, DType::Float8E4M3});
     if (random_.chance(18)) type_ = random_.pick({DType::Int8, DType::Float, DType::Float});
-    exact_ = random_.chance(40);
     persistent_ = random_.chance(60);
     const int64_t sets = persistent_ && random_.chance(45) ? 2 : 1;
     const int64_t groups = random_.pick({1, 1, 2, 2, sets == 1 ? 3 : 1});
     m_ = 64 * (random_.chance(80) ? groups : random_.between(1, 2));
     n_ = random_.chance(85) ? random_.pick({16, 16, 32, 32, 48, 64, 64}) : random_.pick({8, 24, 40, 96});
     k_ = random_.pick({32, 32, 32, 64, n_ == 16 ? 96 : 64, n_ == 16 ? 256 : 32}) / bytes_of(type_);
+    exact_ = m_ * n_ * k_ <= 32768 && random_.chance(50);  // larger ones are slow to simulate
     rows_ = random_.between(1, m_ > 64 ? 2 : 3);
     columns_ = random_.between(1, 3);
 

@@ -53,6 +53,17 @@ void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
   run(LowerToThreads<Gpu>());
 }
 
+/// Whether each launch fits as many times as plan_schedules wants it to. A user's own number limits only registers.
+inline bool fits_as_planned(const Function& written, const Function& lowered, const TileMemory& memory) {
+  for (size_t i = 0; i < written.body.size(); ++i) {
+    const Launch& launch = *lowered.body[i].as<Launch>();
+    if (launch.min_blocks.defined() && !written.body[i].as<Launch>()->min_blocks.defined() &&
+        MemoryPlan(launch, memory).total_bytes() > shared_bytes_for_each(memory, integer_of(launch.min_blocks)))
+      return false;
+  }
+  return true;
+}
+
 /// Lowers again with less until the tiles fit in shared memory. The room for staging outputs goes first, since it only
 /// speeds up the epilogue; then one pipeline stage, and so on. The user's schedule goes last.
 template <GpuBackend Gpu>
@@ -69,7 +80,9 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
       if (room.whole_tiles && !sends_slabs) continue;
       PassRunner trial = run;
       map_to_threads<Gpu>(trial, room, stages);
-      if (fits_in_memory(trial.function, memory)) return run.adopt(std::move(trial));
+      if (fits_in_memory(trial.function, memory) &&
+          (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory)))
+        return run.adopt(std::move(trial));
       if (stages == 1 && !room.whole_tiles) {
         if (!contains<Role>(trial.function.body)) return run.adopt(std::move(trial));  // pack_memory refuses it
         run.function.report.push_back(

@@ -46,18 +46,38 @@ struct MatrixAtom {
     return tile;
   }
 
+  /// The rows of a left operand in registers may come in any order, if the sums follow. Words that are loaded from an
+  /// MN-major tile come in this one: a lane's two rows are neighbours, and a half warp's lie in different banks.
+  FragmentLayout in_row_order(FragmentLayout layout, const Gemm& gemm) const {
+    if (scope != MmaScope::Warpgroup || !gemm.plan.swapped || !gemm.transpose_a ||
+        gemm.a.buffer->scope != Scope::Fragment || bytes_of(operand) != register_bytes)
+      return layout;
+    constexpr std::array<int64_t, 5> new_strides{2, 16, 4, 1, 8};  // of a row's lowest bits
+    for (Digits* digits : {&layout.threads, &layout.registers}) {
+      Digits moved;
+      for (Digit digit : *digits) {
+        for (; digit.axis == 0 && digit.extent > 1 && digit.stride < 32;
+             digit = {digit.extent / 2, 0, digit.stride * 2})
+          moved.push_back({2, 0, new_strides[std::countr_zero(static_cast<uint64_t>(digit.stride))]});
+        moved.push_back(digit);
+      }
+      *digits = normalized(moved);
+    }
+    return layout;
+  }
+
   /// Of a * b, which is the accumulator unless the operands are swapped.
   FragmentLayout product_layout(const Gemm& gemm) const {
     return tiled_layout(scope == MmaScope::Thread ? register_tile(gemm) : *piece, gemm.rows(), gemm.columns(),
                         gemm.plan.row_warps, gemm.plan.column_warps);
   }
   FragmentLayout accumulator_layout(const Gemm& gemm) const {
-    return gemm.plan.swapped ? project(product_layout(gemm), {1, 0}) : product_layout(gemm);
+    return gemm.plan.swapped ? project(in_row_order(product_layout(gemm), gemm), {1, 0}) : product_layout(gemm);
   }
   FragmentLayout a_layout(const Gemm& gemm) const {
     const FragmentLayout layout = whole_rows_layout(a_piece != nullptr ? *a_piece : *piece, gemm.rows(), gemm.depth(),
                                                     gemm.plan.row_warps, gemm.plan.column_warps);
-    return gemm.transpose_a ? project(layout, {1, 0}) : layout;
+    return gemm.transpose_a ? project(in_row_order(layout, gemm), {1, 0}) : layout;
   }
 
   /// A thread's own multiply-add takes any types.

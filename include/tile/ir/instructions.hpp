@@ -35,16 +35,24 @@ struct ConvertPair {
   }
 };
 
-/// Bits 0 to 3 and 16 to 19 of `word`, each less `offset`, as floats in two neighbouring 16-bit registers.
+/// Two unsigned fields of `word`, each less `offset`, as floats x in two neighbouring 16-bit registers. Fields of 4
+/// bits start at bits 0 and 16. Those of 8 are the two low bytes, and their offset is 0 or 128. The halves of `scale`
+/// and `scale_rest` are such floats too, and make the result x * scale, or fma(x, scale, x * scale_rest).
 struct WidenPair {
   static constexpr const char* keyword = "widen_pair";
   Access target;
   Expr word;
   int64_t offset;
+  int64_t bits = 4;
+  Expr scale{};
+  Expr scale_rest{};
   void fields(Fields& f) {
     f.access("target", target, Use::Write);
     f.value("word", word);
     f.number("offset", offset);
+    f.option("bits", bits, 4);
+    f.value("scale", scale);
+    f.value("scale_rest", scale_rest);
   }
 };
 

@@ -91,13 +91,26 @@ class MoveModels {
   }
 
   void model(const WidenPair& pair) {
-    steps_.emit([this, to = machine_.compile(pair.target), word = machine_.compile(pair.word),
-                 offset = pair.offset](Thread& thread) {
-      const Datum packed = machine_.evaluate(thread, word);
+    List<Code> inputs;
+    for (const Expr& input : {pair.word, pair.scale, pair.scale_rest}) {
+      if (input.defined()) inputs.push_back(machine_.compile(input));
+    }
+    steps_.emit([this, &pair, inputs, to = machine_.compile(pair.target)](Thread& thread) {
+      std::array<Datum, 3> words{};
+      uint32_t unwritten = 0;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        words[i] = machine_.evaluate(thread, inputs[i]);
+        unwritten = std::max(unwritten, words[i].unwritten);
+      }
+      const auto rounded = [&](double exact) { return convert(DType::Double, to.type, to_bits(exact)); };
       int64_t element = machine_.locate_aligned(thread, to, 2);
       for (const unsigned shift : {0U, 16U}) {
-        const Bits value = to_bits(as_integer(packed.bits >> shift & 15U) - offset);
-        machine_.set(thread, *to.storage, element++, {convert(DType::Int64, to.type, value), packed.unwritten});
+        const auto factor = [&](size_t i) { return to_double(to.type, words[i].bits >> shift & 0xffffU); };
+        const Bits field = pair.bits == 4 ? words[0].bits >> shift & 15U : words[0].bits >> shift / 2 & 255U;
+        const auto x = static_cast<double>(as_integer(field) - pair.offset);
+        const double addend = inputs.size() > 2 ? to_double(to.type, rounded(x * factor(2))) : -0.0;
+        machine_.set(thread, *to.storage, element++,
+                     {rounded(inputs.size() > 1 ? x * factor(1) + addend : x), unwritten});
       }
     });
   }

@@ -75,6 +75,13 @@ class GemmPlanner {
            (scope == MmaScope::Warp || (gpu_.atom_for(gemm_, scope) != nullptr && warpgroup_obstacle().empty()));
   }
 
+  /// For the sums of one instruction of the best plan, which must exist.
+  int64_t instruction_registers(const MatrixAtom& atom) const {
+    const int64_t columns = gemm_.columns() / best_plan(atom).value().column_warps;
+    return atom.piece->rows * (atom.promotes(gemm_) ? promotion_columns(atom, columns) : columns) * bytes_of(atom.sum) /
+           register_bytes / gpu_.warp_width;
+  }
+
   Optional<GemmPlan> best_plan(const MatrixAtom& atom) const {
     const int64_t warps = threads_ / gpu_.warp_width;
     Optional<GemmPlan> best;

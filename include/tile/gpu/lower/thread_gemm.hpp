@@ -10,7 +10,7 @@ namespace tile::detail {
 
 ///   for each step of up to 4 along K:
 ///     load the step's part of the thread's rows of a, and of its columns of b, as vectors
-///     for k, row, column:  sums[row, column] += a[row, k] * b[k, column]
+///     for k, column, row:  sums[row, column] += a[row, k] * b[k, column]
 class ThreadGemm {
  public:
   ThreadGemm(const Gemm& gemm, const RegisterFile& registers) : gemm_(gemm), registers_(registers) {
@@ -91,21 +91,34 @@ class ThreadGemm {
             {(piece * rows_.run + floor_mod(row, rows_.run)) * columns_.run + floor_mod(column, columns_.run)}};
   }
 
+  /// A step's part of the lines, in the type of the sums.
+  Buffer loaded(const char* name, const Lines& lines, const Expr& depth, Block& block) const {
+    const int64_t size = lines.count() * step_depth_;
+    const Buffer array = make_tile(name, lines.operand.buffer->type, Scope::Local, {size});
+    append(block, {Allocate{array}, load_step(lines, array, depth)});
+    if (array->type == gemm_.sum_type()) return array;
+    const Buffer wide = make_tile(array->name + "_wide", gemm_.sum_type(), Scope::Local, {size});
+    append(block, {Allocate{wide}, unrolled("r", size, [&](const Expr& r) -> Block {
+                     return {Store{{wide, {r}}, cast_to(wide->type, load(array, {r}))}};
+                   })});
+    return wide;
+  }
+
   Block step(const Expr& depth) const {
-    const Buffer a = make_tile("a", gemm_.a.buffer->type, Scope::Local, {rows_.count() * step_depth_});
-    const Buffer b = make_tile("b", gemm_.b.buffer->type, Scope::Local, {columns_.count() * step_depth_});
-    const auto multiply_add = [&](const Expr& row, const Expr& column, const Expr& k) -> Block {
-      const Expr product = binary(Op::Mul, cast_to(gemm_.sum_type(), load(held(rows_, a, row, k))),
-                                  cast_to(gemm_.sum_type(), load(held(columns_, b, column, k))));
-      return {Store{sum_of(row, column), binary(Op::Add, load(sum_of(row, column)), product)}};
-    };
-    return {Allocate{a}, Allocate{b}, load_step(rows_, a, depth), load_step(columns_, b, depth),
-            unrolled("k", step_depth_, [&](const Expr& k) -> Block {
-              return {unrolled("row", rows_.count(), [&](const Expr& row) -> Block {
-                return {unrolled("column", columns_.count(),
-                                 [&](const Expr& column) { return multiply_add(row, column, k); })};
-              })};
-            })};
+    Block block;
+    const Buffer a = loaded("a", rows_, depth, block);
+    const Buffer b = loaded("b", columns_, depth, block);
+    block.push_back(unrolled("k", step_depth_, [&](const Expr& k) -> Block {
+      return {unrolled("column", columns_.count(), [&](const Expr& column) -> Block {
+        return {unrolled("along", rows_.count(), [&](const Expr& along) -> Block {
+          // In serpentine order, so that each multiply-add shares an operand with the one before.
+          const Expr row = along + floor_mod(column, 2) * (rows_.count() - 1 - along * 2);
+          const Expr product = binary(Op::Mul, load(held(rows_, a, row, k)), load(held(columns_, b, column, k)));
+          return {Store{sum_of(row, column), binary(Op::Add, load(sum_of(row, column)), product)}};
+        })};
+      })};
+    }));
+    return block;
   }
 
   const Gemm& gemm_;

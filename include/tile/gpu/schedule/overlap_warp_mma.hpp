@@ -56,8 +56,8 @@ inline Block marked_in_flight(Block body) {
   return body;
 }
 
-/// A loop whose tiles arrive at mbarriers, from a producer or by TMA, with its gemms marked if they can overlap.
-inline For overlapped_behind_mbarriers(const Launch& launch, const GpuCapabilities& gpu, For loop) {
+/// A loop whose tiles a producer loads, with its gemms marked if they can overlap.
+inline For overlapped_behind_producer(const Launch& launch, const GpuCapabilities& gpu, For loop) {
   if (any_of(loop.body, KindList<MbarrierWait>::holds) && can_overlap_warp_mma(launch, gpu, loop.body))
     loop.body = marked_in_flight(std::move(loop.body));
   return loop;

@@ -69,7 +69,7 @@ class Pipeline {
     } else {
       append(iteration, ahead);
       append(iteration, work);
-      block.emplace_back(overlapped_behind_mbarriers(launch_, gpu_, {loop_.variable, loop_.extent, iteration}));
+      block.emplace_back(For{loop_.variable, loop_.extent, iteration});
     }
     if (position.buffer) block.emplace_back(Store{position, first_iteration_ + maximum(loop_.extent, 0)});
     return block;
@@ -108,17 +108,21 @@ class Pipeline {
     return position;
   }
 
+  Block on_one_thread(Block body) const {
+    if (integer_of(launch_.threads) % gpu_.warp_width != 0) return only_if(equal(launch_.thread, 0), std::move(body));
+    return only_if(less(launch_.thread, gpu_.warp_width), {OneLane{std::move(body)}});
+  }
+
   Block start(const Expr& iteration, bool surely_exists = false) const {
     Block copies;
     bool moves = false;
     for (const Ring& ring : rings_) {
       const TileLoad& load = ring.prefetch.load;
       const Access barrier{ring.barriers, {slot_of(loop_.variable)}};
-      const Block started = ring.barriers
-                                ? only_if(equal(launch_.thread, 0),
-                                          {MbarrierExpect{barrier, bytes_in(load.tile)},
-                                           start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, barrier)})
-                                : start_async_moves(launch_, load, ring.move_count);
+      const Block started =
+          ring.barriers ? on_one_thread({MbarrierExpect{barrier, bytes_in(load.tile)},
+                                         start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, barrier)})
+                        : start_async_moves(launch_, load, ring.move_count);
       append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
                                       {slot_of(iteration)}),
                              loop_.body[ring.prefetch.position].location()));
@@ -228,7 +232,7 @@ class PipelinePlanner final : public ContextRewriter {
     const auto* loop = inner.as<For>();
     if (loop == nullptr) return {inner};
     if (loop->kind == LoopKind::Pipelined) return pipelined(*loop, stmt.location());
-    return {loop->kind == LoopKind::Serial ? Stmt(overlapped_behind_mbarriers(launch(), gpu_, *loop)) : inner};
+    return {loop->kind == LoopKind::Serial ? Stmt(overlapped_behind_producer(launch(), gpu_, *loop)) : inner};
   }
 
   Block pipelined(const For& loop, SourceLocation where) {

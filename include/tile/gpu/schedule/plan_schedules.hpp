@@ -6,6 +6,7 @@
 #include "tile/gpu/lower/gemm_planner.hpp"
 #include "tile/gpu/schedule/find_prefetches.hpp"
 #include "tile/gpu/schedule/materialize_ws_schedule.hpp"
+#include "tile/gpu/schedule/occupancy.hpp"
 
 namespace tile::detail {
 
@@ -142,6 +143,7 @@ class SchedulePlanner {
     schedule_.roles = {{consumer, 0, warps, budgets ? rest_beside(producers) : 0, sets_},
                        {producer, warps, schedule_.warps, budgets ? producers : 0}};
     registers_ = budgets ? rest_beside(producers) : even;
+    registers_at_launch_ = even;
   }
 
   /// Whether no gemm would lose the best instruction for its types to the split, and one has it.
@@ -155,7 +157,11 @@ class SchedulePlanner {
       const MmaScope best = by_group != nullptr                               ? MmaScope::Warpgroup
                             : gpu_.atom_for(*gemm, MmaScope::Warp) != nullptr ? MmaScope::Warp
                                                                               : MmaScope::Thread;
-      const bool keeps = GemmPlanner(*gemm, gpu_, consumer_threads(), registers_, false).can_use(best);
+      const GemmPlanner planner(*gemm, gpu_, consumer_threads(), registers_, false);
+      // The assembler wants room for each instruction's sums in what a thread starts with, whatever it gets later.
+      const bool keeps = planner.can_use(best) &&
+                         (by_group == nullptr ||
+                          planner.instruction_registers(*by_group) + registers_beside_mma <= registers_at_launch_);
       any = any || keeps;
       asynchronous_ = asynchronous_ || (keeps && by_group != nullptr && by_group->asynchronous);
       all = all && (keeps || !GemmPlanner(*gemm, gpu_, integer_of(launch_.threads), 0, false).can_use(best));
@@ -303,6 +309,7 @@ class SchedulePlanner {
   bool asynchronous_ = false;  // some gemm runs while its threads go on
   int64_t sets_ = 1;
   int64_t registers_ = 0;
+  int64_t registers_at_launch_ = 0;
   std::string obstacle_;
   List<Note> notes_;
 };
@@ -340,15 +347,47 @@ struct PlanSchedules {
           !SchedulePlanner::has_pipelined_gemm(launch.body))
         continue;
       launch.body = without_schedule(launch.body);
-      const Stmt plain(launch, stmt.location());
-      SchedulePlanner planner(function, gpu, plain, depth_limit);
-      const Optional<WarpSchedule> schedule = planner.plan();
-      result.report.insert(result.report.end(), planner.notes().begin(), planner.notes().end());
-      if (!schedule) continue;
-      launch.body = with_schedule(launch.body, {schedule->statement(), stmt.location()});
-      stmt = Stmt(std::move(launch), stmt.location());
+      stmt = planned(function, gpu, {launch, stmt.location()}, depth_limit, result.report).value_or(stmt);
     }
     return result;
+  }
+
+ private:
+  /// Two blocks with producers are best, if they gain from pairing. Next come two without, if those feed asynchronous
+  /// MMAs from registers: each block's gemms then hide the other's barriers.
+  static Optional<Stmt> planned(const Function& function, const GpuCapabilities& gpu, const Stmt& plain,
+                                int64_t depth_limit, List<Note>& report) {
+    const auto scheduled = [&](Launch launch, bool is_last_try) -> Optional<Stmt> {
+      const Stmt stmt(launch, plain.location());
+      SchedulePlanner planner(function, gpu, stmt, depth_limit);
+      const Optional<WarpSchedule> schedule = planner.plan();
+      if (schedule || is_last_try) report.insert(report.end(), planner.notes().begin(), planner.notes().end());
+      if (!schedule) return std::nullopt;
+      launch.body = with_schedule(launch.body, {schedule->statement(), plain.location()});
+      return Stmt(std::move(launch), plain.location());
+    };
+    if (Launch paired = *plain.as<Launch>(); gains_from_paired_blocks(paired, gpu)) {
+      paired.min_blocks = paired_blocks;
+      const Optional<Stmt> with_producer = scheduled(paired, false);
+      if (with_producer || keeps_warpgroup_mma(paired, gpu)) {
+        report.push_back({plain.location(),
+                          formatted("two blocks share each multiprocessor, since their threads wait for each gemm{}",
+                                    with_producer ? "" : "; that leaves no registers for a producer")});
+        return with_producer.value_or(Stmt(paired, plain.location()));
+      }
+    }
+    return scheduled(*plain.as<Launch>(), true);
+  }
+
+  static bool keeps_warpgroup_mma(const Launch& launch, const GpuCapabilities& gpu) {
+    const int64_t threads = integer_of(launch.threads);
+    const int64_t registers = gpu.registers_at_launch(threads, integer_of(launch.min_blocks));
+    bool keeps = FragmentLives(launch).peak() / threads + registers_beside_mma <= registers;
+    walk(launch.body, [&](const Stmt& stmt) {
+      if (const auto* gemm = stmt.as<Gemm>())
+        keeps = keeps && GemmPlanner(*gemm, gpu, threads, registers, false).can_use(MmaScope::Warpgroup);
+    });
+    return keeps;
   }
 };
 

@@ -31,16 +31,51 @@ inline void spell(Printer& p, const ConvertPair& pair) {
          {words(p, pair.target), p.text(pair.low), p.text(pair.high)});
 }
 
-/// The nibbles become the low bits of a power of two whose last place is 1, which is then taken away.
+/// The integers become the low bits of a power of two whose last place is 1, which is then taken away. bfloat16 has
+/// room for only seven. There the eighth goes into the exponent of what is taken away.
 inline void spell(Printer& p, const WidenPair& pair) {
   const DType type = pair.target.buffer->type;
-  const auto twice = [&](int64_t value) { return convert(DType::Int64, type, to_bits(value)) * 0x10001U; };
-  const int64_t power = type == DType::Half ? 1024 : 128;
-  invoke(p, formatted("tile_nibbles_to_{}_less_{}", name_of(type), pair.offset), "unsigned* pair, unsigned word",
-         formatted("asm(\"lop3.b32 %0, %0, 0xf000f, {:#x}, 0xea;\" : \"+r\"(word));\n"
-                   R"(asm("fma.rn.{}x2 %0, %1, %2, %3;" : "=r"(*pair) : "r"(word), "r"({:#x}U), "r"({:#x}U));)",
-                   twice(power), ptx_type(type), twice(1), twice(-power - pair.offset)),
-         {words(p, pair.target), p.bare(pair.word)});
+  const auto twice = [&](double value) {
+    return formatted("{:#x}U", convert(DType::Double, type, to_bits(value)) * 0x10001U);
+  };
+  const std::string fma_function = p.out.helper(
+      "unsigned", formatted("tile_fma_{}x2", name_of(type)), "unsigned a, unsigned b, unsigned c",
+      formatted("asm(\"fma.rn.{}x2 %0, %0, %1, %2;\" : \"+r\"(a) : \"r\"(b), \"r\"(c));\nreturn a;", ptx_type(type)));
+  const std::string merge_function =
+      p.out.helper("unsigned", "tile_and_or", "unsigned a, unsigned b, unsigned c",
+                   "asm(\"lop3.b32 %0, %0, %1, %2, 0xea;\" : \"+r\"(a) : \"r\"(b), \"r\"(c));\nreturn a;");
+  const auto fma = [&](const std::string& a, const std::string& b, const std::string& c) {
+    return formatted("{}({}, {}, {})", fma_function, a, b, c);
+  };
+  const double power = type == DType::Half ? 1024 : 128;
+  const auto offset = static_cast<double>(pair.offset);
+  const auto above_power = [&](Bits mask) {
+    return formatted("{}(word, {:#x}U, {})", merge_function, mask * 0x10001U, twice(power));
+  };
+  std::string x = fma(above_power((Bits{1} << pair.bits) - 1), twice(1), twice(-power - offset));
+  // Flipping the top bits undoes the flip that made signed bytes unsigned, so that the compiler drops both.
+  const bool flips = pair.bits == 8 && type == DType::BFloat16 && pair.offset == 128;
+  if (pair.bits == 8 && type == DType::BFloat16) {
+    x = flips ? fma(above_power(0x80), twice(-1), above_power(0x7f))
+              : fma(above_power(0x7f), twice(1), fma(above_power(0x80), twice(1), twice(-256)));
+  }
+  const std::string spread =
+      pair.bits == 8 ? formatted("word = __byte_perm(word{}, 0, 0x4140);\n", flips ? " ^ 0x8080U" : "") : "";
+  std::string name =
+      formatted("tile_{}_to_{}_less_{}", pair.bits == 4 ? "nibbles" : "bytes", name_of(type), pair.offset);
+  std::string parameters = "unsigned* pair, unsigned word";
+  Texts arguments{words(p, pair.target), p.bare(pair.word)};
+  for (const auto& [factor, label] : {std::pair{&pair.scale, "scale"}, std::pair{&pair.scale_rest, "rest"}}) {
+    if (!factor->defined()) break;
+    name += formatted("_{}", label);
+    parameters += formatted(", unsigned {}", label);
+    arguments.push_back(p.text(*factor));
+  }
+  const std::string addend = pair.scale_rest.defined() ? fma("x", "rest", twice(-0.0)) : twice(-0.0);
+  invoke(p, name, parameters,
+         formatted("{}const unsigned x = {};\n*pair = {};", spread, x,
+                   pair.scale.defined() ? fma("x", "scale", addend) : "x"),
+         arguments);
 }
 
 inline void spell(Printer& p, const AtomicAddVector& add) {
