@@ -143,8 +143,10 @@ struct Place {
       run_standalone(lower(module, target()), actual.arguments(), command, launcher);
     }
     detail::interpret_function(detail::ir_of(module), expected.arguments());
-    CHECK(detail::first_difference(detail::ir_of(module), expected.arguments(), actual.arguments(),
-                                   [](DType) { return 0.0; }) == "");
+    const std::string difference = detail::first_difference(detail::ir_of(module), expected.arguments(),
+                                                            actual.arguments(), [](DType) { return 0.0; });
+    INFO(difference);
+    CHECK(difference.empty());
   }
 };
 

@@ -172,7 +172,7 @@ class GemmContext {
       });
       for_own_exprs(stmt, [&](const Expr& value) {
         walk(value, [&](const Expr& node) {
-          harmless = harmless && !(is_division(node->op) && is_integer(node->type) && !is_literal(node->args[1]));
+          harmless = harmless && (!is_division(node->op) || is_float(node->type) || is_literal(node->args[1]));
         });
       });
     });

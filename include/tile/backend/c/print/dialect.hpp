@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tile/backend/c/print/matrix_units.hpp"
-#include "tile/backend/c/print/print.hpp"
+#include "tile/backend/c/print/status.hpp"
 #include "tile/backend/c/print/vectors.hpp"
 #include "tile/backend/print/statements.hpp"
 

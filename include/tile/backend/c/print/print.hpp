@@ -1,15 +1,10 @@
 // The last step for a CPU: from fully lowered IR to C source.
 #pragma once
 
+#include "tile/backend/c/print/status.hpp"
 #include "tile/ir/function.hpp"
 
 namespace tile::detail {
-
-/// What a kernel's entry point returns.
-enum class CStatus : int32_t { Success, OutOfMemory, FailedAssert, NoAmx };
-
-inline constexpr const char* amx_refusal =
-    "the system refused the use of AMX, as it does if a thread has a small signal stack. Use a target without +amx";
 
 /// Self-contained C11 with GNU vectors, which is also C++, for a fully lowered function.
 TILE_API std::string print_c(const Function& function);

@@ -107,7 +107,7 @@ class DotsOfFour {
     if (is_literal(value)) return in_each_byte(value->bits);
     if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
     const Exprs& args = value->args;
-    const Expr first = args.empty() || value->op == Op::Load ? Expr() : low_bytes(args[0]);
+    Expr first = args.empty() || value->op == Op::Load ? Expr() : low_bytes(args[0]);
     if (!first.defined() || value->op == Op::Cast) return first;
     if (value->op == Op::BitAnd || value->op == Op::BitOr || value->op == Op::BitXor) {
       const Expr second = low_bytes(args[1]);

@@ -119,13 +119,18 @@ class LoopVectorizer final : public ContextRewriter {
     return attempt(counter, extent, body, rows, 1);
   }
 
+  PartialFolds partial_folds(const Variable& counter, const Expr& extent, const Block& body, const Rows& rows,
+                             int lanes) {
+    if (lanes > 1 && analyzer().range(extent).high >= 16 * lanes) return {body, counter, lanes, chains, nullptr};
+    const bool joins_rows = lanes >= 4 && rows.counter && analyzer().is_multiple(rows.extent, lanes);
+    return {body, counter, lanes, 1, joins_rows ? rows.counter : nullptr};
+  }
+
   /// The interior in groups of `lanes` iterations, and then the groups at either edge with their tests as masks.
   Attempt attempt(const Variable& counter, const Expr& extent, Block body, const Rows& rows, int lanes) {
     const Analyzer::Scope scope(analyzer());
     if (lanes == 1) body.erase_if([](const Stmt& stmt) { return stmt.is<Prefetch>(); });
-    const bool is_long = lanes > 1 && analyzer().range(extent).high >= 16 * lanes;
-    const bool joins_rows = !is_long && lanes >= 4 && rows.counter && analyzer().is_multiple(rows.extent, lanes);
-    const PartialFolds folds(body, counter, lanes, is_long ? chains : 1, joins_rows ? rows.counter : nullptr);
+    const PartialFolds folds = partial_folds(counter, extent, body, rows, lanes);
     Block block = folds.before();
     if (lanes == 1 && !is_plain(body)) {
       block.emplace_back(For{counter, extent, folds.body()});
