@@ -281,7 +281,10 @@ TEST_CASE("micro-kernels of AMX, on a model", "[.amx_model]") {
     return fmt::print("skipped: this machine has no AVX-512\n");
   const std::string model = std::filesystem::path(__FILE__).replace_filename("amx_model.h");
   for (const MicroKernel& kernel : detail::cpu::micro_kernels) {
-    if (kernel.is_amx()) check_micro_kernel({kernel, {"cc", "-std=c11", "-O1", "-fopenmp", "-include", model}});
+    if (kernel.is_amx())
+      check_micro_kernel({kernel,
+                          {"cc", "-std=c11", "-fopenmp", "-fsanitize=address", "-include", model},
+                          {"env", "ASAN_OPTIONS=detect_leaks=0"}});
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "tile/backend/cuda/print/inline_ptx.hpp"
 #include "tile/ir/instructions.hpp"
+#include "tile/ir/visit.hpp"
 
 namespace tile::detail::ptx {
 
