@@ -134,6 +134,39 @@ TILE_KERNEL(chained, Tensor<half, 24, 24> A, Output<float, 24, 24> C) {
   }
 }
 
+/// Of a fragment of ones, two gemms add to 16 columns each from `first`, and a third overwrites the last 16.
+template <class T>
+void into_slices(Tensor<T, 128, 32> A, Tensor<T, 16, 32> B, Output<float, 128, 64> C) {
+  for (auto block : Kernel(1)) {
+    Shared<T, 128, 32> a;
+    Shared<T, 16, 32> b;
+    Fragment<float, 128, 64> acc;
+    copy(A, a);
+    copy(B, b);
+    fill(acc, 1);
+    for (auto part : Unroll(2)) gemm(a, b, acc(All, Slice(first + part * 16, 16)), transpose_b);
+    gemm(a, b, acc(All, Slice(48, 16)), transpose_b, clear_accum);
+    copy(acc, C);
+  }
+}
+
+template <class T>
+void check_slices_of_sums(int64_t start) {
+  const PrimFunc kernel = prim_func("into_slices", into_slices<T>, {"A", "B", "C"});
+  const auto a = small_integers<T>({128, 32}, 1);
+  const auto b = small_integers<T>({16, 32}, 2);
+  on_every_way([&](const Way& way) {
+    check_elements<float>(run(way, kernel, a, b, set<"first">(start)), [&](int64_t i) {
+      const int64_t j = i % 64;
+      if (j >= 48) return product_element(a, b, i / 64 * 16 + j - 48);
+      return j >= start && j < start + 32 ? 1 + product_element(a, b, i / 64 * 16 + (j - start) % 16) : 1.0;
+    });
+  });
+  const std::string report = lowered_for(hopper, kernel, set<"first">(start)).report;
+  check_contains(report, {"uses wgmma"});
+  CHECK((occurrences(report, "sums into a copy") + occurrences(report, "layout conversion") == 0) == (start % 8 == 0));
+}
+
 TILE_KERNEL(two_blocks, Tensor<half, 128, 256> A, Output<float, 128, 128> C) {
   for (auto block : Kernel(1, threads(256))) {
     Shared<half, 128, 64> a;
@@ -252,6 +285,12 @@ TEST_CASE("a gemm reads slices along M and N in place", "[ways]") {
     CHECK(occurrences(report, "copies `a`") == (start % 8 != 0 ? 1 : 0));
     CHECK(occurrences(report, "copies `b`") == (start % 64 != 0 ? 1 : 0));
   }
+}
+
+TEST_CASE("a gemm accumulates into aligned columns of a fragment in place", "[ways]") {
+  check_slices_of_sums<half>(8);
+  check_slices_of_sums<half>(3);
+  check_slices_of_sums<float8_e4m3>(0);
 }
 
 TEST_CASE("the matrices of a tile of rank 3 arrive by TMA and multiply in place", "[ways]") {

@@ -278,6 +278,13 @@ class PipelineGenerator : TracedKernel {
              options.transpose_b ? part(b, {{}, half}) : part(b, {half, {}}), sums, options);
   }
 
+  /// The same again, into one half of the columns, which it may overwrite.
+  void multiply_columns(RegionRef a, RegionRef b, RegionRef sums, GemmOptions options) {
+    const AxisPart half{index(random_.pick<int64_t>({0, n_ / 2, n_ / 4})), index(n_ / 2)};
+    options.clears = random_.chance(25);
+    multiply(a, options.transpose_b ? part(b, {half, {}}) : part(b, {{}, half}), part(sums, {{}, half}), options);
+  }
+
   void sometimes_advance(RegionRef cursor) {
     if (cursor.trace != 0 && random_.chance(60)) tracer_.store(cursor, (index_at(cursor) + 1).expr(), here());
   }
@@ -303,6 +310,7 @@ class PipelineGenerator : TracedKernel {
     const GemmOptions options{own.transpose_a, own.transpose_b, own.chained && random_.chance(75)};
     if (own.chained && !options.clears) clear(own.scores);
     sometimes_in_branch(options.clears ? 0 : 12, [&] { multiply(a, b, own.scores, options); });
+    if (!own.chained && random_.chance(10)) multiply_columns(a, b, own.sums, options);
     if (!own.chained && random_.chance(25))
       random_.chance(50) ? multiply(a, b, own.sums, options) : multiply_half(a, b, own.sums, options);
     sometimes_advance(own.cursor);

@@ -71,7 +71,9 @@ struct MatrixAtom {
     return tiled_layout(scope == MmaScope::Thread ? register_tile(gemm) : *piece, gemm.rows(), gemm.columns(),
                         gemm.plan.row_warps, gemm.plan.column_warps);
   }
-  FragmentLayout accumulator_layout(const Gemm& gemm) const {
+  /// Of the whole fragment, also where the gemm takes only some of its columns.
+  FragmentLayout accumulator_layout(Gemm gemm) const {
+    gemm.accumulator = whole(gemm.accumulator.buffer);
     return gemm.plan.swapped ? project(in_row_order(product_layout(gemm), gemm), {1, 0}) : product_layout(gemm);
   }
   FragmentLayout a_layout(const Gemm& gemm) const {

@@ -79,7 +79,10 @@ class LayoutInference {
     }
     const FragmentLayout sums = atom.accumulator_layout(gemm);
     const Block laid_out = demand(gemm.accumulator.buffer, sums) ? Block{gemm} : gemm.through_whole_accumulator();
-    if (const auto* sum = laid_out[0].as<Allocate>()) demand(sum->buffer, sums);
+    if (const auto* sum = laid_out[0].as<Allocate>()) {
+      gemm.accumulator = whole(sum->buffer);
+      demand(sum->buffer, atom.accumulator_layout(gemm));
+    }
     append(block, laid_out);
     return expand_operations(block, [](const Stmt& stmt) { return stmt.is<Copy>(); });
   }

@@ -32,6 +32,8 @@ class InstructionChooser final : public ContextRewriter {
     // Rows that stay within a warp reduce by shuffles alone, and feed the next gemm without a conversion.
     wants_whole_rows_ = false;
     walk(body, [&](const Stmt& stmt) {
+      if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Unrolled)
+        unrolled_.insert(loop->variable);
       wants_whole_rows_ |=
           stmt.is<Reduce>() || (stmt.is<Gemm>() && stmt.as<Gemm>()->a.buffer->scope == Scope::Fragment);
     });
@@ -54,9 +56,17 @@ class InstructionChooser final : public ContextRewriter {
   }
 
   Block choose(Gemm gemm, SourceLocation where) {
-    if (!is_whole(gemm.accumulator) || gemm.accumulator.buffer->type != gemm.sum_type())
-      return visit_block(located(gemm.through_whole_accumulator(), where));
     where_ = where;
+    if (gemm.accumulator.buffer->type != gemm.sum_type())
+      return visit_block(located(gemm.through_whole_accumulator(), where));
+    if (!is_whole(gemm.accumulator) && !accumulates_in_place(gemm)) {
+      note(
+          formatted("gemm sums into a copy of its part of `{}`; in place it needs the tensor cores, all rows, a "
+                    "multiple of 16 for each warp, and "
+                    "columns from a constant multiple of 8",
+                    gemm.accumulator.buffer->name));
+      return visit_block(located(gemm.through_whole_accumulator(), where));
+    }
     if (const std::string obstacle = planner_for(gemm).warp_obstacle(); !obstacle.empty())
       return without_tensor_cores(gemm, obstacle);
 
@@ -77,6 +87,16 @@ class InstructionChooser final : public ContextRewriter {
                    obstacle.empty() ? "" : formatted("; it falls back from {}, because {}", by_group->name, obstacle)));
     block.emplace_back(gemm);
     return block;
+  }
+
+  /// Registers have no addresses, so the first column must be constant once loops are unrolled.
+  bool accumulates_in_place(const Gemm& gemm) {
+    const Expr& first = gemm.accumulator.indices.back();
+    bool constant = !first->reads_memory;
+    walk(first,
+         [&](const Expr& node) { constant = constant && (!node->variable || unrolled_.contains(node->variable)); });
+    return constant && takes_some_columns(gemm, gpu_, integer_of(launch().threads)) &&
+           analyzer().is_multiple(first, gpu_.atom_for(gemm, MmaScope::Warp)->piece->columns);
   }
 
   Block without_tensor_cores(Gemm gemm, const std::string& obstacle) {
@@ -147,6 +167,7 @@ class InstructionChooser final : public ContextRewriter {
   List<Note>& report_;
   SharedLayouts given_;  // by annotations and rings
   BufferSet tied_;
+  Set<Variable> unrolled_;
   bool wants_whole_rows_ = false;
   SourceLocation where_;  // of the gemm in hand
 };

@@ -15,7 +15,9 @@ inline bool fold_clear(const Stmt& clear, Block& block, size_t first) {
     Stmt& stmt = block[i];
     if (!effects_of({stmt}).touches(sums)) continue;
     if (const auto* found = stmt.as<Gemm>()) {
-      if (found->accumulator.buffer != sums || found->plan.scope != MmaScope::Warpgroup) return false;
+      if (found->accumulator.buffer != sums || !is_whole(found->accumulator) ||
+          found->plan.scope != MmaScope::Warpgroup)
+        return false;
       Gemm gemm = *found;
       gemm.clears = true;
       stmt = Stmt(gemm, stmt.location());

@@ -20,6 +20,17 @@ inline int64_t promotion_columns(const MatrixAtom& atom, int64_t columns) {
   return part;
 }
 
+/// Whether the gemm takes all rows of a fragment but only some columns, in whole pieces of warps that each hold whole
+/// rows. Such a part is a set of each thread's registers.
+inline bool takes_some_columns(const Gemm& gemm, const GpuCapabilities& gpu, int64_t threads) {
+  const Region& sums = gemm.accumulator;
+  const MatrixAtom* atom = gpu.atom_for(gemm, MmaScope::Warp);
+  return !is_whole(sums) && atom != nullptr && threads >= gpu.warp_width && sums.indices.size() == 2 &&
+         same(sums.extents[0], sums.buffer->shape[0]) && !gemm.plan.swapped && gemm.split != WarpSplit::Columns &&
+         gemm.rows() % (atom->piece->rows * (threads / gpu.warp_width)) == 0 &&
+         gemm.columns() % atom->piece->columns == 0;
+}
+
 class GemmPlanner {
  public:
   /// Each thread has `registers`, or with 0 an even share.
@@ -28,7 +39,8 @@ class GemmPlanner {
         gpu_(gpu),
         threads_(threads),
         registers_(registers != 0 ? registers : gpu.registers_at_launch(threads, 1)),
-        wants_whole_rows_(wants_whole_rows) {}
+        wants_whole_rows_(wants_whole_rows),
+        in_columns_(takes_some_columns(gemm, gpu, threads)) {}
 
   /// Why a warp's instruction cannot do it, or "".
   std::string warp_obstacle() const {
@@ -91,6 +103,7 @@ class GemmPlanner {
                           .column_warps = warps / row_warps,
                           .swapped = gemm_.plan.swapped};
       if (warps % row_warps != 0 || (atom.scope == MmaScope::Warpgroup && !suits_warpgroups(atom, plan))) continue;
+      if (in_columns_ && row_warps != warps) continue;
       if (!best || cost(atom, plan) < cost(atom, *best)) best = plan;
     }
     return best;
@@ -137,6 +150,7 @@ class GemmPlanner {
   int64_t threads_;
   int64_t registers_;
   bool wants_whole_rows_;
+  bool in_columns_;
 };
 
 }  // namespace tile::detail

@@ -94,10 +94,10 @@ class ThreadGemm {
   /// A step's part of the lines, in the type of the sums.
   Buffer loaded(const char* name, const Lines& lines, const Expr& depth, Block& block) const {
     const int64_t size = lines.count() * step_depth_;
-    const Buffer array = make_tile(name, lines.operand.buffer->type, Scope::Local, {size});
+    Buffer array = make_tile(name, lines.operand.buffer->type, Scope::Local, {size});
     append(block, {Allocate{array}, load_step(lines, array, depth)});
     if (array->type == gemm_.sum_type()) return array;
-    const Buffer wide = make_tile(array->name + "_wide", gemm_.sum_type(), Scope::Local, {size});
+    Buffer wide = make_tile(array->name + "_wide", gemm_.sum_type(), Scope::Local, {size});
     append(block, {Allocate{wide}, unrolled("r", size, [&](const Expr& r) -> Block {
                      return {Store{{wide, {r}}, cast_to(wide->type, load(array, {r}))}};
                    })});

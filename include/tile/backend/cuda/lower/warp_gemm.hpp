@@ -2,8 +2,7 @@
 // atom's layouts.
 #pragma once
 
-#include "tile/backend/cuda/atoms.hpp"
-#include "tile/gpu/lower/thread_mapping.hpp"
+#include "tile/backend/cuda/lower/accumulator.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ops/gemm.hpp"
 
@@ -91,8 +90,7 @@ class WarpGemm {
       return {unrolled("m", row_pieces_, [&](const Expr& along) -> Block {
         // In serpentine order, so that each MMA shares an operand with the one before.
         const Expr m = along + part * (row_pieces_ - 1 - along * 2);
-        const Access total{registers_.array(gemm_.accumulator.buffer),
-                           {(m * column_pieces_ + n * pieces_per_load_ + part) * sums_per_lane}};
+        const Access total = sums_at(gemm_, registers_, m, (n * pieces_per_load_ + part) * mma_piece.columns);
         const Access left = shifted(a, m * (a_stride > 0 ? a_stride : piece_));
         const Access right = shifted(b, part * (piece_ / 2));
         if (!atom_.promotes(gemm_)) return {WarpMma{total, left, right}};
@@ -169,7 +167,7 @@ inline Stmt lower_warp_gemm(const Gemm& gemm, const RegisterFile& registers) {
     return one;
   };
   Block block;
-  if (gemm.clears) block.push_back(zeroed(registers.array(gemm.accumulator.buffer)));
+  if (gemm.clears) block.push_back(zeroed_sums(gemm, registers));
   if (warp.whole_steps() > 0) {
     block.push_back(unrolled("step", warp.whole_steps(),
                              [&](const Expr& k) { return step(k, gemm.a.buffer->scope == Scope::Fragment); }));

@@ -2,8 +2,8 @@
 // atom's layouts.
 #pragma once
 
+#include "tile/backend/cuda/lower/accumulator.hpp"
 #include "tile/gpu/lower/gemm_planner.hpp"
-#include "tile/gpu/lower/thread_mapping.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ops/gemm.hpp"
 
@@ -96,7 +96,7 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   if (!atom.promotes(gemm)) {
     const Stmt mmas = unrolled("step", steps, [&](const Expr& k) -> Block {
       return {unrolled("m", pieces, [&](const Expr& m) -> Block {
-        return {mma({sums, {m * (columns / 2)}}, m, 0, columns, k, gemm.clears ? less(0, k) : truth(true))};
+        return {mma(sums_at(gemm, registers, m, 0), m, 0, columns, k, gemm.clears ? less(0, k) : truth(true))};
       })};
     });
     append(block, {WarpgroupFence{held}, mmas, WarpgroupCommit{}});
@@ -109,16 +109,16 @@ inline Stmt lower_warpgroup_gemm(const Gemm& gemm, const RegisterFile& registers
   const Access partial = origin(make_tile("partial", DType::Float, Scope::Local, {width / 2}));
   held[0] = partial;
   block.emplace_back(Allocate{partial.buffer});
-  if (gemm.clears) block.push_back(zeroed(sums));
+  if (gemm.clears) block.push_back(zeroed_sums(gemm, registers));
   for (int64_t first = 0; first < steps; first += atom.exact_depth / atom.depth) {
     block.push_back(unrolled("part", pieces * (columns / width), [&](const Expr& part) -> Block {
+      const Expr m = floor_div(part, columns / width);
+      const Expr column = floor_mod(part, columns / width) * width;
       const Stmt mmas =
-          unrolled("step", std::min(steps - first, atom.exact_depth / atom.depth), [&](const Expr& k) -> Block {
-            return {mma(partial, floor_div(part, columns / width), floor_mod(part, columns / width) * width, width,
-                        k + first, less(0, k))};
-          });
+          unrolled("step", std::min(steps - first, atom.exact_depth / atom.depth),
+                   [&](const Expr& k) -> Block { return {mma(partial, m, column, width, k + first, less(0, k))}; });
       return {WarpgroupFence{held}, mmas, WarpgroupCommit{}, WarpgroupWait{0, held},
-              added({sums, {part * (width / 2)}}, partial.buffer)};
+              added(sums_at(gemm, registers, m, column), partial.buffer)};
     }));
   }
   return PerThread{std::move(block)};
