@@ -3,6 +3,7 @@
 #include <set>
 
 #include "../testing.hpp"
+#include "respelt_kernels.hpp"
 #include "samples.hpp"
 #include "tile/check/host_data.hpp"
 #include "tile/runtime/build_program.hpp"
@@ -185,4 +186,16 @@ TEST_CASE("the release's tuning records still find their winners", "[release]") 
   }
   set_cpu_threads(threads);
   CHECK(detail::read_file(folder.file("tuning.txt")) == records);
+}
+
+TEST_CASE("the release's tuning records are found for kernels that are now traced in another way", "[release]") {
+  const detail::TemporaryFolder folder;
+  detail::write_file(
+      folder.file("tuning.txt"),
+      std::regex_replace(detail::read_file(kept / "respelt_tuning.txt"), std::regex(R"("device": "[^"]*")"),
+                         R"("device": ")" + two_threads_of_this_processor() + '"'));
+  const int threads = cpu_threads();
+  set_cpu_threads(2);
+  CHECK(release::respelt::tune_all(folder.file("tuning.txt")) == 0);
+  set_cpu_threads(threads);
 }
