@@ -51,6 +51,15 @@ class RowGenerator : KernelWriter {
     return get(at(sources_[random_.between(0, 1)], row() + below, column));
   }
 
+  /// Only a tile that the loop does not write may be read in other iterations' places.
+  Small from_tile() {
+    const Index j(j_);
+    if (tile_width_ == 1) return get(at(tile_, Index(i_), j));
+    const Index column =
+        random_.pick<Index>({j * 2, j * 2, j * 2 + 1, (j * 2) ^ 2, j + columns_, j / 4, j % 8, j ^ 1}) % (2 * columns_);
+    return get(at(tile_, Index(i_), column));
+  }
+
   Value<bool> condition() {
     const int64_t edge = random_.pick<int64_t>({16, columns_ - 3, columns_ / 2, 5});
     switch (random_.between(0, 4)) {
@@ -66,7 +75,8 @@ class RowGenerator : KernelWriter {
     switch (random_.between(0, depth > 0 ? 9 : 5)) {
       case 0: return get(own(random_.between(0, slots_ - 1)));
       case 1: return get(total_);
-      case 2: return has_tile_ ? get(at(tile_, Index(i_), Index(j_))) : from_source(0);
+      case 2:
+      case 3: return has_tile_ ? from_tile() : from_source(0);
       case 6: {
         const Value<bool> test = condition();
         const Small yes = term(depth - 1);
@@ -87,7 +97,7 @@ class RowGenerator : KernelWriter {
   void statement(int depth) {
     switch (random_.between(0, depth > 0 ? 6 : 3)) {
       case 0: return assign(total_);
-      case 1: return assign(has_tile_ ? at(tile_, Index(i_), Index(j_)) : total_);
+      case 1: return assign(has_tile_ && tile_width_ == 1 ? at(tile_, Index(i_), Index(j_)) : total_);
       case 4:
         tracer_.open_branch(condition().expr(), here());
         statement(depth - 1);
@@ -138,8 +148,12 @@ class RowGenerator : KernelWriter {
     has_tile_ = !by_threads && random_.chance(35);
     if (has_tile_) {
       const DType type = any_type();
-      tile_ = tile(type, random_.pick({Scope::Fragment, Scope::Fragment, Scope::Shared}), {rows_, columns_});
-      copy(part(sources_[0], {{(Index(block_) * rows_).expr(), index(rows_)}, {index(0), index(columns_)}}), tile_);
+      tile_width_ = random_.pick({1, 2});
+      tile_ =
+          tile(type, random_.pick({Scope::Fragment, Scope::Fragment, Scope::Shared}), {rows_, tile_width_ * columns_});
+      copy(part(sources_[0],
+                {{(Index(block_) * rows_).expr(), index(rows_)}, {index(0), index(tile_width_ * columns_)}}),
+           tile_);
     }
     const bool is_plain = random_.chance(40);
     if (!by_threads) return each({rows_, columns_}, [&](const Index& i, const Index& j) { iteration(i, j, is_plain); });
@@ -189,6 +203,7 @@ class RowGenerator : KernelWriter {
   int64_t columns_ = 1;
   int64_t slots_ = 1;
   int64_t shift_ = 0;
+  int64_t tile_width_ = 1;  // times the loop's
   bool interleaved_ = false;
   bool transposed_ = false;
   bool has_tile_ = false;

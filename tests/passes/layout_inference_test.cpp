@@ -26,7 +26,8 @@ bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, c
       const List<int64_t> at = coordinate_of(layout, thread, reg);
       if (!std::equal(at.begin(), at.end(), layout.shape.begin(), std::less())) continue;
       const auto counter = [&](const Variable& v) {
-        return to_bits(at[std::find(loop.variables.begin(), loop.variables.end(), v) - loop.variables.begin()]);
+        const auto* own_counter = std::find(loop.variables.begin(), loop.variables.end(), v);
+        return own_counter != loop.variables.end() ? to_bits(at[own_counter - loop.variables.begin()]) : 0;
       };
       List<int64_t> element;
       for (const Expr& index : access.indices) element.push_back(as_integer(evaluate(index, counter)));

@@ -30,7 +30,7 @@ inline SharedLayouts shared_layouts(const Block& block) {
 }
 
 /// Per axis of the fragment, the axis of the loop that runs over all of it; no_axis where its extent is 1 and the loop
-/// has no such axis. Nothing if the access is irregular, and so cannot stay in registers.
+/// has no such axis. Nothing if an index is anything else, which computed_indices.hpp deals with.
 inline Optional<List<int>> loop_axes_of(const Access& access, const ParallelFor& loop) {
   List<int> axes;
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
@@ -55,6 +55,7 @@ struct FragmentUse {
   Optional<List<int>> axes;
   bool writes;
   bool spans_loop;  // each iteration has an element of its own
+  Access access;
 };
 
 inline List<FragmentUse> fragment_uses(const ParallelFor& loop) {
@@ -62,7 +63,7 @@ inline List<FragmentUse> fragment_uses(const ParallelFor& loop) {
   List<FragmentUse> uses;
   for_accesses(loop.body, [&](const Access& access, Use use) {
     if (access.buffer->scope != Scope::Fragment) return;
-    FragmentUse found{access.buffer, fixed ? loop_axes_of(access, loop) : std::nullopt, is_write(use), false};
+    FragmentUse found{access.buffer, fixed ? loop_axes_of(access, loop) : std::nullopt, is_write(use), false, access};
     found.spans_loop = found.axes && product(integers_of(access.buffer->shape)) == product(integers_of(loop.extents));
     if (found.writes && !found.spans_loop) found.axes.reset();
     uses.push_back(std::move(found));

@@ -1,6 +1,7 @@
 // Layout conversion, for the uses of a fragment that its layout does not serve.
 #pragma once
 
+#include "tile/analysis/computed_indices.hpp"
 #include "tile/analysis/fragment_use.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/ops/operations.hpp"
@@ -12,10 +13,22 @@ inline bool held_by_all(const Access& access, const FragmentLayout& layout, int6
   return replicas(layout) == threads && all_of(access.indices, [](const Expr& index) { return is_literal(index); });
 }
 
+inline bool numbers_registers(const For& loop) {
+  bool found = false;
+  for_accesses(loop.body, [&](const Access& access, Use) {
+    found = found || (access.buffer->scope == Scope::Fragment &&
+                      any_of(access.indices, [&](const Expr& index) { return uses(index, loop.variable); }));
+  });
+  return found;
+}
+
 class LayoutConverter {
  public:
   LayoutConverter(const Launch& launch, List<Note>& report)
-      : layouts_(fragment_layouts(launch.body)), threads_(integer_of(launch.threads)), report_(report) {}
+      : layouts_(fragment_layouts(launch.body)),
+        unrolled_(short_loops(launch.body)),
+        threads_(integer_of(launch.threads)),
+        report_(report) {}
 
   Block convert(const Block& block) {
     Block result;
@@ -49,8 +62,12 @@ class LayoutConverter {
   void classify(const ParallelFor& loop, Uses& found) const {
     const List<FragmentUse> uses = fragment_uses(loop);
     Uses own;
-    for (const FragmentUse& use : uses)
-      own.add(use.fragment, loop.layout && stays_in_registers(use, *loop.layout, layouts_.at(use.fragment)));
+    for (const FragmentUse& use : uses) {
+      const FragmentLayout& held = layouts_.at(use.fragment);
+      own.add(use.fragment,
+              loop.layout && (use.axes ? stays_in_registers(use, *loop.layout, held)
+                                       : reaches_own_registers(use, loop, *loop.layout, held, unrolled_)));
+    }
     // A fragment that moves to shared memory counts as memory in the test above.
     const bool moves_a_write = any_of(uses, [&](const FragmentUse& use) {
       return use.writes && find_item(own.moved, use.fragment) != own.moved.end();
@@ -121,6 +138,8 @@ class LayoutConverter {
   }
 
   FragmentLayouts layouts_;
+  ShortLoops unrolled_;
+
   int64_t threads_;
   List<Note>& report_;
 };
@@ -139,6 +158,9 @@ struct ConvertLayouts {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
     return map_roles(std::move(function), gpu, [](const Launch& launch, List<Note>& report) {
       return rewrite(LayoutConverter(launch, report).convert(launch.body), [](const Stmt& stmt) -> Block {
+        if (const auto* serial = stmt.as<For>();
+            serial != nullptr && serial->kind == LoopKind::Serial && numbers_registers(*serial))
+          return {For{serial->variable, serial->extent, serial->body, LoopKind::Unrolled}};
         const auto* loop = stmt.as<ParallelFor>();
         if (loop == nullptr || !fragment_uses(*loop).empty()) return {stmt};
         return {ParallelFor{loop->variables, loop->extents, loop->body}};

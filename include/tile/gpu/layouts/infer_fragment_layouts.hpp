@@ -1,41 +1,14 @@
 // Layout inference: which thread and register hold each element of each fragment.
 #pragma once
 
+#include "tile/analysis/computed_indices.hpp"
 #include "tile/analysis/fragment_use.hpp"
+#include "tile/gpu/layouts/tensor_runs.hpp"
 #include "tile/gpu/roles.hpp"
-#include "tile/gpu/vectorize/run_wishes.hpp"
 #include "tile/layout/standard.hpp"
 #include "tile/ops/operations.hpp"
 
 namespace tile::detail {
-
-/// For each Parallel loop, by its first counter: the longest run that its tensors' alignment lets a thread move at
-/// once.
-class TensorRuns final : public ContextRewriter {
- public:
-  static Map<Variable, int64_t> of(const Function& function) {
-    TensorRuns finder(function);
-    finder.run(function);
-    return std::move(finder.runs_);
-  }
-
- private:
-  explicit TensorRuns(const Function& function)
-      : ContextRewriter(function),
-        facts_{.aligned = function.aligned_tensors, .written = {}, .vectors = true, .vector_atomics = true} {}
-
-  Block visit(const Stmt& stmt) override {
-    const auto* found = stmt.as<ParallelFor>();
-    if (found == nullptr) return {has_blocks(stmt) ? descend(stmt) : stmt};
-    const ParallelFor loop{found->variables, found->extents, with_indices_written_out(found->body)};
-    const auto fast = static_cast<size_t>(fast_axis_of(loop));
-    runs_[loop.variables[0]] = run_wishes(analyzer(), facts_, loop, fast, fast).tensor_run;
-    return {stmt};
-  }
-
-  VectorFacts facts_;
-  Map<Variable, int64_t> runs_;
-};
 
 class LayoutInference {
  public:
@@ -46,6 +19,7 @@ class LayoutInference {
     layouts_ = fragment_layouts(original);
     const Block body = rewrite(
         original, [&](const Stmt& stmt) { return stmt.is<Gemm>() ? meet_demands(*stmt.as<Gemm>()) : Block{stmt}; });
+    unrolled_ = short_loops(body);
     collect(body);
     for (const Buffer& fragment : fragments_) {
       if (layouts_.contains(fragment)) settled_.push_back(fragment);
@@ -60,6 +34,13 @@ class LayoutInference {
     const ParallelFor* loop;
     List<FragmentUse> uses;
     Optional<FragmentLayout> layout{};
+  };
+
+  /// A use with computed indices, through which the loop and the fragment may yet give each other a layout.
+  struct LinkedUse {
+    LoopInfo* info;
+    FragmentUse use;
+    Links links;
   };
 
   bool demand(const Buffer& fragment, const FragmentLayout& layout) {
@@ -103,15 +84,22 @@ class LayoutInference {
   }
 
   void collect(const ParallelFor& loop) {
-    List<FragmentUse> uses = fragment_uses(loop);
-    uses.erase_if([](const FragmentUse& use) { return !use.axes; });
-    if (uses.empty()) return;
+    List<FragmentUse> uses;
+    List<LinkedUse> linked;
+    const bool fixed = all_of(loop.extents, [](const Expr& extent) { return is_literal(extent); });
+    for (const FragmentUse& use : fragment_uses(loop)) {
+      if (use.axes) uses.push_back(use);
+      if (use.axes || !fixed || IndexEvaluator(use.access, loop, unrolled_).cases() == 0) continue;
+      if (Links links = links_of(use.access, loop); !links.empty()) linked.push_back({nullptr, use, std::move(links)});
+    }
+    if (uses.empty() && linked.empty()) return;
     // A loop follows what it writes, if it has the choice.
     sort_stably(uses, [](const FragmentUse& a, const FragmentUse& b) { return a.writes && !b.writes; });
     const size_t number = loops_.size();
     LoopInfo& info = loops_[number] = {&loop, std::move(uses)};
     by_variable_[loop.variables[0]] = &info;
     for (const FragmentUse& use : info.uses) users_[use.fragment].push_back(&info);
+    for (const LinkedUse& one : linked) linked_.push_back({&info, one.use, one.links});
 
     Traffic& traffic = traffic_[integers_of(loop.extents)];
     if (const int64_t* run = tensor_runs_.find(loop.variables[0]))
@@ -134,7 +122,42 @@ class LayoutInference {
     }
   }
 
+  /// A loop follows a fragment that has an element for each of its iterations.
+  void follow(const LinkedUse& one, const FragmentLayout& held) {
+    const ParallelFor& loop = *one.info->loop;
+    int64_t reached = 1;
+    for (const Link& link : one.links) reached *= link.extent;
+    if (reached < product(integers_of(loop.extents))) return;
+    const Optional<FragmentLayout> layout = compose(held, inverted(one.links), integers_of(loop.extents));
+    if (layout && reaches_own_registers(one.use, loop, *layout, held, unrolled_)) settle(*one.info, *layout);
+  }
+
+  /// A fragment follows a loop, unless that would cost far more registers than its share.
+  void lead(const LinkedUse& one, const FragmentLayout& iterations) {
+    constexpr int64_t few_registers = 16;
+    const List<int64_t> shape = integers_of(one.use.fragment->shape);
+    const Optional<FragmentLayout> layout = compose(iterations, one.links, shape);
+    if (layout && span(layout->registers) <= std::max(few_registers, 2 * product(shape) / threads_) &&
+        reaches_own_registers(one.use, *one.info->loop, iterations, *layout, unrolled_))
+      settle(one.use.fragment, *layout);
+  }
+
+  /// Plain uses go first, since they never fail.
   void propagate() {
+    while (true) {
+      propagate_through_plain_uses();
+      auto* next = find_if(linked_, [&](const LinkedUse& one) {
+        return layouts_.contains(one.use.fragment) ? !one.info->layout
+                                                   : one.info->layout && !reduced_.contains(one.use.fragment);
+      });
+      if (next == linked_.end()) return;
+      const LinkedUse one = *next;
+      linked_.erase(next);
+      one.info->layout ? lead(one, *one.info->layout) : follow(one, layouts_.at(one.use.fragment));
+    }
+  }
+
+  void propagate_through_plain_uses() {
     while (propagated_ < settled_.size()) {
       const Buffer fragment = settled_[propagated_++];
       // A reducer's layout is its source's, with the reduced digits turned into replication.
@@ -219,6 +242,8 @@ class LayoutInference {
   Map<Buffer, List<LoopInfo*>> users_;
   Map<Buffer, List<const Reduce*>> reductions_;
   BufferSet reduced_;
+  ShortLoops unrolled_;
+  List<LinkedUse> linked_;
 
   /// What the loops and reductions of one shape do.
   struct Traffic {
@@ -229,9 +254,9 @@ class LayoutInference {
   Map<List<int64_t>, Traffic> traffic_;
 };
 
-/// Gives a layout to every fragment, and to every Parallel loop that uses one regularly: first what annotations and
-/// gemms demand, then what follows from that through loops and reductions, then coalesced defaults. It never fails;
-/// convert_layouts resolves what disagrees.
+/// Gives a layout to every fragment, and to every Parallel loop that indexes one by its counters: first what
+/// annotations and gemms demand, then what follows from that through loops and reductions, then coalesced defaults. It
+/// never fails; convert_layouts resolves what disagrees.
 ///
 ///   gemm(A, B, C)                        C gets the atom's accumulator layout,
 ///   parallel i, j: D[i, j] = C[i, j]     the loop follows C, and D the loop

@@ -153,11 +153,8 @@ class ParallelLowering {
   Block in_registers(const Exprs& offset) const {
     return map_accesses(loop_.body, [&](const Access& access) {
       if (access.buffer->scope != Scope::Fragment) return access;
-      Exprs own_offset;
-      for (const int axis : loop_axes_of(access, loop_).value_or(List<int>()))
-        own_offset.push_back(axis == no_axis ? Expr(0) : offset[axis]);
-      ensure(own_offset.size() == access.indices.size(), "a fragment in a lowered loop is used regularly");
-      return registers_.at(access.buffer, own_offset);
+      // Every thread uses the register that thread 0 does, whose iteration is the offset itself.
+      return registers_.at(access.buffer, substitute(access.indices, bindings_for(offset)));
     });
   }
 

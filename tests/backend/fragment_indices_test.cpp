@@ -1,0 +1,75 @@
+// Slices, reshapes and computed indices of fragments stay in registers wherever the threads hold what they use.
+#include "../testing.hpp"
+
+using namespace tile;
+using namespace tile::testing;
+
+TILE_KERNEL(sums_of_groups, Tensor<half, 64, 32> A, Tensor<half, 128, 32> B, Tensor<float, 64, 4> Y) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 64, 32> a;
+    Shared<half, 128, 32> b;
+    Fragment<float, 64, 128> product;
+    Fragment<float, 64, 4> sums;
+    copy(A, a);
+    copy(B, b);
+    clear(product);
+    for (auto part : Serial(2)) gemm(a, b(Slice(part * 64, 64), All), product(All, Slice(part * 64, 64)), transpose_b);
+    reduce_sum<2>(reshape<64, 4, 32>(product), sums);
+    copy(sums, Y);
+  }
+}
+
+TILE_KERNEL(mixed_neighbours, Tensor<float, 16, 256> X, Tensor<float, 16, 8> Scales, Tensor<float, 16, 128> Y) {
+  for (auto block : Kernel(1)) {
+    Fragment<float, 16, 256> x, swapped;
+    Fragment<float, 16, 8> scales;
+    copy(X, x);
+    copy(Scales, scales);
+    for (auto [i, j] : Parallel(16, 256)) swapped(i, j) = x(i, j ^ 2) * scales(i, j / 32);
+    for (auto [i, j] : Parallel(16, 128)) Y(i, j) = swapped(i, 2 * j) - 2 * swapped(i, 2 * j + 1);
+  }
+}
+
+TILE_KERNEL(distant_neighbours, Tensor<float, 512> X) {
+  for (auto block : Kernel(1)) {
+    Fragment<float, 512> x;
+    copy(X, x);
+    for (auto j : Parallel(512)) X(j) = x(j ^ 128) - x(j);
+  }
+}
+
+TEST_CASE("an accumulator's slices and reshapes stay in registers", "[ways]") {
+  for (const Target target : {"cuda -arch=sm_80", "cuda -arch=sm_90"})
+    CHECK(occurrences(lower(specialize(sums_of_groups), target).report(), "layout conversion") == 0);
+  on_every_way([](const Way& way) {
+    auto a = small_integers<half>({64, 32}, 1);
+    auto b = small_integers<half>({128, 32}, 2);
+    Array<float> y({64, 4});
+    run(way, sums_of_groups, a, b, y);
+    check_elements(y, [&](int64_t group) {
+      double sum = 0;
+      for (int64_t j = 0; j < 32; ++j) sum += product_element(a, b, group * 32 + j);
+      return sum;
+    });
+  });
+}
+
+TEST_CASE("pairs, XOR within a run and a scale for each group stay in registers", "[ways]") {
+  CHECK(occurrences(lower(specialize(mixed_neighbours), "cuda").report(), "layout conversion") == 0);
+  on_every_way([](const Way& way) {
+    auto x = counting<float>({16, 256});
+    auto scales = counting<float>({16, 8});
+    Array<float> y({16, 128});
+    run(way, mixed_neighbours, x, scales, y);
+    check_elements(y, [](int64_t i) { return ((2 * i ^ 2) - 2 * ((2 * i + 1) ^ 2)) * (i / 16); });
+  });
+}
+
+TEST_CASE("an element of another warp goes through shared memory, and the report says so", "[ways]") {
+  check_contains(lower(specialize(distant_neighbours), "cuda").report(), {"layout conversion"});
+  on_every_way([](const Way& way) {
+    auto x = counting<float>({512});
+    run(way, distant_neighbours, x);
+    check_elements(x, [](int64_t i) { return (i ^ 128) - i; });
+  });
+}
