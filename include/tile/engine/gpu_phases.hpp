@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/engine/shared_phases.hpp"
+#include "tile/gpu/layouts/avoid_bank_conflicts.hpp"
 #include "tile/gpu/layouts/convert_layouts.hpp"
 #include "tile/gpu/layouts/defer_reductions.hpp"
 #include "tile/gpu/layouts/infer_fragment_layouts.hpp"
@@ -110,7 +111,9 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
   run(OrientGemms<Gpu>());
+  const SharedLayouts annotated = shared_layouts(run.function.body);
   map_to_threads_within_memory<Gpu>(run, capabilities.memory);
+  run(AvoidBankConflicts(), annotated, capabilities.memory);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());
   run(HoistLookUps());

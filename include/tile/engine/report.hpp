@@ -3,9 +3,11 @@
 
 #include <map>
 
+#include "tile/analysis/warp_accesses.hpp"
 #include "tile/backend/print/kernel_file.hpp"
 #include "tile/engine/laid_out_tiles.hpp"
 #include "tile/ir/instructions.hpp"
+#include "tile/layout/standard.hpp"
 #include "tile/passes/pack_memory.hpp"
 
 namespace tile::detail {
@@ -104,6 +106,29 @@ inline ReportLines report_vector_widths(const Function& function) {
   return describe_lines(widths, [](const std::string& width) { return width; });
 }
 
+/// The accesses of a warp that meet in banks, or use little of the sectors that they touch.
+inline ReportLines report_slow_accesses(const Function& function) {
+  constexpr int64_t poor_use = 25;
+  FactsByLine<Set<std::string>> faults;
+  Names names;  // as in the map of memory
+  named_tiles(function.body, names, is_placed);
+  for (const Stmt& stmt : function.body) {
+    const auto add = [&](const WarpAccess& access, const std::string& how) {
+      faults[line_key(access.where)].insert(formatted("{} `{}` {}", access.stores ? "stores" : "loads",
+                                                      names.of(access.buffer.get(), access.buffer->name), how));
+    };
+    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Shared)) {
+      if (const int64_t ways = bank_cost(access, row_major_layout(integers_of(access.buffer->shape))).ways; ways > 1)
+        add(access, formatted("with {}-way bank conflicts", ways));
+    }
+    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Global)) {
+      if (const int64_t use = sector_use(access); use <= poor_use)
+        add(access, formatted("using {}% of each sector, since neighbouring threads go far apart", use));
+    }
+  }
+  return describe_lines(faults, [](const std::string& fault) { return fault; });
+}
+
 inline ReportLines report_memory(const Function& function, const TileMemory& memory) {
   ReportLines lines;
   Names names;
@@ -142,7 +167,10 @@ inline std::string compile_report(const Module& module) {
   section("Layouts", report_layouts(module));
   section("Instructions", report_instructions(function));
   section("Vector widths", report_vector_widths(function));
-  const TileMemory memory = capabilities_for(function).memory;
+  const Capabilities capabilities = capabilities_for(function);
+  if (capabilities.has_layouts && function.stage == Stage::Optimized)
+    section("Slow accesses", report_slow_accesses(function));
+  const TileMemory& memory = capabilities.memory;
   section(memory.title, report_memory(function, memory));
   return text;
 }
