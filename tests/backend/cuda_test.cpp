@@ -58,7 +58,7 @@ TILE_KERNEL(windowed_product, Scalar<int32_t> count, Tensor<half, 128, 256> A, T
 
 TEST_CASE("the entry point has the promised name and parameters, and no includes") {
   const std::string source = compile_kernel_source(find_kernel("add"), "cuda");
-  check_contains(source, {"extern \"C\" __global__ void __launch_bounds__(64, 1) add_kernel(const half_t* __restrict__ "
+  check_contains(source, {"extern \"C\" __global__ void __launch_bounds__(64) add_kernel(const half_t* __restrict__ "
                           "A, const half_t* __restrict__ B, half_t* __restrict__ C)",
                           "cuda -arch=sm_80"});
   CHECK(occurrences(source, "#include") == 0);

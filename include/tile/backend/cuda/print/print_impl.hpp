@@ -32,8 +32,14 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
     p.out.line(formatted("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(kernel.maps, map),
                          p.out.name(map.tensor), join(map.box, " x "), map.swizzle_bytes));
   }
-  p.out.open(formatted("extern \"C\" __global__ void __launch_bounds__({}, {}) {}{}({})", kernel.threads,
-                       launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1,
+  // Told that one block is enough, ptxas spends registers freely, which suits gemms and pipelines. Other
+  // kernels hide their latency better behind more blocks.
+  const bool keeps_registers = contains<WarpMma>(launch.body) || contains<WarpgroupMma>(launch.body) ||
+                               contains<MbarrierWait>(launch.body) || contains<AsyncMove>(launch.body);
+  const std::string blocks = launch.min_blocks.defined() ? formatted(", {}", integer_of(launch.min_blocks))
+                             : keeps_registers           ? ", 1"
+                                                         : "";
+  p.out.open(formatted("extern \"C\" __global__ void __launch_bounds__({}{}) {}{}({})", kernel.threads, blocks,
                        launch.rank ? formatted("__cluster_dims__({}, 1, 1) ", launch.cluster_size) : "", symbol,
                        join(parameters, ", ")));
   if (launch.memory_bytes > 0) p.out.line("extern __shared__ __align__(1024) unsigned char tile_shared[];");
