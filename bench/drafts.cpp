@@ -1,6 +1,7 @@
 // First drafts, as a newcomer writes them from the manual, with their speed on an H100 in version 0.1.0.
 #include <tile/lang.hpp>
 using namespace tile;
+// NOLINTBEGIN(readability-identifier-naming, performance-unnecessary-value-param): drafts are kept as first written.
 using bf = bfloat16;
 using i32 = int32_t;
 
@@ -144,3 +145,4 @@ TILE_KERNEL(d_attention, Heads Q, Heads Km, Heads V, Heads O) {
     for (auto [i, j] : Parallel(128, 128)) O(b, h, bx * 128 + i, j) = o(i, j) / l(i);
   }
 }
+// NOLINTEND(readability-identifier-naming, performance-unnecessary-value-param)

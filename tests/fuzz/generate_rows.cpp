@@ -61,7 +61,7 @@ class RowGenerator : KernelWriter {
   }
 
   Value<bool> condition() {
-    const int64_t edge = random_.pick<int64_t>({16, columns_ - 3, columns_ / 2, 5});
+    const auto edge = random_.pick<int64_t>({16, columns_ - 3, columns_ / 2, 5});
     switch (random_.between(0, 4)) {
       case 0: return Index(j_) < edge;
       case 1: return Index(j_) >= edge;

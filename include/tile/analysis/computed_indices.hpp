@@ -24,29 +24,29 @@ inline ShortLoops short_loops(const Block& block) {
   return loops;
 }
 
+/// The digits of a counter that `value` takes, if it is a counter under constant divisions and remainders.
+inline Optional<Link> link_of(const Expr& value, const ParallelFor& loop, Link::End to) {
+  if (const auto* counter = find_item(loop.variables, value->variable); counter != loop.variables.end()) {
+    const auto number = static_cast<int>(counter - loop.variables.begin());
+    return Link{{number, 1}, to, integer_of(loop.extents[number])};
+  }
+  const bool takes_digits = value->op == Op::FloorDiv || value->op == Op::FloorMod || value->op == Op::BitXor;
+  if (!takes_digits || !is_literal(value->args[1]) || integer_of(value->args[1]) < 1) return std::nullopt;
+  const Optional<Link> link = link_of(value->args[0], loop, to);
+  const int64_t by = integer_of(value->args[1]);
+  if (!link || (value->op == Op::FloorDiv && by >= link->extent)) return std::nullopt;
+  if (value->op == Op::FloorDiv) return Link{{link->from.axis, link->from.stride * by}, to, ceil_div(link->extent, by)};
+  return Link{link->from, to, value->op == Op::FloorMod ? std::min(link->extent, by) : link->extent};
+}
+
 /// From the loop's axes to the fragment's, for each term of an index that is a run of a counter's digits. These only
 /// suggest a layout, which reaches_own_registers must confirm.
 inline Links links_of(const Access& access, const ParallelFor& loop) {
   Links links;
   for (int axis = 0; axis < std::ssize(access.indices); ++axis) {
     for (const Term& term : to_linear(access.indices[axis]).terms) {
-      const auto digits_of = [&](const auto& self, const Expr& value) -> Optional<Link> {
-        if (const auto* counter = find_item(loop.variables, value->variable); counter != loop.variables.end()) {
-          const auto number = static_cast<int>(counter - loop.variables.begin());
-          return Link{{number, 1}, {axis, term.coefficient}, integer_of(loop.extents[number])};
-        }
-        const bool takes_digits = value->op == Op::FloorDiv || value->op == Op::FloorMod || value->op == Op::BitXor;
-        if (!takes_digits || !is_literal(value->args[1]) || integer_of(value->args[1]) < 1) return std::nullopt;
-        Optional<Link> link = self(self, value->args[0]);
-        const int64_t by = integer_of(value->args[1]);
-        if (link && value->op == Op::FloorMod) link->extent = std::min(link->extent, by);
-        if (link && value->op == Op::FloorDiv && by >= link->extent) return std::nullopt;
-        if (link && value->op == Op::FloorDiv)
-          *link = {{link->from.axis, link->from.stride * by}, link->to, ceil_div(link->extent, by)};
-        return link;
-      };
       const Optional<Link> link = term.coefficient > 0 && term.coefficient < integer_of(access.buffer->shape[axis])
-                                      ? digits_of(digits_of, term.atom)
+                                      ? link_of(term.atom, loop, {axis, term.coefficient})
                                       : std::nullopt;
       if (link && link->extent > 1) links.push_back(*link);
     }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <utility>
 
+#include <functional>
 #include "tile/analysis/effects.hpp"
 #include "tile/check/memory.hpp"
 #include "tile/check/stretches.hpp"
@@ -12,7 +13,6 @@
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/visit.hpp"
-#include "tile/support/closure.hpp"
 
 namespace tile::detail {
 
@@ -57,9 +57,9 @@ struct Step {
   static constexpr int64_t whole_warp = -3;  // which may be the block's last, and short
   static constexpr int64_t warpgroup = 4 * warp_lanes;
   const Stmt* site;
-  Closure<bool(Thread&)> run{};  // false if the thread must wait
+  std::function<bool(Thread&)> run{};  // false if the thread must wait
   int64_t group = 1;
-  Closure<void(std::span<Thread>)> together{};
+  std::function<void(std::span<Thread>)> together{};
   const Stmt* endless_loop = nullptr;  // the outermost While around it
   int64_t first_thread = 0;            // where the groups start
 };

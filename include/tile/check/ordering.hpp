@@ -14,7 +14,6 @@
 #include "tile/support/algorithms.hpp"
 #include "tile/support/list.hpp"
 #include "tile/support/map.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -46,7 +45,7 @@ struct Moment {
 class Signal {
  public:
   const Clock& clock() {
-    if (!clock_) clock_ = share<const List<uint32_t>>(times_);
+    if (!clock_) clock_ = std::make_shared<const List<uint32_t>>(times_);
     return clock_;
   }
 
@@ -108,7 +107,7 @@ class Ordering {
       List<uint32_t> joined = *clock;
       merge(joined, *who.known);
       last_join_ = {who.known, clock};
-      last_joined_ = share<const List<uint32_t>>(std::move(joined));
+      last_joined_ = std::make_shared<const List<uint32_t>>(std::move(joined));
     }
     who.known = last_joined_;
   }

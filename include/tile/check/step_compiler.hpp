@@ -31,11 +31,11 @@ class StepCompiler {
     emit_waiting([run = std::move(run)](Thread& thread) { return run(thread), true; });
   }
   /// A step that is tried again until it gives true.
-  void emit_waiting(Closure<bool(Thread&)> run) {
+  void emit_waiting(std::function<bool(Thread&)> run) {
     machine_.steps().push_back({site_, std::move(run), 1, {}, endless_loop_});
   }
   /// A step that runs once for `group` neighbouring threads, when all of them have reached it.
-  void emit_together(int64_t group, Closure<void(std::span<Thread>)> run, int64_t first_thread = 0) {
+  void emit_together(int64_t group, std::function<void(std::span<Thread>)> run, int64_t first_thread = 0) {
     machine_.steps().push_back({site_, {}, group, std::move(run), nullptr, first_thread});
   }
   void emit_end() { machine_.steps().push_back({site_}); }

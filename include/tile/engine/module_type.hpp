@@ -3,10 +3,10 @@
 
 #include <vector>
 
+#include <memory>
 #include "tile/data/arguments.hpp"
 #include "tile/ir/function.hpp"
 #include "tile/lang/trace/traced.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile {
 
@@ -62,11 +62,11 @@ class Module {
   friend const detail::LayoutSources& detail::layout_sources(const Module&);
 
   Module(detail::Function function, bool mid_phase)
-      : function_(detail::share<const detail::Function>(std::move(function))),
+      : function_(std::make_shared<const detail::Function>(std::move(function))),
         layouts_{function_->body, function_->body},
         mid_phase_(mid_phase) {}
   Module(detail::Function function, detail::LayoutSources layouts)
-      : function_(detail::share<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
+      : function_(std::make_shared<const detail::Function>(std::move(function))), layouts_(std::move(layouts)) {}
 
   std::shared_ptr<const detail::Function> function_;
   detail::LayoutSources layouts_;

@@ -4,12 +4,12 @@
 #include <mutex>
 #include <set>
 
+#include <memory>
 #include "tile/engine/backends.hpp"
 #include "tile/engine/parse.hpp"
 #include "tile/engine/statement_kinds.hpp"
 #include "tile/ir/script/parser.hpp"
 #include "tile/ir/verify_input.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile {
 namespace detail {
@@ -73,7 +73,7 @@ TILE_API PrimFunc parse_kernel(std::string_view text, const std::string& file) {
   PrimFunc kernel = kernel_of(new KernelDefinition());
   definition_of(kernel).name = function.name;
   definition_of(kernel).location = function.location;
-  definition_of(kernel).traced = share<const Function>(std::move(function));
+  definition_of(kernel).traced = std::make_shared<const Function>(std::move(function));
   return kernel;
 }
 

@@ -22,8 +22,7 @@ TILE_API Module LowerAndLegalize(const Module& module, const Target& target) {
 TILE_API Module OptimizeForTarget(const Module& module, const Target& target) {
   using namespace detail;
   const Function& legalized = ir_of(module);
-  if (legalized.stage != Stage::Legalized || legalized.target.value().architecture() != target.architecture() ||
-      cpu_of(*legalized.target).features != cpu_of(target).features ||
+  if (legalized.stage != Stage::Legalized || !same_instructions(legalized.target.value(), target) ||
       backend_config_of(*legalized.target) != backend_config_of(target) ||
       legalized.switches != target.pass_context()) {
     fail({}, "OptimizeForTarget takes the result of LowerAndLegalize for the same target, with the same switches");

@@ -1,10 +1,10 @@
 // Builds expressions, with their hashes and sizes, and compares them.
 #pragma once
 
+#include <memory>
 #include "tile/data/convert.hpp"
 #include "tile/ir/expr.hpp"
 #include "tile/support/integer.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -67,10 +67,10 @@ TILE_API Expr::Expr(const Variable& variable)
 TILE_API Expr::Expr(int64_t value) : Expr(literal(index_type, to_bits(value))) {}
 
 TILE_API Variable make_variable(std::string name, DType type, int lanes) {
-  return share<const VariableNode>(VariableNode{std::move(name), type, lanes});
+  return std::make_shared<const VariableNode>(VariableNode{std::move(name), type, lanes});
 }
 
-TILE_API Buffer make_buffer(BufferNode node) { return share<const BufferNode>(std::move(node)); }
+TILE_API Buffer make_buffer(BufferNode node) { return std::make_shared<const BufferNode>(std::move(node)); }
 
 TILE_API Expr literal(DType type, Bits bits) { return Expr(ExprNode{.type = type, .bits = bits}); }
 

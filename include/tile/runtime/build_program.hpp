@@ -3,11 +3,11 @@
 
 #include <cfenv>
 
+#include <memory>
 #include "tile/engine/launch_parts.hpp"
 #include "tile/runtime/c_program.hpp"
 #include "tile/runtime/program_sequence.hpp"
 #include "tile/support/list.hpp"
-#include "tile/support/share.hpp"
 #ifndef TILE_NO_CUDA
 #include "tile/runtime/cuda_program.hpp"
 #endif
@@ -36,10 +36,10 @@ inline Provided provide_for([[maybe_unused]] const Target& target, [[maybe_unuse
 
 inline std::shared_ptr<Program> build_unit(const Module& unit) {
 #ifndef TILE_NO_CUDA
-  if (ir_of(unit).target.value().is_cuda()) return share<CudaProgram>(unit);
+  if (ir_of(unit).target.value().is_cuda()) return std::make_shared<CudaProgram>(unit);
 #endif
   const FloatEnvironmentGuard guard;
-  return share<CProgram>(unit);
+  return std::make_shared<CProgram>(unit);
 }
 
 inline std::shared_ptr<Program> build_program(const Module& lowered) {
@@ -47,7 +47,7 @@ inline std::shared_ptr<Program> build_program(const Module& lowered) {
   for (Function& unit : compilation_units(ir_of(lowered)))
     parts.push_back(build_unit(module_of(std::move(unit), layout_sources(lowered))));
   if (parts.size() == 1) return std::move(parts[0]);
-  return share<ProgramSequence>(lowered, std::move(parts));
+  return std::make_shared<ProgramSequence>(lowered, std::move(parts));
 }
 
 }  // namespace tile::detail

@@ -6,9 +6,9 @@
 #include <array>
 #include <mutex>
 
+#include <memory>
 #include "tile/ir/binding.hpp"
 #include "tile/runtime/cuda_context.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -20,7 +20,7 @@ class L2SetAside {
     static Map<uint64_t, std::weak_ptr<L2SetAside>> live;
     const std::lock_guard lock(mutex);
     std::shared_ptr<L2SetAside> held = live[context.id].lock();
-    if (!held) live[context.id] = held = share<L2SetAside>(context);
+    if (!held) live[context.id] = held = std::make_shared<L2SetAside>(context);
     return held;
   }
 

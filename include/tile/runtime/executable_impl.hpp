@@ -5,12 +5,12 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include <memory>
 #include "tile/runtime/build_program.hpp"
 #include "tile/runtime/executable.hpp"
 #include "tile/runtime/remembered_call.hpp"
 #include "tile/support/list.hpp"
 #include "tile/support/optional.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile {
 namespace detail {
@@ -105,7 +105,8 @@ class Specializations {
     const CallValues constants = constant_values(function_, arguments);
     // Building one specialisation does not hold up calls of the others.
     Variants& variants = *entry_for(constants).get([&] {
-      auto built = share<Variants>(module_of(specialized(function_, {constants.begin(), constants.end()})), target_);
+      auto built =
+          std::make_shared<Variants>(module_of(specialized(function_, {constants.begin(), constants.end()})), target_);
       ++built_;
       return built;
     });
@@ -137,7 +138,7 @@ class Specializations {
 }  // namespace detail
 
 TILE_API Executable::Executable(const Module& module, const Target& target)
-    : variants_(detail::share<detail::Variants>(module, target)) {}
+    : variants_(std::make_shared<detail::Variants>(module, target)) {}
 
 TILE_API Outputs Executable::run(const Arguments& arguments) const { return variants_->run(arguments); }
 
@@ -162,7 +163,7 @@ TILE_API std::string Executable::build_log() const { return variants_->fast().bu
 TILE_API Target Executable::target() const { return variants_->target(); }
 
 TILE_API JitKernel::JitKernel(const PrimFunc& kernel, const Target& target)
-    : cache_(detail::share<detail::Specializations>(kernel, target)) {}
+    : cache_(std::make_shared<detail::Specializations>(kernel, target)) {}
 TILE_API size_t JitKernel::specialization_count() const { return cache_->count(); }
 TILE_API Outputs JitKernel::run(const Arguments& arguments) const { return cache_->run(arguments); }
 

@@ -90,6 +90,9 @@ inline const GpuArchitecture& gpu_of(const Target& target) { return *target.gpu_
 inline const CpuArchitecture& cpu_of(const Target& target) { return target.cpu_; }
 inline const BackendConfig& backend_config_of(const Target& target) { return target.config_; }
 inline std::string_view kind_of(const Target& target) { return target.kind(); }
+inline bool same_instructions(const Target& a, const Target& b) {
+  return a.architecture() == b.architecture() && cpu_of(a).features == cpu_of(b).features;
+}
 inline Target with_backend_config(Target target, BackendConfig config) {
   target.config_ = std::move(config);
   return target;

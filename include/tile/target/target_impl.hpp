@@ -1,9 +1,9 @@
 // Reads a Target from words or JSON, and prints it back.
 #pragma once
 
+#include <memory>
 #include "tile/support/json.hpp"
 #include "tile/support/list.hpp"
-#include "tile/support/share.hpp"
 #include "tile/target/pass_context.hpp"
 #include "tile/target/target.hpp"
 
@@ -136,7 +136,7 @@ TILE_API void Target::choose_architecture(std::string_view name) {
 
 TILE_API Target Target::with(const PassContext& context) const {
   Target changed = *this;
-  changed.context_ = detail::share<const PassContext>(context);
+  changed.context_ = std::make_shared<const PassContext>(context);
   return changed;
 }
 

@@ -64,7 +64,7 @@ class OutputStager final : public ContextRewriter {
   }
 
   /// The statement at `position`, if it is an output that can wait. `named` has the values of the Lets before it.
-  Optional<Output> output_at(const ParallelFor& loop, size_t position, const Bindings& named) const {
+  static Optional<Output> output_at(const ParallelFor& loop, size_t position, const Bindings& named) {
     const auto* store = loop.body[position].as<Store>();
     const auto* atomic = loop.body[position].as<Atomic>();
     const bool adds =

@@ -42,7 +42,7 @@ inline bool touches_memory(const Block& block) {
 /// One lane's statements, split into the Lets that can go before all lanes and the rest.
 class LaneBody {
  public:
-  LaneBody(const Block& body, const Variable& lane) : lane_(lane), written_(effects_of(body).written) {
+  LaneBody(const Block& body, Variable lane) : lane_(std::move(lane)), written_(effects_of(body).written) {
     for (const Stmt& stmt : body) {
       const auto* let = stmt.as<Let>();
       const bool hoisted = let != nullptr && is_invariant(let->value);

@@ -6,10 +6,10 @@
 //   select(c, f(A[i], A[i]), 0)     becomes     t = select(c, A[i], 0); select(c, f(t, t), 0)
 #pragma once
 
+#include <memory>
 #include "tile/ir/visit.hpp"
 #include "tile/support/algorithms.hpp"
 #include "tile/support/map.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -73,7 +73,7 @@ class Demand {
 
   const Guard* keep(Guard guard) {
     guard.depth = guard.within != nullptr ? guard.within->depth + 1 : 0;
-    return guards_.emplace_back(share<const Guard>(std::move(guard))).get();
+    return guards_.emplace_back(std::make_shared<const Guard>(std::move(guard))).get();
   }
 
   struct Narrowing {

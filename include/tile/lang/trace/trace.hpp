@@ -2,10 +2,10 @@
 // the function so far, and the loops and branches that are still open.
 #pragma once
 
+#include <memory>
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/support/map.hpp"
-#include "tile/support/share.hpp"
 
 namespace tile::detail {
 
@@ -151,7 +151,7 @@ inline void Trace::count_statement(SourceLocation where) {
 
 inline Buffer Trace::tensor(BufferNode node, Provision provision) {
   // Not const underneath, so that allow_aliasing may still mark it.
-  Buffer buffer = share<BufferNode>(std::move(node));
+  Buffer buffer = std::make_shared<BufferNode>(std::move(node));
   function_.parameters.push_back({buffer, nullptr, provision});
   declare(buffer.get(), 0);
   return buffer;

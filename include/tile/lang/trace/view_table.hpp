@@ -1,8 +1,8 @@
 // Views while a kernel is traced. Each is a buffer that never reaches the IR: its accesses become its source's.
 #pragma once
 
+#include <functional>
 #include "tile/ops/copy.hpp"
-#include "tile/support/closure.hpp"
 #include "tile/support/map.hpp"
 
 namespace tile::detail {
@@ -10,7 +10,7 @@ namespace tile::detail {
 class ViewTable {
  public:
   /// From a view's coordinate to its source's element, or to the first that holds some of its bits.
-  using Locate = Closure<Access(const Exprs&)>;
+  using Locate = std::function<Access(const Exprs&)>;
 
   bool is_view(const Buffer& buffer) const { return views_.contains(buffer); }
 
