@@ -27,7 +27,13 @@ class TensorRuns final : public ContextRewriter {
     if (found == nullptr) return {has_blocks(stmt) ? descend(stmt) : stmt};
     const ParallelFor loop{found->variables, found->extents, with_indices_written_out(found->body)};
     const auto fast = static_cast<size_t>(fast_axis_of(loop));
-    runs_[loop.variables[0]] = run_wishes(analyzer(), facts_, loop, fast, fast).tensor_run;
+    int64_t& run = runs_[loop.variables[0]] = run_wishes(analyzer(), facts_, loop, fast, fast).tensor_run;
+    // Where each iteration has a row of its own, a longer run only spreads a warp's accesses further.
+    for_accesses(loop.body, [&](const Access& access, Use) {
+      const auto moves = [&](const Expr& index) { return uses(index, loop.variables[fast]); };
+      if (access.buffer->scope == Scope::Global && any_of(access.indices, moves) && !moves(access.indices.back()))
+        run = std::max<int64_t>(run, 1);
+    });
     return {stmt};
   }
 
