@@ -73,3 +73,31 @@ TEST_CASE("an element of another warp goes through shared memory, and the report
     check_elements(x, [](int64_t i) { return (i ^ 128) - i; });
   });
 }
+
+TILE_KERNEL(batch_of_products, Tensor<half, 3, 64, 32> A, Tensor<half, 3, 16, 32> B, Tensor<float, 3, 64, 16> C) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 3, 64, 32> a;
+    Shared<half, 3, 16, 32> b;
+    Fragment<float, 3, 64, 16> sums;
+    copy(A, a);
+    copy(B, b);
+    fill(sums, 1);
+    gemm(a, b, sums, transpose_b);
+    copy(sums, C);
+  }
+}
+
+TEST_CASE("tiles of rank 3 multiply as a batch, in place", "[ways]") {
+  for (const Target target : {"cuda -arch=sm_80", "cuda -arch=sm_90"}) {
+    const std::string report = lower(specialize(batch_of_products), target).report();
+    INFO(report);
+    CHECK(occurrences(report, "layout conversion") + occurrences(report, "first copies") == 0);
+  }
+  on_every_way([](const Way& way) {
+    auto a = small_integers<half>({3 * 64, 32}, 1);
+    auto b = small_integers<half>({3 * 16, 32}, 2);
+    Array<float> c({3, 64, 16});
+    run(way, batch_of_products, View(a.data(), {3, 64, 32}), View(b.data(), {3, 16, 32}), c);
+    check_elements(c, [&](int64_t i) { return 1 + product_element(a, b, i / 16 * 48 + i / 1024 * 16 + i % 16); });
+  });
+}

@@ -86,7 +86,8 @@ constexpr void check_gemm() {
   constexpr bool sums_floats = is_float(a) && is_float(sum) && bytes_of(sum) >= 2 && bytes_of(sum) >= bytes_of(a);
   constexpr bool sums_integers = (a == DType::Int8 || a == DType::UInt8) && sum == DType::Int32;
   if constexpr (A::rank != 2 || B::rank != 2 || Accumulator::rank != 2) {
-    static_assert(never<A>, "tile: wrong rank. gemm takes matrices; index away the other axes");
+    static_assert(never<A>,
+                  "tile: wrong rank. gemm takes matrices, or three batches of them; index away the other axes");
   } else if constexpr (A::scope == Scope::Global || B::scope == Scope::Global || A::scope == Scope::Local ||
                        B::scope == Scope::Local || Accumulator::scope != Scope::Fragment) {
     static_assert(never<A>,
@@ -104,14 +105,26 @@ constexpr void check_gemm() {
   }
 }
 
+/// One matrix of a batch.
+template <TileLike Batch>
+using MatrixOf = decltype(std::declval<const Batch&>()(std::declval<Index>(), All, All));
+
 template <TileLike A, TileLike B, TileLike Accumulator, class... Options>
 void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
                  const Options&... given) {
+  constexpr bool is_batch = A::rank == 3 && B::rank == 3 && Accumulator::rank == 3;
   OptionSet<TransposeA, TransposeB, ClearAccum, WarpPolicy, Tf32, FastAccum, IdOption>::check<false, Options...>();
   constexpr GemmOptions flags{has_option<TransposeA, Options...>, has_option<TransposeB, Options...>,
                               has_option<ClearAccum, Options...>, WarpSplit::Automatic,
                               has_option<Tf32, Options...>,       has_option<FastAccum, Options...>};
-  check_gemm<A, B, Accumulator, flags.transpose_a, flags.transpose_b>();
+  if constexpr (is_batch) {
+    static_assert(
+        may_agree(A::extents[0], Accumulator::extents[0]) && may_agree(B::extents[0], Accumulator::extents[0]),
+        "tile: the extents disagree. A batch of gemms needs as many matrices in each tile");
+    check_gemm<MatrixOf<A>, MatrixOf<B>, MatrixOf<Accumulator>, flags.transpose_a, flags.transpose_b>();
+  } else {
+    check_gemm<A, B, Accumulator, flags.transpose_a, flags.transpose_b>();
+  }
   static_assert(!flags.tf32 || std::same_as<typename A::ElementT, float>,
                 "tile: tf32 is for float operands. Remove it");
   static_assert(!flags.fast_accum || (sizeof(typename A::ElementT) == 1 && FloatType<typename A::ElementT>),
@@ -180,7 +193,8 @@ void clear(const Target& target, const Option& option = {}, SourceLocation where
   fill(target, {0, where}, option);
 }
 
-/// accumulator += a * b. Takes transpose_a, transpose_b, clear_accum, a WarpPolicy, and tf32 or fast_accum.
+/// accumulator += a * b, for matrices or batches of them. Takes transpose_a, transpose_b, clear_accum, a WarpPolicy,
+/// and tf32 or fast_accum.
 template <detail::RegionOperand A, detail::RegionOperand B, detail::RegionOperand Accumulator,
           class O1 = detail::NoOption, class O2 = detail::NoOption, class O3 = detail::NoOption,
           class O4 = detail::NoOption, class O5 = detail::NoOption, class O6 = detail::NoOption>

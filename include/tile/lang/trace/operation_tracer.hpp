@@ -21,6 +21,7 @@ class OperationTracer : public ValueTracer {
                      [&](const Exprs& at) { emit_store(element_of(to, at), element, where); });
   }
   void gemm(RegionRef a, RegionRef b, RegionRef accumulator, GemmOptions options, SourceLocation where) override {
+    if (shape_of(get(accumulator)).size() == 3) return gemm_of_batches(a, b, accumulator, options, where);
     const Region left = plain(operand(a, where), get(a).buffer->scope, where);
     const Region right = plain(operand(b, where), get(b).buffer->scope, where);
     into_plain(operand(accumulator, where), !options.clears, where, [&](const Region& sums) {
@@ -114,6 +115,25 @@ class OperationTracer : public ValueTracer {
   Region temporary(const char* name, DType type, Scope scope, Exprs shape, SourceLocation where) {
     if (scope != Scope::Local) trace().expect_whole_block("this operation", where);
     return whole(trace().allocate({name, type, scope, std::move(shape), {}, where}));
+  }
+
+  /// Unrolled, so that each matrix of a fragment has registers of its own.
+  void gemm_of_batches(RegionRef a, RegionRef b, RegionRef accumulator, GemmOptions options, SourceLocation where) {
+    const Expr count = shape_of(get(accumulator))[0];
+    for (const RegionRef batch : {a, b}) {
+      const Expr own = shape_of(get(batch))[0];
+      if (same(own, count)) continue;
+      trace().require(equal(own, count), where,
+                      formatted("gemm of {} into {}: the extents disagree. Each needs as many matrices",
+                                describe(get(batch)), describe(get(accumulator))));
+    }
+    const Variable number = make_variable("matrix");
+    trace().open(FrameKind::Loop, {For{number, count, {}, LoopKind::Unrolled}, where});
+    const auto matrix = [&](RegionRef batch) { return restricted(batch, {{keep(Expr(number)), {}}}); };
+    const RegionRef left = matrix(a);
+    const RegionRef right = matrix(b);
+    gemm(left, right, matrix(accumulator), options, where);
+    trace().close();
   }
 
   void in_order(const Exprs& shape, SourceLocation where, ElementBody body) {
