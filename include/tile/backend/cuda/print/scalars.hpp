@@ -89,7 +89,18 @@ inline std::string byte_to_float(Printer& p, DType from) {
                                 (Bits{1} << 23U) + bias));
 }
 
+/// ptxas 13 remembers that a register came from a conversion to 16 bits, and a store of its low byte then converts the
+/// float's value. A move through a whole word makes it forget.
+inline std::string float16_bits(Printer& p, DType from, DType to) {
+  return p.out.helper(
+      type_name(p, to), formatted("tile_{}_bits_as_{}", name_of(from), name_of(to)), type_name(p, from) + " x",
+      formatted("unsigned word;\nasm(\"mov.b32 %0, {{%1, 0}};\" : \"=r\"(word) : \"h\"(x));\nreturn ({})word;",
+                type_name(p, to)));
+}
+
 inline std::string own_expression(Printer& p, const Expr& value) {
+  if (value->op == Op::BitCast && is_float16(value->args[0]->type) && is_integer(value->type))
+    return p.call(float16_bits(p, value->args[0]->type, value->type), value->args);
   if (value->op == Op::Cast && value->type == DType::Float &&
       (value->args[0]->type == DType::Int8 || value->args[0]->type == DType::UInt8))
     return p.call(byte_to_float(p, value->args[0]->type), value->args);
