@@ -95,6 +95,7 @@ std::vector<TestedPass> tested_passes() {
       tested<AwaitPreviousLaunches<Gpu>>(),
       tested<InsertBarriers<Gpu>>(),
       tested<TakeTurns<Gpu>>(),
+      tested<RefreshOperands>(),
       tested<LowerRoles<Gpu>>(),
       tested<CutSpreadBlocks>(),
 

@@ -25,6 +25,7 @@
 #include "tile/gpu/schedule/lower_roles.hpp"
 #include "tile/gpu/schedule/pipeline_loops.hpp"
 #include "tile/gpu/schedule/plan_schedules.hpp"
+#include "tile/gpu/schedule/refresh_operands.hpp"
 #include "tile/gpu/schedule/take_turns.hpp"
 #include "tile/passes/add_guards.hpp"
 #include "tile/passes/flatten_buffers.hpp"
@@ -128,6 +129,7 @@ void optimize_for_gpu(PassRunner& run) {
   run(PackMemory(), capabilities);
   run(InsertBarriers<Gpu>());
   run(TakeTurns<Gpu>());
+  run(RefreshOperands());
   run(LowerRoles<Gpu>());
   run(CutSpreadBlocks());
   run(FlattenBuffers());

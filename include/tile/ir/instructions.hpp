@@ -335,9 +335,13 @@ struct AtomicAddVector {
 /// wgmma.fence: orders ordinary uses of `registers` before the WarpgroupMmas that follow.
 struct WarpgroupFence {
   static constexpr const char* keyword = "warpgroup_fence";
-  List<Access> registers;
+  List<Access> registers;  // the accumulator, and A if that is in registers
+  bool refreshes = false;  // A is first written again, with its own values
 
-  void fields(Fields& f) { f.accesses("registers", registers, Use::Update); }
+  void fields(Fields& f) {
+    f.accesses("registers", registers, Use::Update);
+    f.flag("refreshes", refreshes);
+  }
 };
 
 /// wgmma.mma_async.m64nN: four warps start an MMA, 32 bytes deep. Shared operands are found through their

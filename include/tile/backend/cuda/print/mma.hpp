@@ -88,6 +88,16 @@ inline void pin_registers(Printer& p, const List<Access>& operands, bool renames
 
 inline void spell(Printer& p, const KeepPacked& keep) { pin_registers(p, keep.registers); }
 inline void spell(Printer& p, const WarpgroupFence& fence) {
+  if (fence.refreshes) {
+    const Buffer& array = fence.registers.back().buffer;
+    const int64_t count = integer_of(array->shape[0]) * bytes_of(array->type) / 4;
+    // ptxas sees through a move, but keeps this permutation, which changes nothing.
+    invoke(p, formatted("tile_refresh_{}_words", count), "unsigned* r",
+           formatted("#pragma unroll\nfor (int i = 0; i < {}; ++i) asm volatile(\"prmt.b32 %0, %0, 0, 0x3210;\" : "
+                     "\"+r\"(r[i]));",
+                     count),
+           {"(unsigned*)" + p.out.name(array)});
+  }
   pin_registers(p, fence.registers);
   invoke(p, "tile_wgmma_fence", "", assembly("wgmma.fence.sync.aligned;"), {});
 }
