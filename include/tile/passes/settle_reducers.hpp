@@ -20,6 +20,13 @@ inline bool scales_reducer(const Store& store) {
   return !squares;
 }
 
+/// The factor as it was written.
+inline Expr unsettled(const Expr& factor) {
+  const bool is_settled =
+      factor->op == Op::Add && same(factor->args[0], binary(Op::Mul, factor->args[1], number(factor->type, 0)));
+  return is_settled ? factor->args[1] : factor;
+}
+
 inline Block settle_reducers(const Block& block) {
   Block result;
   for (const Stmt& stmt : block) {

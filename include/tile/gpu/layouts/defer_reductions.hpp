@@ -32,14 +32,23 @@ class DeferredReduction {
   const Buffer& total() const { return total_; }
 
   /// What replaces `loop`; nothing if it uses the total in any other way.
-  Optional<Block> around(const Stmt& loop) {
+  Optional<Block> around(const Stmt& loop, const Expr& thread) {
     if (!same_owners(layouts_.at(total_), layouts_.at(first_.target.buffer))) return std::nullopt;
     const Stmt deferred = map_blocks(loop, [&](const Block& body) { return defer(body); });
     if (!possible_) return std::nullopt;
 
     const Access total = update_.body[0].as<Store>()->target;
-    return Block{Allocate{partials_, layouts_.at(first_.target.buffer)},
-                 with_body(update_, Store{{partials_, total.indices}, first_.identity()}), deferred,
+    ParallelFor start = update_;
+    start.body = {Store{{partials_, total.indices}, first_.identity()}};
+    if (scales_) {
+      // One thread's partial sum takes the total over. The zero that is left turns an infinite factor into NaN for
+      // free.
+      const FragmentLayout& terms = layouts_.at(first_.source.buffer);
+      const Expr is_first = equal(coordinate_of(terms.threads, thread, terms.shape.size())[first_.axis], 0);
+      start.body = {Store{{partials_, total.indices}, choose(is_first, load(total), first_.identity())},
+                    Store{total, first_.identity()}};
+    }
+    return Block{Allocate{partials_, layouts_.at(first_.target.buffer)}, start, deferred,
                  MergePartials{first_.op, origin(partials_), layouts_.at(first_.source.buffer), first_.axis},
                  with_body(update_, Store{total, binary(first_.op, load(total), load(partials_, total.indices))})};
   }
@@ -50,10 +59,11 @@ class DeferredReduction {
     const auto* loop = stmt.as<ParallelFor>();
     const auto* store = loop != nullptr && loop->layout && loop->body.size() == 1 ? loop->body[0].as<Store>() : nullptr;
     const bool updates = store != nullptr && store->target.buffer->scope == Scope::Fragment &&
-                         store->value->args.size() == 2 && same(store->value->args[0], load(store->target));
+                         loop_axes_of(store->target, *loop) && store->value->args.size() == 2 &&
+                         same(store->value->args[0], load(store->target));
     return updates ? store : nullptr;
   }
-  static Stmt with_body(ParallelFor loop, const Stmt& body) {
+  static ParallelFor with_body(ParallelFor loop, const Stmt& body) {
     loop.body = {body};
     return loop;
   }
@@ -73,7 +83,10 @@ class DeferredReduction {
         result.emplace_back(reduce, stmt.location());
         ++i;
       } else if (store != nullptr && store->target.buffer == total_ && first_.op == Op::Add && scales_reducer(*store)) {
-        append(result, {stmt, redirect({stmt}, total_, partials_)[0]});
+        scales_ = true;
+        const Store scaling{store->target, binary(Op::Mul, store->value->args[0], unsettled(store->value->args[1]))};
+        const Stmt plain(with_body(*stmt.as<ParallelFor>(), scaling), stmt.location());
+        append(result, {plain, redirect({plain}, total_, partials_)[0]});
       } else if (stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>()) {
         for_own_accesses(stmt, [&](const Access& access, Use) { possible_ = possible_ && access.buffer != total_; });
         result.push_back(map_blocks(stmt, [&](const Block& inner) { return defer(inner); }));
@@ -92,9 +105,10 @@ class DeferredReduction {
   Buffer total_;
   Buffer partials_;
   bool possible_ = true;
+  bool scales_ = false;
 };
 
-inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<Note>& report) {
+inline Block defer_in(const Block& block, const FragmentLayouts& layouts, const Expr& thread, List<Note>& report) {
   Block result;
   for (const Stmt& stmt : block) {
     List<DeferredReduction> candidates;
@@ -109,7 +123,7 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<N
     Block after;
     BufferSet tried;
     for (DeferredReduction& candidate : candidates) {
-      const Optional<Block> parts = tried.insert(candidate.total()) ? candidate.around(loop) : std::nullopt;
+      const Optional<Block> parts = tried.insert(candidate.total()) ? candidate.around(loop, thread) : std::nullopt;
       if (!parts) continue;
       append(result, located({(*parts)[0], (*parts)[1]}, stmt.location()));
       loop = (*parts)[2];
@@ -118,7 +132,7 @@ inline Block defer_in(const Block& block, const FragmentLayouts& layouts, List<N
           {stmt.location(),
            formatted("threads keep their own partial results of `{}` until this loop ends", candidate.total()->name)});
     }
-    result.push_back(map_blocks(loop, [&](const Block& inner) { return defer_in(inner, layouts, report); }));
+    result.push_back(map_blocks(loop, [&](const Block& inner) { return defer_in(inner, layouts, thread, report); }));
     append(result, after);
   }
   return result;
@@ -136,7 +150,7 @@ struct DeferReductions {
   static Function run(Function function) {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
     return map_roles(std::move(function), gpu, [](const Launch& launch, List<Note>& report) {
-      return defer_in(launch.body, fragment_layouts(launch.body), report);
+      return defer_in(launch.body, fragment_layouts(launch.body), launch.thread, report);
     });
   }
 };
