@@ -139,3 +139,23 @@ TEST_CASE("every result of an epilogue leaves in rows, an update too", "[ways]")
     check_elements(sum, [&](int64_t i) { return product_element(a, b, i) + 5; });
   });
 }
+
+TILE_KERNEL(added_twice, Tensor<half, 64, 32> A, Tensor<float, 64, 64> Y) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 64, 32> a;
+    Fragment<float, 64, 64> product;
+    copy(A, a);
+    gemm(a, a, product, transpose_b, clear_accum);
+    for (auto k : Serial(2))
+      for (auto [i, j] : Parallel(64, 64)) atomic_add(Y(i, j), product(i, j) - Y(i, j));
+  }
+}
+
+TEST_CASE("a loop that reads what it added does not add by TMA", "[ways]") {
+  on_every_way([](const Way& way) {
+    auto a = small_integers<half>({64, 32}, 1);
+    auto y = filled<float>({64, 64}, 5);
+    run(way, added_twice, a, y);
+    check_elements(y, [&](int64_t i) { return product_element(a, a, i); });
+  });
+}

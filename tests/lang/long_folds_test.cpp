@@ -77,3 +77,21 @@ TEST_CASE("a scan of a dynamic length into a shifted copy of its source is refus
                  }),
                  {"needs constant extents"});
 }
+
+TILE_KERNEL(folds_of_nothing, Tensor<int32_t, 4, 8> X, Tensor<int32_t, 3, 4> Y) {
+  for (auto block : Kernel(1)) {
+    reduce_argmax<1>(X(All, Slice(0, 0)), Y(0, All));
+    reduce_sum<1>(X(All, Slice(0, 0)), Y(1, All));
+    reduce_sum<1>(X(Slice(0, 0), Slice(0, cast<int64_t>(X(0, 0)))), Y(2, Slice(0, 0)));
+    cumsum<0>(X(0, Slice(0, 0)), Y(2, Slice(0, 0)));
+  }
+}
+
+TEST_CASE("a fold of no terms gives its identity, and one of no lines writes nothing", "[ways]") {
+  on_every_way([](const Way& way) {
+    auto x = filled<int32_t>({4, 8}, 3);
+    auto y = filled<int32_t>({3, 4}, 7);
+    run(way, folds_of_nothing, x, y);
+    check_elements(y, [](int64_t i) { return i < 8 ? 0 : 7; });
+  });
+}

@@ -83,10 +83,12 @@ TEST_CASE("a race that depends on data, or whose writes are dropped, is not refu
       for (auto i : Parallel(128)) x(2) += 1;
     });
     for (auto i : Parallel(128)) x(8) = i;
+    for (auto k : Serial(2))
+      for (auto [i, j] : Parallel(2, k)) x(3 + i * k + j) += 1;
   };
   on_every_way([&](const Way& way) {
     Array<float> x({8});
     run(way, kernel_of(body), x);
-    CHECK(std::vector(x.data(), x.data() + 8) == std::vector<float>{2, 3, 0, 0, 0, 0, 0, 0});
+    CHECK(std::vector(x.data(), x.data() + 8) == std::vector<float>{2, 3, 0, 1, 1, 0, 0, 0});
   });
 }

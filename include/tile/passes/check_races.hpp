@@ -110,7 +110,7 @@ class RaceChecker {
         check(stmt, parallel->variables, parallel->extents, parallel->body, first, "iterations of the loop");
       } else if (const auto* region = stmt.as<PerThread>(); region != nullptr && !contains<MemoryFence>(region->body)) {
         check(stmt, {thread_}, {threads_}, region->body, first, "threads of the loop");
-      } else if (const auto* loop = stmt.as<For>(); loop != nullptr && !analyzer_.proves(less_equal(loop->extent, 0))) {
+      } else if (const auto* loop = stmt.as<For>(); loop != nullptr && runs(loop->extent, first)) {
         first[loop->variable] = 0;
         check(loop->body, first);
       } else if (const auto* branch = stmt.as<Branch>()) {
@@ -123,8 +123,13 @@ class RaceChecker {
   }
 
  private:
+  bool runs(const Expr& extent, const Bindings& values) {
+    return analyzer_.proves(less(0, substitute(extent, values)));
+  }
+
   void check(const Stmt& loop, const List<Variable>& counters, const Exprs& extents, const Block& body, Bindings values,
              const char* agents) {
+    if (!loop.is<Launch>() && !all_of(extents, [&](const Expr& extent) { return runs(extent, values); })) return;
     for (const Variable& counter : counters) values[counter] = 0;
     for (size_t axis = 0; axis < counters.size(); ++axis) {
       if (!may_collide(body, counters[axis])) continue;

@@ -47,6 +47,13 @@ inline Block reduction_in_chunks(const Reduce& reduce, const Exprs& shape) {
   return block;
 }
 
+inline Block of_no_terms(const Reduce& reduce) {
+  const Expr result = reduce.position ? number(DType::Int32, 0) : reduce.identity();
+  const Stmt loop =
+      make_parallel(shape_of(reduce.target), [&](const Exprs& at) -> Block { return {reduce.finish(at, result)}; });
+  return reduce.target.buffer->scope == Scope::Local ? without_parallel_loops({loop}) : Block{loop};
+}
+
 /// Scans a chunk at a time, and carries each line's total on.
 inline Block scan_with_carry(const Scan& scan, const Exprs& shape) {
   const Reduce fold = scan.as_reduction();
@@ -101,6 +108,14 @@ struct StreamFolds {
                                               integer_of(fold.length()) > loads_in_flight);
       };
       return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
+        // No tile can stand for an empty source.
+        const auto is_empty = [](const Region& source) {
+          return any_of(shape_of(source),
+                        [](const Expr& extent) { return is_literal(extent) && integer_of(extent) < 1; });
+        };
+        if ((stmt.is<Reduce>() && is_empty(stmt.as<Reduce>()->source)) ||
+            (stmt.is<Scan>() && is_empty(stmt.as<Scan>()->source)))
+          return stmt.is<Scan>() ? Block() : of_no_terms(*stmt.as<Reduce>());
         if (const auto* reduce = stmt.as<Reduce>())
           return is_long(*reduce) ? reduction_in_chunks(*reduce, chunk_shape(*reduce, loads_in_flight * threads))
                                   : as_plain_reductions(*reduce);

@@ -161,8 +161,9 @@ class OutputStager final : public ContextRewriter {
     for_accesses(launch().body, [&](const Access& access, Use) {
       others += may_share_memory(access.buffer, output.target.buffer) ? 1 : 0;
     });
-    for_accesses({Let{make_variable("value", output.value->type), output.value}},
-                 [&](const Access& access, Use) { others -= same_access(access, output.target) ? 1 : 0; });
+    for_accesses({Let{make_variable("value", output.value->type), output.value}}, [&](const Access& access, Use) {
+      others -= repeating_loops_ == 0 && same_access(access, output.target) ? 1 : 0;
+    });
     return others == 0 && (output.adds || repeating_loops_ == 0) && !contains<MemoryFence>(launch().body) &&
            !contains<GridBarrier>(launch().body);
   }
