@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/arith/analyzer.hpp"
+#include "tile/support/function_ref.hpp"
 
 namespace tile::detail {
 

@@ -1,9 +1,12 @@
 // The back ends, as the engine calls them. A target chooses its back end here, once, and nothing else asks its kind.
 #pragma once
 
+#include <algorithm>
+
 #include "tile/analysis/forms.hpp"
 #include "tile/backend/backend.hpp"
 #include "tile/backend/export/exported_kernel.hpp"
+#include "tile/support/error.hpp"
 
 namespace tile::detail {
 

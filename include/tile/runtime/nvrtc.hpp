@@ -8,6 +8,7 @@
 #include "tile/support/files.hpp"
 #include "tile/support/list.hpp"
 #include "tile/support/shared_library.hpp"
+#include "tile/support/text.hpp"
 #include "tile/target/target.hpp"
 
 namespace tile::detail {

@@ -34,8 +34,10 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
   }
   // Told that one block is enough, ptxas spends registers freely, which suits gemms and pipelines. Other
   // kernels hide their latency better behind more blocks.
-  const bool keeps_registers = contains<WarpMma>(launch.body) || contains<WarpgroupMma>(launch.body) ||
-                               contains<MbarrierWait>(launch.body) || contains<AsyncMove>(launch.body);
+  constexpr int64_t largest_block = 1024;  // which seldom shares a multiprocessor
+  const bool keeps_registers = kernel.threads >= largest_block || contains<WarpMma>(launch.body) ||
+                               contains<WarpgroupMma>(launch.body) || contains<MbarrierWait>(launch.body) ||
+                               contains<AsyncMove>(launch.body);
   const std::string blocks = launch.min_blocks.defined() ? formatted(", {}", integer_of(launch.min_blocks))
                              : keeps_registers           ? ", 1"
                                                          : "";
