@@ -27926,7 +27926,7 @@ struct LowerRoles {
       for (const Stmt& stmt : roles) {
         const Role& role = *stmt.as<Role>();
         const auto below = [&](int64_t warp) { return less(launch.thread, warp * gpu.warp_width); };
-        if (role.warps.end_warp < next_warp && !chain.empty()) chain = {Branch{below(next_warp), {}, chain}};
+        if (role.warps.end_warp < next_warp && !chain.empty()) chain = Block{Branch{below(next_warp), {}, chain}};
         chain = located({Branch{below(role.warps.end_warp), role_as_threads(role, launch, gpu, ++barrier), chain}},
                         stmt.location());
         next_warp = role.warps.first_warp;
@@ -30310,7 +30310,8 @@ struct TakeTurns {
       if (!contains<TakeTurn>(body)) return {stmt};
       const Expr group = floor_div(role.thread, gpu.warpgroup_threads());
       // The last warpgroup gives the first its first turn, and the first takes the one that is left over at the end.
-      role.body = {PerThread{only_if(equal(group, groups - 1), {TakeTurn{groups, true}})}};
+      // In a template, Clang 16 never destroys the temporary of `= {...}`, so the type is spelt out.
+      role.body = Block{PerThread{only_if(equal(group, groups - 1), {TakeTurn{groups, true}})}};
       append(role.body, ending_with(body, {PerThread{only_if(equal(group, 0), {TakeTurn{groups, false}})}}));
       return {role};
     });

@@ -47,7 +47,7 @@ struct LowerRoles {
       for (const Stmt& stmt : roles) {
         const Role& role = *stmt.as<Role>();
         const auto below = [&](int64_t warp) { return less(launch.thread, warp * gpu.warp_width); };
-        if (role.warps.end_warp < next_warp && !chain.empty()) chain = {Branch{below(next_warp), {}, chain}};
+        if (role.warps.end_warp < next_warp && !chain.empty()) chain = Block{Branch{below(next_warp), {}, chain}};
         chain = located({Branch{below(role.warps.end_warp), role_as_threads(role, launch, gpu, ++barrier), chain}},
                         stmt.location());
         next_warp = role.warps.first_warp;

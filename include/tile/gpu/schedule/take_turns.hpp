@@ -69,7 +69,8 @@ struct TakeTurns {
       if (!contains<TakeTurn>(body)) return {stmt};
       const Expr group = floor_div(role.thread, gpu.warpgroup_threads());
       // The last warpgroup gives the first its first turn, and the first takes the one that is left over at the end.
-      role.body = {PerThread{only_if(equal(group, groups - 1), {TakeTurn{groups, true}})}};
+      // In a template, Clang 16 never destroys the temporary of `= {...}`, so the type is spelt out.
+      role.body = Block{PerThread{only_if(equal(group, groups - 1), {TakeTurn{groups, true}})}};
       append(role.body, ending_with(body, {PerThread{only_if(equal(group, 0), {TakeTurn{groups, false}})}}));
       return {role};
     });
