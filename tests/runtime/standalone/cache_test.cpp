@@ -92,7 +92,9 @@ TEST_CASE("a C++ compiler serves as CC") {
 
 TEST_CASE("the C compiler runs, and fails, whatever the process does with SIGCHLD") {
   const auto reap = [](int) {
+    const int interrupted = errno;
     while (waitpid(-1, nullptr, WNOHANG) > 0) continue;
+    errno = interrupted;
   };
   for (const auto action : {SIG_IGN, +reap}) {
     const FreshCache cache;
