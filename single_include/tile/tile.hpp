@@ -9489,8 +9489,8 @@ struct WarpAccess {
 class WarpSampler {
  public:
   /// Of the accesses to that scope, all but those whose places depend on data.
-  static List<WarpAccess> accesses(const Launch& launch, Scope scope) {
-    WarpSampler sampler(launch, scope);
+  static List<WarpAccess> accesses(const Launch& launch, Scope scope, int64_t warp_width) {
+    WarpSampler sampler(launch, scope, warp_width);
     sampler.follow(launch.body, {}, 1);
     return std::move(sampler.found_);
   }
@@ -9499,9 +9499,9 @@ class WarpSampler {
   static constexpr int64_t typical_extent = 4096;
   static constexpr double typical_iterations = 16;
 
-  WarpSampler(const Launch& launch, Scope scope)
+  WarpSampler(const Launch& launch, Scope scope, int64_t warp_width)
       : scope_(scope),
-        lanes_(std::min(warp_lanes, integer_of(launch.threads))),
+        lanes_(std::min(warp_width, integer_of(launch.threads))),
         bound_(variables_bound_in(launch.body)) {
     threads_.insert(launch.thread);
     bound_.insert_all(launch.blocks);
@@ -23858,13 +23858,14 @@ inline Map<Buffer, int64_t> plainly_used_tiles(const Block& body, const SharedLa
 /// passes. `fixed` has the annotations.
 ///
 ///   shared float S[32, 32], read by rows and by columns     gets rows of 33
+template <GpuBackend Gpu>
 struct AvoidBankConflicts {
   static constexpr Contract contract{.name = "avoid_bank_conflicts",
                                      .needs = Form::NoTileOperations | Form::NoParallelLoops};
 
-  static Function run(const Function& function, const SharedLayouts& fixed, const TileMemory& memory) {
+  static Function run(const Function& function, const SharedLayouts& fixed) {
     const Function padded = laid_out(function, fixed, true);
-    return fits_in_memory(padded, memory) ? padded : laid_out(function, fixed, false);
+    return fits_in_memory(padded, capabilities_of<Gpu>(function).memory) ? padded : laid_out(function, fixed, false);
   }
 
  private:
@@ -23872,7 +23873,8 @@ struct AvoidBankConflicts {
     return map_launches(function, [&](const Launch& launch) {
       const Map<Buffer, int64_t> free = plainly_used_tiles(launch.body, fixed);
       if (free.empty()) return launch.body;
-      const List<WarpAccess> accesses = WarpSampler::accesses(launch, Scope::Shared);
+      const List<WarpAccess> accesses =
+          WarpSampler::accesses(launch, Scope::Shared, capabilities_of<Gpu>(function).warp_width);
       return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
         const auto* found = stmt.as<Allocate>();
         if (found == nullptr || !found->shared || found->pinned || !free.contains(found->buffer)) return {stmt};
@@ -30409,7 +30411,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
   map_to_threads_within_memory<Gpu>(run, capabilities.memory);
-  run(AvoidBankConflicts(), annotated, capabilities.memory);
+  run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());
   run(HoistLookUps());
@@ -30664,11 +30666,11 @@ inline ReportLines report_slow_accesses(const Function& function) {
       faults[line_key(access.where)].insert(formatted("{} `{}` {}", access.stores ? "stores" : "loads",
                                                       names.of(access.buffer.get(), access.buffer->name), how));
     };
-    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Shared)) {
+    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Shared, warp_lanes)) {
       if (const int64_t ways = bank_cost(access, row_major_layout(integers_of(access.buffer->shape))).ways; ways > 1)
         add(access, formatted("with {}-way bank conflicts", ways));
     }
-    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Global)) {
+    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Global, warp_lanes)) {
       if (const int64_t use = sector_use(access); use <= poor_use)
         add(access, formatted("using {}% of each sector, since neighbouring threads go far apart", use));
     }

@@ -89,7 +89,7 @@ std::vector<TestedPass> tested_passes() {
       tested<DelayWaits<Gpu>>(),
       tested<PipelineLoops<Gpu>>(stage_limit),
       tested<LowerToThreads<Gpu>>(),
-      tested<AvoidBankConflicts>(SharedLayouts(), Gpu::capabilities(ampere, {}).memory),
+      tested<AvoidBankConflicts<Gpu>>(SharedLayouts()),
       tested<ExchangePartials>(),
       tested<HoistLookUps>(),
       tested<AwaitPreviousLaunches<Gpu>>(),

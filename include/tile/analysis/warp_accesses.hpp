@@ -24,8 +24,8 @@ struct WarpAccess {
 class WarpSampler {
  public:
   /// Of the accesses to that scope, all but those whose places depend on data.
-  static List<WarpAccess> accesses(const Launch& launch, Scope scope) {
-    WarpSampler sampler(launch, scope);
+  static List<WarpAccess> accesses(const Launch& launch, Scope scope, int64_t warp_width) {
+    WarpSampler sampler(launch, scope, warp_width);
     sampler.follow(launch.body, {}, 1);
     return std::move(sampler.found_);
   }
@@ -34,9 +34,9 @@ class WarpSampler {
   static constexpr int64_t typical_extent = 4096;
   static constexpr double typical_iterations = 16;
 
-  WarpSampler(const Launch& launch, Scope scope)
+  WarpSampler(const Launch& launch, Scope scope, int64_t warp_width)
       : scope_(scope),
-        lanes_(std::min(warp_lanes, integer_of(launch.threads))),
+        lanes_(std::min(warp_width, integer_of(launch.threads))),
         bound_(variables_bound_in(launch.body)) {
     threads_.insert(launch.thread);
     bound_.insert_all(launch.blocks);

@@ -114,7 +114,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
   map_to_threads_within_memory<Gpu>(run, capabilities.memory);
-  run(AvoidBankConflicts(), annotated, capabilities.memory);
+  run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());
   run(HoistLookUps());

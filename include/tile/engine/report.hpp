@@ -117,11 +117,11 @@ inline ReportLines report_slow_accesses(const Function& function) {
       faults[line_key(access.where)].insert(formatted("{} `{}` {}", access.stores ? "stores" : "loads",
                                                       names.of(access.buffer.get(), access.buffer->name), how));
     };
-    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Shared)) {
+    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Shared, warp_lanes)) {
       if (const int64_t ways = bank_cost(access, row_major_layout(integers_of(access.buffer->shape))).ways; ways > 1)
         add(access, formatted("with {}-way bank conflicts", ways));
     }
-    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Global)) {
+    for (const WarpAccess& access : WarpSampler::accesses(*stmt.as<Launch>(), Scope::Global, warp_lanes)) {
       if (const int64_t use = sector_use(access); use <= poor_use)
         add(access, formatted("using {}% of each sector, since neighbouring threads go far apart", use));
     }

@@ -3,6 +3,7 @@
 
 #include "tile/analysis/fragment_use.hpp"
 #include "tile/analysis/warp_accesses.hpp"
+#include "tile/gpu/backend.hpp"
 #include "tile/layout/standard.hpp"
 #include "tile/passes/pack_memory.hpp"
 
@@ -66,13 +67,14 @@ inline Map<Buffer, int64_t> plainly_used_tiles(const Block& body, const SharedLa
 /// passes. `fixed` has the annotations.
 ///
 ///   shared float S[32, 32], read by rows and by columns     gets rows of 33
+template <GpuBackend Gpu>
 struct AvoidBankConflicts {
   static constexpr Contract contract{.name = "avoid_bank_conflicts",
                                      .needs = Form::NoTileOperations | Form::NoParallelLoops};
 
-  static Function run(const Function& function, const SharedLayouts& fixed, const TileMemory& memory) {
+  static Function run(const Function& function, const SharedLayouts& fixed) {
     const Function padded = laid_out(function, fixed, true);
-    return fits_in_memory(padded, memory) ? padded : laid_out(function, fixed, false);
+    return fits_in_memory(padded, capabilities_of<Gpu>(function).memory) ? padded : laid_out(function, fixed, false);
   }
 
  private:
@@ -80,7 +82,8 @@ struct AvoidBankConflicts {
     return map_launches(function, [&](const Launch& launch) {
       const Map<Buffer, int64_t> free = plainly_used_tiles(launch.body, fixed);
       if (free.empty()) return launch.body;
-      const List<WarpAccess> accesses = WarpSampler::accesses(launch, Scope::Shared);
+      const List<WarpAccess> accesses =
+          WarpSampler::accesses(launch, Scope::Shared, capabilities_of<Gpu>(function).warp_width);
       return rewrite(launch.body, [&](const Stmt& stmt) -> Block {
         const auto* found = stmt.as<Allocate>();
         if (found == nullptr || !found->shared || found->pinned || !free.contains(found->buffer)) return {stmt};
