@@ -35,7 +35,8 @@ foreach(program IN ITEMS tile_tests tile_fuzz)
 endforeach()
 
 # The sanitizers' run has no time for the large examples. With "-#", a file's name is a tag.
-set(large "[#attention_examples_test]" "[#gemm_examples_test]" "[#inference_examples_test]")
+set(large "[#attention_examples_test]" "[#gemm_examples_test]" "[#inference_examples_test]"
+          "[#layer_examples_test]")
 list(JOIN large "~" without_large)
 list(JOIN large ",[ways]" only_large)
 add_test(NAME kernels COMMAND tile_tests "-#" "[ways]~${without_large}")

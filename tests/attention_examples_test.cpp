@@ -31,6 +31,7 @@ struct Problem {
   int64_t dim;
   bool causal = false;
   int64_t reach = 0;
+  std::function<bool(int64_t head, int64_t query, int64_t key)> hides{};
 
   int64_t tokens = starts.back();
   Array<bfloat16> q = normal<bfloat16>({tokens, heads, dim}, 1);
@@ -47,6 +48,7 @@ struct Problem {
       std::vector<double> weights;
       for (int64_t key = next[-1]; key < (causal ? query + 1 : *next); ++key) {
         if (reach != 0 && query - key >= reach) continue;
+        if (hides && hides(row % heads, query, key)) continue;
         keys.push_back(key * kv_heads + row % heads / (heads / kv_heads));
         weights.push_back(dot(q.data() + row * dim, k.data() + keys.back() * dim, dim) / std::sqrt(dim));
       }
@@ -96,11 +98,12 @@ void check_forward(const Problem& p, const Arguments& tuning, bool ragged = fals
   });
 }
 
-/// Sequences of these lengths in shuffled pages, whose unused rows hold NaN.
+/// Sequences of these lengths in shuffled pages, whose other rows hold `unused`.
 struct Paged {
   std::vector<int32_t> lengths;
   int64_t page;
   int64_t pages_each;
+  float unused = NAN;
   int64_t batch = std::ssize(lengths);
   Array<int32_t> table =
       array_of<int32_t>({batch, pages_each}, [&](int64_t i) { return (i * 7 + 3) % (batch * pages_each); });
@@ -111,17 +114,17 @@ struct Paged {
     const int64_t width = values.size() / (batch * pages_each * page);
     for (int64_t b = 0; b < batch; ++b) {
       for (int64_t key = lengths[b]; key < pages_each * page; ++key)
-        std::fill_n(values.data() + row_of(b, key) * width, width, bfloat16(NAN));
+        std::fill_n(values.data() + row_of(b, key) * width, width, bfloat16(unused));
     }
     return values;
   }
-  double attend(int64_t b, detail::FunctionRef<double(int64_t)> score,
-                detail::FunctionRef<double(int64_t)> value) const {
-    std::vector<double> weights(lengths[b]);
-    for (int64_t key = 0; key < lengths[b]; ++key) weights[key] = score(row_of(b, key));
+  double attend(int64_t b, detail::FunctionRef<double(int64_t)> score, detail::FunctionRef<double(int64_t)> value,
+                int64_t later_keys = 0) const {
+    std::vector<double> weights(lengths[b] - later_keys);
+    for (int64_t key = 0; key < std::ssize(weights); ++key) weights[key] = score(row_of(b, key));
     softmax_in_place(weights);
     double sum = 0;
-    for (int64_t key = 0; key < lengths[b]; ++key) sum += weights[key] * value(row_of(b, key));
+    for (int64_t key = 0; key < std::ssize(weights); ++key) sum += weights[key] * value(row_of(b, key));
     return sum;
   }
 };
@@ -143,6 +146,26 @@ TEST_CASE("attention forward is right for each head size", "[ways]") {
 TEST_CASE("ragged attention keeps each sequence to itself", "[ways]") {
   for (const bool causal : {false, true})
     check_forward({{0, 5, 5, 75, 76}, 2, 1, 16, causal}, Arguments::of(set<"BM">(64), set<"BN">(32)), true);
+}
+
+TEST_CASE("block-sparse attention sees only the blocks of its mask", "[ways]") {
+  // The first head's second block of queries sees nothing, and the other's sees one block that is not its first.
+  constexpr std::array rows{"10011", "00000", "11101", "00100"};
+  const auto mask = array_of<bool>({1, 2, 2, 5}, [&](int64_t i) { return rows[i / 5][i % 5] == '1'; });
+  const auto hides = [&](int64_t head, int64_t query, int64_t key) {
+    return !mask[(head * 2 + query / 64) * 5 + key / 16];
+  };
+  for (const bool causal : {false, true}) {
+    const Problem p{{0, 75}, 2, 1, 16, causal, 0, hides};
+    const auto expected = p.forward().first;
+    on_every_way([&](const Way& way) {
+      auto o = filled<bfloat16>(p.q.shape(), NAN);
+      run(way, find_kernel("sparse_attention"), p.batched(p.q.view()), p.batched(p.k.view()), p.batched(p.v.view()),
+          mask, p.batched(o.view()), set<"causal">(causal), set<"BM">(64), set<"BN">(16));
+      check_elements(
+          o, [&](int64_t i) { return expected[i]; }, relative, absolute);
+    });
+  }
 }
 
 TEST_CASE("attention backward gives the gradients", "[ways]") {
@@ -202,6 +225,27 @@ TEST_CASE("paged decoding reads only each sequence's own keys", "[ways]") {
               [&](int64_t row) { return v[(row * 2 + head) * dim + i % dim]; });
         },
         relative, absolute);
+  });
+}
+
+TEST_CASE("paged prefill sees the cached keys and the new ones up to its own", "[ways]") {
+  constexpr int64_t seq = 70;
+  constexpr int64_t dim = 32;
+  const Paged paged{{70, 107}, 16, 8, 1000};
+  const auto q = normal<bfloat16>({2, seq, 1, dim}, 1);
+  const auto k = paged.cache({16, 16, 1, dim}, 2);
+  const auto v = paged.cache({16, 16, 1, dim}, 3);
+  const auto expected = array_of<double>(q.shape(), [&](int64_t i) {
+    return paged.attend(
+        i / dim / seq,
+        [&](int64_t row) { return dot(q.data() + i / dim * dim, k.data() + row * dim, dim) / std::sqrt(dim); },
+        [&](int64_t row) { return v[row * dim + i % dim]; }, seq - 1 - i / dim % seq);
+  });
+  on_every_way([&](const Way& way) {
+    auto o = filled<bfloat16>(q.shape(), NAN);
+    run(way, find_kernel("paged_prefill"), q, k, v, paged.table, paged.lengths, o, set<"BM">(64), set<"BN">(48));
+    check_elements(
+        o, [&](int64_t i) { return expected[i]; }, relative, absolute);
   });
 }
 

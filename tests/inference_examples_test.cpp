@@ -141,6 +141,10 @@ TEST_CASE("no example spills or has its wgmma serialised", "[nvrtc][.]") {
       {"paged_decode", Arguments::of(heads, set<"dim">(128), set<"page">(16), set<"pages_each">(512))},
       {"mla_decode",
        Arguments::of(set<"heads">(128), set<"dim">(512), set<"rope">(64), set<"page">(64), set<"pages_each">(64))},
+      {"sparse_attention", Arguments::of(heads, set<"dim">(128), set<"causal">(true))},
+      {"paged_prefill", Arguments::of(heads, set<"dim">(128), set<"page">(16))},
+      {"gated_delta_rule", Arguments::of(set<"heads">(32), set<"key_dim">(128), set<"value_dim">(128))},
+      {"moe_layer", Arguments::of(set<"experts">(128), set<"width">(2048), set<"inner">(768))},
       {"gemm_int4", Arguments::of(set<"N">(8192), set<"groups">(64))},
       {"grouped_gemm", Arguments::of(square, set<"experts">(8))}};
   for (const char* name : {"gemm_nt", "gemm_nn", "gemm_tn", "gemm_tt", "gemm_scheduled", "gemm_fp8", "gemm_fp8_blocks",

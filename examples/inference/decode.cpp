@@ -10,7 +10,6 @@ constexpr Const<"pages_each"> pages_each;
 constexpr Const<"heads"> heads;
 constexpr Const<"kv_heads"> kv_heads;
 constexpr Const<"dim"> dim;
-constexpr Const<"rope"> rope;
 constexpr Const<"splits"> splits{4};
 constexpr Const<"BN"> BN{32};
 constexpr Const<"depth"> depth{3};
@@ -107,40 +106,6 @@ TILE_KERNEL(paged_decode, Tensor<bfloat16, batch, heads, dim> Q, Cache K, Cache 
       gemm(softmax.weight, v, softmax.out);
     }
     softmax.store(parts(b, All, split, All), log_sums(b, All, split), kv * group, scale);
-  }
-  combine(parts, log_sums, O);
-}
-
-// Multi-head latent attention: all heads share one latent vector per token, which is both key and value.
-TILE_KERNEL(mla_decode, Tensor<bfloat16, batch, heads, dim> Q, Tensor<bfloat16, batch, heads, rope> QRope,
-            Tensor<bfloat16, pages, page, dim + rope> Latents, Table table, Tensor<int32_t, batch> lengths,
-            Scalar<float> softmax_scale, Tensor<bfloat16, batch, heads, dim> O, Parts parts, LogSums log_sums) {
-  const auto scale = 1.44269504f * softmax_scale;
-  for (auto [block, split, b] : Kernel(ceildiv(heads, 64), splits, batch, threads(256))) {
-    Shared<bfloat16, 64, dim> q{"q"};
-    Shared<bfloat16, 64, rope> q_rope{"q_rope"};
-    Shared<bfloat16, page, dim> latent{"latent"};
-    Shared<bfloat16, page, rope> k_rope{"k_rope"};
-    Shared<bfloat16, 64, page> weight{"weight"};
-    const Index length = lengths(b);
-    const auto each = ceildiv(ceildiv(length, page), splits);
-
-    copy(Q(b, Slice(block * 64, 64), All), q);
-    copy(QRope(b, Slice(block * 64, 64), All), q_rope);
-    const Softmax<64, page> softmax;
-    for (auto step : Pipelined(split * each, min((split + 1) * each, ceildiv(length, page)), stages(2))) {
-      const auto filled = window<1>(Latents, 0, length - step * page);
-      const Index place = table(b, step);
-      copy(filled(place, Slice(0, page), Slice(0, dim)), latent);
-      copy(filled(place, Slice(0, page), Slice(dim, rope)), k_rope);
-      gemm(q, latent, softmax.score, transpose_b, clear_accum);
-      gemm(q_rope, k_rope, softmax.score, transpose_b);
-      softmax.weigh(length - step * page, scale);
-      copy(softmax.weight, weight);
-      softmax.rescale();
-      gemm(weight, latent, softmax.out);
-    }
-    softmax.store(parts(b, All, split, All), log_sums(b, All, split), block * 64, scale);
   }
   combine(parts, log_sums, O);
 }

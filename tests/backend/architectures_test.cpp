@@ -50,7 +50,7 @@ bool builds(const Module& module, const Target& target) {
 }
 
 void build_all(const Target& target) {
-  const Constants small_tiles{{"BM", 64}, {"BN", 64}, {"BK", 32}, {"dim", 64}};
+  const Constants small_tiles{{"BM", 64}, {"BN", 64}, {"BK", 32}, {"dim", 64}, {"key_dim", 64}};
   int64_t examples = 0;
   for (const PrimFunc& kernel : registered_kernels()) {
     const std::string file = kernel.location().file;
