@@ -139,7 +139,7 @@ TEST_CASE("a Scalar or a Const takes only what its declared type holds", "[ways]
     const auto refusal = [&](int a, int b, int byte) {
       return error_of([&] { run(way, narrowly_typed, a, b, y, byte_constant = byte); });
     };
-    for (const int a : {100, 8, -9}) check_contains(refusal(a, 0, 0), {"`a` is of type int4", "from -8 to 7"});
+    for (const int a : {100, 8, -9, 300}) check_contains(refusal(a, 0, 0), {"`a` is of type int4", "from -8 to 7"});
     check_contains(refusal(0, 16, 0), {"`b` is of type uint4", "from 0 to 15"});
     for (const int byte : {300, -1}) check_contains(refusal(0, 0, byte), {"`byte` is of type uint8", "from 0 to 255"});
     check_contains(error_of([&] { run(way, narrowly_typed, 0, 0, Array<int64_t>({128})); }),
@@ -156,7 +156,7 @@ TEST_CASE("that holds too for a call like the last one, and for verify") {
   CHECK(y[0] == 70000);
   CHECK_NOTHROW(verify(narrowly_typed, "cuda -arch=sm_80", short_length = 1));
   check_contains(error_of([] { verify(narrowly_typed, "cuda -arch=sm_80", short_length = 1, set<"b">(256)); }),
-                 {"`b`", "cannot hold 256"});
+                 {"`b` is of type uint4", "from 0 to 15, not 256"});
 }
 
 TEST_CASE("targets are parsed, and mistakes list the valid choices") {

@@ -138,7 +138,17 @@ TEST_CASE("a layout that is not one-to-one or does not fit is an error") {
   check_contains(misuse([](const Row&) { Owns()([](Index i, Index j) { return std::pair(i, j / 2); }); }),
                  {"`f` is not one-to-one"});
   check_contains(misuse([](const Row&) { Owns()([](Index i, Index j) { return std::pair(i * 100, j); }); }),
-                 {"does not fit the shape of `f` [4, 6] on 128 threads"});
+                 {"does not fit the shape of `f` [4, 6] on 128 threads", "with no gaps"});
+  check_contains(misuse([](const Row&) { Owns()([](Index i, Index j) { return std::pair(j, i); }); }),
+                 {"It uses 6 threads; use a number that divides 128"});
+  const auto straddling = [](Tensor<float, 4> /*x*/) {
+    for (auto block : Kernel(1, threads(96))) {
+      const Fragment<float, 16, 6> f;
+      annotate_layout(f, fragment_layout([](Index i, Index j) { return std::pair(i * 6 + j, 0); }));
+    }
+  };
+  check_contains(error_of([&] { compile_kernel_source(prim_func("straddling", +straddling, {"X"}), "c"); }),
+                 {"A run of 6 threads along one index straddles two warps"});
   const auto twice = [](const Row&) {
     const Shared<float, 4, 8> s;
     for (const int padding : {4, 8}) annotate_layout(s, padded_layout(padding));

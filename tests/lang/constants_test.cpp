@@ -156,3 +156,12 @@ TEST_CASE("a kernel beyond the stated limits is refused, and one within them low
   jit(kernel_of(within), "c")(x);
   CHECK(std::vector(x.begin(), x.begin() + 3) == std::vector<float>{1, 900, 1e6});
 }
+
+TEST_CASE("a tensor's dynamic extents are declared before its strides, whichever compiler traces it") {
+  const auto body = [](StridedTensor<float, Shape<M>, Strides<Dyn<"step">{}>> x) {
+    for (auto block : Kernel(1)) x(0) = 1;
+  };
+  const std::string script = Module(prim_func("stepped", +body, {"X"})).script();
+  REQUIRE(script.find("dyn step") != std::string::npos);
+  CHECK(script.find("dyn M") < script.find("dyn step"));
+}

@@ -37,6 +37,23 @@ void roots_of_half(Tensor<float, 128> X, Tensor<float, 128> Y) {
   }
 }
 
+/// Whether the load is needed a second time depends on its own value. Only the first 64 iterations may read the tile.
+template <int steps, int nested>
+void tested_roots(Tensor<float, 128> X, Tensor<float, 128> Y) {
+  for (auto block : Kernel(1)) {
+    Shared<float, 64> s;
+    copy(X(Slice(0, 64)), s);
+    for (auto i : Parallel(128)) {
+      Reals y{square_root(s(i), steps)};
+      for (int level = 0; level < nested; ++level) {
+        const Value<float> peek = select(i < 32 - level, y.back(), cast<float>(i < 64 && i % 2 == 0) * 9);
+        y.push_back(select(peek > 2.1, y.back(), 0));
+      }
+      Y(i) = y.back();
+    }
+  }
+}
+
 /// Each step exchanges two values or not, so which of the two loads is needed depends on every step.
 template <int steps>
 void exchanged(Tensor<float, 128> X, Tensor<float, 128> Y) {
@@ -91,6 +108,9 @@ TEST_CASE("the source is linear in the number of distinct values") {
   CHECK(source_size(roots<13>) < 3000);
   CHECK(source_size(roots<200>) < 11 * source_size(roots<20>));
   CHECK(source_size(roots_of_half<200>) < 11 * source_size(roots_of_half<20>));
+  CHECK(source_size(tested_roots<200, 1>) < 11 * source_size(tested_roots<20, 1>));
+  CHECK(source_size(tested_roots<200, 3>) < 11 * source_size(tested_roots<20, 3>));
+  check_contains(error_of([] { source_size(tested_roots<20, 30>); }), {"Keep such values in Vars"});
   CHECK(source_size(exchanged<210>) < 11 * source_size(exchanged<21>));
   CHECK(source_size(sorted<16, true>) < 100 * 16 * 16);
   CHECK(source_size(sorted<32, true>) < 100 * 32 * 32);
@@ -106,6 +126,13 @@ TEST_CASE("a value that is named for its many uses is still read only where a se
     run(way, kernel_from(roots_of_half<20>), counting<float>({128}, 1), y);
     check_elements(
         y, [](int64_t i) { return i < 64 ? std::sqrt(i + 1) : 0; }, 1e-6);
+    run(way, kernel_from(tested_roots<20, 2>), counting<float>({128}, 1), y);
+    check_elements(
+        y,
+        [](int64_t i) {
+          return (i < 32 && i > 3 && i != 31) || (i >= 32 && i < 64 && i % 2 == 0) ? std::sqrt(i + 1) : 0;
+        },
+        1e-6);
     run(way, kernel_from(exchanged<21>), counting<float>({128}), y);
     check_elements(y, [](int64_t i) { return i + 21; });
     for (auto* network : {sorted<16, true>, sorted<16, false>}) {

@@ -188,6 +188,29 @@ TEST_CASE("the release's tuning records still find their winners", "[release]") 
   CHECK(detail::read_file(folder.file("tuning.txt")) == records);
 }
 
+TEST_CASE("a strided kernel's record is found whichever compiler built the release", "[release]") {
+  const detail::TemporaryFolder folder;
+  const std::string records =
+      std::regex_replace(detail::read_file(kept / "tuning.txt"), std::regex(R"("device": "[^"]*")"),
+                         R"("device": ")" + two_threads_of_this_processor() + '"');
+  const int threads = cpu_threads();
+  set_cpu_threads(2);
+  int found = 0;
+  for (const Sample& sample : release::samples()) {
+    for (const std::string_view line : detail::split_text(records, "\n")) {
+      if (sample.kernel.name() != "axpy" || line.find(R"("axpy")") == std::string_view::npos) continue;
+      detail::write_file(folder.file("tuning.txt"), fmt::format("tile tuning 1\n{}\n", line));
+      check_values(sample, [&](const Arguments& all) {
+        found += autotune(sample.kernel, release::tuning_space(sample, folder.file("tuning.txt")), all).trials.empty()
+                     ? 1
+                     : 0;
+      });
+    }
+  }
+  set_cpu_threads(threads);
+  CHECK(found == 2);
+}
+
 TEST_CASE("the release's tuning records are found for kernels that are now traced in another way", "[release]") {
   const detail::TemporaryFolder folder;
   detail::write_file(

@@ -60,6 +60,32 @@ TILE_KERNEL(rounded_integers, Scalar<int64_t> n, Scalar<uint32_t> u, Tensor<int6
   }
 }
 
+TILE_KERNEL(rounded_choices, Scalar<int64_t> n, Tensor<int64_t, 10> Y) {
+  for (auto block : Kernel(1)) {
+    Y(0) = select(n > 0, floor(n), ceil(n + 2));
+    Y(1) = select(n < 0, round(n), 0);
+    Y(2) = max(floor(n), floor(n - 1));
+    Y(3) = clamp(floor(n), n + 2, 0);
+    Y(4) = floor(n) < ceil(n + 1);
+    Y(5) = ceil(floor(n));
+    Y(6) = select(n > 0, floor(cast<uint64_t>(n)), floor(cast<uint64_t>(-n)));
+    Y(7) = bit_cast<int32_t>(floor(n % 4));
+    Y(8) = bit_cast<int32_t>(-floor(n % 4) / 2 + 1);
+    Y(9) = select(n < 0, floor(n % 4), 0.5) * 2;
+  }
+}
+
+TEST_CASE("a rounded integer stays exact through choices, and has a float's bits", "[ways]") {
+  on_every_way([](const Way& way) {
+    constexpr int64_t n = -(int64_t{1} << 62) - 1;
+    Array<int64_t> y({10});
+    run(way, rounded_choices, n, y);
+    CHECK(std::vector(y.data(), y.data() + 10) == std::vector<int64_t>{n + 2, n, n, n + 2, 1, n, -n,
+                                                                       std::bit_cast<int32_t>(-1.0F),
+                                                                       std::bit_cast<int32_t>(1.5F), -2});
+  });
+}
+
 TEST_CASE("rounding an integer is exact, and other functions take it as a float", "[ways]") {
   on_every_way([](const Way& way) {
     for (const int64_t n : {int64_t{16777217}, -(int64_t{1} << 62) - 1}) {

@@ -43,6 +43,11 @@ TILE_API Bits exactly_as(const Function& function, const Variable& variable, DTy
   const bool kept =
       convert(variable->type, type, converted) == bits && to_double(variable->type, converted) == to_double(type, bits);
   if (!is_float(variable->type) && !kept) {
+    // The variable may be wider than the type that the user declared.
+    for (const Requirement& one : function.requirements) {
+      if (one.bounds_type && uses(one.condition, variable))
+        fail({}, "kernel `{}`: {}, not {}", function.name, one.reason, to_double(type, bits));
+    }
     fail({}, "kernel `{}`: `{}` is of type {}, which cannot hold {}", function.name, variable->name,
          name_of(variable->type), to_double(type, bits));
   }

@@ -9,6 +9,19 @@
 namespace tile {
 namespace detail {
 
+/// Whether the operands are a rounded integer and another number that asks for no type of float.
+template <Operand A, Operand B>
+inline constexpr bool stays_rounded = (is_rounded<A> && (is_literal_like<B> || IntegerOperand<B>)) ||
+                                      (is_rounded<B> && (is_literal_like<A> || IntegerOperand<A>));
+
+/// The integer that holds all values of both operands, or else double.
+template <Operand A, Operand B>
+inline constexpr DType exact_type = [] {
+  if (is_float(held_type<A>) || is_float(held_type<B>)) return DType::Double;
+  if (held_type<A> != DType::UInt64 && held_type<B> != DType::UInt64) return DType::Int64;
+  return is_signed(held_type<A>) || is_signed(held_type<B>) ? DType::Double : DType::UInt64;
+}();
+
 template <Op op, Operand A, Operand B>
 constexpr auto apply(const A& a, const B& b) {
   static_assert(!needs_integers(op) || (IntegerOperand<A> && IntegerOperand<B>),
@@ -19,6 +32,10 @@ constexpr auto apply(const A& a, const B& b) {
                                                 : arithmetic_type<A, B>;
   if constexpr (FormulaOperands<A, B> && is_integer(type) && !is_comparison(op)) {
     return Formula<op, TypeFor<type>, A, B>{{}, a, b};
+  } else if constexpr (stays_rounded<A, B> && type != DType::Bool) {
+    constexpr DType held = op == Op::Min || op == Op::Max || is_comparison(op) ? exact_type<A, B> : DType::Double;
+    using Result = std::conditional_t<is_comparison(op), Value<bool>, Rounded<TypeFor<held>>>;
+    return Result(recorder().apply(op, held, {expr_of(a), expr_of(b)}));
   } else {
     return Value<TypeFor<is_comparison(op) ? DType::Bool : type>>(recorder().apply(op, type, {expr_of(a), expr_of(b)}));
   }
@@ -29,15 +46,15 @@ auto apply(const A& a) {
   static_assert(!needs_integers(op) || IntegerOperand<A>, "tile: this operation needs an integer. Use bit_cast first");
   constexpr DType type =
       op == Op::Not ? DType::Bool : common_type(type_of<A>, is_math_function(op) ? DType::Float : DType::Int32);
-  return Value<TypeFor<type>>(recorder().apply(op, type, {a.expr()}));
+  using Result = std::conditional_t<is_rounded<A> && type != DType::Bool, Rounded<double>, Value<TypeFor<type>>>;
+  return Result(recorder().apply(op, type, {a.expr()}));
 }
 
-/// An integer that float may not hold is left as it is. It counts as a double, so that `floor(n) / 2` has a fraction,
-/// but becomes one only in arithmetic, so that a store or cast keeps all 64 bits.
+/// An integer that float may not hold is left as it is. It counts as a double, so that `floor(n) / 2` has a fraction.
 template <Op op, KernelValue A>
 auto rounded(const A& a) {
-  if constexpr (is_integer(type_of<A>) && bytes_of(type_of<A>) >= 4) {
-    return WeakDouble(a.expr());
+  if constexpr (is_integer(held_type<A>) && bytes_of(held_type<A>) >= 4) {
+    return Rounded<TypeFor<held_type<A>>>(a.expr());
   } else {
     return apply<op>(a);
   }
@@ -156,20 +173,24 @@ Value<T> cast(const From& from) {
 
 template <ElementType T, detail::Operand From>
 Value<T> bit_cast(const From& from) {
-  static_assert(sizeof(T) == detail::bytes_of(detail::type_of<From>) && !std::same_as<T, bool> &&
-                    !detail::NibbleType<T> && !detail::is_nibble(detail::type_of<From>),
+  constexpr DType type = detail::is_rounded<From> && sizeof(T) == sizeof(float) ? DType::Float : detail::type_of<From>;
+  static_assert(sizeof(T) == detail::bytes_of(type) && !std::same_as<T, bool> && !detail::NibbleType<T> &&
+                    !detail::is_nibble(type),
                 "tile: bit_cast needs a type of the same size, and not bool. Use cast to convert a value");
-  return Value<T>(detail::recorder().apply(detail::Op::BitCast, dtype_of<T>,
-                                           {cast<detail::TypeFor<detail::type_of<From>>>(from).expr()}));
+  return Value<T>(
+      detail::recorder().apply(detail::Op::BitCast, dtype_of<T>, {cast<detail::TypeFor<type>>(from).expr()}));
 }
 
 /// `condition ? yes : no`. The side that is not taken is not read.
 template <detail::Operand Condition, detail::Operand Yes, detail::Operand No>
 auto select(const Condition& condition, const Yes& yes, const No& no) {
   using namespace detail;
-  constexpr DType type = type_of<Yes> == type_of<No> ? type_of<Yes> : arithmetic_type<Yes, No>;
-  using Result = std::conditional_t<type == DType::Double && is_literal_like<Yes> && is_literal_like<No>, WeakDouble,
-                                    Value<TypeFor<type>>>;
+  constexpr DType type = stays_rounded<Yes, No>        ? exact_type<Yes, No>
+                         : type_of<Yes> == type_of<No> ? type_of<Yes>
+                                                       : arithmetic_type<Yes, No>;
+  constexpr bool is_weak = type == DType::Double && is_literal_like<Yes> && is_literal_like<No>;
+  using Result = std::conditional_t<stays_rounded<Yes, No>, Rounded<TypeFor<type>>,
+                                    std::conditional_t<is_weak, WeakDouble, Value<TypeFor<type>>>>;
   return Result(recorder().apply(Op::Select, type, {expr_of(condition), expr_of(yes), expr_of(no)}));
 }
 

@@ -140,6 +140,12 @@ struct ContiguousParameter : Indexable<T, Scope::Global, literal_extent(extents)
       : ContiguousParameter::Indexable(recorder().tensor(dtype_of<T>, {expr_of(extents)...}, {}, provision)) {}
 };
 
+struct StridedParameter {
+  StridedParameter(DType type, ExprRefs shape, ExprRefs strides)
+      : region(recorder().tensor(type, shape, strides, Provision::Caller)) {}
+  RegionRef region;
+};
+
 }  // namespace detail
 
 /// The whole of an axis.
@@ -206,9 +212,11 @@ struct StridedTensor<T, Shape<extents...>, Strides<strides...>>
     : detail::Indexable<T, detail::Scope::Global, detail::literal_extent(extents)...> {
   static_assert(sizeof...(extents) == sizeof...(strides), "tile: wrong rank. Give one stride for each extent");
 
+  // A Dyn is declared where it is first met, and only braces fix the order in which C++ evaluates arguments.
   explicit StridedTensor(detail::ParameterTag /*tag*/)
-      : StridedTensor::Indexable(detail::recorder().tensor(dtype_of<T>, {detail::expr_of(extents)...},
-                                                           {detail::expr_of(strides)...}, detail::Provision::Caller)) {}
+      : StridedTensor::Indexable(
+            detail::StridedParameter{dtype_of<T>, {detail::expr_of(extents)...}, {detail::expr_of(strides)...}}
+                .region) {}
 };
 
 /// A parameter whose value is given at each call.

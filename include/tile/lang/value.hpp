@@ -35,9 +35,22 @@ template <class T>
 concept IntegerOperand = Operand<T> && !is_float(type_of<T>);
 
 struct WeakDouble;
+template <class Held>
+struct Rounded;
 
 template <class T>
-inline constexpr bool is_literal_like = ElementType<T> || std::same_as<T, WeakDouble>;
+inline constexpr bool is_rounded = false;
+template <class Held>
+inline constexpr bool is_rounded<Rounded<Held>> = true;
+
+/// The type of the operand's expression.
+template <Operand T>
+inline constexpr DType held_type = type_of<T>;
+template <class Held>
+inline constexpr DType held_type<Rounded<Held>> = dtype_of<Held>;
+
+template <class T>
+inline constexpr bool is_literal_like = ElementType<T> || std::same_as<T, WeakDouble> || is_rounded<T>;
 template <Operand T>
 inline constexpr bool is_double_literal = is_literal_like<T> && type_of<T> == DType::Double;
 
@@ -119,8 +132,15 @@ class Value : public detail::NotAHostValue<T> {
 
 using Index = Value<int64_t>;
 
-/// A double that widens a float no more than a literal would: `select(c, 0.5, 1.0)`, or a rounded integer.
+/// A double that widens a float no more than a literal would: `select(c, 0.5, 1.0)`.
 struct detail::WeakDouble : Value<double> {
+  using Value::Value;
+};
+
+/// A rounded integer that float may not hold, or arithmetic on one. It counts as a WeakDouble, but its expression stays
+/// an integer for as long as it can, so that a store or cast keeps all 64 bits. Where only a float will do, it is one.
+template <class Held>
+struct detail::Rounded : Value<double> {
   using Value::Value;
 };
 

@@ -38,28 +38,42 @@ inline Digits guess_digits(const Placement& placement, bool of_threads, int64_t 
   return digits;
 }
 
-/// The layout that puts every element where `placement` does, repeated over `threads`; nothing if there is none.
-inline Optional<FragmentLayout> fit_fragment_layout(const List<int64_t>& shape, const Placement& placement,
-                                                    int64_t threads, int64_t warp_width) {
+/// A layout, or the remedy for the rule that a placement breaks.
+struct FittedLayout {
+  Optional<FragmentLayout> layout{};
+  std::string remedy{};
+};
+
+/// The layout that puts every element where `placement` does, repeated over `threads`.
+inline FittedLayout fit_fragment_layout(const List<int64_t>& shape, const Placement& placement, int64_t threads,
+                                        int64_t warp_width) {
   const List<int64_t> last = last_place(placement);
   FragmentLayout layout{shape, guess_digits(placement, true, last[0] + 1), guess_digits(placement, false, last[1] + 1)};
   const int64_t used = span(layout.threads);
-  if (used * span(layout.registers) != product(shape) || threads % used != 0) return std::nullopt;
+  bool has_digits = used * span(layout.registers) == product(shape);
   for (const auto& [place, coordinate] : placement) {
-    if (place[0] >= used || place[1] >= span(layout.registers) ||
-        coordinate_of(layout, place[0], place[1]) != coordinate)
-      return std::nullopt;
+    has_digits = has_digits && place[0] < used && place[1] < span(layout.registers) &&
+                 coordinate_of(layout, place[0], place[1]) == coordinate;
   }
+  if (!has_digits)
+    return {.remedy =
+                "Make the thread and the register sums of quotients and remainders of single indices, with no gaps"};
+  if (threads % used != 0)
+    return {.remedy = formatted("It uses {} threads; use a number that divides {}", used, threads)};
   layout.threads.push_back({threads / used, no_axis, 0});
   layout.threads = normalized(layout.threads);
   // Shuffles need the lanes of a warp to be whole digits.
   int64_t place = 1;
   for (const Digit& digit : layout.threads) {
-    if (place < warp_width && warp_width % (place * digit.extent) != 0 && place * digit.extent % warp_width != 0)
-      return std::nullopt;
+    if (place < warp_width && warp_width % (place * digit.extent) != 0 && place * digit.extent % warp_width != 0) {
+      return {
+          .remedy = formatted(
+              "A run of {} threads along one index straddles two warps; make each run divide {} or be a multiple of it",
+              place * digit.extent, warp_width)};
+    }
     place *= digit.extent;
   }
-  return layout;
+  return {layout};
 }
 
 }  // namespace tile::detail

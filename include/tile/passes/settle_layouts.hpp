@@ -111,14 +111,12 @@ class LayoutSettler {
     }
     if (request.kind == LayoutKind::Offsets) return scattered(tile, function, last_place(placement)[0] + 1);
     const int64_t threads = fragment_threads(integer_of(launch_.threads), warp_lanes);
-    const Optional<FragmentLayout> layout = fit_fragment_layout(shape, placement, threads, warp_lanes);
-    if (!layout) {
-      fail(where_,
-           "the layout does not fit the shape of {} on {} threads. Make the thread and the register sums of quotients "
-           "and remainders of single indices, with no gaps, on a number of threads that divides {}",
-           describe(whole(tile)), threads, threads);
+    const FittedLayout fitted = fit_fragment_layout(shape, placement, threads, warp_lanes);
+    if (!fitted.layout) {
+      fail(where_, "the layout does not fit the shape of {} on {} threads. {}", describe(whole(tile)), threads,
+           fitted.remedy);
     }
-    return {tile, layout};
+    return {tile, fitted.layout};
   }
 
   List<int64_t> place_of(const IndexFunction& function, const List<int64_t>& at) const {

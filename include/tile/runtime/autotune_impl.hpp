@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tile/ir/script/script.hpp"
+#include "tile/ir/strides_first.hpp"
 #include "tile/ops/plain_reductions.hpp"
 #include "tile/runtime/autotune.hpp"
 #include "tile/runtime/cache_folder.hpp"
@@ -62,8 +63,9 @@ class Tuner {
 
   Tuned run() {
     const std::optional<TuningRecords> records = open_records();
-    const TuningKey key = make_key();
-    const std::optional<std::string> recorded = records ? records->find(key) : std::nullopt;
+    const TuningKey key = make_key(function_of(kernel_));
+    std::optional<std::string> recorded = records ? records->find(key) : std::nullopt;
+    if (records && !recorded) recorded = records->find(make_key(with_strides_declared_first(function_of(kernel_))));
     for (const TuningTrial& trial : trials_) {
       if (describe(trial.constants) == recorded) return called({build(trial), trial.constants, {}, {}});
     }
@@ -125,7 +127,7 @@ class Tuner {
                          : environment_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
   }
 
-  TuningKey make_key() const {
+  TuningKey make_key(Function kernel) const {
     const Configuration fixed(arguments_.keywords().begin(), arguments_.keywords().end());
     const std::string tried = join(trials_, "\n", [](const TuningTrial& trial) { return describe(trial.constants); });
     const std::string shapes = join(arguments_.positional(), " ", [](const Argument& argument) -> std::string {
@@ -136,7 +138,6 @@ class Tuner {
                        view.span() != view.size() ? "/" + join(view.strides(), ",") : "");
     });
     // The bounds of types change no code, and records that were made without them must still match.
-    Function kernel = function_of(kernel_);
     kernel.body = with_plain_reductions(kernel.body);
     kernel.requirements.erase_if([](const Requirement& one) { return one.bounds_type; });
     // Nor do this processor's features count, since `device` implies them.

@@ -40,6 +40,7 @@ class Trace::Resolver final : public Fields {
   static constexpr int huge_size = 2048;
   static constexpr int load_depth_limit = 6;
   static constexpr int largest_constant = 4096;  // that keeps no name, and so may still be an extent
+  static constexpr int most_tests_apart = 16;
   static constexpr int size_limit = 1'000'000;
 
   Resolver(Trace& trace, SourceLocation where, Frame& frame, size_t slot)
@@ -97,9 +98,8 @@ class Trace::Resolver final : public Fields {
     if (!worth_a_name || (result->size <= largest_constant && is_constant(result))) return result;
     if (part->is_certain() || !may_fault(result)) return sharing_->resolved[value.get()] = shared(value, result, *part);
 
-    const Expr guard = repeats ? condition_of(*part->guard) : Expr();
-    if (!guard.defined()) return result;
-    const Expr named = name(choose(guard, result, literal(result->type, 0)), where_);
+    if (!repeats) return result;
+    const Expr named = name(choose(condition_of(*part->guard), result, literal(result->type, 0)), where_);
     sharing_->guarded.insert(named->variable);
     return sharing_->resolved[value.get()] = named;
   }
@@ -143,23 +143,47 @@ class Trace::Resolver final : public Fields {
     return named;
   }
 
-  /// Undefined if the guard's own test needs the value that asks for it, which is then written out.
   Expr condition_of(const Demand::Guard& guard) {
     if (guard.within == nullptr) return truth(true);
     if (!sharing_->guards.insert(&guard, {})) return sharing_->guards.at(&guard);
     Expr condition;
     for (const Demand::Guard* one : guard.cases) {
       const Expr holds = condition_of(*one);
-      if (!holds.defined()) return sharing_->guards.erase(&guard), Expr();
       condition = condition.defined() ? name(binary(Op::Or, condition, holds), where_) : holds;
     }
     if (guard.test.defined()) {
       const Expr outer = condition_of(*guard.within);
-      if (!outer.defined()) return sharing_->guards.erase(&guard), Expr();
-      const Expr test = resolve(guard.test, false);
+      Set<const void*> seen;
+      const Expr test =
+          waits_for_a_guard(guard.test, seen) ? evaluated_apart(outer, guard.test) : resolve(guard.test, false);
       condition = name(both(outer, guard.holds ? test : negation(test)), where_);
     }
     return sharing_->guards[&guard] = condition;
+  }
+
+  /// Whether resolving `value` would ask for a guard that is being built.
+  bool waits_for_a_guard(const Expr& value, Set<const void*>& seen) const {
+    const Demand::Part* part = sharing_->demand.find(value);
+    if (part == nullptr || sharing_->resolved.contains(value.get()) || !seen.insert(value.get())) return false;
+    return (part->uses > 1 && waits_for_a_guard(*part->guard, seen)) ||
+           any_of(value->args, [&](const Expr& arg) { return waits_for_a_guard(arg, seen); });
+  }
+  bool waits_for_a_guard(const Demand::Guard& guard, Set<const void*>& seen) const {
+    if (const Expr* known = sharing_->guards.find(&guard)) return !known->defined();
+    if (guard.within == nullptr || !seen.insert(&guard)) return false;
+    if (guard.test.defined()) return waits_for_a_guard(*guard.within, seen) || waits_for_a_guard(guard.test, seen);
+    return any_of(guard.cases, [&](const Demand::Guard* one) { return waits_for_a_guard(*one, seen); });
+  }
+
+  /// A test that decides whether a load is needed, but may itself need that load, gets names of its own for its parts.
+  /// Each such test within another doubles the text.
+  Expr evaluated_apart(const Expr& outer, const Expr& test) {
+    if (tests_apart_ == most_tests_apart)
+      fail(where_, "too many selects here test a value that they also read lazily. Keep such values in Vars");
+    if (outer->variable) trace_.declare(outer->variable.get(), trace_.frames_.size());
+    Resolver apart(trace_, where_, frame_, slot_);
+    apart.tests_apart_ = tests_apart_ + 1;
+    return apart.resolve_whole(both(outer, test));
   }
 
   Expr written_out(const Expr& value, bool certain) {
@@ -235,6 +259,7 @@ class Trace::Resolver final : public Fields {
   size_t slot_;
   bool names_loads_ = false;
   Sharing* sharing_ = nullptr;
+  int tests_apart_ = 0;  // that this one stands within
   Map<const ExprNode*, Expr> named_;
 };
 
