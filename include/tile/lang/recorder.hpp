@@ -105,6 +105,8 @@ class Recorder {
   virtual RegionRef transposed(RegionRef region) = 0;
   /// `filter` is its height, width, stride, padding and dilation.
   virtual RegionRef patches(RegionRef images, ExprRefs filter, SourceLocation where) = 0;
+  /// The matrix of `extents` that `words` holds in the order of data/packed_order.hpp.
+  virtual RegionRef unpacked(RegionRef words, ExprRefs extents) = 0;
   virtual Extents extents_of(RegionRef region) = 0;
   virtual ExprRef load(RegionRef point, SourceLocation where) = 0;
   virtual void store(RegionRef point, ExprRef value, SourceLocation where) = 0;

@@ -24,7 +24,8 @@ enum CpuFeature : uint8_t {
   Avx512Bf16 = 4,
   Amx = 8,
   ArmDot = 16,
-  ArmBf16 = 32
+  ArmBf16 = 32,
+  ArmI8mm = 64
 };
 
 struct CpuFeatureRow {
@@ -42,7 +43,8 @@ inline constexpr CpuFeatureRow cpu_features[] = {{AvxVnni, "avxvnni", VectorUnit
                                                  {Avx512Bf16, "avx512bf16", VectorUnit::Avx512, 4, 1U << 5U},
                                                  {Amx, "amx", VectorUnit::Avx512, 3, 1U << 22U | 3U << 24U},
                                                  {ArmDot, "dotprod", VectorUnit::Neon, 0, 1U << 20U},
-                                                 {ArmBf16, "bf16", VectorUnit::Neon, 1, 1U << 14U}};
+                                                 {ArmBf16, "bf16", VectorUnit::Neon, 1, 1U << 14U},
+{ArmI8mm, "i8mm", VectorUnit::Neon, 1, 1U << 13U}};
 
 struct CpuArchitecture {
   std::string_view name;  // as the C compiler's -march, except for "generic"

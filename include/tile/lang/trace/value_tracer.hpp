@@ -158,6 +158,15 @@ class ValueTracer : public Recorder {
                              return element_if(inside, source, place);
                            }));
   }
+  RegionRef unpacked(RegionRef words, ExprRefs extents) override {
+    const Region source = get(words);
+    const Expr lines = source.extents[2];
+    const Expr group = source.extents[3];
+    return keep(views_.add(source, source.buffer->type, indices(extents), [=](const Exprs& at) {
+      return element_of(source, {floor_div(at[0], lines), floor_div(at[1], group), floor_mod(at[0], lines),
+                                 floor_mod(at[1], group)});
+    }));
+  }
   Extents extents_of(RegionRef region) override { return keep_all(shape_of(get(region))); }
 
   ExprRef load(RegionRef point, SourceLocation where) override { return keep(views_.read(element(point)), where); }
