@@ -112,6 +112,8 @@ struct CopyAtom {
   int64_t most_bytes = 0;  // for each thread
   int64_t most_axes = 0;   // of a box's tensor
   int64_t longest_side = 0;
+  int64_t window_bits = 0;   // that the spatial axes share for a corner or an offset, in the im2col mode if it has one
+  int64_t longest_step = 0;  // between windows
 };
 
 }  // namespace tile::detail

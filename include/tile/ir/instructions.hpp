@@ -181,11 +181,24 @@ struct MbarrierWait {
   }
 };
 
+/// TMA's im2col mode, for a tensor of [images, spatial axes..., channels]. A box's rows are then windows, whose corners
+/// go by `steps` from `lower` to the axis's last element plus `upper`, the last axis fastest, and on to the next image.
+/// An axis that is too short for even one window has one all the same. Each list has an entry for each spatial axis.
+struct PixelWalk {
+  List<int64_t> lower{};
+  List<int64_t> upper{};
+  List<int64_t> steps{};
+
+  bool empty() const { return steps.empty(); }
+  bool operator==(const PixelWalk&) const = default;
+};
+
 /// What the driver needs, beside the tensor's address, extents and strides, to encode a TMA descriptor.
 struct TensorMap {
   Buffer tensor;
   List<int64_t> box;  // per axis of the tensor
   int64_t swizzle_bytes;
+  PixelWalk walk{};  // with one, `box` is [1..., windows, channels]
 
   bool operator==(const TensorMap&) const = default;
 };
@@ -201,7 +214,9 @@ struct TensorLoad {
 
   Expr receivers{};  // if defined, the same happens in each block of the cluster whose bit is set
   Eviction eviction = Eviction::Normal;
-  TensorMap map() const { return {corner.buffer, box, swizzle_bytes}; }
+  PixelWalk walk{};
+  Exprs offsets{};  // of the pixel that is read from each window of the walk, of which `corner` is the first
+  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, walk}; }
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
     f.access("corner", corner, Use::Read);
@@ -210,6 +225,10 @@ struct TensorLoad {
     f.number("swizzle", swizzle_bytes);
     f.value("receivers", receivers);
     eviction_field(f, eviction);
+    f.numbers("lower", walk.lower);
+    f.numbers("upper", walk.upper);
+    f.numbers("steps", walk.steps);
+    f.values("offsets", offsets);
   }
 };
 
@@ -319,6 +338,20 @@ struct AwaitPreviousLaunch {
   void fields(Fields& /*f*/) {}
 };
 
+/// If `when` holds, stores a 64-bit word: `event` above the 32 low bits of the multiprocessor's clock. It is one
+/// predicated store and no branch, so it may stand among MMAs that are in flight.
+struct Timestamp {
+  static constexpr const char* keyword = "timestamp";
+  Access target;
+  int64_t event;
+  Expr when;
+  void fields(Fields& f) {
+    f.access("target", target, Use::Write);
+    f.number("event", event);
+    f.value("when", when);
+  }
+};
+
 /// Adds `count` neighbouring floats in registers to a tensor, each atomically, as one aligned access.
 struct AtomicAddVector {
   static constexpr const char* keyword = "atomic_add_vector";
@@ -389,10 +422,10 @@ struct WarpgroupWait {
   }
 };
 
-using GpuInstructions =
-    KindList<Move, ConvertPair, WidenPair, OneLane, ClusterStore, KeepPacked, TakeTurn, AsyncMove, AsyncCommit,
-             AsyncWait, MoveMatrices, WarpMma, ProxyFence, MbarrierInit, MbarrierExpect, MbarrierArrive, MbarrierWait,
-             TensorLoad, TensorStore, StoreCommit, StoreWait, WarpBarrier, ClusterBarrier, SetRegisters,
-             AwaitPreviousLaunch, AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
+using GpuInstructions = KindList<Move, ConvertPair, WidenPair, OneLane, ClusterStore, KeepPacked, TakeTurn, AsyncMove,
+                                 AsyncCommit, AsyncWait, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
+                                 MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, TensorStore, StoreCommit,
+                                 StoreWait, WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp,
+                                 AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail

@@ -212,6 +212,9 @@ class CudaDriver {
   DriverCall<cu::EncodedTensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*,
              const uint32_t*, int, int, int, int>
       encode_tensor_map{"cuTensorMapEncodeTiled"};
+  DriverCall<cu::EncodedTensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const int*, const int*,
+             uint32_t, uint32_t, const uint32_t*, int, int, int, int>
+      encode_im2col_map{"cuTensorMapEncodeIm2col"};
   DriverCall<cu::EncodedTensorMap*, void*> readdress_tensor_map{"cuTensorMapReplaceAddress"};
 
  private:
@@ -229,8 +232,9 @@ class CudaDriver {
       set_context, context_device, context_id, get_limit, set_limit, synchronize, stream_context, load_module,
       unload_module, module_function, set_function_attribute, launch, allocate, free, allocate_async, free_async,
       fill_async, copy, copy_async, fill, pointer_attribute, create_event, destroy_event, record_event, wait_for_event,
-      elapsed_time, encode_tensor_map, readdress_tensor_map, release_primary_context, primary_context_state,
-      stream_is_capturing, exchange_capture_mode, resident_blocks, resident_clusters, create_pool, set_pool_attribute);
+      elapsed_time, encode_tensor_map, encode_im2col_map, readdress_tensor_map, release_primary_context,
+      primary_context_state, stream_is_capturing, exchange_capture_mode, resident_blocks, resident_clusters,
+      create_pool, set_pool_attribute);
     context_resource.raw = library.find<int(void*, cu::DeviceResource*, int)>(context_resource.name);
     if (const int status = initialize.raw(0); status != 0)
       fail({}, "no GPU can be used: {}. Check nvidia-smi, or use the target \"c\"", describe(status));

@@ -20,7 +20,8 @@ class PreparedTensorMap {
         rank_(static_cast<uint32_t>(map.box.size())),
         // Elements go as unsigned integers of their size, but as floats for 4 bytes, since TMA may add those.
         type_(bytes_of(map.tensor->type) == 4 ? 7 : static_cast<int>(bytes_of(map.tensor->type) / 2)),
-        swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))) {
+        swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))),
+        walk_(map.walk) {
     const Exprs strides = strides_of(map.tensor);  // the kernel's, since a view's mean nothing on an axis of extent 1
     for (size_t i = 0; i < rank_; ++i) {
       const size_t axis = rank_ - 1 - i;
@@ -53,7 +54,9 @@ class PreparedTensorMap {
       latest.sizes[size.place] = *derived++;
     }
     void* const address = call.address(parameter_);
-    if (!alike) {
+    if (!alike && !walk_.empty()) {
+      encode_im2col(latest.map, address, latest.sizes);
+    } else if (!alike) {
       const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
       CudaDriver::instance().encode_tensor_map(&latest.map, type_, rank_, address, latest.sizes.data(),
                                                &latest.sizes[max_rank + 1], box_.data(), steps, 0, swizzle_,
@@ -83,6 +86,22 @@ class PreparedTensorMap {
     }
   }
 
+  /// The driver refuses a bounding box with no window in it. The kernel then reads only past the last image.
+  void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
+    std::array<int, max_rank> lower{};
+    std::array<int, max_rank> upper{};
+    std::array<uint32_t, max_rank> steps{1, 1, 1, 1, 1};
+    for (size_t i = 0; i + 2 < rank_; ++i) {
+      const size_t axis = rank_ - 3 - i;
+      lower[i] = static_cast<int>(walk_.lower[axis]);
+      upper[i] = static_cast<int>(std::max(walk_.upper[axis], walk_.lower[axis] + 1 - as_integer(sizes[i + 1])));
+      steps[i + 1] = static_cast<uint32_t>(walk_.steps[axis]);
+    }
+    CudaDriver::instance().encode_im2col_map(&map, type_, rank_, address, sizes.data(), &sizes[max_rank + 1],
+                                             lower.data(), upper.data(), box_[0], box_[1], steps.data(), 0, swizzle_,
+                                             cu::tensor_map_l2_promotion_128, 0);
+  }
+
   static inline std::atomic<size_t> made = 0;
 
   size_t serial_ = ++made;
@@ -90,6 +109,7 @@ class PreparedTensorMap {
   uint32_t rank_;
   int type_;
   int swizzle_;
+  PixelWalk walk_;
   std::array<uint32_t, max_rank> box_{};
   Sizes sizes_{};
   List<Varying> varying_;

@@ -277,6 +277,24 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
   return outcome();
 }
 
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank, void* tensor,
+                                 const cuuint64_t* extents, const cuuint64_t* pitches, const int* lower,
+                                 const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
+                                 CUtensorMapInterleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
+                                 CUtensorMapFloatOOBfill) {
+  if (rank != 4 || steps[0] != 1 || steps[3] != 1 || swizzle != CU_TENSOR_MAP_SWIZZLE_128B)
+    return CUDA_ERROR_INVALID_VALUE;
+  for (int axis = 0; axis < 2; ++axis) {
+    if (static_cast<int>(extents[axis + 1]) + upper[axis] <= lower[axis]) return CUDA_ERROR_INVALID_VALUE;
+  }
+  *fmt::format_to_n(reinterpret_cast<char*>(map), sizeof *map - 1,
+                    "{} {}x{}x{}x{}, pitch {}, from {},{} to {},{} by {},{}, box {}x{}", tensor, extents[3], extents[2],
+                    extents[1], extents[0], pitches[1], lower[1], lower[0], upper[1], upper[0], steps[2], steps[1],
+                    pixels, channels)
+       .out = '\0';
+  return outcome();
+}
+
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   CUdeviceptr lowest = 1U << 30U;
   while (allocations.contains(lowest)) lowest += 1U << 20U;

@@ -101,7 +101,9 @@ inline constexpr CudaCopyAtom cuda_copy_atoms[] = {
     {{"a vector", CopyKind::Vector, 2, 16}, nullptr, &PassSwitches::allow_vectorize},
     {{"red", CopyKind::VectorAdd, 8, 16}, &GpuArchitecture::vector_atomics, nullptr},
     {{"cp.async", CopyKind::Async, 4, 16}, &GpuArchitecture::async_copy, nullptr},
-    {{"TMA", CopyKind::Box, 16, 0, 5, 256}, &GpuArchitecture::tma, &PassSwitches::allow_tma_and_warp_specialized},
+    {{"TMA", CopyKind::Box, 16, 0, 5, 256, 16, 8},
+     &GpuArchitecture::tma,
+     &PassSwitches::allow_tma_and_warp_specialized},
     {{"stmatrix", CopyKind::MatrixStore, 16, 16}, &GpuArchitecture::stmatrix, nullptr},
 };
 

@@ -43,6 +43,15 @@ class ControlModels {
   /// Launches are simulated one after another, so the previous one is complete.
   void model(const AwaitPreviousLaunch& /*wait*/) {}
 
+  /// The clock ticks whenever a thread reads it, so it gives the order of events and nothing about their speed.
+  void model(const Timestamp& stamp) {
+    steps_.emit([this, event = to_bits(stamp.event), target = machine_.compile(stamp.target),
+                 when = machine_.compile(stamp.when)](Thread& thread) {
+      if (machine_.decide(thread, when) == 0) return;
+      machine_.write(thread, *target.storage, machine_.locate(thread, target), {event << 32U | ++clock_});
+    });
+  }
+
   /// A turn orders no memory, but one that never comes is a deadlock.
   void model(const TakeTurn& turn) {
     if (!turn.passes) {
@@ -75,6 +84,7 @@ class ControlModels {
 
   StepCompiler& steps_;
   Machine& machine_ = steps_.machine();
+  uint32_t clock_ = 0;
   List<int> turns_;                // per thread, those passed to it and not yet taken
   List<int64_t> registers_taken_;  // per block
 };

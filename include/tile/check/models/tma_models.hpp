@@ -15,11 +15,13 @@ class TmaModels {
   void start_cohort(size_t threads) { stores_.assign(threads, {}); }
 
   void model(const TensorLoad& load) {
-    steps_.emit([this, &load, to = machine_.compile(load.target), corner = machine_.compile(load.corner),
+    List<Code> offsets;
+    for (const Expr& offset : load.offsets) offsets.push_back(machine_.compile(offset));
+    steps_.emit([this, &load, offsets, to = machine_.compile(load.target), corner = machine_.compile(load.corner),
                  barrier = machine_.compile(load.barrier),
                  receivers = machine_.compile(load.receivers.defined() ? load.receivers : 0)](Thread& thread) {
       const int64_t first = machine_.locate(thread, to, product(load.box));
-      const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first));
+      const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first), offsets);
       const Bits blocks =
           load.receivers.defined() ? to_bits(machine_.decide(thread, receivers)) : Bits{1} << thread.rank;
       for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
@@ -76,9 +78,11 @@ class TmaModels {
     TensorMap map;
     const Storage& tensor;
     List<int64_t> start;
+    List<int64_t> pixels{};  // in the im2col mode, each row's first element, or `outside`
   };
 
-  Box checked_box(Thread& thread, const TensorMap& map, const Code& corner, int64_t shared_address) {
+  Box checked_box(Thread& thread, const TensorMap& map, const Code& corner, int64_t shared_address,
+                  const List<Code>& offsets = {}) {
     const Storage& tensor = *corner.storage;
     List<int64_t> start;
     start.reserve(corner.args.size());
@@ -98,23 +102,85 @@ class TmaModels {
       require(start[axis] >= INT32_MIN && start[axis] <= INT32_MAX, "coordinates have 32 bits");
       require(axis + 1 == start.size() || tensor.strides[axis] * bytes % 16 == 0, "strides are multiples of 16 bytes");
     }
-    return {map, tensor, std::move(start)};
+    Box box{map, tensor, std::move(start)};
+    if (map.walk.empty() && offsets.empty()) return box;
+    List<int64_t> shifts;
+    for (const Code& offset : offsets) shifts.push_back(machine_.decide(thread, offset));
+    check_walk(box, shifts, require);
+    box.pixels = pixels_of(box, shifts);
+    return box;
+  }
+
+  /// The last coordinate in the bounding box, as the host encodes it.
+  static int64_t last_window(const Box& box, size_t spatial_axis) {
+    const PixelWalk& walk = box.map.walk;
+    return std::max(box.tensor.shape[spatial_axis + 1] - 1 + walk.upper[spatial_axis], walk.lower[spatial_axis]);
+  }
+
+  static void check_walk(const Box& box, const List<int64_t>& offsets, FunctionRef<void(bool, const char*)> require) {
+    const PixelWalk& walk = box.map.walk;
+    const size_t axes = offsets.size();
+    require(axes > 0 && axes + 2 == box.start.size() && walk.lower.size() == axes && walk.upper.size() == axes &&
+                walk.steps.size() == axes && product(box.map.box) == box.map.box[axes] * box.map.box.back(),
+            "the im2col mode has corners, a stride and an offset for each of 1 to 3 spatial axes");
+    const int64_t half = axes == 1 ? 32768 : axes == 2 ? 128 : 16;
+    for (size_t axis = 0; axis < axes; ++axis) {
+      const int64_t first = box.start[axis + 1];
+      require(std::min(walk.lower[axis], walk.upper[axis]) >= -half &&
+                  std::max(walk.lower[axis], walk.upper[axis]) < half && offsets[axis] >= 0 && offsets[axis] < 2 * half,
+              "corners and offsets have 16, 8 or 5 bits, for 1, 2 or 3 spatial axes");
+      require(walk.steps[axis] >= 1 && walk.steps[axis] <= 8, "a traversal stride is from 1 to 8");
+      require(first >= walk.lower[axis] && first <= last_window(box, axis) &&
+                  (first - walk.lower[axis]) % walk.steps[axis] == 0,
+              "the first window is one of those in the bounding box");
+    }
+  }
+
+  /// A window that leaves the bounding box goes back to its lower corner, and the next axis out takes a step.
+  static List<int64_t> pixels_of(const Box& box, const List<int64_t>& offsets) {
+    const size_t axes = offsets.size();
+    List<int64_t> window = box.start;
+    List<int64_t> pixels;
+    while (std::ssize(pixels) < box.map.box[axes]) {
+      int64_t element = 0;
+      for (size_t axis = 0; axis <= axes && element != Machine::outside; ++axis) {
+        const int64_t index = window[axis] + (axis > 0 ? offsets[axis - 1] : 0);
+        const bool inside = index >= 0 && index < box.tensor.shape[axis];
+        element = inside ? element + index * box.tensor.strides[axis] : Machine::outside;
+      }
+      pixels.push_back(element);
+      size_t axis = axes;
+      for (; axis > 0 && window[axis] + box.map.walk.steps[axis - 1] > last_window(box, axis - 1); --axis)
+        window[axis] = box.map.walk.lower[axis - 1];
+      window[axis] += axis > 0 ? box.map.walk.steps[axis - 1] : 1;
+    }
+    return pixels;
+  }
+
+  /// The tensor's element for the box's `number`-th, or `outside`.
+  static int64_t element_at(const Box& box, int64_t number) {
+    const List<int64_t>& sides = box.map.box;
+    if (!box.pixels.empty()) {
+      const int64_t pixel = box.pixels[number / sides.back()];
+      const int64_t channel = box.start.back() + number % sides.back();
+      return pixel != Machine::outside && channel >= 0 && channel < box.tensor.shape.back() ? pixel + channel
+                                                                                            : Machine::outside;
+    }
+    int64_t element = 0;
+    for (int64_t axis = std::ssize(sides) - 1, rest = number; axis >= 0; rest /= sides[axis--]) {
+      const int64_t index = box.start[axis] + rest % sides[axis];
+      if (index < 0 || index >= box.tensor.shape[axis]) return Machine::outside;
+      element += index * box.tensor.strides[axis];
+    }
+    return element;
   }
 
   /// Visits each element's place in the tile and in the tensor.
   template <std::invocable<int64_t, int64_t> Visit>
   static void for_box(const Box& box, const Storage& tile, int64_t first, const Visit& visit) {
-    const List<int64_t>& sides = box.map.box;
-    for (int64_t i = 0, count = product(sides); i < count; ++i) {
-      int64_t element = 0;
-      bool inside = true;
-      for (int64_t axis = std::ssize(sides) - 1, rest = i; axis >= 0; rest /= sides[axis--]) {
-        const int64_t index = box.start[axis] + rest % sides[axis];
-        inside = inside && index >= 0 && index < box.tensor.shape[axis];
-        if (inside) element += index * box.tensor.strides[axis];
-      }
+    for (int64_t i = 0, count = product(box.map.box); i < count; ++i) {
       const int64_t address = swizzled_address(Machine::address_of(tile, first + i), box.map.swizzle_bytes);
-      visit((address - tile.base) / bytes_of(tile.buffer->type), inside ? element : Machine::outside);
+      visit((address - tile.base) / bytes_of(tile.buffer->type), element_at(box, i));
     }
   }
 

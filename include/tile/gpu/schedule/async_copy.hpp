@@ -5,6 +5,7 @@
 #include "tile/analysis/vector_access.hpp"
 #include "tile/gpu/capabilities.hpp"
 #include "tile/gpu/lower/thread_mapping.hpp"
+#include "tile/gpu/schedule/find_boxes.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/passes/bind_target.hpp"
 
@@ -39,8 +40,9 @@ inline Access with_small_indices(Access corner) {
 /// How a tile is loaded without waiting.
 struct AsyncPlan {
   bool by_tma = false;
-  int64_t move_count = 0;  // elements per cp.async; 0 if that is not used
-  std::string note{};      // for the report
+  int64_t move_count = 0;    // elements per cp.async; 0 if that is not used
+  std::string note{};        // for the report
+  Optional<FoundBox> box{};  // for TMA, if the load is no plain copy
 
   bool possible() const { return by_tma || move_count > 0; }
 };
@@ -48,17 +50,23 @@ struct AsyncPlan {
 /// The last two axes of a swizzled tile are a matrix, and any before them count such matrices.
 inline int64_t matrix_rows(const Buffer& tile) { return integer_of(tile->shape[tile->shape.size() - 2]); }
 
+/// For a load that is no plain copy, this gives `found` too.
 inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
-                                const Function& function, const BufferSet& written, const CopyAtom& tma) {
-  if (!load.copy) return "it gathers";
-  const Region& source = load.copy->source;
+                                const Function& function, const BufferSet& written, const CopyAtom& tma,
+                                Optional<FoundBox>& found) {
   if (layout.swizzle_bytes == 0) return "the tile is not a matrix with rows of a multiple of 32 bytes";
-  if (overlaps(written, source.buffer)) return "the launch also writes the tensor";
-  if (!source.extents.back().defined()) return "the tile's rows are not contiguous in the tensor";
+  if (overlaps(written, load.source.buffer)) return "the launch also writes the tensor";
+  if (load.copy && !load.copy->source.extents.back().defined())
+    return "the tile's rows are not contiguous in the tensor";
   const int64_t rows = matrix_rows(load.tile);
   if (rows > tma.longest_side && rows % swizzle_rows != 0)
     return formatted("the tile has over {} rows, and not a multiple of {}", tma.longest_side, swizzle_rows);
-  return tensor_map_obstacle(analyzer, source, function, tma);
+  if (load.copy) return tensor_map_obstacle(analyzer, load.copy->source, function, tma);
+  const int64_t slab = layout.digits[0].extent;
+  const BoxFinder finder(analyzer, load, slab, tma);
+  if (!finder.obstacle().empty()) return finder.obstacle();
+  found = finder.box();
+  return tensor_map_obstacle(analyzer, found->corner_at({load.place[0], load.place[1] * slab}), function, tma);
 }
 
 /// The elements that each thread can move at once, aligned; 0 if there is no such number.
@@ -84,8 +92,12 @@ inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const 
 inline AsyncPlan plan_async(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
                             const Function& function, const BufferSet& written, const GpuCapabilities& gpu) {
   const CopyAtom* tma = gpu.copy(CopyKind::Box);
-  const std::string obstacle = tma != nullptr ? tma_obstacle(analyzer, load, layout, function, written, *tma) : "";
-  if (tma != nullptr && obstacle.empty()) return {true, 0, formatted("copy runs ahead by {}", tma->name)};
+  Optional<FoundBox> box;
+  const std::string obstacle = tma != nullptr ? tma_obstacle(analyzer, load, layout, function, written, *tma, box) : "";
+  if (tma != nullptr && obstacle.empty())
+    return {true, 0,
+            formatted("copy runs ahead by {}{}", tma->name, box && !box->walk.empty() ? ", in its im2col mode" : ""),
+            box};
   const CopyAtom& atom = *gpu.copy(CopyKind::Async);
   const int64_t count = async_move_count(analyzer, load, function, atom);
   if (count == 0)
@@ -107,8 +119,8 @@ inline int64_t bytes_in(const Buffer& tile) { return product(integers_of(tile->s
 
 /// For one thread to run: a box for each matrix, for each slab of the layout, and for as many rows as a box may have.
 inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const SharedLayout& layout,
-                            const Access& barrier, const Multicast& shared = {}) {
-  const Region source{{load.copy->source}, load.copy->source.extents};
+                            const Optional<FoundBox>& found, const Access& barrier, const Multicast& shared = {}) {
+  const Region source = found ? Region() : Region{{load.copy->source}, load.copy->source.extents};
   const int64_t rows = matrix_rows(load.tile) / shared.blocks;
   const int64_t slab = layout.digits[0].extent;
   int64_t box_rows = std::min(rows, tma.longest_side);
@@ -117,6 +129,7 @@ inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const Sha
   List<int64_t> box;
   size_t spanned = 0;
   for (const Expr& extent : source.extents) box.push_back(extent.defined() && spanned++ == batch_axes ? box_rows : 1);
+  if (found) box = found->sides(box_rows);
   box.back() = slab;
   List<Variable> batch;
   while (batch.size() < batch_axes) batch.push_back(make_variable("matrix"));
@@ -126,12 +139,14 @@ inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const Sha
       at.push_back(shared.part * rows + row * box_rows);
       at.push_back(column * slab);
       return {TensorLoad{{load.tile, at},
-                         with_small_indices(element_of(source, at)),
+                         with_small_indices(found ? found->corner_at(at) : element_of(source, at)),
                          barrier,
                          box,
                          layout.swizzle_bytes,
                          shared.receivers,
-                         load.copy->eviction}};
+                         found ? Eviction::Normal : load.copy->eviction,
+                         found ? found->walk : PixelWalk(),
+                         found ? found->offsets_at(at) : Exprs()}};
     })};
   });
   for (size_t axis = batch_axes; axis-- > 0;)

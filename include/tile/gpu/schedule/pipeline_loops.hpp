@@ -22,14 +22,13 @@ class Pipeline {
 
   bool empty() const { return rings_.empty(); }
 
-  /// By TMA if `move_count` is 0, and otherwise by cp.async.
-  void add(const Prefetch& prefetch, const SharedLayout& layout, int64_t move_count) {
+  void add(const Prefetch& prefetch, const SharedLayout& layout, const AsyncPlan& plan) {
     const Buffer& tile = prefetch.load.tile;
     Exprs shape = tile->shape;
     shape.insert(shape.begin(), stages_);
     const Buffer barriers =
-        move_count == 0 ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
-    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, move_count});
+        plan.by_tma ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
+    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, plan});
   }
 
   /// `setup` gets what must run once, at the start of the launch.
@@ -81,7 +80,7 @@ class Pipeline {
     Buffer tiles;
     SharedLayout layout;
     Buffer barriers;  // one per slot, for TMA
-    int64_t move_count;
+    AsyncPlan plan;
   };
 
   Expr slot_of(const Expr& iteration) const { return floor_mod(first_iteration_ + iteration, stages_); }
@@ -120,9 +119,10 @@ class Pipeline {
       const TileLoad& load = ring.prefetch.load;
       const Access barrier{ring.barriers, {slot_of(loop_.variable)}};
       const Block started =
-          ring.barriers ? on_one_thread({MbarrierExpect{barrier, bytes_in(load.tile)},
-                                         start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, barrier)})
-                        : start_async_moves(launch_, load, ring.move_count);
+          ring.barriers
+              ? on_one_thread({MbarrierExpect{barrier, bytes_in(load.tile)},
+                               start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, ring.plan.box, barrier)})
+              : start_async_moves(launch_, load, ring.plan.move_count);
       append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
                                       {slot_of(iteration)}),
                              loop_.body[ring.prefetch.position].location()));
@@ -265,7 +265,7 @@ class PipelinePlanner final : public ContextRewriter {
     if (!prefetch.obstacle.empty()) return "copy does not run ahead, because " + prefetch.obstacle;
     const SharedLayout& layout = layouts_.at(prefetch.load.tile);
     const AsyncPlan plan = plan_async(analyzer(), prefetch.load, layout, function_, written_, gpu_);
-    if (plan.possible()) pipeline.add(prefetch, layout, plan.move_count);
+    if (plan.possible()) pipeline.add(prefetch, layout, plan);
     return plan.note;
   }
 

@@ -132,8 +132,9 @@ struct Ring {
       append(block, {PerThread{moves.look_up}, PerThread{moves.start}, AsyncCommit{}});
       return block;
     }
-    return {PerThread{only_if(equal(role.thread, 0), {start_tma_boxes(*gpu->copy(CopyKind::Box), load, tile.layout,
-                                                                      {full, {slot(version)}}, tile.multicast)})}};
+    return {PerThread{
+        only_if(equal(role.thread, 0), {start_tma_boxes(*gpu->copy(CopyKind::Box), load, tile.layout, tile.plan.box,
+                                                        {full, {slot(version)}}, tile.multicast)})}};
   }
 };
 

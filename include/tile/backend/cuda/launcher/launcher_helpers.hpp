@@ -59,7 +59,9 @@ typedef struct {
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, void*, int, uint64_t)                                   \
   X(cuOccupancyMaxActiveClusters, int*, void*, const tile_config*)                                             \
   X(cuTensorMapEncodeTiled, tile_tensor_map*, int, unsigned, const void*, const uint64_t*, const uint64_t*,    \
-    const uint32_t*, const uint32_t*, int, int, int, int)
+    const uint32_t*, const uint32_t*, int, int, int, int)                                                      \
+  X(cuTensorMapEncodeIm2col, tile_tensor_map*, int, unsigned, const void*, const uint64_t*, const uint64_t*,   \
+    const int*, const int*, uint32_t, uint32_t, const uint32_t*, int, int, int, int)
 
 #define TILE_MEMBER(name, ...) int (*name)(__VA_ARGS__);
 static struct { TILE_DRIVER_CALLS(TILE_MEMBER) } tile_driver;
@@ -298,12 +300,21 @@ static inline int32_t tile_run(const tile_call* call, tile_image* image, int num
 }
 
 // The lists start at the fastest axis, and `pitches` are in bytes. Elements go as unsigned integers of their size,
-// but those of 4 bytes as floats, which TMA may add.
+// but those of 4 bytes as floats, which TMA may add. An im2col map has a `walk`: for each spatial axis its lower
+// corner, its upper corner and its stride. The driver wants room for at least one window between the corners.
 static inline int32_t tile_encode(tile_tensor_map* map, const void* tensor, int element_bytes, unsigned rank,
-                                  const uint64_t* extents, const uint64_t* pitches, const uint32_t* box, int swizzle_bytes) {
-  const uint32_t steps[] = {1, 1, 1, 1, 1};
-  return tile_driver.cuTensorMapEncodeTiled(map, element_bytes == 4 ? 7 : element_bytes / 2, rank, tensor, extents,
-                                            pitches + 1, box, steps, 0, swizzle_bytes == 128 ? 3 : swizzle_bytes / 32, 2, 0);
+                                  const uint64_t* extents, const uint64_t* pitches, const uint32_t* box, int swizzle_bytes,
+                                  const int* walk) {
+  const int type = element_bytes == 4 ? 7 : element_bytes / 2, swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
+  uint32_t steps[] = {1, 1, 1, 1, 1};
+  int lower[3] = {0}, upper[3] = {0};
+  if (!walk) return tile_driver.cuTensorMapEncodeTiled(map, type, rank, tensor, extents, pitches + 1, box, steps, 0, swizzle, 2, 0);
+  for (unsigned i = 0; i + 2 < rank; ++i, walk += 3) {
+    const int least = walk[0] + 1 - (int)extents[i + 1];
+    lower[i] = walk[0], upper[i] = walk[1] > least ? walk[1] : least, steps[i + 1] = (uint32_t)walk[2];
+  }
+  return tile_driver.cuTensorMapEncodeIm2col(map, type, rank, tensor, extents, pitches + 1, lower, upper, box[0], box[1],
+                                             steps, 0, swizzle, 2, 0);
 }
 )";
 

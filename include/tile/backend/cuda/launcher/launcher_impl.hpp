@@ -85,8 +85,14 @@ class CudaLauncherPrinter final : public LauncherPrinter {
                   fastest_first(map.tensor->shape, ""),
                   fastest_first(strides_of(map.tensor), formatted("{}ULL * ", bytes))));
     put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
-    put(formatted("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}));", symbol,
-                  name(map.tensor), bytes, map.box.size(), map.swizzle_bytes));
+    List<int64_t> walk;
+    for (size_t axis = map.walk.steps.size(); axis-- > 0;) {
+      for (const auto* list : {&map.walk.lower, &map.walk.upper, &map.walk.steps}) walk.push_back((*list)[axis]);
+    }
+    if (!walk.empty()) put(formatted("    const int {}_walk[] = {{{}}};", symbol, join(walk, ", ")));
+    put(formatted("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}, {5}));",
+                  symbol, name(map.tensor), bytes, map.box.size(), map.swizzle_bytes,
+                  walk.empty() ? "0" : symbol + "_walk"));
     return symbol;
   }
 

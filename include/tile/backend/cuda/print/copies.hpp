@@ -170,20 +170,26 @@ inline void add_coordinates(Printer& p, const Access& corner, Texts& arguments) 
 inline void spell(Printer& p, const TensorLoad& load, const List<TensorMap>& maps) {
   const int64_t rank = std::ssize(load.box);
   const bool shared = load.receivers.defined();
-  const CacheHint hint = cache_hint(p, load.eviction, 3 + rank + (shared ? 1 : 0));
+  const int64_t offsets = std::ssize(load.offsets);
+  const CacheHint hint = cache_hint(p, load.eviction, 3 + rank + offsets + (shared ? 1 : 0));
+  const auto if_im2col = [&](const std::string& text) { return load.walk.empty() ? "" : text; };
   Texts arguments{address(p, load.target), "&" + tensor_map_name(maps, load.map()), address(p, load.barrier)};
   add_coordinates(p, load.corner, arguments);
+  for (const Expr& offset : reversed(load.offsets)) arguments.push_back(p.text(cast_to(DType::UInt16, offset)));
   if (shared) arguments.push_back(p.bare(load.receivers));
   const std::string ptx = formatted(
-      "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{}{} [%0], [%1, {{{}}}], "
-      "[%2]{}{};",
-      rank, shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", hint.qualifier,
-      numbered("%{}", 3, rank), shared ? formatted(", %{}", 3 + rank) : "", hint.operand);
-  invoke(p, formatted("tile_tma_{}_{}d{}", shared ? "multicast" : "load", rank, hint.name),
-         formatted("unsigned target, const {}* map, unsigned barrier, {}{}", tensor_map_type(p),
-                   numbered("int x{}", 0, rank), shared ? ", unsigned short receivers" : ""),
+      "cp.async.bulk.tensor.{}d.shared::{}.global{}.mbarrier::complete_tx::bytes{}{} [%0], [%1, {{{}}}], "
+      "[%2]{}{}{};",
+      rank, shared || gpu(p).exclusive ? "cluster" : "cta", if_im2col(".im2col"), shared ? ".multicast::cluster" : "",
+      hint.qualifier, numbered("%{}", 3, rank), if_im2col(", {" + numbered("%{}", 3 + rank, offsets) + "}"),
+      shared ? formatted(", %{}", 3 + rank + offsets) : "", hint.operand);
+  invoke(p, formatted("tile_tma_{}{}_{}d{}", shared ? "multicast" : "load", if_im2col("_im2col"), rank, hint.name),
+         formatted("unsigned target, const {}* map, unsigned barrier, {}{}{}", tensor_map_type(p),
+                   numbered("int x{}", 0, rank), if_im2col(", " + numbered("unsigned short offset{}", 0, offsets)),
+                   shared ? ", unsigned short receivers" : ""),
          assembly(ptx, "",
                   R"("r"(target), "l"(map), "r"(barrier), )" + numbered("\"r\"(x{})", 0, rank) +
+                      if_im2col(", " + numbered("\"h\"(offset{})", 0, offsets)) +
                       (shared ? R"(, "h"(receivers))" : "") + hint.input),
          arguments);
 }
@@ -205,6 +211,14 @@ inline void spell(Printer& p, const StoreCommit& /*commit*/) {
 inline void spell(Printer& p, const StoreWait& wait) {
   invoke(p, formatted("tile_store_wait_{}", wait.pending), "",
          assembly(formatted("cp.async.bulk.wait_group.read {};", wait.pending)), {});
+}
+
+inline void spell(Printer& p, const Timestamp& stamp) {
+  invoke(p, "tile_timestamp", "void* target, int event, bool when",
+         assembly("{ .reg .pred on; .reg .b32 now; setp.ne.b32 on, %2, 0; mov.u32 now, %%clock; "
+                  "@on st.global.v2.b32 [%0], {now, %1}; }",
+                  "", R"("l"(target), "r"(event), "r"((int)when))"),
+         {pointer(p, stamp.target), std::to_string(stamp.event), p.text(stamp.when)});
 }
 
 inline void spell(Printer& p, const ClusterStore& store) {

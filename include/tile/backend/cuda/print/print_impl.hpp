@@ -31,6 +31,9 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
         formatted("const __grid_constant__ {} {}", tensor_map_type(p), tensor_map_name(kernel.maps, map)));
     p.out.line(formatted("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(kernel.maps, map),
                          p.out.name(map.tensor), join(map.box, " x "), map.swizzle_bytes));
+    if (map.walk.empty()) continue;
+    p.out.line(formatted("// It is an im2col map with the corners ({}) and ({}), and the strides ({}).",
+                         join(map.walk.lower, ", "), join(map.walk.upper, ", "), join(map.walk.steps, ", ")));
   }
   // Told that one block is enough, ptxas spends registers freely, which suits gemms and pipelines. Other
   // kernels hide their latency better behind more blocks.
