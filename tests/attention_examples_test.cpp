@@ -169,13 +169,12 @@ TEST_CASE("block-sparse attention sees only the blocks of its mask", "[ways]") {
 }
 
 TEST_CASE("attention backward gives the gradients", "[ways]") {
-  for (const bool causal : {false, true}) {
-    const Problem p{{0, 136}, 1, 1, 32, causal};
+  for (const Problem& p : {Problem{{0, 136}, 1, 1, 32}, {{0, 136}, 2, 1, 32, true}, {{0, 30}, 4, 2, 16}}) {
     const auto expected = p.forward();
     const auto o = array_of<bfloat16>(p.q.shape(), [&](int64_t i) { return expected.first[i]; });
-    const auto log_sums = array_of<float>({p.tokens, 1}, [&](int64_t i) { return expected.second[i]; });
+    const auto log_sums = array_of<float>({p.tokens, p.heads}, [&](int64_t i) { return expected.second[i]; });
     const auto d_out = normal<bfloat16>(p.q.shape(), 4);
-    std::array wanted{Array<double>(p.q.shape()), Array<double>(p.q.shape()), Array<double>(p.q.shape())};
+    std::array wanted{Array<double>(p.q.shape()), Array<double>(p.k.shape()), Array<double>(p.v.shape())};
     p.for_rows([&](int64_t row, const auto& keys, const auto& weights, double) {
       const double delta = dot(o.data() + row * p.dim, d_out.data() + row * p.dim, p.dim);
       for (size_t j = 0; j < keys.size(); ++j) {
@@ -190,13 +189,13 @@ TEST_CASE("attention backward gives the gradients", "[ways]") {
       }
     });
     on_every_way([&](const Way& way) {
-      std::array got{filled<bfloat16>(p.q.shape(), NAN), filled<bfloat16>(p.q.shape(), NAN),
-                     filled<bfloat16>(p.q.shape(), NAN)};
+      std::array got{filled<bfloat16>(p.q.shape(), NAN), filled<bfloat16>(p.k.shape(), NAN),
+                     filled<bfloat16>(p.v.shape(), NAN)};
       Arguments arguments;
       for (const View& view : {p.q.view(), p.k.view(), p.v.view(), o.view(), d_out.view(), log_sums.view(),
                                got[0].view(), got[1].view(), got[2].view()})
         arguments.add(p.batched(view));
-      run(way, find_kernel("attention_backward"), arguments, set<"causal">(causal));
+      run(way, find_kernel("attention_backward"), arguments, set<"causal">(p.causal));
       for (size_t which = 0; which < got.size(); ++which)
         check_elements(
             got[which], [&](int64_t i) { return wanted[which][i]; }, relative, absolute);

@@ -137,7 +137,7 @@ TEST_CASE("no example spills or has its wgmma serialised", "[nvrtc][.]") {
       {"attention_forward", Arguments::of(heads, set<"dim">(128), set<"BN">(176), set<"persistent">(true))},
       {"attention_forward", Arguments::of(heads, set<"dim">(256), set<"BN">(64))},
       {"attention_ragged", Arguments::of(heads, set<"dim">(128), set<"causal">(true))},
-      {"attention_backward", Arguments::of(set<"heads">(16), set<"dim">(128))},
+      {"attention_backward", Arguments::of(heads, set<"dim">(128))},
       {"paged_decode", Arguments::of(heads, set<"dim">(128), set<"page">(16), set<"pages_each">(512))},
       {"mla_decode",
        Arguments::of(set<"heads">(128), set<"dim">(512), set<"rope">(64), set<"page">(64), set<"pages_each">(64))},

@@ -1,22 +1,26 @@
-// The gradients of attention_forward, full or causal, where every head has its own keys.
+// The gradients of attention_forward, full or causal, with grouped queries.
 #include <tile/lang.hpp>
 using namespace tile;
 
 constexpr Dyn<"batch"> batch;
 constexpr Dyn<"seq"> seq;
 constexpr Const<"heads"> heads;
+constexpr Const<"kv_heads"> kv_heads;
 constexpr Const<"dim"> dim;
 constexpr Const<"causal", bool> causal{false};
-constexpr Const<"BM"> BM{64};   // queries per trip
+constexpr Const<"BM"> BM{64};   // queries per iteration
 constexpr Const<"BN"> BN{128};  // keys per block
 constexpr Const<"depth"> depth{2};
 
-using Sequences = Tensor<bfloat16, batch, seq, heads, dim>;
+using Queries = Tensor<bfloat16, batch, seq, heads, dim>;
+using Keys = Tensor<bfloat16, batch, seq, kv_heads, dim>;
 
-TILE_KERNEL(attention_backward, Sequences Q, Sequences K, Sequences V, Sequences O, Sequences dO,
-            Tensor<float, batch, seq, heads> LogSums, Sequences dQ, Sequences dK, Sequences dV,
+TILE_KERNEL(attention_backward, Queries Q, Keys K, Keys V, Queries O, Queries dO,
+            Tensor<float, batch, seq, heads> LogSums, Queries dQ, Keys dK, Keys dV,
             Workspace<float, batch, heads, ceildiv(seq, BM), 2, BM> Rows,
             Workspace<float, batch, heads, seq, dim> Sums) {
+  require(heads % kv_heads == 0);
+  constexpr auto group = heads / kv_heads;
   const auto scale = rsqrt(cast<float>(dim));
   const auto tiles = ceildiv(seq, BM);
 
@@ -32,7 +36,7 @@ TILE_KERNEL(attention_backward, Sequences Q, Sequences K, Sequences V, Sequences
   }
 
   // Scores are computed transposed, so that they feed the products for dK and dV from registers.
-  for (auto [block, h, b] : Kernel(ceildiv(seq, BN), heads, batch, threads(2 * BN))) {
+  for (auto [block, kv, b] : Kernel(ceildiv(seq, BN), kv_heads, batch, threads(2 * BN))) {
     Shared<bfloat16, BN, dim> k{"k"};
     Shared<bfloat16, BN, dim> v{"v"};
     Shared<bfloat16, BM, dim> q{"q"};
@@ -48,11 +52,14 @@ TILE_KERNEL(attention_backward, Sequences Q, Sequences K, Sequences V, Sequences
     Fragment<float, BM, dim> dq{"dq"};
 
     const auto keys = block * BN;
-    copy(K(b, Slice(keys, BN), h, All), k);
-    copy(V(b, Slice(keys, BN), h, All), v);
+    const auto first_tile = select(causal, keys / BM, 0);
+    copy(K(b, Slice(keys, BN), kv, All), k);
+    copy(V(b, Slice(keys, BN), kv, All), v);
     clear(dk);
     clear(dv);
-    for (auto tile : Pipelined(select(causal, keys / BM, 0), tiles, stages(depth))) {
+    for (auto step : Pipelined((tiles - first_tile) * group, stages(depth))) {
+      const auto tile = first_tile + step / group;
+      const auto h = kv * group + step % group;
       copy(Q(b, Slice(tile * BM, BM), h, All), q);
       copy(Rows(b, h, tile, All, All), rows);
       copy(dO(b, Slice(tile * BM, BM), h, All), d_out);
@@ -69,8 +76,8 @@ TILE_KERNEL(attention_backward, Sequences Q, Sequences K, Sequences V, Sequences
       gemm(d_score, q, dk);
       atomic_add(Sums(b, h, Slice(tile * BM, BM), All), dq);
     }
-    for (auto [i, j] : Parallel(BN, dim)) dK(b, keys + i, h, j) = dk(i, j) * scale;
-    copy(dv, dV(b, Slice(keys, BN), h, All));
+    for (auto [i, j] : Parallel(BN, dim)) dK(b, keys + i, kv, j) = dk(i, j) * scale;
+    copy(dv, dV(b, Slice(keys, BN), kv, All));
   }
 
   for (auto [h, tile, b] : Kernel(heads, tiles, batch, threads(256))) {
