@@ -1,12 +1,19 @@
-"""Attention beside cuDNN, and decoding beside a copy."""
+"""Attention beside cuDNN and FlexAttention, and decoding beside a copy."""
 
 import math
 from collections.abc import Iterator
 
 import torch
-from harness import Arguments, Case, Constants, Kernel, Work, floats, grid, normal, tensors, writes
+from harness import Arguments, Case, Constants, Kernel, Work, expect_as_exact, floats, grid, normal, tensors, writes
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 SHAPES = [(4, 16, 4096, 128), (1, 16, 16384, 128), (4, 32, 4096, 64)]
+WIDE = (4, 8, 4096, 256)
+FORWARD_TILES: dict[int, list[Constants]] = {
+    64: [{"BM": 192, "depth": 3}, {"BM": 192, "BN": 160}],
+    128: [{}, {"BN": 176}],
+    256: [{"BN": 64}, {"BN": 80}],
+}
 
 cudnn_forward = torch.ops.aten._scaled_dot_product_cudnn_attention
 cudnn_backward = torch.ops.aten._scaled_dot_product_cudnn_attention_backward
@@ -35,8 +42,9 @@ def forward_case(kernel: str, shape: tuple[int, ...], causal: bool) -> Case:
         sequences = [normal(batch, length, heads, dim) for _ in range(4)]
         return sequences if kernel == "attention" else [*sequences, floats(batch, length, heads)]
 
-    tiles: list[Constants] = [{}, {"BN": 176}] if dim == 128 else [{"BM": 192, "depth": 3}, {"BM": 192, "BN": 160}]
-    space = [{}] if kernel == "attention" else grid(tiles, persistent=(not causal,), heads_in_l2=(2, 4, 16))
+    space = (
+        [{}] if kernel == "attention" else grid(FORWARD_TILES[dim], persistent=(not causal,), heads_in_l2=(2, 4, 16))
+    )
     check = writes(3, lambda *given: peer(given), 1 / 16)
     label = label_of("attention.cpp" if kernel == "attention" else "attention", shape, causal)
     return Case(
@@ -45,23 +53,50 @@ def forward_case(kernel: str, shape: tuple[int, ...], causal: bool) -> Case:
 
 
 def forward() -> Iterator[Case]:
-    return (forward_case("attention_forward", shape, causal) for shape in SHAPES for causal in (False, True))
+    return (forward_case("attention_forward", shape, causal) for shape in [*SHAPES, WIDE] for causal in (False, True))
 
 
 def plain() -> Iterator[Case]:
     return (forward_case("attention", shape, causal) for shape in SHAPES[:2] for causal in (False, True))
 
 
-def backward_case(shape: tuple[int, ...], causal: bool) -> Case:
+def sparse_case(shape: tuple[int, ...], density: float) -> Case:
+    """Each block of 128 queries sees its own block of keys, and each other with the probability `density`."""
+    batch, heads, length, dim = shape
+    blocks = length // 128
+    mask = (torch.rand(batch, heads, blocks, blocks, device="cuda") < density) | torch.eye(blocks, device="cuda").bool()
+    # The peer gets lists of the blocks ahead of time, as full blocks that need no test of their elements.
+    counts, lists = mask.sum(-1).int(), mask.int().argsort(dim=-1, descending=True, stable=True).int()
+    listed = BlockMask.from_kv_blocks(torch.zeros_like(counts), torch.zeros_like(lists), counts, lists)
+    flex = torch.compile(flex_attention, dynamic=False)
+
+    def peer(arguments: Arguments) -> torch.Tensor:
+        return flex(*by_head(arguments)[:3], block_mask=listed).transpose(1, 2)
+
+    def make() -> Arguments:
+        q, k, v, out = (normal(batch, length, heads, dim) for _ in range(4))
+        return [q, k, v, mask, out]
+
+    label = f"block-sparse attention {', '.join(map(str, shape))}, {density:.0%}"
+    amounts = {"TFLOP/s": teraflop(shape, False) * float(mask.float().mean())}
+    check = writes(4, lambda *given: peer(given), 1 / 16)
+    return Case(label, "sparse_attention", make, check, {"FlexAttention": peer}, amounts)
+
+
+def sparse() -> Iterator[Case]:
+    return (sparse_case((2, 16, 8192, 128), density) for density in (0.1, 0.5))
+
+
+def backward_case(shape: tuple[int, ...], causal: bool, group: int = 1) -> Case:
     batch, heads, length, dim = shape
     saved = {}
 
     def make() -> Arguments:
-        given = [normal(batch, length, heads, dim) for _ in range(3)]
+        given = [normal(batch, length, count, dim) for count in (heads, heads // group, heads // group)]
         saved[given[0].data_ptr()] = results = cudnn_forward(*by_head(given), None, True, is_causal=causal)
         log_sums = (results[1].reshape(batch, heads, length) * 1.44269504).transpose(1, 2).contiguous()
-        gradients = [normal(batch, length, heads, dim) for _ in range(4)]
-        return [*given, results[0].transpose(1, 2).contiguous(), gradients[0], log_sums, *gradients[1:]]
+        out = results[0].transpose(1, 2).contiguous()
+        return [*given, out, normal(*out.shape), log_sums, *map(torch.empty_like, given)]
 
     def peer(arguments: Arguments) -> list[torch.Tensor]:
         q, k, v, _, d_out = by_head(arguments)[:5]
@@ -74,16 +109,16 @@ def backward_case(shape: tuple[int, ...], causal: bool) -> Case:
             gradient.zero_()
         kernel(arguments)
         ours, theirs = by_head(arguments)[6:9], peer(arguments)
-        q, k, v, _, d_out = (tensor[-1, -1].float() for tensor in by_head(arguments)[:5])
+
+        def last_group(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor[-1, -(tensor.shape[1] * group // heads) :].float()
+
+        q, k, v, _, d_out = map(last_group, by_head(arguments)[:5])
         inputs = [tensor.requires_grad_() for tensor in (q, k, v)]
         mask = torch.full((length, length), -math.inf if causal else 0.0, device="cuda").triu(1)
-        exact = torch.autograd.grad((q @ k.T * dim**-0.5 + mask).softmax(-1) @ v, inputs, d_out)
-        # Both round large terms that then cancel, so each is held to float32 on one head, and to the other on all.
+        exact = torch.autograd.grad((q @ k.mT * dim**-0.5 + mask).softmax(-1) @ v, inputs, d_out)
         for mine, other, wanted in zip(ours, theirs, exact, strict=True):
-            near = (mine[-1, -1] - wanted).abs().max() <= 2 * (other[-1, -1] - wanted).abs().max()
-            apart = (mine.float() - other).norm(dim=(2, 3)) / other.float().norm(dim=(2, 3))
-            if not (near and apart.max() <= 1 / 128):
-                raise RuntimeError("wrong gradient")
+            expect_as_exact(mine, other, last_group, wanted)
 
     def workspaces(constants: Constants) -> Arguments:
         return [
@@ -93,7 +128,7 @@ def backward_case(shape: tuple[int, ...], causal: bool) -> Case:
 
     amounts = {"TFLOP/s": 2.5 * teraflop(shape, causal)}
     space = grid(BM=(64,) if dim == 128 else (128,))
-    label = label_of("attention backward", shape, causal)
+    label = label_of("attention backward", shape, causal) + (f", groups of {group}" if group > 1 else "")
     return Case(
         label,
         "attention_backward",
@@ -108,7 +143,8 @@ def backward_case(shape: tuple[int, ...], causal: bool) -> Case:
 
 
 def backward() -> Iterator[Case]:
-    return (backward_case(shape, causal) for shape in SHAPES for causal in (False, True))
+    yield from (backward_case(shape, causal) for shape in SHAPES for causal in (False, True))
+    yield from (backward_case((4, 32, 4096, 128), causal, 4) for causal in (False, True))
 
 
 def copy_of(size: int) -> Work:
@@ -121,6 +157,36 @@ def copy_of(size: int) -> Work:
 def page_table(batch: int, keys: int, page: int) -> list[torch.Tensor]:
     table = torch.randperm(batch * keys // page, device="cuda").int().reshape(batch, -1)
     return [table, torch.full((batch,), keys, device="cuda", dtype=torch.int32)]
+
+
+def prefill_case(shape: tuple[int, ...], kv_heads: int, page: int) -> Case:
+    """Whole prompts, so that attention_forward does the same work on keys that are not paged."""
+    batch, heads, length, dim = shape
+    contiguous = {}
+
+    def make() -> Arguments:
+        q, out = (normal(batch, length, heads, dim) for _ in range(2))
+        caches = [normal(batch * length // page, page, kv_heads, dim) for _ in range(2)]
+        table, lengths = page_table(batch, length, page)
+        keys = [cache[table].flatten(1, 2) for cache in caches]
+        contiguous[q.data_ptr()] = [q, *keys, out, floats(batch, length, heads)]
+        return [q, *caches, table, lengths, out]
+
+    def unpaged(arguments: Arguments) -> Arguments:
+        return contiguous[tensors(arguments)[0].data_ptr()]
+
+    def cudnn(arguments: Arguments) -> torch.Tensor:
+        return cudnn_forward(*by_head(unpaged(arguments))[:3], None, False, is_causal=True)[0].transpose(1, 2)
+
+    plain = Kernel("attention_forward", "cuda -arch=sm_90", {"causal": True}, unpaged(make()))
+    peers: dict[str, Work] = {"contiguous keys": lambda arguments: plain(unpaged(arguments)), "cuDNN": cudnn}
+    label = label_of("paged prefill", shape, True)
+    check = writes(5, lambda *given: cudnn(given), 1 / 16)
+    return Case(label, "paged_prefill", make, check, peers, {"TFLOP/s": teraflop(shape, True)})
+
+
+def prefill() -> Iterator[Case]:
+    yield prefill_case((4, 32, 4096, 128), 8, 16)
 
 
 def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:

@@ -33,6 +33,7 @@ TYPE_CODES = {
     torch.float32: 2,
     torch.float64: 2,
     torch.bfloat16: 4,
+    torch.bool: 6,
     torch.float8_e4m3fn: 10,
 }
 
@@ -144,6 +145,17 @@ def expect_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float 
         raise RuntimeError(f"wrong result: {int((~(excess <= 0)).sum())} of {excess.numel()} elements")
 
 
+def expect_as_exact(
+    actual: torch.Tensor, peer: torch.Tensor, part: Callable[[torch.Tensor], torch.Tensor], exact: torch.Tensor
+) -> None:
+    """For results by batch and head whose rounded terms cancel. On the `part` that is `exact`, the largest error is at
+    most twice the peer's, and each head is close to the peer's as a whole."""
+    error, peer_error = (float((part(tensor) - exact).abs().max()) for tensor in (actual, peer))
+    apart = float(((actual.float() - peer).norm(dim=(2, 3)) / peer.float().norm(dim=(2, 3))).max())
+    if not (error <= 2 * peer_error and apart <= 1 / 128):
+        raise RuntimeError(f"wrong result: an error of {error:.3g} against {peer_error:.3g}, and {apart:.3g} apart")
+
+
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16).to(dtype)
 
@@ -203,7 +215,7 @@ class Case:
             timer = Timer(kernel, [[*arguments, *extra] for arguments in sets])
             ranked.append((paired(timer, first_peer, 4)[2], kernel, timer, extra))
         if not ranked:
-            raise RuntimeError(f"{self.label}: no configuration gives the right result")
+            raise RuntimeError("no configuration gives the right result")
         ranked.sort(key=lambda entry: (entry[1].faults(), -entry[0]))
         for ratio, kernel, _, _ in ranked if verbose else []:
             print(f"    {ratio:.3f} {' '.join(f'{k}={v:d}' for k, v in kernel.constants.items())}{kernel.faults()}")

@@ -12,6 +12,7 @@ from pathlib import Path
 import attention
 import drafts
 import gemm
+import layers
 import rows
 import torch
 from draft_harness import run_drafts
@@ -31,9 +32,13 @@ SECTIONS = {
         gemm.grouped,
         attention.forward,
         attention.plain,
+        attention.prefill,
+        attention.sparse,
         attention.backward,
         attention.decode,
         attention.mla,
+        layers.delta_rule,
+        layers.mixture,
         rows.rows,
     )
 }
@@ -69,12 +74,18 @@ def main() -> None:
     for cases in sections.values():
         for case in cases:
             case.start(None if options.tune else tuned.get(case.label), pool)
+    failures = 0
     for name, cases in sections.items():
         if cases:
             print(f"\n## {name}")
         ratios = defaultdict(list)
         for case in cases:
-            tuned[case.label], found = case.run(options.tune)
+            try:
+                tuned[case.label], found = case.run(options.tune)
+            except RuntimeError as error:
+                print(f"FAILED {case.label}: {error}")
+                failures += 1
+                continue
             for peer, ratio in found.items():
                 ratios[peer].append(ratio)
         for peer, each in ratios.items():
@@ -83,7 +94,6 @@ def main() -> None:
     if options.tune:
         lines = (f"  {json.dumps(label)}: {json.dumps(constants)}" for label, constants in tuned.items())
         TUNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    failures = 0
     for name, chosen in untuned.items():
         if chosen:
             print(f"\n## {name}")
