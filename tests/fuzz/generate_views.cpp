@@ -16,7 +16,8 @@ class ViewGenerator : TracedKernel {
       counter_ = looped ? tracer_.open_loop(Construct::Pipelined, list({3}), {}, here()).items[0] : index(0);
       (this->*random_.pick({&ViewGenerator::copy, &ViewGenerator::copy, &ViewGenerator::copy, &ViewGenerator::fill,
                             &ViewGenerator::reduce, &ViewGenerator::reduce, &ViewGenerator::scan,
-                            &ViewGenerator::atomics, &ViewGenerator::product}))();
+                            &ViewGenerator::atomics, &ViewGenerator::product, &ViewGenerator::prefetch,
+                            &ViewGenerator::prefetch}))();
       for (const Written& tile : std::exchange(written_, {}))
         tracer_.copy(tile.region, tensor(tile.type, tile.shape), {}, {}, here());
       if (looped) tracer_.close();
@@ -228,6 +229,37 @@ class ViewGenerator : TracedKernel {
     const RegionRef b = operand({type, Scope::Shared, false}, options.transpose_b ? Sizes{n, 32} : Sizes{32, n}, 1);
     const RegionRef sums = operand({is_float(type) ? DType::Float : DType::Int32, Scope::Fragment, true}, {m, n}, 1);
     tracer_.gemm(a, b, sums, options, here());
+  }
+
+  /// Images with rows of channels that TMA could take, unfolded or flattened.
+  RegionRef matrix_of_images(DType type, int64_t channels) {
+    const auto side = [&] { return random_.chance(30) ? random_.pick({4, 8, 16}) : random_.between(1, 12); };
+    const auto between = [&](int64_t low, int64_t high) { return index(random_.between(low, high)); };
+    const Sizes shape{random_.between(1, 3), side(), side(), channels};
+    if (random_.chance(30))
+      return tracer_.reshaped(tensor(type, shape, 15), {index(shape[0] * shape[1] * shape[2]), index(channels)},
+                              here());
+    const RegionRef images =
+        random_.chance(15) ? in_tensor({type, Scope::Global, false}, shape) : tensor(type, shape, 20);
+    const ExprRef stride = index(random_.pick({1, 1, 1, 2, 2, 3, 8, 9}));
+    return tracer_.patches(images, {between(1, 3), between(1, 3), stride, between(0, 3), between(1, 3)}, here());
+  }
+
+  /// A pipelined loop loads tiles of such a matrix, going across it or down, and perhaps from before it or past it.
+  void prefetch() {
+    const DType type = random_.pick({DType::Int8, DType::Half, DType::Half, DType::Float, DType::Int64});
+    const Sizes shape{random_.pick({8, 16, 24, 64}), random_.pick({32, 64, 128, 256}) / bytes_of(type)};
+    const RegionRef matrix = matrix_of_images(type, shape[1] * random_.pick({1, 2, 2, 2, 3, 4}) / 2);
+    const RegionRef staged = tile(type, Scope::Shared, shape);
+    const int64_t count = random_.between(2, 6);
+    const ExprRef step = tracer_.open_loop(Construct::Pipelined, list({count}), {index(2)}, here()).items[0];
+    const bool across = random_.chance(60);
+    const ExprRef shift = index(random_.chance(60) ? 0 : random_.between(-20, 40));
+    const ExprRef row = apply(Op::Add, apply(Op::Mul, across ? counter_ : step, index(shape[0])), shift);
+    const ExprRef column = apply(Op::Mul, across ? step : counter_, index(shape[1]));
+    tracer_.copy(part(matrix, {{row, index(shape[0])}, {column, index(shape[1])}}), staged, {}, {}, here());
+    tracer_.copy(staged, part(tensor(type, {count, shape[0], shape[1]}), {{step, {}}, {}, {}}), {}, {}, here());
+    tracer_.close();
   }
 
   List<Written> written_;  // the tiles behind this operation's target

@@ -41,7 +41,7 @@ TEST_CASE("generated kernels reach every path of the compiler") {
   for (uint64_t seed = 0; seed < 20 * family_period; ++seed) reports += report_on(generate(seed));
   for (const char* path : {"uses wgmma", "uses mma.sync", "scalar multiply-adds", "by TMA", "cp.async of 16",
                            "cp.async of 4", "does not run ahead", "layout conversion", "to a shared tile of its own",
-                           "partial results", "pad their depth"}) {
+                           "partial results", "pad their depth", "im2col mode"}) {
     INFO(path);
     CHECK(occurrences(reports, path) >= 5);
   }

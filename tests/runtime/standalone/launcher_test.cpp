@@ -31,6 +31,33 @@ TEST_CASE("a launcher picks architecture, specialisation and variant, and then d
   }
 }
 
+TILE_KERNEL(unfolded, Tensor<half, 2, 9, M, 64> X, Tensor<half, 64, 384> Y) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 64, 64> patches;
+    for (auto tap : Pipelined(6, stages(2))) {
+      copy(im2col(X, 2, 3, 2, 1, 3)(0, tap * 64), patches);
+      copy(patches, Y(0, tap * 64));
+    }
+  }
+}
+
+TEST_CASE("a launcher and a call encode the same im2col map, with room for a window", "[stand-in]") {
+  const ExportedLibrary library(exported({unfolded}, "launcher", {"--target=cuda -arch=sm_90"}));
+  const Executable exe = compile(unfolded, "cuda -arch=sm_90");
+  stand_in::set_recording(true);
+  // Corners go down and then across. An image of width 2 is too narrow for the window.
+  for (const auto& [width, map] : {std::pair{20, "2x9x20x64, pitch 2560, from -1,-1 to -3,-5 by 2,2, box 64x64]"},
+                                   {2, "2x9x2x64, pitch 256, from -1,-1 to -3,-2 by 2,2, box 64x64]"}}) {
+    stand_in::expect_arguments(3, 1);
+    stand_in::take_record();
+    exe(View(address(0x1000), DType::Half, {2, 9, width, 64}), View(address(0x100000), DType::Half, {64, 384}));
+    const std::string by_runtime = stand_in::take_record();
+    check_contains(by_runtime, {map});
+    CHECK(library.call("unfolded_launch", address(0x1000), address(0x100000), int64_t{width}, nullptr) == "success");
+    CHECK(stand_in::take_record() == by_runtime);
+  }
+}
+
 TEST_CASE("a launcher provides workspaces, reports failures, and serves many threads", "[stand-in]") {
   const ExportedLibrary library({mirrored}, {"--target=cuda -arch=sm_90", "--target=c"});
   check_contains(library.header, {" mirrored_run(", " mirrored_launch("});
@@ -99,4 +126,5 @@ k_kernel<<<132, 32, 0>>> on 0: 4 7 10 132, 160 bytes at 0x4 persist by 0.5, coop
 k_kernel_1<<<336, 64, 0>>> on 0: 4 7 10 132, dependent
 k_kernel<<<132, 32, 0>>> on 0: 4 -1 100 132, 1000 bytes at 0x4 persist by 0.5, cooperative
 )");
+  stand_in::set_recording(false);  // later kernels have fewer arguments to read
 }
