@@ -12,5 +12,6 @@
 #include "tile/runtime/cpu_threads.hpp"
 #include "tile/runtime/executable.hpp"
 #include "tile/runtime/pack_weights.hpp"
+#include "tile/runtime/timeline.hpp"
 #include "tile/runtime/timing.hpp"
 #include "tile/support/version.hpp"

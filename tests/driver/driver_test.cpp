@@ -43,6 +43,20 @@ TEST_CASE("the driver needs neither compilers nor a GPU", "[tools][driver]") {
   check_refusal(with_words(bare, example("add", {"--target=cuda", "--emit=ptx"})), {"NVRTC was not found"});
 }
 
+TEST_CASE("a timeline's options are checked, and it needs a GPU", "[tools][driver]") {
+  const auto refused = [](const Command& words, const std::string& cause) {
+    check_refusal(with_words({"env", "TILE_CUDA_DRIVER=/no/such"}, example("add", words)), {cause});
+  };
+  refused({"--emit=timeline", "--timeline", "block=2", "--timeline=runs=1"}, "a run on a GPU, and there is none");
+  refused({"--emit=timeline", "--target=c"}, "but the target is `c`");
+  refused({"--emit=timeline:png"}, "The valid ones are json, svg, summary");
+  refused({"--emit=timeline", "--timeline=warp=1"}, "The valid ones are block, launch, capacity, runs, from, to");
+  refused({"--emit=timeline", "--timeline=block=first"}, "a whole number");
+  refused({"--emit=timeline", "--timeline=runs=0"}, "at least one run");
+  refused({"--emit=timeline", "--timeline=to=100"}, "Use --emit timeline:svg");
+  refused({"--timeline=block=1"}, "--timeline needs --emit timeline");
+}
+
 TEST_CASE("--help, --version, --list and --kernel", "[tools][driver]") {
   for (const char* program : {TILE_COMPILE, TILE_UNRULY_INPUT}) {
     const Command start{"env", "MISCHIEF=crash early", program};

@@ -17,6 +17,7 @@ struct DriverOptions {
   std::vector<std::string> constants;
   std::vector<std::string> targets;  // every --target, for an export
   std::vector<std::string> pass_config;
+  std::vector<std::string> timeline;
   bool no_line_directives = false;
   bool dump_passes = false;
   bool verify = false;
@@ -65,6 +66,12 @@ inline constexpr DriverFlag driver_flags[] = {
      &DriverOptions::constants},
     {"--pass-config", "KEY=VALUE", "sets a pass switch; may be repeated", {}, {}, &DriverOptions::pass_config},
     {"--emit", "VIEW", "what to print, from the list below", {}, &DriverOptions::emit},
+    {"--timeline",
+     "KEY=VALUE",
+     "sets block, launch, capacity, runs, from or to for a timeline; may be repeated",
+     {},
+     {},
+     &DriverOptions::timeline},
     toggle_flag("--no-line-directives", &DriverOptions::no_line_directives, "leaves #line out of the source"),
     toggle_flag("--dump-passes", &DriverOptions::dump_passes, "prints each pass's time and IR on standard error"),
     toggle_flag("--verify", &DriverOptions::verify, "first compares the simulated GPU program with the interpreter"),

@@ -8,6 +8,7 @@
 #include "tile/data/keyword.hpp"
 #include "tile/driver/options.hpp"
 #include "tile/ir/script/words.hpp"
+#include "tile/runtime/timeline.hpp"
 #include "tile/target/pass_context.hpp"
 #include "tile/target/target.hpp"
 
@@ -28,7 +29,9 @@ inline constexpr ViewKind view_kinds[] = {
     {"backend_config", "FUNCTION", "the compiler options of each launch"},
     {"script", "STAGE", "the IR: traced, specialized, legalized or optimized (the default)"},
     {"report", "", "layouts, instructions, vector widths, shared memory and fallbacks"},
-    {"layout", "TILE", "an SVG picture of a tile that the report names"}};
+    {"layout", "TILE", "an SVG picture of a tile that the report names"},
+    {"timeline", "FORM",
+     "runs the kernel on the GPU, and gives a block's timeline: json (the default), svg or summary"}};
 
 struct ConstantSetting {
   std::string name;
@@ -98,6 +101,32 @@ inline PassContext configured(PassContext context, const std::vector<std::string
   return context;
 }
 
+/// What --timeline sets.
+struct TimelineRequest {
+  TimelineOptions options{.runs = 3};  // the inputs are the driver's own, so runs that warm the caches harm nothing
+  int64_t from = 0;
+  int64_t to = 0;
+
+  void set(const std::string& setting) {
+    const auto [key, value] = split_setting(setting, "--timeline takes KEY=VALUE");
+    const std::pair<std::string_view, int64_t*> known[] = {{"block", &options.block},
+                                                           {"launch", &options.launch},
+                                                           {"capacity", &options.capacity},
+                                                           {"runs", &options.runs},
+                                                           {"from", &from},
+                                                           {"to", &to}};
+    const auto* found =
+        std::find_if(std::begin(known), std::end(known), [&name = key](const auto& one) { return one.first == name; });
+    if (found == std::end(known)) {
+      fail({}, "unknown key `{}` for --timeline. The valid ones are {}", printable(key),
+           join(known, ", ", [](const auto& one) { return one.first; }));
+    }
+    const auto [stop, error] = std::from_chars(value.data(), value.data() + value.size(), *found->second);
+    if (error != std::errc() || stop != value.data() + value.size() || *found->second < 0)
+      fail({}, "--timeline {}: the value must be a whole number such as 0 or 12", printable(setting));
+  }
+};
+
 struct DriverRequest {
   /// Throws Error at the first option that is wrong.
   explicit DriverRequest(DriverOptions given) : options(std::move(given)) {
@@ -105,6 +134,10 @@ struct DriverRequest {
     target = resolve_target(options.target.empty() ? "c" : options.target);
     configured({}, options.pass_config);
     read_view();
+    for (const std::string& setting : options.timeline) timeline.set(setting);
+    if (!options.timeline.empty() && view != "timeline") fail({}, "--timeline needs --emit timeline");
+    if ((timeline.from != 0 || timeline.to != 0) && subject != "svg")
+      fail({}, "from and to choose the stretch that a picture enlarges. Use --emit timeline:svg");
     if (is_export()) {
       if (options.verify) fail({}, "--verify checks one specialisation for one target. Run it apart from the export");
       combinations = parse_combinations(options.constants);
@@ -121,6 +154,7 @@ struct DriverRequest {
   List<ConstantSettings> combinations;  // in their place, for an export
   std::string view;
   std::string subject;
+  TimelineRequest timeline;
 
  private:
   void read_view() {
@@ -133,6 +167,8 @@ struct DriverRequest {
            join(view_kinds, ", ", [](const ViewKind& known) { return known.name; }));
     }
     if (kind->subject.empty() && view != options.emit) fail({}, "--emit {} takes nothing after a colon", view);
+    if (view == "timeline" && !subject.empty() && subject != "json" && subject != "svg" && subject != "summary")
+      fail({}, "unknown form `{}` of a timeline. The valid ones are json, svg, summary", printable(subject));
     if (view == "script" && !subject.empty() &&
         std::count(std::begin(stage_words), std::end(stage_words), subject) == 0)
       fail({}, "unknown stage `{}`. The valid ones are {}", printable(subject), join(stage_words, ", "));

@@ -57,12 +57,23 @@ inline std::string view_of_module(const DriverRequest& request, Module module) {
   return request.view == "ptx" ? compile_to_ptx(module) : module.inspect_source(request.view);
 }
 
-/// Values for Dyns and Scalars concern only --verify.
+/// Values for Dyns and Scalars concern only --verify and a timeline.
 inline bool names_run_time_value(const Function& function, const std::string& name) {
   return std::any_of(function.dynamic.begin(), function.dynamic.end(),
                      [&](const Variable& variable) { return variable->name == name; }) ||
          std::any_of(function.parameters.begin(), function.parameters.end(),
                      [&](const Parameter& p) { return p.scalar && p.name() == name; });
+}
+
+/// `settings` may give Dyns and Scalars too.
+inline std::string view_of_timeline(const DriverRequest& request, const PrimFunc& kernel, const Arguments& settings) {
+  // Unlike the request's own target, this leaves a bare `cuda` to be the GPU's architecture.
+  const Target target(request.options.target.empty() ? "cuda" : request.options.target);
+  PassContext context = configured({}, request.options.pass_config);
+  if (request.options.dump_passes) context.after_each_pass = dump_pass;
+  const Timeline timeline = record_timeline(kernel, target.with(context), request.timeline.options, settings);
+  if (request.subject == "svg") return timeline.svg(request.timeline.from, request.timeline.to);
+  return request.subject == "summary" ? timeline.summary() : timeline.json();
 }
 
 inline std::string view_of_kernel(const DriverRequest& request, const PrimFunc& kernel) {
@@ -80,6 +91,7 @@ inline std::string view_of_kernel(const DriverRequest& request, const PrimFunc& 
     if (!request.target.is_cuda()) fail({}, "--verify checks a GPU program. Add --target cuda");
     verify(kernel, request.target.with(configured({}, request.options.pass_config)), all);
   }
+  if (request.view == "timeline") return view_of_timeline(request, kernel, all);
   return requested_stage(request) == Stage::Traced ? kernel.script() : view_of_module(request, {kernel, constants});
 }
 
@@ -112,6 +124,8 @@ inline std::string view_of_script(const DriverRequest& request, const std::strin
   }
   if (function.stage == Stage::Traced) return view_of_kernel(request, parse_kernel(text, options.inputs[0]));
 
+  if (request.view == "timeline")
+    fail({}, "a timeline needs a script from before specialisation. Print one with --emit script:traced");
   if (!request.constants.empty() || options.verify)
     fail({}, "--const and --verify need a script from before specialisation. Print one with --emit script:traced");
   if (function.stage > Stage::Specialized || is_mid_phase(module)) return view_of_module(request, module);
