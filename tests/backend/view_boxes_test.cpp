@@ -94,6 +94,8 @@ TEST_CASE("TMA follows any window, stride, padding and dilation, past the last p
            Convolution{2, 7, 9, 32, 3, 3, 1, 1, 1},
            {3, 9, 12, 32, 2, 3, 2, 1, 2},   // nothing is the same down as across
            {2, 11, 10, 64, 1, 1, 3, 0, 1},  // the last row and column are never read
+           {2, 6, 7, 64, 3, 3, 1, 0, 1},    // a row of a window lies together
+           {2, 6, 7, 64, 3, 1, 1, 0, 1},    // and so do the rows of windows
            {2, 20, 27, 32, 1, 2, 8, 2, 3},  // the longest stride
            {2, 3, 4, 32, 2, 1, 1, 3, 1},    // whole windows lie in the padding
            {2, 16, 16, 32, 2, 2, 2, 0, 1},  // a tile is an image
@@ -105,6 +107,12 @@ TEST_CASE("TMA follows any window, stride, padding and dilation, past the last p
        }) {
     check_contains(unfolded(unfold, c), {by_im2col});
   }
+}
+
+TEST_CASE("windows that never wrap within a tile are an ordinary box", "[ways][im2col]") {
+  for (const Convolution& c :
+       {Convolution{2, 5, 66, 64, 2, 3, 1, 0, 1}, {1, 3, 64, 32, 3, 3, 1, 1, 1}, {2, 5, 7, 64, 1, 1, 1, 0, 1}})
+    check_contains(unfolded(unfold, c), {"copy runs ahead by TMA\n"});
 }
 
 TEST_CASE("a tile of an im2col matrix may start at any row, and reach past the last tap", "[ways][im2col]") {
@@ -124,7 +132,7 @@ TEST_CASE("TMA takes images whose size is dynamic, and those too small for a win
 
 TEST_CASE("the report says why an im2col matrix does not go by TMA", "[ways][im2col]") {
   check_contains(unfolded(unfold, {2, 20, 27, 32, 1, 2, 9, 0, 1}), {"from TMA, because the window's stride is over 8"});
-  check_contains(unfolded(unfold, {2, 3, 140, 32, 1, 2, 1, 0, 130}),
+  check_contains(unfolded(unfold, {2, 3, 140, 32, 1, 2, 1, 1, 130}),
                  {"may start over 127 pixels from the image's edge"});
   check_contains(unfolded(unfold, {2, 5, 6, 24, 2, 2, 1, 0, 1}),
                  {"32 neighbouring columns of the tile may lie in different rows or pixels"});
@@ -235,8 +243,42 @@ TEST_CASE("a convolution's producer loads its images and its reshaped filters by
     const std::string report = lower(module, hopper).report();
     INFO(report);
     CHECK(occurrences(report, "copy runs ahead by TMA") == 2);
+    CHECK(occurrences(report, by_im2col) == 1);
     CHECK(occurrences(report, "copy is multicast to 2 blocks") == blocks - 1);
   }
+}
+
+/// The rows of X times W, where X and Y have their rows on two axes, and W its columns.
+TILE_KERNEL(projection, Tensor<half, B, Height, 64> X, Tensor<half, 64, 5, 8> Weights, Output<half, B, Height, 40> Y) {
+  for (auto block : Kernel(ceildiv(B * Height, 64))) {
+    Shared<half, 64, 32> a;
+    Shared<half, 32, 64> b;
+    Fragment<float, 64, 64> acc;
+    clear(acc);
+    for (auto k : Pipelined(2, stages(2))) {
+      copy(reshape<B * Height, 64>(X)(block * 64, k * 32), a);
+      copy(reshape<64, 40>(Weights)(k * 32, 0), b);
+      gemm(a, b, acc);
+    }
+    copy(acc, reshape<B * Height, 40>(Y)(block * 64, 0));
+  }
+}
+
+TEST_CASE("reshapes of contiguous tensors are loaded and stored as plain matrices", "[ways][nvrtc][im2col]") {
+  const Array<half> x = small_integers<half>({3, 27, 64}, 1);
+  const Array<half> weights = small_integers<half>({64, 5, 8}, 2);
+  on_every_way([&](const Way& way) {
+    check_elements<half>(run(way, projection, x, weights), [&](int64_t i) {
+      double sum = 0;
+      for (int64_t k = 0; k < 64; ++k) sum += double{x[i / 40 * 64 + k]} * double{weights[k * 40 + i % 40]};
+      return sum;
+    });
+  });
+  const Module lowered = lower(specialize(projection), hopper);
+  INFO(lowered.report());
+  CHECK(occurrences(lowered.report(), "copy runs ahead by TMA\n") == 2);
+  check_contains(lowered.report(), {"each warp stores to `Y` by TMA"});
+  CHECK(parse_script(lowered.script()).script() == lowered.script());
 }
 
 }  // namespace

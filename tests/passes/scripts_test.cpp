@@ -63,6 +63,7 @@ std::vector<TestedPass> tested_passes() {
       tested<SplitAtGridBarriers>("in C"),
       tested<LegalizeFrontend>(),
       tested<Simplify>(),
+      tested<MergeAxes>(),
       tested<RunAsWritten>(),
       tested<AddGuards>(),
       tested_for_its_target<PackMemory>(),

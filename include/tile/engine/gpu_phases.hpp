@@ -29,6 +29,7 @@
 #include "tile/gpu/schedule/take_turns.hpp"
 #include "tile/passes/add_guards.hpp"
 #include "tile/passes/flatten_buffers.hpp"
+#include "tile/passes/merge_axes.hpp"
 #include "tile/passes/pack_memory.hpp"
 #include "tile/passes/run_as_written.hpp"
 
@@ -109,6 +110,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   const Capabilities capabilities = Gpu::capabilities(target, run.function.switches);
   bind_to_target(run, target, capabilities);
   make_loops_plain(run, capabilities);
+  run(MergeAxes());
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
   run(OrientGemms<Gpu>());

@@ -107,7 +107,6 @@ class BoxFinder {
         add_test(index->args[0]);
     }
     for (Expr& index : element_.indices) index = analyzer_.simplify(index);
-    for (const Expr& test : tests_) use_last_column(test);
   }
 
   void add_test(const Expr& test) {
@@ -129,19 +128,6 @@ class BoxFinder {
     const auto is_count = [&](const Expr& factor) { return analyzer_.range(factor).low >= 0; };
     if (value->op != Op::Mul || !all_of(value->args, is_count)) return;
     for (const Expr& factor : value->args) assume_positive(factor);
-  }
-
-  /// A reshape's index carries columns past the view's last into the next row. They fail `test`, so it may as well not.
-  void use_last_column(const Expr& test) {
-    if (test->op != Op::Less || uses(test, row()) || !is_literal(test->args[1])) return;
-    const Expr first = analyzer_.simplify(test->args[0] - column());
-    if (uses(first, column()) || analyzer_.range(first).low < 0) return;
-    const Variable within = make_variable("column");
-    analyzer_.bind_range(within, test->args[1]);
-    for (Expr& index : element_.indices) {
-      const Expr bounded = analyzer_.simplify(substitute(index, {{column(), within - first}}));
-      index = analyzer_.simplify(substitute(bounded, {{within, first + column()}}));
-    }
   }
 
   /// TMA pads at the tensor's edges, and nowhere else.
