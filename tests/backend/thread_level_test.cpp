@@ -69,10 +69,8 @@ TILE_KERNEL(add_rows, Tensor<float, 4, n> A, Output<float, n> Sum) {
 
 }  // namespace
 
-TEST_CASE("shuffles and votes work in whole and short warps, and C refuses them", "[ways][nvrtc]") {
+TEST_CASE("shuffles and votes work in whole and short warps", "[ways][nvrtc]") {
   on_every_way([](const Way& way) {
-    if (way.is_c())
-      return check_contains(error_of([&] { run(way, lanes); }), {line_of(lanes, "= shuffle(t"), "no meaning in C"});
     check_elements<int64_t>(run(way, lanes), [](int64_t i) {
       const int64_t t = i / 7;
       const auto from = [&](int64_t lane) {

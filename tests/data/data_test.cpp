@@ -99,6 +99,19 @@ TEST_CASE("a DLTensor is a tensor argument") {
   check_contains(error_of([&] { Arguments::of(tensor); }), {"4 lanes"});
 }
 
+TEST_CASE("a DLTensor may hold microscaling types, and 4-bit elements in pairs") {
+  std::array<uint8_t, 12> bytes{};
+  std::array<int64_t, 2> shape{2, 4};
+  std::array<int64_t, 2> strides{6, 1};
+  const auto view_of = [&](uint8_t code, uint8_t bits, uint16_t lanes) {
+    return detail::dlpack_view(DlTensor{bytes.data(), {1, 0}, 2, {code, bits, lanes}, shape.data(), strides.data(), 0});
+  };
+  CHECK(view_of(14, 8, 1).dtype() == DType::Float8E8M0);
+  CHECK(view_of(17, 4, 1).shape()[1] == 4);
+  const View pairs = view_of(17, 4, 2);
+  CHECK((pairs.dtype() == DType::Float4E2M1 && pairs.shape()[1] == 8 && pairs.strides()[0] == 12));
+}
+
 TEST_CASE("a DLTensor's device and flags are heeded") {
   std::array<float, 4> x{1, 2, 3, 4};
   std::array<float, 4> y{};

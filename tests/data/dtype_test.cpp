@@ -14,8 +14,8 @@ TEST_CASE("each element type's row agrees with its C++ type") {
     CHECK(dtype_of<T> == type);
     CHECK(bytes_of(type) == static_cast<int64_t>(sizeof(T)));
     CHECK(is_float(type) == (static_cast<double>(T(0.5)) == 0.5));
-    CHECK((is_float(type) || is_signed(type)) == (static_cast<double>(T(-1)) < 0));
-    CHECK(is_nibble(type) == (static_cast<double>(T(16)) == 0));
+    CHECK(((is_float(type) && type != DType::Float8E8M0) || is_signed(type)) == (static_cast<double>(T(-1)) < 0));
+    CHECK(is_nibble(type) == (static_cast<double>(T(16)) < 16 && type != DType::Bool));
     CHECK(is_narrow_float(type) == (row.traits.narrow_format != nullptr));
     CHECK(dlpack_type(row.traits.dlpack_code, row.traits.bits, 1) == type);
   });

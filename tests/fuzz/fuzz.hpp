@@ -23,6 +23,7 @@ Case generate_with_floats(uint64_t seed);
 Case generate_with_schedules(uint64_t seed);
 Case generate_with_rows(uint64_t seed);
 Case generate_with_bytes(uint64_t seed);
+Case generate_with_numbers(uint64_t seed);
 
 inline constexpr uint64_t family_period = 16;
 

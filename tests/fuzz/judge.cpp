@@ -1,4 +1,5 @@
 #include "fuzz.hpp"
+#include "tile/analysis/effects.hpp"
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/visit.hpp"
 
@@ -23,10 +24,9 @@ Verdict judge(const Function& function, const Arguments& arguments, const std::v
   } catch (const std::exception& error) {
     return {Verdict::Invalid, {Way::Interpreter}, error.what()};
   }
-  const bool needs_warps = contains<Shuffle>(function.body) || contains<Ballot>(function.body);
   Verdict verdict;
   for (const Way& way : ways) {
-    if (way.kind == Way::Interpreter || (way.is_c() && needs_warps)) continue;
+    if (way.kind == Way::Interpreter) continue;
     try {
       const HostData actual(arguments);
       run_in_phases(way, checked, actual.arguments(), enter);

@@ -2,6 +2,7 @@
 
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/op_table.hpp"
+#include "tile/support/error.hpp"
 
 namespace tile::testing {
 

@@ -31,7 +31,7 @@ constexpr OpKind kind_of(Op op) {
   // clang-format off
   switch (op) {
     case Op::Literal: case Op::Variable: case Op::Load: case Op::Address: case Op::Stamp: case Op::Keep:
-    case Op::Exchange: case Op::Broadcast:
+    case Op::Exchange: case Op::CompareExchange: case Op::Broadcast:
       return OpKind::NotScalar;
     case Op::Cast: case Op::BitCast: return OpKind::Conversion;
     case Op::Select: return OpKind::Choice;

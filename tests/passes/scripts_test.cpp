@@ -56,6 +56,8 @@ std::vector<TestedPass> tested_passes() {
   constexpr int64_t stage_limit = 4;
   const Target ampere("cuda -arch=sm_80");
   return {
+      tested<UseAssumptions>(),
+      tested<ExpandLineOperations>(true),
       tested<StreamFolds>(int64_t{64}),
       tested<UnpackNibbles>(),
       tested<BindTarget>(ampere, Capabilities(Gpu::capabilities(ampere, {}))),
@@ -73,6 +75,7 @@ std::vector<TestedPass> tested_passes() {
       tested_for_its_target<LimitUnrolling>(),
       tested<RestrictTensors>(),
 
+      tested<SplitTf32<Gpu>>(),
       tested<CheckRegisters<Gpu>>(),
       tested<WidenSpreadBlocks<Gpu>>(),
       tested<OrientGemms<Gpu>>(),

@@ -177,7 +177,9 @@ TILE_API Outputs interpret_function(const Function& specialized, const Arguments
   const CompletedCall completed = complete_call(specialized, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
   const Call call = bind_checked_call(specialized, arguments);
-  Function function = truncate_tf32(RunAsWritten::run(LowerL2Persistence::run(UnpackNibbles::run(specialized), false)));
+  Function function = specialized;
+  function.body = expand_operations(function.body, KindList<Combine, Sort>::holds);
+  function = truncate_tf32(RunAsWritten::run(LowerL2Persistence::run(UnpackNibbles::run(std::move(function)), false)));
   function = ExpandPrivateLocals::run(LegalizeFrontend::run(std::move(function)));
   function.body = expand_operations(function.body, [](const Stmt& stmt) { return !stmt.is<Gemm>(); });
   for (const Stmt& launch : function.body) Interpreter(function, call, arguments, launch).run();

@@ -4,6 +4,8 @@
 // state form a group in models/. To add one, give a group the function `void model(const Instruction&)`.
 #pragma once
 
+#include "tile/check/host_data.hpp"
+#include "tile/check/interpret.hpp"
 #include "tile/check/models/control_models.hpp"
 #include "tile/check/models/mma_models.hpp"
 #include "tile/check/models/move_models.hpp"
@@ -108,6 +110,8 @@ TILE_API Outputs simulate_function(const Function& specialized, const Target& ta
   if (!target.is_cuda())
     fail({}, "simulate() runs GPU programs, but the target is `{}`. Use jit() for C", target.str());
   const Call call = bind_call(specialized, written_parameters(specialized), arguments);
+  // Lowered code relies on assumptions, and no longer holds them.
+  if (contains<Assume>(specialized.body)) interpret_function(specialized, HostData(arguments).arguments());
   Module lowered = lower_variant(specialized, target, Variant::Fast);
   if (!can_run(ir_of(lowered), call)) lowered = lower_variant(specialized, target, Variant::General);
   simulate_lowered(specialized, ir_of(lowered), arguments);

@@ -130,7 +130,7 @@ class StepCompiler {
     }
   }
 
-  using Modelled = KindList<Barrier, GridBarrier, MemoryFence, Shuffle, Ballot, Print, Fail, CallFunction>;
+  using Modelled = KindList<Barrier, GridBarrier, MemoryFence, Shuffle, Ballot, Print, Fail, Assume, CallFunction>;
 
   void compile_one(const Barrier& barrier) {
     if (barrier.id == 0)
@@ -195,6 +195,13 @@ class StepCompiler {
       fail(machine_.where(thread), "{} (in block {})", text, thread.block);
     });
   }
+  void compile_one(const Assume& assume) {
+    emit([this, condition = machine_.compile(assume.condition)](Thread& thread) {
+      if (machine_.decide(thread, condition) == 0)
+        fail(machine_.where(thread), "this assumption is false (in block {}). Correct the data, or assume less",
+             thread.block);
+    });
+  }
   void compile_one(const CallFunction& call) {
     const HostFunctions::Body body = HostFunctions::find(call);
     if (!body)
@@ -212,6 +219,7 @@ class StepCompiler {
     const Code target = machine_.compile(atomic.target);
     const Code value = machine_.compile(atomic.value);
     const size_t result = atomic.result ? machine_.bind(atomic.result) : machine_.new_registers(1);
+    const List<Code> expected = compile_all(atomic.expected.defined() ? Exprs{atomic.expected} : Exprs());
     emit([=, this, op = atomic.op, is_read = atomic.result != nullptr](Thread& thread) {
       const Datum operand = machine_.evaluate(thread, value);
       const int64_t element = machine_.locate(thread, target);
@@ -224,6 +232,7 @@ class StepCompiler {
       // What an exchange overwrites may be unwritten, as long as nothing uses it.
       if (op != Op::Exchange || is_read) old = machine_.get(thread, storage, element);
       if (op == Op::Keep) return;
+      if (!expected.empty() && old.unwritten == 0 && old.bits != to_bits(machine_.decide(thread, expected[0]))) return;
       machine_.set(thread, *target.storage, element,
                    {apply_op(op, value.type, value.type, old.bits, operand.bits).value(),
                     std::max(op == Op::Exchange ? 0 : old.unwritten, operand.unwritten)});

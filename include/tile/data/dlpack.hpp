@@ -1,6 +1,8 @@
 // DLPack's tensors as Views. The numbers are those of dlpack.h.
 #pragma once
 
+#include <utility>
+
 #include "tile/data/view.hpp"
 
 namespace tile::detail {
@@ -36,9 +38,19 @@ template <DLPackTensor Tensor>
 View dlpack_view(const Tensor& tensor, bool read_only = false) {
   const auto rank = static_cast<size_t>(tensor.ndim);
   char* const data = static_cast<char*>(tensor.data) + tensor.byte_offset;
-  const DType type = dlpack_type(tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes);
-  const Dims shape = std::span(tensor.shape, rank);
-  const Dims strides = std::span(tensor.strides, tensor.strides != nullptr ? rank : 0);
+  Dims shape = std::span(tensor.shape, rank);
+  Dims strides = std::span(tensor.strides, tensor.strides != nullptr ? rank : 0);
+  // A producer may count 4-bit elements in pairs along the last axis.
+  const bool pairs = tensor.dtype.bits == 4 && tensor.dtype.lanes == 2 && rank > 0 &&
+                     (tensor.strides == nullptr || strides[rank - 1] == 1);
+  const DType type = dlpack_type(tensor.dtype.code, tensor.dtype.bits, pairs ? 1 : tensor.dtype.lanes);
+  if (pairs) {
+    const Dims pair_shape = std::exchange(shape, {});
+    const Dims pair_strides = std::exchange(strides, {});
+    for (size_t axis = 0; axis < rank; ++axis) shape.push_back(pair_shape[axis] * (axis + 1 == rank ? 2 : 1));
+    for (size_t axis = 0; axis < pair_strides.size(); ++axis)
+      strides.push_back(pair_strides[axis] * (axis + 1 == rank ? 1 : 2));
+  }
   const View view =
       read_only ? View(static_cast<const void*>(data), type, shape, strides) : View(data, type, shape, strides);
   if constexpr (requires { tensor.device.device_type; }) {

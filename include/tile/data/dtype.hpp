@@ -30,7 +30,9 @@ enum class DType : uint8_t {
   Float,
   Double,
   Int4,
-  UInt4
+  UInt4,
+  Float4E2M1,
+  Float8E8M0
 };
 
 namespace detail {
@@ -92,7 +94,9 @@ inline constexpr auto element_types = boost::hana::make_basic_tuple(
     ElementRow<float>{{DType::Float, "float", NumberKind::Floating, 32, 2}},
     ElementRow<double>{{DType::Double, "double", NumberKind::Floating, 64, 2}},
     ElementRow<int4_t>{{DType::Int4, "int4", NumberKind::Signed, 4, 0}},
-    ElementRow<uint4_t>{{DType::UInt4, "uint4", NumberKind::Unsigned, 4, 1}});
+    ElementRow<uint4_t>{{DType::UInt4, "uint4", NumberKind::Unsigned, 4, 1}},
+    ElementRow<float4_e2m1>{{DType::Float4E2M1, "float4_e2m1", NumberKind::Floating, 4, 17, &e2m1_format}},
+    ElementRow<float8_e8m0>{{DType::Float8E8M0, "float8_e8m0", NumberKind::Floating, 8, 14, &e8m0_format}});
 
 inline constexpr auto dtype_table =
     boost::hana::unpack(element_types, [](const auto&... rows) { return std::array{rows.traits...}; });
@@ -136,6 +140,8 @@ constexpr bool is_integer(DType type) { return is_signed(type) || is_unsigned(ty
 constexpr bool is_float(DType type) { return info(type).kind == NumberKind::Floating; }
 constexpr bool is_narrow_float(DType type) { return is_float(type) && bits_of(type) < 32; }
 constexpr bool is_float16(DType type) { return is_float(type) && bits_of(type) == 16; }
+/// The two that have a sign and a mantissa, which GPUs convert and multiply.
+constexpr bool is_float8(DType type) { return type == DType::Float8E4M3 || type == DType::Float8E5M2; }
 constexpr bool is_nibble(DType type) { return info(type).bits == 4; }
 
 /// The integer type of 1, 2, 4 or 8 `bytes`.

@@ -17,6 +17,7 @@
 #include "tile/gpu/lower/lower_to_threads.hpp"
 #include "tile/gpu/lower/orient_gemms.hpp"
 #include "tile/gpu/lower/skip_masks.hpp"
+#include "tile/gpu/lower/split_tf32.hpp"
 #include "tile/gpu/lower/widen_spread_blocks.hpp"
 #include "tile/gpu/schedule/await_previous_launches.hpp"
 #include "tile/gpu/schedule/delay_waits.hpp"
@@ -111,6 +112,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   bind_to_target(run, target, capabilities);
   make_loops_plain(run, capabilities);
   run(MergeAxes());
+  run(SplitTf32<Gpu>());
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
   run(OrientGemms<Gpu>());

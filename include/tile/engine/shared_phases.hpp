@@ -3,6 +3,7 @@
 
 #include "tile/engine/pass_runner.hpp"
 #include "tile/passes/bind_target.hpp"
+#include "tile/passes/expand_line_operations.hpp"
 #include "tile/passes/legalize_frontend.hpp"
 #include "tile/passes/limit_unrolling.hpp"
 #include "tile/passes/lower_l2_persistence.hpp"
@@ -13,10 +14,13 @@
 #include "tile/passes/split_at_grid_barriers.hpp"
 #include "tile/passes/stream_folds.hpp"
 #include "tile/passes/unpack_nibbles.hpp"
+#include "tile/passes/use_assumptions.hpp"
 
 namespace tile::detail {
 
 inline void bind_to_target(PassRunner& run, const Target& target, const Capabilities& capabilities) {
+  run(UseAssumptions());
+  run(ExpandLineOperations(), capabilities.has_layouts);
   run(StreamFolds(), capabilities.most_held_per_thread);
   run(UnpackNibbles());
   run(BindTarget(), target, capabilities);

@@ -11,8 +11,9 @@ namespace tile::detail {
 /// One statement of every kind that any stage can hold, with nothing filled in.
 inline Block blank_statements() {
   Block all;
-  for (const Block& some : {CoreStatements::blanks(), ScheduleStatements::blanks(), TileOperations::blanks(),
-                            GpuInstructions::blanks(), GpuStatements::blanks(), cpu::CStatements::blanks()})
+  for (const Block& some :
+       {CoreStatements::blanks(), ScheduleStatements::blanks(), TileOperations::blanks(), CombineParts::blanks(),
+        GpuInstructions::blanks(), GpuStatements::blanks(), cpu::CStatements::blanks()})
     append(all, some);
   return all;
 }

@@ -42,10 +42,11 @@ inline Expr choose(const Expr& condition, const Expr& yes, const Expr& no) {
 }
 inline Expr load(const Access& access) { return load(access.buffer, access.indices); }
 
-/// The low four bits of `value`, as a 4-bit type holds them.
+/// The 4-bit element whose bits are the low four of the integer `value`.
 inline Expr wrapped_to_nibble(DType held, const Expr& value) {
   const auto constant = [](int number) { return literal(DType::Int32, to_bits(number)); };
   const Expr low = binary(Op::BitAnd, cast_to(DType::Int32, value), constant(15));
+  if (is_float(held)) return make_op(Op::BitCast, held, {cast_to(DType::UInt8, low)});
   return cast_to(held, is_signed(held) ? binary(Op::Sub, binary(Op::BitXor, low, constant(8)), constant(8)) : low);
 }
 

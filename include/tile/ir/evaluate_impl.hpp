@@ -143,7 +143,7 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
   if (const std::optional<Bits> quick = apply_index_op(op, operand_type, a, b)) return quick;
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
-  if (op == Op::Keep || op == Op::Exchange) return op == Op::Keep ? a : b;
+  if (op == Op::Keep || op == Op::Exchange || op == Op::CompareExchange) return op == Op::Keep ? a : b;
   if (is_comparison(op)) {
     if (is_float(operand_type)) return to_bits(compare(op, to_double(operand_type, a), to_double(operand_type, b)));
     return to_bits(is_signed(operand_type) ? compare(op, as_integer(a), as_integer(b)) : compare(op, a, b));

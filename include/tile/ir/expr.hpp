@@ -79,7 +79,7 @@ struct BufferNode {
 
 /// The element type as the kernel spells it.
 inline DType declared_type(const BufferNode& buffer) {
-  return !buffer.nibbles ? buffer.type : is_signed(buffer.type) ? DType::Int4 : DType::UInt4;
+  return !buffer.nibbles || is_float(buffer.type) ? buffer.type : is_signed(buffer.type) ? DType::Int4 : DType::UInt4;
 }
 
 TILE_API Variable make_variable(std::string name, DType type = index_type, int lanes = 1);

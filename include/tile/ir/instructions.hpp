@@ -37,7 +37,8 @@ struct ConvertPair {
 
 /// Two unsigned fields of `word`, each less `offset`, as floats x in two neighbouring 16-bit registers. Fields of 4
 /// bits start at bits 0 and 16. Those of 8 are the two low bytes, and their offset is 0 or 128. The halves of `scale`
-/// and `scale_rest` are such floats too, and make the result x * scale, or fma(x, scale, x * scale_rest).
+/// and `scale_rest` are such floats too, and make the result x * scale, or fma(x, scale, x * scale_rest). Those of
+/// `zero` are first taken from x.
 struct WidenPair {
   static constexpr const char* keyword = "widen_pair";
   Access target;
@@ -46,6 +47,8 @@ struct WidenPair {
   int64_t bits = 4;
   Expr scale{};
   Expr scale_rest{};
+  Expr zero{};
+  bool floats = false;  // the fields are float4_e2m1
   void fields(Fields& f) {
     f.access("target", target, Use::Write);
     f.value("word", word);
@@ -53,6 +56,8 @@ struct WidenPair {
     f.option("bits", bits, 4);
     f.value("scale", scale);
     f.value("scale_rest", scale_rest);
+    f.value("zero", zero);
+    f.flag("floats", floats);
   }
 };
 

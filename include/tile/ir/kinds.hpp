@@ -88,10 +88,11 @@ enum class Op : uint8_t {
   Pow,
   PopCount,
   LeadingZeros,
-  Dot4,       // the sum of the products of the four bytes of each operand
-  Keep,       // the first operand, which makes an Atomic a load
-  Exchange,   // the second, which makes it a store
-  Broadcast,  // one scalar in every lane
+  Dot4,             // the sum of the products of the four bytes of each operand
+  Keep,             // the first operand, which makes an Atomic a load
+  Exchange,         // the second, which makes it a store
+  CompareExchange,  // the same where the first has the bits that the Atomic expects
+  Broadcast,        // one scalar in every lane
 };
 
 constexpr bool is_comparison(Op op) { return op >= Op::Equal && op <= Op::LessEqual; }
@@ -119,6 +120,9 @@ enum class Eviction : uint8_t { Normal, First, Last };
 
 /// What a role does at one place in a warp-specialised schedule.
 enum class StepKind : uint8_t { Run, Acquire, Commit, Wait, Release };
+
+/// What a function of the user's does along the lines of a tile.
+enum class Combining : uint8_t { Reduce, Scan, ReversedScan };
 
 /// How warps share the accumulator.
 enum class WarpSplit : uint8_t { Automatic, Rows, Columns };

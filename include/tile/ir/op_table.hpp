@@ -97,6 +97,7 @@ inline constexpr OpInfo op_table[] = {
     {"dot4", 2},
     {"keep", 2},
     {"exchange", 2},
+    {"compare_exchange", 2},
     {"broadcast", 1},
 
 };

@@ -58,11 +58,13 @@ struct Atomic {
   Access target;
   Expr value;
   Variable result{};
+  Expr expected{};  // of a CompareExchange
 
   void fields(Fields& f) {
     f.operation("op", op);
     f.access("target", target, op == Op::Exchange && !result ? Use::Write : Use::Update);
     f.value("value", value);
+    f.value("expected", expected);
     f.binds("result", result);
   }
 };
@@ -219,6 +221,13 @@ struct Fail {
   std::string explanation() const { return "device_assert failed" + (message.empty() ? "" : ": " + message); }
 };
 
+/// The author's word that `condition` holds here. The checkers test it, and lowering first takes it out.
+struct Assume {
+  static constexpr const char* keyword = "assumed";
+  Expr condition;
+  void fields(Fields& f) { f.value("condition", condition); }
+};
+
 /// target = name(arguments), for a user's function without effects. A source is empty where the user gave none.
 struct CallFunction {
   static constexpr const char* keyword = "call";
@@ -342,7 +351,7 @@ struct Launch {
 };
 
 using CoreStatements = KindList<Let, Allocate, Store, Atomic, For, ParallelFor, Branch, Loop, BreakLoop, ExitBlock,
-                                PerThread, Barrier, GridBarrier, MemoryFence, Shuffle, Ballot, Print, Fail,
+                                PerThread, Barrier, GridBarrier, MemoryFence, Shuffle, Ballot, Print, Fail, Assume,
                                 CallFunction, PersistentFor, LayoutOf, PersistInL2, Launch>;
 
 }  // namespace tile::detail

@@ -75,6 +75,9 @@ class Fields {
   virtual void optional_access(const char* name, Access& maybe, Use use) {
     if (maybe.buffer) access(name, maybe, use);
   }
+  virtual void optional_region(const char* name, Region& maybe, Use use) {
+    if (maybe.buffer) region(name, maybe, use);
+  }
   virtual void accesses(const char* name, List<Access>& all, Use use) {
     for (Access& one : all) access(name, one, use);
   }

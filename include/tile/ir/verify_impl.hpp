@@ -93,6 +93,13 @@ class IrVerifier final : Fields {
     if (const auto* branch = stmt.as<Branch>()) require(branch->condition->type == DType::Bool, "a condition is bool");
     if (const auto* loop = stmt.as<For>())
       require(loop->variable->type == loop->extent->type, "a counter has its extent's type");
+    if (const auto* assume = stmt.as<Assume>()) require(assume->condition->type == DType::Bool, "a condition is bool");
+    if (const auto* atomic = stmt.as<Atomic>()) {
+      require(atomic->op == Op::CompareExchange
+                  ? atomic->expected.defined() && atomic->expected->type == atomic->value->type
+                  : !atomic->expected.defined(),
+              "a compare_exchange, and no other atomic, expects a value of its type");
+    }
     require(!stmt.is<BreakLoop>() || in_loop_, "a break is inside a loop");
 
     const bool was_in_loop = in_loop_;

@@ -19,13 +19,19 @@ constexpr void check_atomic() {
                 "tile: a bitwise atomic needs integers. Declare the tensor as uint32_t");
 }
 
+inline ExprRef between_fences(MemoryOrder order, SourceLocation where, FunctionRef<ExprRef()> atomic) {
+  if (order == MemoryOrder::Release || order == MemoryOrder::AcquireRelease) recorder().fence(where);
+  const ExprRef old = atomic();
+  if (order == MemoryOrder::Acquire || order == MemoryOrder::AcquireRelease) recorder().fence(where);
+  return old;
+}
+
 template <Op op, class T, Scope scope, size_t rank>
 Value<T> atomic(const Element<T, scope, rank>& target, const Located& value, MemoryOrder order, bool gives_old = true) {
   check_atomic<op, T>();
-  if (order == MemoryOrder::Release || order == MemoryOrder::AcquireRelease) recorder().fence(value.location);
-  const ExprRef old = recorder().atomic(op, target.point(), value.value, gives_old, value.location);
-  if (order == MemoryOrder::Acquire || order == MemoryOrder::AcquireRelease) recorder().fence(value.location);
-  return Value<T>(old);
+  return Value<T>(between_fences(order, value.location, [&] {
+    return recorder().atomic(op, target.point(), value.value, gives_old, value.location);
+  }));
 }
 
 }  // namespace detail
@@ -60,6 +66,16 @@ TILE_DETAIL_ATOMIC(atomic_or, BitOr)
 TILE_DETAIL_ATOMIC(atomic_xor, BitXor)
 TILE_DETAIL_ATOMIC(atomic_exchange, Exchange)
 #undef TILE_DETAIL_ATOMIC
+
+/// Stores `desired` if the element has the bits of `expected`, and gives its old value either way.
+template <class T, detail::Scope scope, size_t rank>
+Value<T> atomic_compare_exchange(const Element<T, scope, rank>& target, const detail::Located& expected,
+                                 const detail::Located& desired, MemoryOrder order = MemoryOrder::Relaxed) {
+  detail::check_atomic<detail::Op::CompareExchange, T>();
+  return Value<T>(detail::between_fences(order, desired.location, [&] {
+    return detail::recorder().compare_exchange(target.point(), expected.value, desired.value, desired.location);
+  }));
+}
 
 template <class T, detail::Scope scope, size_t rank>
 Value<T> atomic_load(const Element<T, scope, rank>& source, MemoryOrder order = MemoryOrder::Relaxed,

@@ -50,6 +50,9 @@ inline void device_assert(const detail::Located& condition, const std::string& m
      [&] { detail::recorder().stop(message.c_str(), condition.location); });
 }
 
+/// Promises that `condition` holds, so that the compiler may rely on it. The checkers test it.
+inline void assume(const detail::Located& condition) { detail::recorder().assume(condition.value, condition.location); }
+
 inline void sync_threads(SourceLocation where = SourceLocation::here()) { detail::recorder().sync_threads(where); }
 
 /// Checked when the kernel is specialised or called, and then assumed.

@@ -4,6 +4,18 @@
 #include "tile/lang/scalar_ops.hpp"
 
 namespace tile {
+namespace detail {
+
+template <class T>
+constexpr void refuse_named_element() {
+  static_assert(
+      never<T>,
+      "tile: an element with a name, such as a helper's parameter, is the value that was read. To store, "
+      "pass the tile and its indices, or write std::move(name) = value. Declare it as a Var to change a copy");
+}
+
+}  // namespace detail
+
 /// `A(i, j)`. As a temporary it can be stored to; once named it is the value that was read there.
 template <ElementType T, detail::Scope scope, size_t rank>
 class Element : public Value<T> {
@@ -14,8 +26,8 @@ class Element : public Value<T> {
 
   // NOLINTBEGIN(misc-unconventional-assign-operator): a store has no value
   void operator=(const detail::Located& value) && { detail::recorder().store(point_, value.value, value.location); }
-  void operator=(const detail::Located& /*value*/) & { Value<T>::operator=(*this); }
-  void operator=(const Element& /*value*/) & { Value<T>::operator=(*this); }
+  void operator=(const detail::Located& /*value*/) const& { detail::refuse_named_element<T>(); }
+  void operator=(const Element& /*value*/) & { detail::refuse_named_element<T>(); }
   // NOLINTEND(misc-unconventional-assign-operator)
 
   void update(detail::Op op, const detail::Located& operand) && {
@@ -60,6 +72,8 @@ template <Op op, class Target>
 void update(Target&& target, const Located& operand) {
   if constexpr (requires { std::forward<Target>(target).update(op, operand); }) {
     std::forward<Target>(target).update(op, operand);
+  } else if constexpr (requires { target.point(); }) {
+    refuse_named_element<Target>();
   } else {
     static_assert(never<Target>, "tile: a value is immutable. Declare it as a Var to assign to it");
   }

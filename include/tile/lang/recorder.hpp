@@ -6,9 +6,11 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <span>
 
 #include "tile/ir/kinds.hpp"
 #include "tile/support/error.hpp"
+#include "tile/support/function_ref.hpp"
 
 namespace tile {
 struct WSSchedule;
@@ -67,7 +69,24 @@ struct GemmOptions {
   WarpSplit split = WarpSplit::Automatic;
   bool tf32 = false;
   bool fast_accum = false;
+  bool tf32x3 = false;
 };
+
+/// Elements in blocks, each of which has a scale and a zero point. Either may be absent.
+struct ScaledRegion {
+  RegionRef elements;
+  RegionRef scales{};
+  RegionRef zeros{};
+};
+
+/// One of the tiles that a function of the user's combines. The target may be absent.
+struct CombinedRegion {
+  RegionRef source;
+  RegionRef target;
+  DType type;  // of the function's operands and result
+};
+/// Gets the earlier operand of each tile and then the later ones, and sets a result for each.
+using CombiningFunction = FunctionRef<void(const ExprRef* operands, ExprRef* results)>;
 
 enum class Construct : uint8_t { Kernel, Parallel, Serial, Unrolled, Pipelined, Persistent, Threads, While };
 
@@ -127,6 +146,9 @@ class Recorder {
   virtual void fence(SourceLocation where) = 0;
   virtual ExprRef shuffle(ShuffleKind kind, ExprRef value, ExprRef lane, SourceLocation where) = 0;
   virtual ExprRef ballot(ExprRef condition, SourceLocation where) = 0;
+  /// This thread's lane, and the number of lanes in its warp.
+  virtual Extents place_in_warp(SourceLocation where) = 0;
+  virtual void assume(ExprRef condition, SourceLocation where) = 0;
   /// Of a value, a region or neither.
   virtual void print(const char* text, ExprRef value, RegionRef region, SourceLocation where) = 0;
   virtual void stop(const char* message, SourceLocation where) = 0;
@@ -140,6 +162,13 @@ class Recorder {
                       SourceLocation where) = 0;
   virtual ExprRef reduce_all(Op op, Fold fold, RegionRef source, SourceLocation where) = 0;
   virtual void scan(Op op, RegionRef source, RegionRef target, int axis, bool reverse, SourceLocation where) = 0;
+  virtual void copy_scaled(const ScaledRegion& source, RegionRef target, SourceLocation where) = 0;
+  virtual void combine(Combining kind, std::span<const CombinedRegion> tiles, int axis, CombiningFunction function,
+                       SourceLocation where) = 0;
+  /// Either target may be absent. Only if `shortens` may they be shorter than the source.
+  virtual void sort(RegionRef source, RegionRef values, RegionRef indices, int axis, bool descending, bool shortens,
+                    SourceLocation where) = 0;
+  virtual ExprRef compare_exchange(RegionRef point, ExprRef expected, ExprRef desired, SourceLocation where) = 0;
   virtual ExprRef atomic(Op op, RegionRef point, ExprRef value, bool gives_old, SourceLocation where) = 0;
   virtual void atomic_update(Op op, RegionRef target, RegionRef source, SourceLocation where) = 0;
   virtual void atomic_fill(Op op, RegionRef target, ExprRef value, SourceLocation where) = 0;

@@ -77,14 +77,41 @@ constexpr void check_same_shape() {
   }
 }
 
+/// What block_scaled gives.
+template <TileLike Elements>
+struct BlockScaled {
+  ScaledRegion parts;
+};
+
+template <class T>
+inline constexpr bool is_block_scaled = false;
+template <class Elements>
+inline constexpr bool is_block_scaled<BlockScaled<Elements>> = true;
+
+template <class T>
+concept GemmOperand = RegionOperand<T> || is_block_scaled<T>;
+
+constexpr bool is_byte_integer(DType type) { return held_as(type) == DType::Int8 || held_as(type) == DType::UInt8; }
+
+/// The float type that a gemm's operands are first converted to, or Bool if they are taken as they are.
+constexpr DType widened_type(DType a, DType b, bool scaled) {
+  const auto is_quantised = [](DType type) { return bytes_of(type) == 1 && type != DType::Bool; };
+  if (is_quantised(a) && is_quantised(b)) {
+    const bool native = (is_float8(a) && is_float8(b)) || (is_byte_integer(a) && is_byte_integer(b));
+    return native && !scaled ? DType::Bool : DType::BFloat16;
+  }
+  const DType wide = is_quantised(a) ? b : a;
+  return is_float(wide) && (is_quantised(a) || is_quantised(b) || (scaled && a == b)) ? wide : DType::Bool;
+}
+
 template <TileLike A, TileLike B, TileLike Accumulator, bool transpose_a, bool transpose_b>
 constexpr void check_gemm() {
   constexpr DType a = held_as(dtype_of<typename A::ElementT>);
   constexpr DType b = held_as(dtype_of<typename B::ElementT>);
   constexpr DType sum = dtype_of<typename Accumulator::ElementT>;
-  constexpr bool float8 = is_float(a) && is_float(b) && bytes_of(a) == 1 && bytes_of(b) == 1;
+  constexpr bool mix = (is_float8(a) && is_float8(b)) || (is_byte_integer(a) && is_byte_integer(b));
   constexpr bool sums_floats = is_float(a) && is_float(sum) && bytes_of(sum) >= 2 && bytes_of(sum) >= bytes_of(a);
-  constexpr bool sums_integers = (a == DType::Int8 || a == DType::UInt8) && sum == DType::Int32;
+  constexpr bool sums_integers = is_byte_integer(a) && sum == DType::Int32;
   if constexpr (A::rank != 2 || B::rank != 2 || Accumulator::rank != 2) {
     static_assert(never<A>,
                   "tile: wrong rank. gemm takes matrices, or three batches of them; index away the other axes");
@@ -92,10 +119,11 @@ constexpr void check_gemm() {
                        B::scope == Scope::Local || Accumulator::scope != Scope::Fragment) {
     static_assert(never<A>,
                   "tile: gemm reads Shared or Fragment tiles and adds to a Fragment. Copy the operands there first");
-  } else if constexpr ((a != b && !float8) || (!sums_floats && !sums_integers)) {
-    static_assert(never<A>,
-                  "tile: gemm needs operands of one type and an accumulator at least as wide (int32_t for 8-bit "
-                  "integers). Convert with copy");
+  } else if constexpr ((a != b && !mix) || (!sums_floats && !sums_integers)) {
+    static_assert(
+        never<A>,
+        "tile: gemm needs operands of one type, unless one has 8 bits or fewer, and an accumulator at least as "
+        "wide (int32_t for two 8-bit integers). Convert with copy");
   } else {
     static_assert(
         may_agree(A::extents[transpose_a ? 0 : 1], B::extents[transpose_b ? 1 : 0]) &&
@@ -110,13 +138,15 @@ template <TileLike Batch>
 using MatrixOf = decltype(std::declval<const Batch&>()(std::declval<Index>(), All, All));
 
 template <TileLike A, TileLike B, TileLike Accumulator, class... Options>
-void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
-                 const Options&... given) {
+void record_plain_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
+                       const Options&... given) {
   constexpr bool is_batch = A::rank == 3 && B::rank == 3 && Accumulator::rank == 3;
-  OptionSet<TransposeA, TransposeB, ClearAccum, WarpPolicy, Tf32, FastAccum, IdOption>::check<false, Options...>();
+  OptionSet<TransposeA, TransposeB, ClearAccum, WarpPolicy, Tf32, Tf32x3, FastAccum, IdOption>::check<false,
+                                                                                                      Options...>();
   constexpr GemmOptions flags{has_option<TransposeA, Options...>, has_option<TransposeB, Options...>,
                               has_option<ClearAccum, Options...>, WarpSplit::Automatic,
-                              has_option<Tf32, Options...>,       has_option<FastAccum, Options...>};
+                              has_option<Tf32, Options...>,       has_option<FastAccum, Options...>,
+                              has_option<Tf32x3, Options...>};
   if constexpr (is_batch) {
     static_assert(
         may_agree(A::extents[0], Accumulator::extents[0]) && may_agree(B::extents[0], Accumulator::extents[0]),
@@ -127,16 +157,63 @@ void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceL
   }
   static_assert(!flags.tf32 || std::same_as<typename A::ElementT, float>,
                 "tile: tf32 is for float operands. Remove it");
+  static_assert(!flags.tf32x3 || (!flags.tf32 && std::same_as<typename A::ElementT, float>),
+                "tile: tf32x3 is for float operands, in place of tf32. Remove it");
   static_assert(!flags.fast_accum || (sizeof(typename A::ElementT) == 1 && FloatType<typename A::ElementT>),
                 "tile: fast_accum is for 8-bit float operands. Remove it");
   GemmOptions options = flags;
   options.split = static_cast<WarpSplit>(option_among<WarpPolicy>(given...));
-  const auto record = [&] { recorder().gemm(a.region(), b.region(), accumulator.region(), options, where); };
+  recorder().gemm(a.region(), b.region(), accumulator.region(), options, where);
+}
+
+template <TileLike Tile>
+const Tile& elements_of(const Tile& tile) {
+  return tile;
+}
+template <class Elements>
+Elements elements_of(const BlockScaled<Elements>& scaled) {
+  return Elements(scaled.parts.elements);
+}
+template <class Operand>
+using ElementsOf = std::remove_cvref_t<decltype(elements_of(std::declval<const Operand&>()))>;
+
+/// The operand, or a tile of `type` with the values that it stands for. A GPU keeps that in registers if it can.
+template <DType type, class Operand>
+auto widened_operand(const Operand& operand, SourceLocation where) {
+  using Elements = ElementsOf<Operand>;
+  if constexpr (type == DType::Bool || Elements::scope == Scope::Global || Elements::scope == Scope::Local ||
+                (!is_block_scaled<Operand> && dtype_of<typename Elements::ElementT> == type)) {
+    return elements_of(operand);
+  } else {
+    return [&]<size_t... axes>(std::index_sequence<axes...>) {
+      const TileOperand<TypeFor<type>, Elements::scope, Elements::extents[axes]...> wide(recorder().allocate(
+          "widened", type, Elements::scope, {extent_of(elements_of(operand), axes)...}, false, where));
+      if constexpr (is_block_scaled<Operand>) {
+        recorder().copy_scaled(operand.parts, wide.region(), where);
+      } else {
+        recorder().copy(operand.region(), wide.region(), {}, Eviction::Normal, where);
+      }
+      return Indexable<TypeFor<type>, Elements::scope, Elements::extents[axes]...>(wide.region());
+    }(std::make_index_sequence<Elements::rank>());
+  }
+}
+
+template <GemmOperand A, GemmOperand B, TileLike Accumulator, class... Options>
+  requires(!Corner<A> && !Corner<B>)
+void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
+                 const Options&... given) {
+  constexpr DType type =
+      widened_type(dtype_of<typename ElementsOf<A>::ElementT>, dtype_of<typename ElementsOf<B>::ElementT>,
+                   is_block_scaled<A> || is_block_scaled<B>);
+  const auto record = [&] {
+    const auto left = widened_operand<type>(a, where);
+    record_plain_gemm(left, widened_operand<type>(b, where), accumulator, where, given...);
+  };
   record_with_id(where, record, given...);
 }
 
 /// One operand may be a corner, since the other two give its shape.
-template <RegionOperand A, RegionOperand B, RegionOperand Accumulator, class... Options>
+template <GemmOperand A, GemmOperand B, RegionOperand Accumulator, class... Options>
   requires(Corner<A> || Corner<B> || Corner<Accumulator>)
 void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceLocation where,
                  const Options&... given) {
@@ -145,6 +222,8 @@ void record_gemm(const A& a, const B& b, const Accumulator& accumulator, SourceL
   if constexpr (count_of<std::true_type, std::bool_constant<Corner<A>>, std::bool_constant<Corner<B>>,
                          std::bool_constant<Corner<Accumulator>>> > 1) {
     static_assert(never<A>, "tile: two corners give no shape. Use a Slice on one");
+  } else if constexpr (is_block_scaled<A> || is_block_scaled<B>) {
+    static_assert(never<A>, "tile: a gemm with block scales takes no corner. Use a Slice");
   } else if constexpr (rank_of<A>() != 2 || rank_of<B>() != 2 || rank_of<Accumulator>() != 2) {
     static_assert(never<A>, "tile: wrong rank. gemm takes matrices; use Slice and All");
   } else if constexpr (Corner<A>) {
@@ -181,6 +260,31 @@ void copy(const Source& source, const Target& target, const O1& o1 = {}, const O
   record_with_id(where, record, o1, o2, o3);
 }
 
+/// A source for copy, or an operand for gemm. Each element stands for (element - zero point) * scale of its block.
+/// `scales` and `zeros` have an element for each block, so their extents divide those of `elements`.
+template <detail::RegionOperand Elements, detail::RegionOperand Scales, detail::RegionOperand... Zeros>
+auto block_scaled(const Elements& elements, const Scales& scales, const Zeros&... zeros) {
+  using namespace detail;
+  if constexpr (Corner<Elements> || Corner<Scales> || (Corner<Zeros> || ...) || sizeof...(Zeros) > 1) {
+    static_assert(never<Elements>, "tile: block_scaled takes two or three tiles, and no corner. Use a Slice");
+  } else {
+    static_assert(Scales::rank == Elements::rank && ((Zeros::rank == Elements::rank) && ...),
+                  "tile: wrong rank. Scales and zero points have the elements' axes, of extent 1 where all share one");
+    return [&]<size_t... axes>(std::index_sequence<axes...>) {
+      using Plain = TileOperand<typename Elements::ElementT, Elements::scope, Elements::extents[axes]...>;
+      return BlockScaled<Plain>{{elements.region(), scales.region(), zeros.region()...}};
+    }(std::make_index_sequence<Elements::rank>());
+  }
+}
+
+/// target = the values that `source` stands for, computed as floats and then converted.
+template <class Elements, detail::RegionOperand Target>
+void copy(const detail::BlockScaled<Elements>& source, const Target& target,
+          SourceLocation where = SourceLocation::here()) {
+  detail::check_same_shape<Elements, Target>();
+  detail::recorder().copy_scaled(source.parts, detail::region_of(target), where);
+}
+
 template <detail::TileLike Target, class Option = detail::NoOption>
 void fill(const Target& target, const detail::Located& value, const Option& option = {}) {
   detail::OptionSet<detail::IdOption>::check<false, Option>();
@@ -194,10 +298,10 @@ void clear(const Target& target, const Option& option = {}, SourceLocation where
 }
 
 /// accumulator += a * b, for matrices or batches of them. Takes transpose_a, transpose_b, clear_accum, a WarpPolicy,
-/// and tf32 or fast_accum.
-template <detail::RegionOperand A, detail::RegionOperand B, detail::RegionOperand Accumulator,
-          class O1 = detail::NoOption, class O2 = detail::NoOption, class O3 = detail::NoOption,
-          class O4 = detail::NoOption, class O5 = detail::NoOption, class O6 = detail::NoOption>
+/// and tf32, tf32x3 or fast_accum.
+template <detail::GemmOperand A, detail::GemmOperand B, detail::RegionOperand Accumulator, class O1 = detail::NoOption,
+          class O2 = detail::NoOption, class O3 = detail::NoOption, class O4 = detail::NoOption,
+          class O5 = detail::NoOption, class O6 = detail::NoOption>
 void gemm(const A& a, const B& b, const Accumulator& accumulator, O1 o1 = {}, O2 o2 = {}, O3 o3 = {}, O4 o4 = {},
           O5 o5 = {}, O6 o6 = {}, SourceLocation where = SourceLocation::here()) {
   detail::record_gemm(a, b, accumulator, where, o1, o2, o3, o4, o5, o6);

@@ -25,6 +25,7 @@ struct Gemm {
   bool tf32 = false;        // the operands lose their low 13 bits
   bool fast_accum = false;  // 8-bit floats may be summed with fewer bits than float has
   GemmPlan plan{};
+  bool tf32x3 = false;  // each product may be made of three of tf32
 
   void fields(Fields& f) {
     f.flag("clear_accum", clears);
@@ -36,6 +37,7 @@ struct Gemm {
     f.word("split", split, {"automatic", "rows", "columns"});
     f.flag("tf32", tf32);
     f.flag("fast_accum", fast_accum);
+    f.flag("tf32x3", tf32x3);
     plan.fields(f);
   }
 

@@ -3,10 +3,12 @@
 
 #include "tile/ir/visit.hpp"
 #include "tile/ops/atomic.hpp"
+#include "tile/ops/combine.hpp"
 #include "tile/ops/fill.hpp"
 #include "tile/ops/gemm.hpp"
 #include "tile/ops/reduce.hpp"
 #include "tile/ops/scan.hpp"
+#include "tile/ops/sort.hpp"
 
 namespace tile::detail {
 
@@ -19,7 +21,7 @@ concept TileOperation = StatementKind<T> && requires(const T& operation) {
 template <TileOperation... Operations>
 using OperationList = KindList<Operations...>;
 
-using TileOperations = OperationList<AtomicUpdate, Copy, Fill, Gemm, Reduce, Scan>;
+using TileOperations = OperationList<AtomicUpdate, Combine, Copy, Fill, Gemm, Reduce, Scan, Sort>;
 
 /// Whether `stmt` is an operation that each thread carries out by itself, on its own Local.
 inline bool is_local_operation(const Stmt& stmt) {

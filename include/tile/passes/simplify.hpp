@@ -65,7 +65,7 @@ class DeadCodeRemover {
     if (const auto* let = stmt.as<Let>()) return live_.erase(let->variable.get()) ? Optional(stmt) : std::nullopt;
     if (const auto* tile = stmt.as<Allocate>()) return live_.erase(tile->buffer.get()) ? Optional(stmt) : std::nullopt;
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && !live_.erase(atomic->result.get())) {
-      return Stmt(Atomic{atomic->op, atomic->target, atomic->value}, stmt.location());
+      return Stmt(Atomic{atomic->op, atomic->target, atomic->value, nullptr, atomic->expected}, stmt.location());
     }
     bool has_work = !stmt.is<For>() && !stmt.is<ParallelFor>() && !stmt.is<Branch>() && !stmt.is<PerThread>();
     Stmt result = map_blocks(stmt, [&](const Block& inner) {

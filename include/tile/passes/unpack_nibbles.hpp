@@ -40,7 +40,7 @@ class NibbleUnpacker {
 
  private:
   bool is_widened(const Buffer& buffer) const {
-    return buffer->nibbles && !packed_.contains(buffer) && !bytes_.contains(buffer);
+    return buffer->nibbles && is_integer(buffer->type) && !packed_.contains(buffer) && !bytes_.contains(buffer);
   }
 
   /// The bytes keep the buffer's axes where every row starts at one, and are flat otherwise.
@@ -126,7 +126,8 @@ class NibbleUnpacker {
 
   static Expr word(int64_t value) { return literal(DType::Int32, to_bits(value)); }
   static Expr placed(const Expr& value, const Expr& shift) {
-    return binary(Op::ShiftLeft, binary(Op::BitAnd, cast_to(DType::Int32, value), word(15)), shift);
+    const Expr bits = is_float(value->type) ? make_op(Op::BitCast, DType::UInt8, {value}) : value;
+    return binary(Op::ShiftLeft, binary(Op::BitAnd, cast_to(DType::Int32, bits), word(15)), shift);
   }
 
   /// The byte that holds an element, and the bit at which it starts.

@@ -18,7 +18,7 @@ inline Expr without_approximations(const Expr& value) {
   return make_op(value->op == Op::FastLog2 ? Op::Log2 : Op::Tanh, value->type, result->args);
 }
 
-/// For a processor: what only speeds a GPU up goes, and what has no meaning without one is an error.
+/// For a processor: what only speeds a GPU up goes.
 ///
 ///   launch(sm_count): y = fast_reciprocal(x)      ->      launch(256): y = 1 / x
 struct RemoveGpuFeatures {
@@ -31,12 +31,6 @@ struct RemoveGpuFeatures {
       function.sm_count = nullptr;
     }
     function.body = rewrite(map_exprs(function.body, without_approximations), [](const Stmt& stmt) -> Block {
-      if (stmt.is<Shuffle>() || stmt.is<Ballot>()) {
-        fail(stmt.location(),
-             "a warp {} has no meaning in C, which has no warps. Use a Shared tile or a reduction, or the target "
-             "\"cuda\"",
-             stmt.is<Shuffle>() ? "shuffle" : "vote");
-      }
       return {stmt.is<Allocate>() ? Allocate{stmt.as<Allocate>()->buffer} : stmt};
     });
     return truncate_tf32(std::move(function));

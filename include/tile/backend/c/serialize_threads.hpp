@@ -7,8 +7,14 @@
 
 namespace tile::detail {
 
+/// Whether threads must wait for each other somewhere in the block.
+inline bool has_meetings(const Block& block) {
+  return contains<Barrier>(block) || contains<Shuffle>(block) || contains<Ballot>(block);
+}
+
 /// Runs a Threads() body that has barriers on one processor: the stretches between barriers become loops over the
-/// threads, what crosses a barrier is kept per thread, and control flow around one becomes a per-thread mask.
+/// threads, what crosses a barrier is kept per thread, and control flow around one becomes a per-thread mask. A
+/// shuffle or vote is a store by each thread, and then loads, between barriers.
 class ThreadSerializer {
  public:
   explicit ThreadSerializer(const Launch& launch) : launch_(launch) {}
@@ -21,12 +27,13 @@ class ThreadSerializer {
       stretch.clear();
     };
     for (const Stmt& stmt : block) {
-      if (!contains<Barrier>({stmt}) && !may_jump_out({stmt})) {
+      if (!has_meetings({stmt}) && !may_jump_out({stmt})) {
         append(stretch, located(keep_per_thread(stmt, out), stmt.location()));
         continue;
       }
       if (stmt.is<BreakLoop>()) stretch.emplace_back(Store{looping, truth(false)}, stmt.location());
       flush();
+      if (KindList<Shuffle, Ballot>::holds(stmt)) append(out, located(lower_exchange(stmt, active), stmt.location()));
       if (const auto* branch = stmt.as<Branch>())
         append(out, located(lower_branch(*branch, active, looping), stmt.location()));
       if (const auto* loop = stmt.as<Loop>()) append(out, located(lower_loop(loop->body, active), stmt.location()));
@@ -65,8 +72,9 @@ class ThreadSerializer {
   Block keep_per_thread(const Stmt& stmt, Block& out) {
     if (const auto* let = stmt.as<Let>()) return {spill(let->variable, let->value, out)};
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) {
-      const Variable old = make_variable("old", atomic->result->type);
-      return {Atomic{atomic->op, atomic->target, atomic->value, old}, spill(atomic->result, old, out)};
+      Atomic own = *atomic;
+      own.result = make_variable("old", atomic->result->type);
+      return {own, spill(atomic->result, own.result, out)};
     }
     const auto* allocate = stmt.as<Allocate>();
     if (allocate == nullptr) return {stmt};
@@ -74,6 +82,30 @@ class ThreadSerializer {
     wider.shape.insert(wider.shape.begin(), launch_.threads);
     out.emplace_back(Allocate{rows_[allocate->buffer] = make_buffer(std::move(wider))});
     return {};
+  }
+
+  Block lower_exchange(const Stmt& stmt, const Expr& active) {
+    const auto* shuffle = stmt.as<Shuffle>();
+    const Expr& given = shuffle != nullptr ? shuffle->value : stmt.as<Ballot>()->condition;
+    Block out;
+    const Access offered = per_thread("offered", given->type, out);
+    const Expr own = floor_mod(launch_.thread, warp_lanes);
+    const auto of_lane = [&](const Expr& lane) { return load(offered.buffer, {launch_.thread - own + lane}); };
+    Block take;
+    if (shuffle != nullptr) {
+      const Expr lane = cast_to(index_type, shuffle->lane);
+      take.emplace_back(spill(shuffle->result, of_lane(shuffle->by_index ? lane : binary(Op::BitXor, own, lane)), out));
+    } else {
+      const Store none = spill(stmt.as<Ballot>()->result, number(DType::UInt32, 0), out);
+      const Expr lanes = minimum(launch_.threads - (launch_.thread - own), warp_lanes);
+      take = Block{none, make_loop("lane", lanes, LoopKind::Serial, [&](const Expr& lane) -> Block {
+                     const Expr bit =
+                         binary(Op::ShiftLeft, cast_to(DType::UInt32, of_lane(lane)), cast_to(DType::UInt32, lane));
+                     return {Store{none.target, binary(Op::BitOr, load(none.target), bit)}};
+                   })};
+    }
+    append(out, {for_each_thread(only_if(active, {Store{offered, given}})), for_each_thread(only_if(active, take))});
+    return out;
   }
 
   Block lower_branch(const Branch& branch, const Expr& active, const Access& looping) {
@@ -127,8 +159,8 @@ struct SerializeThreads {
         const auto* region = stmt.as<PerThread>();
         if (region == nullptr) return {stmt};
         ThreadSerializer serializer(launch);
-        return contains<Barrier>(region->body) ? serializer.lower(region->body, truth(true), {})
-                                               : Block{serializer.for_each_thread(region->body)};
+        return has_meetings(region->body) ? serializer.lower(region->body, truth(true), {})
+                                          : Block{serializer.for_each_thread(region->body)};
       });
     });
   }

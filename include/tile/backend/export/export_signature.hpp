@@ -27,7 +27,7 @@ class HostDialect final : public cpu::CDialect {
  public:
   /// The user's program may have a `half` of its own.
   std::string type_name(Printer& p, DType type, int lanes) const override {
-    return is_narrow_float(type) ? formatted("uint{}_t", bits_of(type)) : cpu::type_name(p, type, lanes);
+    return is_narrow_float(type) ? formatted("uint{}_t", 8 * bytes_of(type)) : cpu::type_name(p, type, lanes);
   }
   std::string float_function(Printer& p, Op op, DType type) const override {
     return cpu::library_function(p, op, type);

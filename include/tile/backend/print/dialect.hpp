@@ -23,7 +23,7 @@ class Dialect {
   virtual std::string bit_function(Printer& p, Op op, DType type) const = 0;
   /// The name of the function that converts between float and a narrow float.
   virtual std::string conversion(Printer& p, DType from, DType to) const = 0;
-  /// The name of a function of a pointer and a value, which gives the old value.
+  /// The name of a function of a pointer, any expected value and a value, which gives the old value.
   virtual std::string atomic_function(Printer& p, Op op, DType type) const = 0;
   /// The line before a loop that is to be unrolled.
   virtual std::string unroll_hint(int64_t iterations) const = 0;

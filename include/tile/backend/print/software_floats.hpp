@@ -7,6 +7,13 @@ namespace tile::detail {
 
 inline std::string software_encoding(Printer& p, DType narrow) {
   const FloatFormat& format = format_of(narrow);
+  if (format.is_scale()) {
+    return formatted(
+        "const unsigned magnitude = {}(x) & 0x7fffffffU;\n"
+        "return ({})(magnitude > 0x7f800000U ? 0xffU : magnitude >= 0x7f000000U ? 0xfeU\n"
+        "    : magnitude < 0x600000U ? 0U : (magnitude + 0x400000U) >> 23);",
+        p.reinterpretation(DType::Float, DType::UInt32), p.type_name(narrow));
+  }
   const std::string start = formatted(
       "const unsigned bits = {}(x), magnitude = bits & 0x7fffffffU;\nif (magnitude > 0x7f800000U) return {:#x};\n",
       p.reinterpretation(DType::Float, DType::UInt32), format.sign_bit() - 1);
@@ -28,6 +35,15 @@ inline std::string software_decoding(Printer& p, DType narrow) {
   const FloatFormat& format = format_of(narrow);
   const std::string as_float = p.reinterpretation(DType::UInt32, DType::Float);
   if (narrow == DType::BFloat16) return formatted("return {}((unsigned)x << 16);", as_float);
+  if (format.is_scale())
+    return formatted("return {}(x == 0xff ? 0x7fffffffU : x == 0 ? 0x400000U : (unsigned)x << 23);", as_float);
+  // Its only subnormal is a half.
+  if (narrow == DType::Float4E2M1) {
+    return formatted(
+        "const unsigned magnitude = x & 7U;\n"
+        "return {}((magnitude < 2 ? magnitude * 0x3f000000U : (magnitude << 22) + 0x3f000000U) | (x & 8U) << 28);",
+        as_float);
+  }
   return formatted(
       "const unsigned magnitude = x & {1:#x}U;\n"
       "if (magnitude > {2:#x}U) return {0}(0x7fffffffU);\n"

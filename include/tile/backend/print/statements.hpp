@@ -39,7 +39,8 @@ inline void print_shared_statement(Printer& p, const Stmt& stmt) {
     p.out.line(formatted("{} = {};", target, p.bare(store->value)));
   } else if (const auto* atomic = stmt.as<Atomic>()) {
     const std::string target = p.element(atomic->target);
-    const std::string value = p.text(atomic->value);
+    const std::string expected = atomic->expected.defined() ? p.text(atomic->expected) + ", " : "";
+    const std::string value = expected + p.text(atomic->value);
     const std::string update =
         formatted("{}(&{}, {})", p.dialect.atomic_function(p, atomic->op, atomic->value->type), target, value);
     atomic->result ? p.declare(atomic->result, update) : p.out.line(update + ";");

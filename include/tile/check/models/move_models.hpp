@@ -95,9 +95,11 @@ class MoveModels {
     for (const Expr& input : {pair.word, pair.scale, pair.scale_rest}) {
       if (input.defined()) inputs.push_back(machine_.compile(input));
     }
-    steps_.emit([this, &pair, inputs, to = machine_.compile(pair.target)](Thread& thread) {
+    const Code zeros = machine_.compile(pair.zero.defined() ? pair.zero : Expr(0));
+    steps_.emit([this, &pair, inputs, zeros, to = machine_.compile(pair.target)](Thread& thread) {
       std::array<Datum, 3> words{};
-      uint32_t unwritten = 0;
+      const Datum zero = machine_.evaluate(thread, zeros);
+      uint32_t unwritten = zero.unwritten;
       for (size_t i = 0; i < inputs.size(); ++i) {
         words[i] = machine_.evaluate(thread, inputs[i]);
         unwritten = std::max(unwritten, words[i].unwritten);
@@ -107,7 +109,9 @@ class MoveModels {
       for (const unsigned shift : {0U, 16U}) {
         const auto factor = [&](size_t i) { return to_double(to.type, words[i].bits >> shift & 0xffffU); };
         const Bits field = pair.bits == 4 ? words[0].bits >> shift & 15U : words[0].bits >> shift / 2 & 255U;
-        const auto x = static_cast<double>(as_integer(field) - pair.offset);
+        const double x = pair.floats ? to_double(DType::Float4E2M1, field)
+                                     : static_cast<double>(as_integer(field) - pair.offset) -
+                                           to_double(to.type, zero.bits >> shift & 0xffffU);
         const double addend = inputs.size() > 2 ? to_double(to.type, rounded(x * factor(2))) : -0.0;
         machine_.set(thread, *to.storage, element++,
                      {rounded(inputs.size() > 1 ? x * factor(1) + addend : x), unwritten});

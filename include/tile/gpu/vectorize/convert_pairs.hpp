@@ -39,7 +39,7 @@ class PairConverter {
   bool rounds(const Stmt& stmt) const {
     const auto* store = stmt.as<Store>();
     return store != nullptr && store->target.buffer->scope == Scope::Local && store->value->op == Op::Cast &&
-           is_narrow_float(store->value->type) && (is_float16(store->value->type) || facts_.float8_pairs);
+           (is_float16(store->value->type) || (is_float8(store->value->type) && facts_.float8_pairs));
   }
 
   void convert(AccessJoiner::Result& code, const List<size_t>& positions) const {

@@ -1,7 +1,10 @@
 // Two integers of 4 or 8 bits become two 16-bit floats by a few operations on one word, without a conversion
 // instruction, and are scaled as a pair too. Written in the language, that is
 //
-//   (word >> shift & 15) - offset     or     a byte     and perhaps     times a 16-bit float, or a constant
+//   (word >> shift & 15) - offset     or     a byte     and perhaps     less a zero point, times a narrow float or a
+//   constant
+//
+// Two float4_e2m1 go the same way.
 #pragma once
 
 #include <cmath>
@@ -70,6 +73,20 @@ class LanePacker {
                   binary(Op::ShiftLeft, word(in_lane(value, 1)), constant(16)));
   }
 
+  /// Of a value as the 16-bit float `type`, which holds it exactly.
+  Expr halves_as(DType type, const Expr& value) const {
+    if (value->type != DType::Float8E8M0) return halves(make_op(Op::BitCast, DType::UInt16, {cast_to(type, value)}));
+    // It is a bfloat16's exponent. The top bit of the mantissa makes the smallest one and the NaN.
+    const auto widened = [](const Expr& scale) {
+      const Expr bits = word(make_op(Op::BitCast, DType::UInt8, {scale}));
+      const Expr is_special = equal(masked(binary(Op::Add, bits, constant(1)), 0xfe), constant(0));
+      return binary(Op::Add, binary(Op::Mul, bits, twice(0x80)), choose(is_special, twice(0x40), constant(0)));
+    };
+    const Expr low = widened(in_lane(value, 0));
+    const Expr high = widened(in_lane(value, 1));
+    return same(low, high) ? low : binary(Op::BitOr, masked(low, 0xffff), masked(high, 0xffff0000));
+  }
+
   /// As WidenPair takes them. Other bits of the result may be anything.
   Expr fields(const SmallInteger& integer) const {
     const bool bytes = integer.bits == 8;
@@ -128,25 +145,46 @@ inline bool scale_by_constant(WidenPair& pair, float factor) {
   return true;
 }
 
+/// What `value` was before it became a float, if the 16-bit `type` holds every such value.
+inline Expr narrow_source(DType type, const Expr& value) {
+  if (value->op != Op::Cast) return {};
+  const DType from = value->args[0]->type;
+  const bool fits = from == type || is_float8(from) || (from == DType::Float8E8M0 && type == DType::BFloat16);
+  return fits ? value->args[0] : Expr();
+}
+
 /// Lanes 0 and 1 of a 16-bit `value`, if it has that form.
 inline Optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, const Expr& value,
                                           const Variable& lane) {
   if (!is_float16(value->type) || value->op != Op::Cast) return std::nullopt;
   const LanePacker packer(analyzer, lane);
   const auto widened = [&](const Expr& integer) -> Optional<WidenPair> {
-    const Optional<SmallInteger> found = SmallInteger::of(integer);
-    if (!found) return std::nullopt;
-    return WidenPair{target, packer.fields(*found), found->offset, found->bits};
+    const Expr source = integer->op == Op::Cast ? integer->args[0] : integer;
+    const bool floats = source->op == Op::BitCast && source->type == DType::Float4E2M1;
+    // The difference of two 4-bit integers is exact in either type.
+    const Optional<SmallInteger> zero =
+        integer->op == Op::Sub && integer->type == DType::Float && !is_literal(integer->args[1])
+            ? SmallInteger::of(integer->args[1])
+            : std::nullopt;
+    const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0] : zero ? integer->args[0] : integer);
+    if (!found || ((floats || zero) && found->bits != 4) || (floats && found->offset != 0) || (zero && zero->bits != 4))
+      return std::nullopt;
+    WidenPair pair{target, packer.fields(*found), found->offset, found->bits};
+    pair.floats = floats;
+    if (zero) pair.zero = packer.halves_as(value->type, integer->args[1]);
+    return pair;
   };
   const Expr& wide = value->args[0];
   if (wide->op != Op::Mul || wide->type != DType::Float) return widened(wide);
   for (const size_t side : {0, 1}) {
     Optional<WidenPair> pair = widened(wide->args[side]);
     const Expr& factor = wide->args[1 - side];
-    if (pair && is_literal(factor) && scale_by_constant(*pair, as_float(factor->bits))) return pair;
+    if (pair && is_literal(factor) && !pair->floats && !pair->zero.defined() &&
+        scale_by_constant(*pair, as_float(factor->bits)))
+      return pair;
     // This product is exact in a float, so a 16-bit multiplication rounds it alike.
-    if (pair && factor->op == Op::Cast && factor->args[0]->type == value->type) {
-      pair->scale = packer.halves(make_op(Op::BitCast, DType::UInt16, {factor->args[0]}));
+    if (const Expr narrow = narrow_source(value->type, factor); pair && narrow.defined()) {
+      pair->scale = packer.halves_as(value->type, narrow);
       return pair;
     }
   }

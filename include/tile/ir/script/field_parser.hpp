@@ -15,6 +15,8 @@ inline constexpr std::pair<std::string_view, std::string_view> needed_fields[] =
     {"persistent", "rows columns group row column"},
     {"atomic", "value"},
     {"fill", "value"},
+    {"assumed", "condition"},
+    {"terms", "earlier later"},
     {"shuffle", "value lane result"},
     {"ballot", "condition result"},
     {"persist_in_l2", "hit_ratio"},
@@ -166,6 +168,9 @@ class ScriptFieldParser final : public Fields {
   }
   void region(const char* name, Region& region, Use /*use*/) override {
     read(name, true, [&] { region = values_.region(); });
+  }
+  void optional_region(const char* name, Region& region, Use /*use*/) override {
+    read(name, false, [&] { region = values_.region(); });
   }
 
   void layout(const char* name, Optional<FragmentLayout>& layout) override {

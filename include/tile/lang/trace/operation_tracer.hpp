@@ -25,8 +25,9 @@ class OperationTracer : public ValueTracer {
     const Region left = plain(operand(a, where), get(a).buffer->scope, where);
     const Region right = plain(operand(b, where), get(b).buffer->scope, where);
     into_plain(operand(accumulator, where), !options.clears, where, [&](const Region& sums) {
-      const Gemm operation{left,           right,         sums,         options.transpose_a, options.transpose_b,
-                           options.clears, options.split, options.tf32, options.fast_accum};
+      Gemm operation{left,           right,         sums,         options.transpose_a, options.transpose_b,
+                     options.clears, options.split, options.tf32, options.fast_accum};
+      operation.tf32x3 = options.tf32x3;
       trace().emit_operation({operation, where}, sums.buffer);
     });
   }
@@ -60,6 +61,80 @@ class OperationTracer : public ValueTracer {
     });
   }
 
+  void copy_scaled(const ScaledRegion& source, RegionRef target, SourceLocation where) override {
+    const Region elements = operand(source.elements, where);
+    const Region to = operand_like(target, source.elements, where);
+    expect_same_shape(elements, to, where);
+    const Region scales = per_block(source.scales, elements, where);
+    const Region zeros = per_block(source.zeros, elements, where);
+    const bool overlaps = any_of(List{elements.buffer, scales.buffer, zeros.buffer}, [&](const Buffer& read) {
+      return read && views().depends_on(read, views().root_of(to.buffer));
+    });
+    const Region result = overlaps ? temporary("held", to.buffer->type, working_scope(to), shape_of(to), where) : to;
+    const DType type = common_type(to.buffer->type, DType::Float);
+    for_each_element(result, Copy::keyword, where, [&](const Exprs& at) {
+      const auto of_block = [&](const Region& tile) {
+        Exprs block = at;
+        for (size_t axis = 0; axis < at.size(); ++axis)
+          block[axis] =
+              floor_div(at[axis], maximum(floor_div(shape_of(elements)[axis], maximum(shape_of(tile)[axis], 1)), 1));
+        return cast_to(type, views().read(element_of(tile, block)));
+      };
+      Expr value = cast_to(type, views().read(element_of(elements, at)));
+      if (zeros.buffer) value = binary(Op::Sub, value, of_block(zeros));
+      emit_store(element_of(result, at), scales.buffer ? binary(Op::Mul, value, of_block(scales)) : value, where);
+    });
+    if (overlaps) emit_copy({result, to}, where);
+  }
+
+  void combine(Combining kind, std::span<const CombinedRegion> tiles, int axis, CombiningFunction function,
+               SourceLocation where) override {
+    const Region& any_target =
+        get(std::ranges::find_if(tiles, [](const auto& one) { return one.target.trace != 0; })->target);
+    const Scope scope = working_scope(any_target);
+    if (scope != Scope::Local) trace().expect_whole_block("this operation", where);
+    List<Terms> parts;
+    List<Copy> afterwards;
+    for (const CombinedRegion& one : tiles) {
+      const Region source = plain(operand(one.source, where), scope, where);
+      parts.push_back({source, plain_target(one.target, scope, afterwards, where), make_variable("earlier", one.type),
+                       make_variable("later", one.type)});
+    }
+    trace().open(FrameKind::Named, {Combine{kind, axis}, where});
+    List<ExprRef> operands(2 * parts.size());
+    for (size_t i = 0; i < parts.size(); ++i) {
+      trace().emit({parts[i], where});
+      operands[i] = keep(Expr(parts[i].earlier));
+      operands[parts.size() + i] = keep(Expr(parts[i].later));
+    }
+    List<ExprRef> results(parts.size());
+    function(operands.data(), results.data());
+    Combined combined;
+    for (size_t i = 0; i < parts.size(); ++i) combined.values.push_back(get(results[i], tiles[i].type));
+    trace().emit({combined, where});
+    trace().close().as<Combine>()->check_function(where);
+    for (const Copy& copy : afterwards) emit_copy(copy, where);
+  }
+
+  void sort(RegionRef source, RegionRef values, RegionRef indices, int axis, bool descending, bool shortens,
+            SourceLocation where) override {
+    const Scope scope = working_scope(get(values.trace != 0 ? values : indices));
+    const Region from = plain(operand(source, where), scope, where);
+    List<Copy> afterwards;
+    const Region sorted = plain_target(values, scope, afterwards, where);
+    const Sort operation{from, sorted, plain_target(indices, scope, afterwards, where), axis, descending};
+    if (!shortens) expect_same_shape(from, operation.any_target(), where);
+    trace().emit_operation({operation, where}, operation.any_target().buffer);
+    for (const Copy& copy : afterwards) emit_copy(copy, where);
+  }
+
+  ExprRef compare_exchange(RegionRef point, ExprRef expected, ExprRef desired, SourceLocation where) override {
+    const Variable old = make_variable("old", atomic_type(Op::CompareExchange, get(point), where));
+    trace().emit({Atomic{Op::CompareExchange, views().origin_of(element(point)), get(desired, old->type), old,
+                         get(expected, old->type)},
+                  where});
+    return keep(old);
+  }
   ExprRef atomic(Op op, RegionRef point, ExprRef value, bool gives_old, SourceLocation where) override {
     const Variable old = make_variable("old", atomic_type(op, get(point), where));
     trace().emit(
@@ -211,6 +286,30 @@ class OperationTracer : public ValueTracer {
                             : temporary("viewed", target.buffer->type, working_scope(target), shape_of(target), where);
     operation(tile);
     emit_copy({tile, target}, where);
+  }
+
+  /// The target if there is one. For a view it is a tile, whose copy to the view joins `afterwards`.
+  Region plain_target(RegionRef handle, Scope scope, List<Copy>& afterwards, SourceLocation where) {
+    if (handle.trace == 0) return {};
+    Region target = operand(handle, where);
+    if (!views().is_view(target.buffer)) return target;
+    afterwards.push_back({temporary("viewed", target.buffer->type, scope, shape_of(target), where), target});
+    return afterwards.back().source;
+  }
+
+  /// A tile with an element for each block of `elements`, if there is one.
+  Region per_block(RegionRef handle, const Region& elements, SourceLocation where) {
+    if (handle.trace == 0) return {};
+    Region tile = operand(handle, where);
+    for (size_t axis = 0; axis < shape_of(tile).size(); ++axis) {
+      const Expr blocks = shape_of(tile)[axis];
+      if (same(blocks, shape_of(elements)[axis])) continue;
+      trace().require(
+          both(less(0, blocks), equal(floor_mod(shape_of(elements)[axis], maximum(blocks, 1)), 0)), where,
+          formatted("the extents disagree: those of {} must divide those of {}. Give an element for each block",
+                    describe(tile), describe(elements)));
+    }
+    return tile;
   }
 
   Region operand_like(RegionRef handle, RegionRef other, SourceLocation where) {

@@ -47,6 +47,22 @@ class SafeValues {
     if (const auto* reduce = stmt.as<Reduce>(); reduce != nullptr && values_.contains(reduce->source.buffer))
       return reduce->is_plain() ? through_copy(*reduce) : applied_to(as_plain_reductions(*reduce));
     if (const auto* scan = stmt.as<Scan>()) return through_copy(*scan);
+    if (const auto* found = stmt.as<Sort>()) {
+      Sort sort = *found;
+      Block block = in_place_of(sort.source, sort.any_target());
+      block.emplace_back(sort);
+      return block;
+    }
+    if (const auto* found = stmt.as<Combine>()) {
+      Combine combine = *found;
+      Block block;
+      for (size_t i = 0; Terms terms : found->terms()) {
+        append(block, in_place_of(terms.source, found->any_target()));
+        combine.parts[i++] = Stmt(terms, stmt.location());
+      }
+      block.emplace_back(combine);
+      return block;
+    }
     if (const auto* update = stmt.as<AtomicUpdate>(); update != nullptr && values_.contains(update->source.buffer)) {
       const Block loops = expand_operations({stmt}, [](const Stmt& inner) { return inner.is<AtomicUpdate>(); });
       return applied_to(loops);
@@ -56,11 +72,17 @@ class SafeValues {
 
   template <TileOperation Operation>
   Block through_copy(Operation operation) const {
-    const Region source = operation.source;
-    if (!values_.contains(source.buffer)) return {operation};
-    const Scope scope = operation.target.buffer->scope == Scope::Local ? Scope::Local : Scope::Fragment;
-    operation.source = whole(make_tile("terms", source.buffer->type, scope, shape_of(source)));
-    return {Allocate{operation.source.buffer}, Copy{source, operation.source, values_.at(source.buffer)}, operation};
+    Block block = in_place_of(operation.source, operation.target);
+    block.emplace_back(operation);
+    return block;
+  }
+
+  /// If `source` has a safe value, makes it a padded copy, and gives the statements that fill that.
+  Block in_place_of(Region& source, const Region& target) const {
+    if (!values_.contains(source.buffer)) return {};
+    const Scope scope = target.buffer->scope == Scope::Local ? Scope::Local : Scope::Fragment;
+    const Region given = std::exchange(source, whole(make_tile("terms", source.buffer->type, scope, shape_of(source))));
+    return {Allocate{source.buffer}, Copy{given, source, values_.at(given.buffer)}};
   }
 
   Map<Buffer, Expr> values_;

@@ -52,7 +52,8 @@ class Trace {
   void open_launch(const Launch& head, SourceLocation where);
   /// Ends the first block of a Branch and starts the second.
   void open_otherwise();
-  void close();
+  /// Gives the finished statement.
+  Stmt close();
   /// For a loop that C++ left early. A destructor cannot throw, so the next step reports it.
   void abandon(SourceLocation where) noexcept {
     if (abandoned_.file == nullptr) abandoned_ = where;
@@ -391,14 +392,16 @@ inline void Trace::open_otherwise() {
   frame.id = frames_opened_++;
 }
 
-inline void Trace::close() {
+inline Stmt Trace::close() {
   Block last = take_block();
   const Frame frame = std::move(frames_.back());
   frames_.pop_back();
   BlockFiller fill =
       frame.first_block ? BlockFiller(*frame.first_block, std::move(last)) : BlockFiller(std::move(last), {});
   const Stmt head = frame.kind == FrameKind::Launch ? Stmt(launch_, frame.head->location()) : *frame.head;
-  frames_.back().slots.push_back({head.edited(fill)});
+  Stmt closed = head.edited(fill);
+  frames_.back().slots.push_back({closed});
+  return closed;
 }
 
 inline Launch& Trace::launch(const char* what, SourceLocation where) {

@@ -129,6 +129,18 @@ class Tracer final : public OperationTracer {
     return keep(result);
   }
 
+  Extents place_in_warp(SourceLocation where) override {
+    trace().expect_inside_threads("a warp reduction", where);
+    const Launch& launch = trace().launch("a warp reduction", where);
+    const Expr lane = floor_mod(launch.thread, warp_lanes);
+    return keep_all({lane, minimum(launch.threads - floor_div(launch.thread, warp_lanes) * warp_lanes, warp_lanes)});
+  }
+
+  void assume(ExprRef condition, SourceLocation where) override {
+    // After a statement, the values that were read before it get names, by which later statements know them too.
+    trace().emit({Assume{truth(true)}, where});
+    trace().emit({Assume{down_to_subjects(get(condition, DType::Bool))}, where});
+  }
   void stop(const char* message, SourceLocation where) override { trace().emit({Fail{message}, where}); }
   ExprRef call(const ForeignFunction& function, DType result, ExprRefs arguments, SourceLocation where) override {
     if (where.file == nullptr) where = trace().last_location();
@@ -148,6 +160,14 @@ class Tracer final : public OperationTracer {
   }
 
  private:
+  /// The condition without the stamps of its own operations, so that what gets a name is the values that it is about.
+  static Expr down_to_subjects(const Expr& value) {
+    const Expr& inner = value->op == Op::Stamp ? value->args[0] : value;
+    const bool is_test =
+        inner->op == Op::And || is_comparison(inner->op) || inner->op == Op::Mod || inner->op == Op::FloorMod;
+    return is_test ? map_args(inner, down_to_subjects) : value;
+  }
+
   const Buffer& real_buffer(RegionRef region, const char* what, SourceLocation where) const {
     const Buffer& buffer = get(region).buffer;
     if (views().is_view(buffer)) fail(where, "{} cannot take a view. Give it `{}` itself", what, buffer->name);

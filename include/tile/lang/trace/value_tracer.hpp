@@ -163,8 +163,8 @@ class ValueTracer : public Recorder {
     const Expr lines = source.extents[2];
     const Expr group = source.extents[3];
     return keep(views_.add(source, source.buffer->type, indices(extents), [=](const Exprs& at) {
-      return element_of(source, {floor_div(at[0], lines), floor_div(at[1], group), floor_mod(at[0], lines),
-                                 floor_mod(at[1], group)});
+      return element_of(
+          source, {floor_div(at[0], lines), floor_div(at[1], group), floor_mod(at[0], lines), floor_mod(at[1], group)});
     }));
   }
   Extents extents_of(RegionRef region) override { return keep_all(shape_of(get(region))); }
@@ -213,7 +213,7 @@ class ValueTracer : public Recorder {
     return exprs_[value.index];
   }
   Expr get(ExprRef value, DType type) const {
-    return is_nibble(type) ? wrapped_to_nibble(held_as(type), get(value)) : cast_to(type, get(value));
+    return type != held_as(type) ? wrapped_to_nibble(held_as(type), get(value)) : cast_to(type, get(value));
   }
   const Region& get(RegionRef region) const {
     check_own(region.trace);

@@ -52,6 +52,8 @@ inline std::string atomic_function(Printer& p, Op op, DType type) {
   std::string body;
   if (op == Op::Keep) {
     body = "__atomic_load(p, &x, __ATOMIC_RELAXED);\nreturn x;";
+  } else if (op == Op::CompareExchange) {
+    body = "__atomic_compare_exchange(p, &expected, &x, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);\nreturn expected;";
   } else if (op == Op::Exchange) {
     body = scalar + " seen;\n__atomic_exchange(p, &x, &seen, __ATOMIC_RELAXED);\nreturn seen;";
   } else if (op == Op::Min || op == Op::Max || is_float(type)) {
@@ -65,7 +67,8 @@ inline std::string atomic_function(Printer& p, Op op, DType type) {
     body = formatted("return __atomic_fetch_{}(p, x, __ATOMIC_RELAXED);", verb);
   }
   return p.out.helper(scalar, formatted("tile_atomic_{}_{}", info(op).name, name_of(type)),
-                      formatted("{0}* p, {0} x", scalar), body);
+                      formatted("{0}* p, {1}{0} x", scalar, op == Op::CompareExchange ? scalar + " expected, " : ""),
+                      body);
 }
 
 /// PopCount, LeadingZeros or Dot4 of `a` and `b`, with the built-in functions of GCC and Clang.

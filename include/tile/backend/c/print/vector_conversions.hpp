@@ -66,6 +66,8 @@ class VectorConversions {
              formatted("return @select(($I)(y == y), y, {});", nan);
     const std::string bits = formatted("const $U bits = ($U){}(x);\n", extension(from.integers(false)));
     if (from.type == DType::BFloat16) return bits + "return ($V)(bits << 16);";
+    if (format.is_scale())
+      return bits + "return ($V)(bits << 23 | (($U)(bits == 0) & 0x400000U) | (($U)(bits == 0xff) & 0x7fffffU));";
     // A subnormal is found as the difference between a normal number and the smallest one.
     return bits + formatted(
                       "const $I magnitude = ($I)bits & {0:#x};\n"
@@ -90,6 +92,11 @@ class VectorConversions {
     std::string steps = "const $U bits = ($U)x;\n";
     if (to.type == DType::BFloat16) {
       steps += "const $I y = ($I)((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);\n";
+    } else if (format.is_scale()) {
+      steps += formatted(
+          "const $U magnitude = bits & 0x7fffffffU;\n"
+          "const $I y = {}(($I)((magnitude + 0x400000U) >> 23), {}(0xfe)) & ($I)(($I)magnitude >= 0x600000);\n",
+          helpers_.function_on(words, "smaller"), helpers_.function_on(words, "all"));
     } else {
       // Adding a power of two whose last place is the smallest subnormal rounds to those.
       const uint32_t dropped = 23 - format.mantissa_bits;
@@ -106,8 +113,8 @@ class VectorConversions {
           format.largest_finite + (format.saturates ? 0 : 1), format.exponent_bits + format.mantissa_bits);
     }
     const std::string select = helpers_.function_on(words, "select");
-    const std::string result =
-        formatted("{}(($I)(x == x), y, {}({:#x}))", select, helpers_.function_on(words, "all"), format.sign_bit() - 1);
+    const std::string result = formatted("{}(($I)(x == x), y, {}({:#x}))", select, helpers_.function_on(words, "all"),
+                                         encode_float(format, __builtin_nanf("")));
     return steps + formatted("return {};", converted(result, words, to.integers(false).type));
   }
 

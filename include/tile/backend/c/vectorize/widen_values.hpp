@@ -175,6 +175,7 @@ class ValueWidener {
     Interval held{-(1 << 24), 1 << 24};
     Expr found;
     for (Expr step = value; step->op == Op::Cast && step->type != DType::Bool; step = step->args[0]) {
+      if (step->type == DType::Float8E8M0) break;  // it holds no run of integers
       const int64_t limit = is_narrow_float(step->type) ? int64_t{2} << format_of(step->type).mantissa_bits
                             : is_float(step->type) || bytes_of(step->type) >= 4
                                 ? held.high

@@ -34,6 +34,9 @@ inline void spell(Printer& p, const ConvertPair& pair) {
 
 /// The integers become the low bits of a power of two whose last place is 1, which is then taken away. bfloat16 has
 /// room for only seven. There the eighth goes into the exponent of what is taken away.
+///
+/// The bits of a float4_e2m1 go to the sign, the lowest of the exponent and the highest of the mantissa, which keeps
+/// its subnormal one. A product then makes up for the exponent's larger bias.
 inline void spell(Printer& p, const WidenPair& pair) {
   const DType type = pair.target.buffer->type;
   const auto twice = [&](double value) {
@@ -64,8 +67,19 @@ inline void spell(Printer& p, const WidenPair& pair) {
       pair.bits == 8 ? formatted("word = __byte_perm(word{}, 0, 0x4140);\n", flips ? " ^ 0x8080U" : "") : "";
   std::string name =
       formatted("tile_{}_to_{}_less_{}", pair.bits == 4 ? "nibbles" : "bytes", name_of(type), pair.offset);
+  if (pair.floats) {
+    name = formatted("tile_float4s_to_{}", name_of(type));
+    x = type == DType::Half ? fma("(word << 9 & 0x0e000e00U) | (word << 12 & 0x80008000U)", twice(0x1p14), twice(-0.0))
+                            : fma("(word & 0x000f000fU) * 0x1040U & 0x81c081c0U", twice(0x1p126), twice(-0.0));
+  }
   std::string parameters = "unsigned* pair, unsigned word";
   Texts arguments{words(p, pair.target), p.bare(pair.word)};
+  if (pair.zero.defined()) {
+    name += "_zero";
+    parameters += ", unsigned zero";
+    arguments.push_back(p.text(pair.zero));
+    x = fma("zero", twice(-1), x);
+  }
   for (const auto& [factor, label] : {std::pair{&pair.scale, "scale"}, std::pair{&pair.scale_rest, "rest"}}) {
     if (!factor->defined()) break;
     name += formatted("_{}", label);

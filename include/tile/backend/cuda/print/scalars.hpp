@@ -57,7 +57,8 @@ inline std::string bit_function(Printer& p, Op op, DType type) {
 inline std::string conversion(Printer& p, DType from, DType to) {
   const bool widens = to == DType::Float;
   const DType narrow = widens ? from : to;
-  const bool native = narrow == DType::Half || (narrow == DType::BFloat16 ? gpu(p).bfloat16 && !widens : gpu(p).float8);
+  const bool native = narrow == DType::Half ||
+                      (narrow == DType::BFloat16 ? gpu(p).bfloat16 && !widens : is_float8(narrow) && gpu(p).float8);
   if (!native) return software_conversion(p, from, to);
   std::string body;
   if (widens && narrow == DType::Half) {
@@ -147,7 +148,21 @@ inline std::string emulated_atomic(Printer& p, Op op, DType type, const char* ow
       type_name(p, word), to_bits, from_bits, float_function(p, op, type));
 }
 
+/// It compares bits.
+inline std::string compare_exchange(Printer& p, DType type) {
+  const DType word = integer_type(false, bytes_of(type));
+  const std::string body =
+      is_float16(type) ? "asm volatile(\"atom.cas.b16 %0, [%1], %2, %0;\" : \"+h\"(x) : \"l\"(p), \"h\"(expected) : "
+                         "\"memory\");\nreturn x;"
+      : type == word   ? "return atomicCAS(p, expected, x);"
+                       : formatted("return {0}(atomicCAS(({1}*)p, {2}(expected), {2}(x)));",
+                                   p.reinterpretation(word, type), type_name(p, word), p.reinterpretation(type, word));
+  return p.out.helper(type_name(p, type), formatted("tile_atomic_compare_exchange_{}", name_of(type)),
+                      formatted("{0}* p, {0} expected, {0} x", type_name(p, type)), body);
+}
+
 inline std::string atomic_function(Printer& p, Op op, DType type) {
+  if (op == Op::CompareExchange) return compare_exchange(p, type);
   const char* own = op == Op::Add      ? "atomicAdd"
                     : op == Op::Max    ? "atomicMax"
                     : op == Op::Min    ? "atomicMin"
