@@ -35,11 +35,18 @@ TYPE_CODES = {
     torch.bfloat16: 4,
     torch.bool: 6,
     torch.float8_e4m3fn: 10,
+    torch.float8_e8m0fnu: 14,
 }
 
 
 class Nibbles(torch.Tensor):
     """Bytes that a kernel takes as twice as many 4-bit elements."""
+
+
+class Float4s(Nibbles):
+    """The same, for float4_e2m1."""
+
+    type_code = 17
 
 
 class Operand(ctypes.Structure):
@@ -65,6 +72,8 @@ def operands(arguments: Arguments) -> tuple[ctypes.Array[Operand], ctypes.c_size
         shape, strides = list(value.shape), list(value.stride())
         if isinstance(value, Nibbles):
             bits, shape[-1], strides[:-1] = 4, 2 * shape[-1], [2 * stride for stride in strides[:-1]]
+        if isinstance(value, Float4s):
+            code = Float4s.type_code
         return Operand(value.data_ptr(), value.dim(), code, bits, 1, dims(*shape), dims(*strides))
 
     return (Operand * len(arguments))(*map(one, arguments)), ctypes.c_size_t(len(arguments))

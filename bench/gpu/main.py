@@ -13,6 +13,7 @@ import attention
 import drafts
 import gemm
 import layers
+import operations
 import rows
 import torch
 from draft_harness import run_drafts
@@ -40,6 +41,10 @@ SECTIONS = {
         layers.delta_rule,
         layers.mixture,
         rows.rows,
+        operations.microscaled,
+        operations.three_products,
+        operations.sorting,
+        operations.sequences,
     )
 }
 DRAFTS = {section.__name__: section for section in (drafts.drafts, drafts.draft_products, drafts.spellings)}

@@ -104,7 +104,10 @@ class MergeSort {
     const Expr keeps = is_short ? Expr() : add_let(block, "keeps", SortEntries::comes_before(a, b));
     Exprs low =
         SortEntries::named(block, "low", is_short ? Exprs{minimum(a[0], b[0])} : SortEntries::chosen(keeps, a, b));
-    b = SortEntries::named(block, "high", is_short ? Exprs{maximum(a[0], b[0])} : SortEntries::chosen(keeps, b, a));
+    // As a second choice, a long word would be compared again.
+    for (size_t i = 0; i < b.size(); ++i)
+      b[i] = add_let(block, "high",
+                     is_short ? maximum(a[i], b[i]) : binary(Op::BitXor, binary(Op::BitXor, a[i], low[i]), b[i]));
     a = std::move(low);
   }
 
@@ -124,9 +127,11 @@ class MergeSort {
     const Expr last = add_let(block, "last", minimum(bounds[0] + small(skipped), bounds[1]));
     const Access left = variable(block, "left", maximum(bounds[0], sum - bounds[2]));
     for (auto step = static_cast<int64_t>(std::bit_floor(to_bits(width))); step > 0; step /= 2) {
-      const Expr probe = add_let(block, "probe", load(left) + small(step));
-      const Expr goes_on = SortEntries::comes_before(loads(tiles_, probe - small(1)), loads(tiles_, sum - probe));
-      block.emplace_back(Store{left, choose(both(less_equal(probe, last), goes_on), probe, load(left))});
+      // Where the search has ended, the probe changes nothing, and only has to stay inside the lists.
+      const Expr probe = add_let(block, "probe", minimum(load(left) + small(step), last));
+      const Expr goes_on = SortEntries::comes_before(loads(tiles_, maximum(probe - small(1), bounds[0])),
+                                                     loads(tiles_, minimum(sum - probe, bounds[2] - small(1))));
+      block.emplace_back(Store{left, choose(goes_on, probe, load(left))});
     }
 
     const Access right = variable(block, "right", sum - load(left));

@@ -104,9 +104,7 @@ class RunCombiner {
       const Buffer tile = make_tile("chunk", region.buffer->type, Scope::Fragment, shape_with(size));
       before.emplace_back(Allocate{tile});
       (is_source ? before : after).emplace_back(make_parallel(tile->shape, [&](const Exprs& at) {
-        Exprs place = at;
-        place[combine_.axis] = first + at[combine_.axis];
-        const Access outer = element_of(region, place);
+        const Access outer = element_of(region, with_position(at, first + at[combine_.axis]));
         return only_if(is_literal(count) ? truth(true) : less(at[combine_.axis], count),
                        {is_source ? Store{{tile, at}, load(outer)} : Store{outer, load(tile, at)}});
       }));
@@ -143,7 +141,7 @@ class RunCombiner {
     if (level.runs() == 1)
       return {sweep(level, carry.totals, carry.totals, combine_.scans(), [&](const Expr&) { return carry.exists; })};
     Block block;
-    const Tiles totals = add_totals(block, level.runs());
+    const Tiles totals = add_totals(block, round_up(level.runs(), later_run));
     block.push_back(sweep(level, {}, totals, false, [](const Expr&) { return truth(false); }));
     const Expr count = is_literal(level.count) ? Expr(level.runs()) : ceil_div(level.count, level.run);
     append(block,
@@ -152,6 +150,32 @@ class RunCombiner {
     block.push_back(sweep(level, totals, {}, true, [&](const Expr& run) {
       return binary(Op::Or, carry.exists, is_reversed() ? less(run + 1, count) : less(0, run));
     }));
+    return block;
+  }
+
+  Exprs with_position(Exprs at, const Expr& position) const {
+    at[combine_.axis] = position;
+    return at;
+  }
+
+  static Tiles add_registers(Block& block, const Level& level) {
+    Tiles arrays;
+    for (const Buffer& tile : level.tiles) {
+      arrays.push_back(make_tile("run", tile->type, Scope::Local, {level.run}));
+      block.emplace_back(Allocate{arrays.back()});
+    }
+    return arrays;
+  }
+
+  /// Loads the run `at` into `held`, or stores it `back`.
+  Block moves(const Level& level, const Tiles& held, const Exprs& at, bool back) const {
+    Block block;
+    for (size_t i = 0; i < held.size(); ++i) {
+      for (int64_t offset = 0; offset < level.run; ++offset) {
+        const Access element{level.tiles[i], with_position(at, at[combine_.axis] * level.run + offset)};
+        block.emplace_back(back ? Store{element, load(held[i], {offset})} : Store{{held[i], {offset}}, load(element)});
+      }
+    }
     return block;
   }
 
@@ -174,20 +198,26 @@ class RunCombiner {
         const Expr zero = number(totals[i].buffer->type, 0);
         block.emplace_back(Store{totals[i], starts.empty() ? zero : choose(primed, load(starts[i], at), zero)});
       }
+      // A run of totals passes through registers, so that it is loaded and stored in vectors.
+      const bool is_held = level.tiles[0]->scope == Scope::Shared;
+      const Tiles held = is_held ? add_registers(block, level) : level.tiles;
+      if (is_held) append(block, moves(level, held, at, false));
       for (int64_t step = 0; step < level.run; ++step) {
-        Exprs place = at;
-        const Expr& position = place[combine_.axis] = first + (is_reversed() ? level.run - 1 - step : step);
+        const int64_t offset = is_reversed() ? level.run - 1 - step : step;
+        const Expr position = first + offset;
+        const Exprs place = is_held ? Exprs{offset} : with_position(at, position);
         const Expr started = step == 0       ? primed
                              : is_reversed() ? binary(Op::Or, primed, level.has(position + 1))
                                              : truth(true);
         Block one;
         Exprs values;
-        for (const Buffer& tile : level.tiles) values.push_back(add_let(one, "term", load(tile, place)));
-        if (writes && level.targets.empty()) append(one, stored(level.tiles, place));
+        for (const Buffer& tile : held) values.push_back(add_let(one, "term", load(tile, place)));
+        if (writes && is_held) append(one, stored(held, place));
         append(one, combine_.take_in(totals, values, started));
         if (writes) append(one, stored(level.targets, place));
         append(block, only_if(level.has(position), one));
       }
+      if (writes && is_held) append(block, moves(level, held, at, true));
       append(block, stored(ends, at));
       return only_if(level.has(first), block);
     });

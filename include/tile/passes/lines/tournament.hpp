@@ -68,9 +68,12 @@ class Tournament {
   Exprs entry_of_run(Block& block, const Expr& line, const Expr& number) const {
     const Expr first = maximum(minimum(number, runs_ - 1), 0) * run_;
     const DType type = sort_.source.buffer->type;
+    const Buffer held = make_tile("run", type, Scope::Local, {run_});
+    block.emplace_back(Allocate{held});
     Expr best;
     for (int64_t i = 0; i < run_; ++i) {
-      const Expr element = cast_to(promoted(type), add_let(block, "element", sort_.element(line, first + i)));
+      block.emplace_back(Store{{held, {i}}, sort_.element(line, first + i)});
+      const Expr element = cast_to(promoted(type), load(held, {i}));
       best = i == 0 ? element : binary(sort_.descending ? Op::Max : Op::Min, best, element);
     }
     return entries_.entry_of(block, best, number);
