@@ -73,6 +73,7 @@ TEST_CASE("misuse that types can show is one static_assert that names the remedy
       {"scan_with<0>(A, v, [](auto x, auto y) { return x * y; });", "tile: the extents disagree"},
       {"scan_with<0>(A, A, [](auto x) { return x; });", "tile: the function must take"},
       {"reduce_with<0>(std::tie(A, A), v, [](auto x, auto y) { return x; });", "tile: give a target for each source"},
+      {"tensor_at<int4_t>(b, 8);", "tile: a 4-bit element has no address"},
       {"sort<1>(A, A);", "tile: wrong rank. The axis"},
       {"sort<0>(A, A, A);", "tile: indices are integers"},
       {"reduce_topk<0>(v, A, std::ignore);", "tile: the extents disagree"},

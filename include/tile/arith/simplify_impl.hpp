@@ -43,6 +43,9 @@ TILE_API Expr Analyzer::simplify_operation(const Expr& value) {
       !is_float(args[0]->args[0]->type)) {
     return binary(args[0]->op == Op::Less ? Op::LessEqual : Op::Less, args[0]->args[1], args[0]->args[0]);
   }
+  if (result->op == Op::Cast && args[0]->op == Op::Cast && args[0]->type == DType::UInt64 &&
+      result->type == index_type && args[0]->args[0]->type == index_type)
+    return args[0]->args[0];
   // A cast that keeps the value is not needed before another one.
   if (result->op == Op::Cast && args[0]->op == Op::Cast && is_signed(result->type) && is_signed(args[0]->type)) {
     const Expr& inner = args[0]->args[0];

@@ -2,6 +2,9 @@
 // A cohort is the blocks that run at once: one block, a cluster, or with sync_grid the whole grid.
 #pragma once
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <deque>
 #include <utility>
 
@@ -75,6 +78,7 @@ class Machine {
         ordering_(cohort_size, integer_of(launch.threads)) {
     const BufferSet written = effects_of(launch.body).written;
     map_tensors(function, call, arguments, written);
+    map_address_spaces(address_spaces_in(launch.body));
     // NVRTC extends the promise about one written tensor to the others.
     const bool all = any_of(written, [&](const Buffer& buffer) { return launch.restricts(buffer); });
     for (auto& [tensor, storage] : storages_) storage.restricted = all || launch.restricts(tensor);
@@ -260,6 +264,10 @@ class Machine {
   void touch(const Thread& thread, const Storage& storage, int64_t element, int64_t count, Touch kind,
              const Flight* flight = nullptr) {
     if (storage.memory == nullptr) return;
+    if (storage.buffer->addressed) {
+      for (const int64_t end : {element, element + count - 1})
+        expect_reachable(thread, storage.memory->at(address_of(storage, end)));
+    }
     if (storage.restricted && (kind == Touch::Atomic || (kind == Touch::Write && flight != nullptr))) {
       fail(where(thread), "broken promise: `{}` is printed as __restrict__, but this {} writes it for all to see",
            storage.buffer->name, site(thread).keyword());
@@ -326,6 +334,33 @@ class Machine {
     }
   }
 
+  void map_address_spaces(const BufferSet& spaces) {
+    if (spaces.empty()) return;
+    int64_t granule = 8;
+    for (const Buffer& space : spaces) granule = std::min(granule, bytes_of(space->type));
+    Memory& memory = memories_.emplace_back(ordering_, granule);
+    for (const Buffer& space : spaces)
+      storages_.insert(space, {space, &memory, 0, integers_of(space->shape), {0, 1}, integer_of(space->shape[1])});
+  }
+
+  void expect_reachable(const Thread& thread, std::byte* address) {
+    const auto number = reinterpret_cast<uintptr_t>(address);
+    for (const auto& [tensor, storage] : storages_) {
+      if (tensor->scope != Scope::Global || tensor->may_alias) continue;
+      if (number - reinterpret_cast<uintptr_t>(storage.memory->at(storage.base)) <
+          to_bits(storage.elements * bytes_of(tensor->type)))
+        fail(where(thread),
+             "this element of a tensor_at lies in `{0}`. Use `{0}` itself, or name it in annotate_restrict_buffers",
+             tensor->name);
+    }
+    const auto page_bytes = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+    if (mapped_pages_.insert(number / page_bytes) && msync(address - number % page_bytes, page_bytes, MS_ASYNC) != 0)
+      fail(where(thread),
+           "this reaches the address {:#x}, which is not the host's memory. Check the pointer and the extents of its "
+           "tensor_at",
+           number);
+  }
+
   Datum expect_written(const Thread& thread, Datum datum) const {
     if (datum.unwritten == 0) return datum;
     fail(steps_[datum.unwritten - 1].site->location(),
@@ -360,6 +395,7 @@ class Machine {
   }
 
   bool lowered_;
+  Set<uintptr_t> mapped_pages_;
   size_t threads_;
   Ordering ordering_;
   List<Step> steps_;

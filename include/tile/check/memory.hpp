@@ -7,6 +7,7 @@
 
 #include "tile/check/ordering.hpp"
 #include "tile/data/convert.hpp"
+#include "tile/ir/address_space.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/stmt.hpp"
 #include "tile/support/error.hpp"
@@ -97,6 +98,14 @@ class Memory {
         granule_(granule),
         cells_(tracked ? static_cast<size_t>(bytes / granule) : 0) {}
 
+  /// An address space, of which only what is touched is tracked.
+  Memory(const Ordering& ordering, int64_t granule)
+      : ordering_(ordering),
+        data_(reinterpret_cast<std::byte*>(lowest_address)),  // NOLINT(performance-no-int-to-ptr)
+        bytes_(0),
+        granule_(granule),
+        is_sparse_(true) {}
+
   int64_t size() const { return bytes_; }
   std::byte* at(int64_t address) const { return data_ + address; }
 
@@ -111,12 +120,12 @@ class Memory {
   /// Checks an access against the earlier ones, and records it. `on_write` sees each earlier write that it meets.
   template <std::invocable<const Event&> OnWrite>
   void touch(int64_t address, int64_t bytes, const Agent& who, Event now, const char* agent, const OnWrite& on_write) {
-    if (cells_.empty()) return;
+    if (cells_.empty() && !is_sparse_) return;
     who_ = &who;
     History previous{UINT32_MAX};
     History updated;
     for (int64_t i = address / granule_; i < (address + bytes) / granule_; ++i) {
-      History& history = cells_[i].history;
+      History& history = is_sparse_ ? touched_[i] : cells_[i].history;
       // Neighbours usually have the same history.
       if (history != previous) {
         previous = history;
@@ -209,6 +218,8 @@ class Memory {
   int64_t bytes_;
   int64_t granule_;
   List<Cell> cells_;
+  bool is_sparse_ = false;
+  Map<int64_t, History> touched_;
   List<Event> events_ = List<Event>(1);  // 0 stands for none
 };
 

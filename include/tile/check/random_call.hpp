@@ -3,6 +3,7 @@
 
 #include "tile/check/host_data.hpp"
 #include "tile/engine/module.hpp"
+#include "tile/ir/address_space.hpp"
 #include "tile/support/map.hpp"
 
 namespace tile::detail {
@@ -16,6 +17,9 @@ class RandomCall {
       if (!take(traced, keyword)) constants.add(keyword);
     }
     function_ = specialized(traced, resolve_constants(traced, constants));
+    if (!address_spaces_in(function_.body).empty())
+      fail(function_.location, "`{}` uses tensor_at, and tile cannot make up addresses for it. Give its arguments",
+           function_.name);
     choose_extents();
     data_.arguments() = constants;
     for (const Parameter& parameter : function_.parameters)

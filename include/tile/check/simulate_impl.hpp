@@ -110,8 +110,10 @@ TILE_API Outputs simulate_function(const Function& specialized, const Target& ta
   if (!target.is_cuda())
     fail({}, "simulate() runs GPU programs, but the target is `{}`. Use jit() for C", target.str());
   const Call call = bind_call(specialized, written_parameters(specialized), arguments);
-  // Lowered code relies on assumptions, and no longer holds them.
-  if (contains<Assume>(specialized.body)) interpret_function(specialized, HostData(arguments).arguments());
+  // Lowered code relies on assumptions, and no longer holds them. A trial run could not undo a store to an address.
+  if (contains<Assume>(specialized.body) &&
+      !any_of(effects_of(specialized.body).written, [](const Buffer& buffer) { return buffer->addressed; }))
+    interpret_function(specialized, HostData(arguments).arguments());
   Module lowered = lower_variant(specialized, target, Variant::Fast);
   if (!can_run(ir_of(lowered), call)) lowered = lower_variant(specialized, target, Variant::General);
   simulate_lowered(specialized, ir_of(lowered), arguments);

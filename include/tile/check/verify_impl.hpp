@@ -10,6 +10,7 @@
 namespace tile::detail {
 
 inline void verify_call(const Function& function, const Target& target, const Arguments& given) {
+  refuse_stores_by_address(function, "verify");
   const CompletedCall completed = complete_call(function, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
   bind_checked_call(function, arguments);

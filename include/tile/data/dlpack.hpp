@@ -1,8 +1,6 @@
 // DLPack's tensors as Views. The numbers are those of dlpack.h.
 #pragma once
 
-#include <utility>
-
 #include "tile/data/view.hpp"
 
 namespace tile::detail {
@@ -45,11 +43,8 @@ View dlpack_view(const Tensor& tensor, bool read_only = false) {
                      (tensor.strides == nullptr || strides[rank - 1] == 1);
   const DType type = dlpack_type(tensor.dtype.code, tensor.dtype.bits, pairs ? 1 : tensor.dtype.lanes);
   if (pairs) {
-    const Dims pair_shape = std::exchange(shape, {});
-    const Dims pair_strides = std::exchange(strides, {});
-    for (size_t axis = 0; axis < rank; ++axis) shape.push_back(pair_shape[axis] * (axis + 1 == rank ? 2 : 1));
-    for (size_t axis = 0; axis < pair_strides.size(); ++axis)
-      strides.push_back(pair_strides[axis] * (axis + 1 == rank ? 1 : 2));
+    shape[rank - 1] *= 2;
+    for (size_t axis = 0; axis + 1 < strides.size(); ++axis) strides[axis] *= 2;
   }
   const View view =
       read_only ? View(static_cast<const void*>(data), type, shape, strides) : View(data, type, shape, strides);

@@ -72,9 +72,10 @@ struct BufferNode {
   Exprs strides{};  // in elements; only for a strided tensor
   SourceLocation location{};
   bool may_alias = false;
-  int lanes = 1;         // a mutable scalar may be a vector
-  bool nibbles = false;  // its elements have 4 bits, and read as `type`; or once that is lowered, each holds two
-  bool reducer = false;  // scaling may distribute over its partial sums
+  int lanes = 1;           // a mutable scalar may be a vector
+  bool nibbles = false;    // its elements have 4 bits, and read as `type`; or once that is lowered, each holds two
+  bool reducer = false;    // scaling may distribute over its partial sums
+  bool addressed = false;  // it is an address space, and no parameter
 };
 
 /// The element type as the kernel spells it.

@@ -42,7 +42,7 @@ class IrVerifier final : Fields {
   }
 
   void check_access(const Buffer& buffer, const Exprs& indices) {
-    require(in_scope_.contains(buffer.get()), "a buffer is in scope");
+    require(buffer->addressed || in_scope_.contains(buffer.get()), "a buffer is in scope");
     const bool flattened = buffer->scope == Scope::Global && indices.size() == 1 && function_.target;
     require(indices.size() == buffer->shape.size() || flattened, "an access has its buffer's rank");
     for (const Expr& index : indices) require(is_signed(index->type), "an index is a signed integer", index);

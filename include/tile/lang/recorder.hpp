@@ -121,6 +121,7 @@ class Recorder {
   virtual RegionRef window(RegionRef tensor, size_t axis, ExprRef first, ExprRef count, SourceLocation where) = 0;
   virtual RegionRef reshaped(RegionRef region, ExprRefs shape, SourceLocation where) = 0;
   virtual RegionRef reinterpreted(RegionRef region, DType type, SourceLocation where) = 0;
+  virtual RegionRef tensor_at(DType type, ExprRef address, ExprRefs shape, SourceLocation where) = 0;
   virtual RegionRef transposed(RegionRef region) = 0;
   /// `filter` is its height, width, stride, padding and dilation.
   virtual RegionRef patches(RegionRef images, ExprRefs filter, SourceLocation where) = 0;

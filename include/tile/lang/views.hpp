@@ -35,6 +35,16 @@ auto view(const Source& source, SourceLocation where = SourceLocation::here()) {
                                              std::make_index_sequence<Source::rank>());
 }
 
+/// The contiguous, row-major tensor at an address, such as one from a table of pointers. At address 0 it is empty.
+template <ElementType T, detail::IntegerOperand... Extents>
+auto tensor_at(const detail::IndexArgument& address, const Extents&... extents) {
+  static_assert(sizeof...(Extents) > 0, "tile: a tensor needs at least one extent. Give them after the address");
+  static_assert(!detail::NibbleType<T>, "tile: a 4-bit element has no address. Use view<T> of a tensor_at<uint8_t>");
+  const detail::RegionRef tensor = detail::recorder().tensor_at(
+      dtype_of<T>, address.value, {detail::IndexArgument(extents).value...}, address.location);
+  return detail::indexable<T, detail::Scope::Global>(tensor, std::index_sequence_for<Extents...>());
+}
+
 /// target(j, i) = source(i, j), converted.
 template <detail::RegionOperand Source, detail::RegionOperand Target>
 void transpose(const Source& source, const Target& target, SourceLocation where = SourceLocation::here()) {

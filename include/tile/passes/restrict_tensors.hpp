@@ -6,6 +6,7 @@
 //   y = S[0]; barrier(); if (thread == 0) S[0] += x; barrier(); z = S[0];     z is wrongly given y's value
 #pragma once
 
+#include "tile/ir/address_space.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/visit.hpp"
@@ -62,6 +63,7 @@ struct RestrictTensors {
 
   static Function run(Function function) {
     const bool aliased =
+        !address_spaces_in(function.body).empty() ||
         any_of(function.parameters, [](const Parameter& p) { return p.tensor && p.tensor->may_alias; });
     for (Stmt& stmt : function.body) {
       Launch launch = *stmt.as<Launch>();

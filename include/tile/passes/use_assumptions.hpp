@@ -1,6 +1,8 @@
 // Turns what the author assumes of loaded values into arithmetic, from which every later pass can derive it again.
 #pragma once
 
+#include <bit>
+
 #include "tile/arith/context.hpp"
 #include "tile/passes/pass.hpp"
 
@@ -34,9 +36,18 @@ class AssumptionUser {
  private:
   static bool fits_an_index(DType type) { return is_integer(type) && type != DType::UInt64; }
 
+  static bool takes_low_bits(const Expr& value) {
+    return value->op == Op::Mod && is_literal(value->args[1]) && value->args[1]->bits <= INT32_MAX &&
+           std::has_single_bit(value->args[1]->bits);
+  }
+
   /// The analyzer reasons about indices. Comparisons and remainders of narrower integers give the same as those.
   static Expr widened(const Expr& value) {
     if (value->op == Op::And) return map_args(value, widened);
+    // An address keeps its low bits as an index.
+    if (value->op == Op::Equal && value->args[0]->type == DType::UInt64 && is_literal(value->args[1], 0) &&
+        takes_low_bits(value->args[0]))
+      return equal(floor_mod(cast_to(index_type, value->args[0]->args[0]), integer_of(value->args[0]->args[1])), 0);
     if (is_comparison(value->op) && fits_an_index(value->args[0]->type))
       return binary(value->op, widened(value->args[0]), widened(value->args[1]));
     if (!fits_an_index(value->type)) return value;
@@ -48,8 +59,7 @@ class AssumptionUser {
   Bindings refine(const Expr& condition, Block& lets) {
     Set<Variable> subjects;
     walk(condition, [&](const Expr& part) {
-      if (part->variable && given_.contains(part->variable) && fits_an_index(part->type))
-        subjects.insert(part->variable);
+      if (part->variable && given_.contains(part->variable) && is_integer(part->type)) subjects.insert(part->variable);
     });
     Bindings refined;
     for (const Variable& subject : subjects) {

@@ -3,6 +3,7 @@
 
 #include "tile/analysis/effects.hpp"
 #include "tile/check/host_data.hpp"
+#include "tile/ir/address_space.hpp"
 #include "tile/runtime/cuda_driver.hpp"
 #include "tile/runtime/device.hpp"
 #include "tile/support/algorithms.hpp"
@@ -58,6 +59,7 @@ class ScratchCall {
   /// Outputs and Workspaces that `arguments` leave out are allocated once.
   ScratchCall(const Function& function, const Arguments& arguments, Device device)
       : function_(function), device_(device), written_(written_parameters(function)) {
+    refuse_stores_by_address(function, "tuning");
     completed_ = complete_call(function, arguments, [&](Provision, size_t bytes) {
       return Provided{allocate_on(device, bytes), device.ordinal};
     });

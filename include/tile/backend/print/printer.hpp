@@ -6,6 +6,7 @@
 
 #include "tile/backend/print/dialect.hpp"
 #include "tile/backend/print/source_writer.hpp"
+#include "tile/ir/address_space.hpp"
 
 namespace tile::detail {
 
@@ -23,9 +24,15 @@ class Printer {
   std::string float_function(Op op, DType type) { return dialect.float_function(*this, op, type); }
   std::string conversion(DType from, DType to) { return dialect.conversion(*this, from, to); }
 
+  /// A pointer to the first element.
+  std::string base(const Buffer& buffer) {
+    return buffer->addressed ? formatted("(({}*){})", dialect.element_type(*this, buffer), lowest_address)
+                             : out.name(buffer);
+  }
+
   std::string element(const Access& access) {
     return access.indices.empty() ? out.name(access.buffer)
-                                  : formatted("{}[{}]", out.name(access.buffer), bare(access.indices[0]));
+                                  : formatted("{}[{}]", base(access.buffer), bare(access.indices[0]));
   }
 
   /// Like text, for where a literal's type does not matter.

@@ -61,6 +61,13 @@ class ScriptParser {
       function_.first_launch = static_cast<size_t>(in_.integer(0, INT32_MAX));
     } else if (in_.take_word("const")) {
       read_constant();
+    } else if (in_.take_word("address_space")) {
+      const ScriptDeclaration& space = values_.enter(values_.declaration());
+      if (!space.buffer || !space.buffer->addressed || space.buffer->scope != Scope::Global ||
+          space.buffer->shape.size() != 2 || !is_literal(space.buffer->shape[0], 1) ||
+          !is_literal(space.buffer->shape[1]))
+        ScriptCursor::refuse_at(space.offset,
+                                "an address space is an `addressed` tensor with one row of constant length");
     } else if (in_.take_word("dyn")) {
       function_.dynamic.push_back(values_.variable_of(values_.declaration()));
     } else if (!function_.sm_count && in_.take_word("sm_count")) {
@@ -110,7 +117,7 @@ class ScriptParser {
       const ScriptDeclaration& declared = values_.enter(values_.declaration());
       Parameter& parameter = function_.parameters.emplace_back(Parameter{declared.buffer, declared.variable});
       if (!declared.buffer) return;
-      if (declared.buffer->scope != Scope::Global)
+      if (declared.buffer->scope != Scope::Global || declared.buffer->addressed)
         ScriptCursor::refuse_at(declared.offset, "a parameter is a tensor or a scalar");
       if (!in_.next_word().empty()) parameter.provision = static_cast<Provision>(in_.one_of(provision_words));
     });
@@ -220,7 +227,8 @@ class ScriptParser {
 
   const char* broken_rule(const Allocate& tile) const {
     const Exprs& shape = tile.buffer->shape;
-    if (tile.buffer->scope == Scope::Global) return "a tensor is a parameter, and cannot be allocated";
+    if (tile.buffer->scope == Scope::Global || tile.buffer->addressed)
+      return "a tensor is a parameter, and cannot be allocated";
     const auto is_size = [](const Expr& e) { return is_literal(e) && is_signed(e->type) && as_integer(e->bits) >= 0; };
     if (function_.stage > Stage::Traced && !all_of(shape, is_size)) return "past tracing, a tile's extents are numbers";
     const auto has_no_axis = [&](const Digit& digit) { return digit.axis >= std::ssize(shape); };

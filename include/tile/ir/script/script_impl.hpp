@@ -1,6 +1,7 @@
 // Prints a function as a script: its settings, its signature, and each statement from its fields.
 #pragma once
 
+#include "tile/ir/address_space.hpp"
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/script/value_printer.hpp"
 #include "tile/layout/algebra.hpp"
@@ -83,6 +84,7 @@ class ScriptPrinter {
     }
     for (const Variable& variable : function.dynamic)
       line((variable == function.sm_count ? "sm_count " : "dyn ") + values_.declare(variable, true));
+    for (const Buffer& space : address_spaces_in(function.body)) line("address_space " + values_.declare(space));
     line(formatted("kernel {}({}) {{", ScriptValuePrinter::aliased(to_identifier(function.name), function.name),
                    join(function.parameters, ", ", [&](const Parameter& parameter) { return declare(parameter); })));
     ++depth_;

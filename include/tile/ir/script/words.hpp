@@ -18,8 +18,10 @@ struct BufferFlag {
   const char* word;
   bool BufferNode::*member;
 };
-inline constexpr BufferFlag buffer_flags[] = {
-    {"may_alias", &BufferNode::may_alias}, {"nibbles", &BufferNode::nibbles}, {"reducer", &BufferNode::reducer}};
+inline constexpr BufferFlag buffer_flags[] = {{"may_alias", &BufferNode::may_alias},
+                                              {"nibbles", &BufferNode::nibbles},
+                                              {"reducer", &BufferNode::reducer},
+                                              {"addressed", &BufferNode::addressed}};
 
 /// The type that a script leaves unsaid, for an operation on `args`.
 inline DType usual_type(Op op, const Exprs& args) {

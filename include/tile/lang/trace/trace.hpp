@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include "tile/ir/address_space.hpp"
 #include "tile/ir/build.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/support/map.hpp"
@@ -22,6 +23,11 @@ class Trace {
   Trace& operator=(const Trace&) = delete;
 
   Buffer tensor(BufferNode node, Provision provision);
+  Buffer address_space(DType type, SourceLocation where) {
+    Buffer space = make_address_space(type, where);
+    declare(space.get(), 0);
+    return space;
+  }
   Expr scalar(const std::string& name, DType type);
   /// The variable for a Const, or for a Dyn. The same name gives the same one.
   Expr symbol(const char* name, DType type, bool dynamic, const Expr& fallback);

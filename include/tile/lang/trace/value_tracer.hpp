@@ -120,6 +120,19 @@ class ValueTracer : public Recorder {
     shape.back() = floor_div(bits, bits_of(type));
     return keep(views_.add(source, type, shape, [=](const Exprs& at) { return element_within(source, at); }));
   }
+  RegionRef tensor_at(DType type, ExprRef address, ExprRefs extents, SourceLocation where) override {
+    const Expr start = trace_.evaluate_once(get(address), where);
+    Exprs shape = indices(extents);
+    for (Expr& extent : shape) extent = trace_.evaluate_once(extent, where);
+    trace_.emit({Assume{equal(floor_mod(start, bytes_of(type)), 0)}, where});
+    const Region space = whole(trace_.address_space(type, where));
+    return keep(views_.add(space, type, shape, [=](const Exprs& at) {
+      Expr offset = 0;
+      for (size_t axis = 0; axis < shape.size(); ++axis) offset = offset * shape[axis] + at[axis];
+      return element_if(both(less_equal(lowest_address, start), is_within(at, shape)), space,
+                        {0, floor_div(start - lowest_address, bytes_of(type)) + offset});
+    }));
+  }
   RegionRef transposed(RegionRef region) override {
     const Region source = get(region);
     const Exprs shape = shape_of(source);

@@ -99,7 +99,7 @@ class VectorSpelling {
   /// The buffer and the offset, since C allows no pointer outside an array.
   std::string base_and_offset(const Access& access) {
     const std::string offset = p_.bare(access.indices[0]);
-    return p_.out.name(access.buffer) + ", " + offset;
+    return p_.base(access.buffer) + ", " + offset;
   }
 
   void spell(const MultiplyAdd& step) {
