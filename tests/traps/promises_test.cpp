@@ -1,5 +1,6 @@
 // What the printed text promises the next compiler must be true: threads and statements that talk through tensors.
 #include "../testing.hpp"
+#include "tile/ir/instructions.hpp"
 #include "tile/ir/visit.hpp"
 
 using namespace tile;
