@@ -86,7 +86,11 @@ void run_in_phases(const Way& way, const detail::Function& specialized, const Ar
   }
 
   enter(way, RunPhase::Running);
-  if (way.kind == Way::Simulator) return simulate_lowered(specialized, ir_of(lowered), arguments);
+  if (way.kind == Way::Simulator) {
+    Arguments patient = arguments;  // a generated While always ends, but may hold whole gemms
+    patient.add(step_limit(1'000'000'000));
+    return simulate_lowered(specialized, ir_of(lowered), patient);
+  }
   const auto run = [&](const Arguments& given) {
     Call call = bound(given);
     program->run(call, given);

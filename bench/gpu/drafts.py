@@ -390,6 +390,27 @@ def int4_family() -> Iterator[Draft]:
         yield Draft(name, [x, weights, y], reference, ("words0", words0), 1 / 1024, (16, 4096, 4096))
 
 
+def attention_family() -> Iterator[Draft]:
+    x = bf(32768, 128, fill=lambda shape: gaussian(shape) / 3)
+
+    def spelling(number: int, peer: tuple[str, Callable[[], Work]] | None) -> Draft:
+        def attended(*given: Tensor) -> Tensor:
+            q, k, v = (one.bfloat16()[None, None] for one in given)
+            scale = math.log(2) * (0.125 if number == 2 else 1)
+            return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale)[0, 0]
+
+        return Draft(f"attn{number}", [x, x, x, out(x)], attended, peer, 1 / 16)
+
+    def attn0() -> Work:
+        first = spelling(0, None)
+        kernel = first.build()
+        first.check(kernel, first.make())
+        return kernel
+
+    return (spelling(number, ("attn0", attn0)) for number in range(1, 7))
+
+
 def spellings() -> Iterator[Draft]:
+    yield from attention_family()
     yield from mm_family()
     yield from int4_family()

@@ -355,19 +355,19 @@ TEST_CASE("a computed B goes through registers into wgmma, however it is declare
   check_widened<Shared, float8_e4m3, true>();
 }
 
-TEST_CASE("two blocks share a multiprocessor where threads wait for their gemms") {
+TEST_CASE("blocks share a multiprocessor as far as their tiles and registers allow") {
   const auto lowered = [](const PrimFunc& kernel, int64_t m, int64_t k, int64_t threads) {
     return lowered_for(hopper, kernel, set<"M">(m), set<"N">(m), set<"K">(k), set<"team">(threads));
   };
   const PrimFunc doubles = prim_func("doubles", looped<double, false, false>, {"A", "B", "C"});
-  check_contains(lowered(doubles, 64, 16, 128).source, {"__launch_bounds__(256, 2)", "setmaxnreg"});
+  check_contains(lowered(doubles, 64, 16, 128).source, {"__launch_bounds__(160, 3)", "mma.sync"});
   const PrimFunc swapped = prim_func("swapped", looped<float, false, false, true>, {"A", "B", "C"});
   check_contains(lowered(swapped, 128, 32, 256).source, {"__launch_bounds__(256, 2)", "wgmma"});
   check_contains(lowered(swapped, 128, 64, 256).source, {"__launch_bounds__(384, 1)"});
 }
 
-TEST_CASE("a producer is left out where the assembler would find no room for wgmma") {
-  check_contains(lowered_for(hopper, two_blocks).source, {"__launch_bounds__(256, 2)", "wgmma"});
+TEST_CASE("a producer is one warp where a warpgroup would leave the assembler no room for wgmma") {
+  check_contains(lowered_for(hopper, two_blocks).source, {"__launch_bounds__(288, 2)", "wgmma"});
 }
 
 TEST_CASE("a producer's cp.async of 8 bytes spills no addresses", "[nvrtc][.]") {

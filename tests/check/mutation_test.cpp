@@ -112,9 +112,9 @@ TEST_CASE("deleting any one barrier, wait or fence from an example is caught") {
   // Where a block has one tile: the last release of a ring, the wait for a stage that was never used, and the wait for
   // an earlier tile's stores.
   CHECK(survivors(matmul("cuda -arch=sm_90")) ==
-        "of 20: warpgroup_fence at line 23 mbarrier_arrive at line 21 store_wait at line 26");
+        "of 21: warpgroup_fence at line 23 mbarrier_arrive at line 21 store_wait at line 26");
   CHECK(survivors({"attention", "cuda -arch=sm_90", {heads, heads, heads, heads}, narrow}) ==
-        "of 40: warpgroup_fence at line 54 mbarrier_arrive at line 53 mbarrier_arrive at line 27 store_wait at line 58 "
+        "of 40: mbarrier_arrive at line 53 mbarrier_arrive at line 27 store_wait at line 58 "
         "mbarrier_wait at line 27");
   // The barrier after the mbarriers' set-up: only their maker uses them before the first iteration, which starts with
   // one.

@@ -132,6 +132,31 @@ class PipelineGenerator : TracedKernel {
     if (random_.chance(12)) down = {{}, {}, part(tensor_between(-1, shape[0], DType::Int32, {rows.total}), {down})};
     return part(whole, {down, {columns.first.expr(), index(columns.length)}});
   }
+  /// By a copy, by one for each part of the rows, or by a loop that may have a mask.
+  void fill_from(RegionRef from, RegionRef into, const Sizes& shape) {
+    const int64_t kind = random_.between(0, 11);
+    const int64_t parts = random_.pick({2, 2, 4});
+    if (kind == 0 && shape[0] % parts == 0) {
+      return loop(Construct::Unrolled, parts, {}, [&](const Index& number) {
+        const AxisPart rows{((parts - 1 - number) * (shape[0] / parts)).expr(), index(shape[0] / parts)};
+        const RegionRef some = part(from, {rows, {}});
+        copy(some, part(into, {rows, {}}));
+      });
+    }
+    if (kind != 1 && kind != 2) return copy(from, into, random_.chance(10) ? index(1) : ExprRef());
+    const Index limit = looked_up(0, shape[0]);
+    const int64_t mask = kind == 1 ? 0 : random_.between(1, 4);
+    each_element(shape, [&](const Index& i, const Index& j) {
+      const RegionRef element = at(into, i, j);
+      const auto load = [&] { tracer_.store(element, tracer_.load(at(from, i, j), here()), here()); };
+      if (mask == 0) return load();
+      const Value<bool> kept = mask == 1   ? i < limit
+                               : mask == 2 ? j >= limit && i <= limit
+                               : mask == 3 ? i != limit
+                                           : i + j < limit;
+      If(kept, load, [&] { tracer_.store(element, index(0), here()); });
+    });
+  }
   RegionRef loaded(const Span& rows, const Span& columns, RegionRef into) {
     if (into.trace == 0) {
       into = tile(type_, Scope::Shared, {rows.length, columns.length});
@@ -141,7 +166,7 @@ class PipelineGenerator : TracedKernel {
                            {index(swizzles ? 32 : random_.pick({1, 2, 8}))}, here());
     }
     const RegionRef from = source(random_.chance(3) ? DType::Int16 : type_, rows, columns);
-    copy(from, into, random_.chance(10) ? index(1) : ExprRef());
+    fill_from(from, into, {rows.length, columns.length});
     if (random_.chance(3))
       assign(into, {rows.length, columns.length},
              [&](const Index& i, const Index& j) { return -number_at(at(into, i, j)); });
@@ -162,6 +187,7 @@ class PipelineGenerator : TracedKernel {
           if (kind == 1) return small(old - number_at(at(totals, i)));
           if (kind == 4) return old + number_at(at(bias, i % height, j));
           if (kind == 2) return select(trip * n_ + j < limit, old, 1.0F);
+          if (kind == 3 && height > 8) return select(trip * n_ + j > limit + i, 2.0F, -old);
           return select(trip * n_ + j <= place.row * m_ + i && j - i < limit, old, -1.0F);
         });
       });
@@ -260,7 +286,7 @@ class PipelineGenerator : TracedKernel {
     own.totals = tile(DType::Float, Scope::Fragment, {m_});
     if (own.works) clear(own.totals);
     random_.chance(85) ? clear(own.sums) : copy(tensor_between(-2, 2, DType::Float, {m_, own.width}), own.sums);
-    if (random_.chance(8)) own.cursor = tracer_.declare_var(index_type, index(0), here());
+    if (random_.chance(15)) own.cursor = tracer_.declare_var(index_type, index(0), here());
     return own;
   }
 
@@ -308,7 +334,11 @@ class PipelineGenerator : TracedKernel {
     if (!own.transpose_a && random_.chance(10)) a = negated_in_registers(a);
 
     const GemmOptions options{own.transpose_a, own.transpose_b, own.chained && random_.chance(75)};
-    if (own.chained && !options.clears) clear(own.scores);
+    if (own.chained && !options.clears) {
+      random_.chance(50) ? clear(own.scores) : assign(own.scores, {m_, n_}, [&](const Index& i, const Index& j) {
+        return Number(select(trip * n_ + j <= i, 0.0F, 1.0F));
+      });
+    }
     sometimes_in_branch(options.clears ? 0 : 12, [&] { multiply(a, b, own.scores, options); });
     if (!own.chained && random_.chance(10)) multiply_columns(a, b, own.sums, options);
     if (!own.chained && random_.chance(25))
@@ -318,6 +348,8 @@ class PipelineGenerator : TracedKernel {
     if (!own.chained) return;
     const RegionRef weights = weights_from(own);
     multiply(weights, early_values.trace != 0 ? early_values : values(), own.sums, {});
+    if (random_.chance(20)) multiply(weights, values(), own.sums, {});
+    if (own.works && random_.chance(30)) tracer_.reduce(Op::Max, Fold::Values, own.scores, own.totals, 1, true, here());
   }
 
   /// The second product's left operand, and other work just before that product.
@@ -332,13 +364,22 @@ class PipelineGenerator : TracedKernel {
 
   void product_loop(const Place& place) {
     const ProductLoop own = prepared_loop(place);
-    sometimes_in_branch(10, [&] {
-      const Index trips = trips_up_to(own.stages + 1);
-      ++loops_;
-      loop(Construct::Pipelined, trips, index(own.stages),
-           [&](const Index& trip) { with_counter(trip, [&] { product_trip(own, trip); }); });
-      --loops_;
-    });
+    const auto iteration = [&](const Index& trip) {
+      sometimes_in_branch(15, [&] {
+        if (random_.chance(93)) return product_trip(own, trip);
+        loop(Construct::Serial, trips_up_to(2), {}, [&](const Index& inner) { product_trip(own, trip + inner); });
+      });
+      sometimes_leave(8);
+    };
+    for (int64_t count = random_.chance(12) ? 2 : 1; count > 0; --count) {
+      sometimes_in_branch(10, [&] {
+        const Index trips = trips_up_to(own.stages + 1);
+        ++loops_;
+        loop(Construct::Pipelined, trips, index(own.stages),
+             [&](const Index& trip) { with_counter(trip, [&] { iteration(trip); }); });
+        --loops_;
+      });
+    }
     for (int64_t count = random_.pick({1, 1, 1, 2}); count > 0; --count)
       sometimes_in_branch(12, [&] { write_out(own.sums, place, own.width); });
     if (!own.works) return;
@@ -362,6 +403,7 @@ class PipelineGenerator : TracedKernel {
     m_ = 64 * (random_.chance(80) ? groups : random_.between(1, 2));
     n_ = random_.chance(85) ? random_.pick({16, 16, 32, 32, 48, 64, 64}) : random_.pick({8, 24, 40, 96});
     k_ = random_.pick({32, 32, 32, 64, n_ == 16 ? 96 : 64, n_ == 16 ? 256 : 32}) / bytes_of(type_);
+    if (random_.chance(8)) k_ = 40 / bytes_of(type_);      // no instruction's depth
     exact_ = m_ * n_ * k_ <= 32768 && random_.chance(50);  // larger ones are slow to simulate
     rows_ = random_.between(1, m_ > 64 ? 2 : 3);
     columns_ = random_.between(1, 3);

@@ -45,9 +45,10 @@ TEST_CASE("generated kernels reach every path of the compiler") {
     INFO(path);
     CHECK(occurrences(reports, path) >= 5);
   }
-  std::vector<std::string> unseen{"multicast",          "take tiles in turn",    "[-1]",
-                                  "cluster_store",      "await_previous_launch", "swaps its operands",
-                                  "stays in registers", "as it loads it",        "register tiles"};
+  std::vector<std::string> unseen{
+      "multicast",          "take tiles in turn", "[-1]",           "cluster_store",  "await_previous_launch",
+      "swaps its operands", "stays in registers", "as it loads it", "register tiles", "goes through a shared tile",
+      "blocks share each"};
   for (uint64_t seed = 200; seed < 400 && !unseen.empty(); ++seed) {
     std::erase_if(unseen, [&](const std::string& path) { return occurrences(reports, path) > 0; });
     reports = report_on(generate_with_pipelines(seed));

@@ -4,6 +4,7 @@
 
 #include "tile/analysis/effects.hpp"
 #include "tile/analysis/tile_load.hpp"
+#include "tile/analysis/touched_boxes.hpp"
 #include "tile/arith/context.hpp"
 #include "tile/ir/persistent.hpp"
 #include "tile/ir/rename.hpp"
@@ -35,8 +36,32 @@ struct Task {
     visit(*this);
     for (const Task& task : tasks) task.for_all(visit);
   }
-  /// Whether its tasks can act for different iterations, since an iteration's number alone gives its header.
-  bool allows_stages() const {
+  bool is_loop() const { return body.size() == 1 && KindList<For, Loop, PersistentFor>::holds(body[0]); }
+  /// Whether it only computes Vars, so that any role can do that for itself.
+  bool is_scalar() const {
+    bool scalar = all_of(effects.written, [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
+    walk(body, [&](const Stmt& stmt) {
+      scalar = scalar && KindList<Let, Store, Allocate, Branch, For, Loop, BreakLoop>::holds(stmt);
+    });
+    return scalar && !may_jump_out(body);
+  }
+
+  /// The greatest stage offset that its steps may have. Without a count of the iterations, a role keeps what it needs
+  /// of the one before, and finishes that after the loop.
+  int64_t most_stage() const {
+    constexpr int64_t when_counted = 8;
+    if (is_counted()) return when_counted;
+    const bool repeats = as<For>() != nullptr || as<Loop>() != nullptr || is_whole_iteration;
+    return repeats && !contains<ExitBlock>(body) && !(is_whole_iteration && may_jump_out(body)) ? 1 : 0;
+  }
+  /// Whether one of its tasks can act for an earlier iteration. The Vars will have moved on.
+  bool may_delay(const Task& task) const {
+    const auto is_local = [](const Buffer& buffer) { return buffer->scope == Scope::Local; };
+    return is_counted() || (most_stage() > 0 && !task.is_scope && !any_of(task.effects.read, is_local) &&
+                            !any_of(task.effects.written, is_local));
+  }
+  /// Whether an iteration's number alone gives its header.
+  bool is_counted() const {
     const auto is_plain = [](const Stmt& stmt) {
       return stmt.is<Allocate>() || (stmt.is<Let>() && !reads_scope({stmt.as<Let>()->value}, Scope::Local));
     };
@@ -44,7 +69,9 @@ struct Task {
            !any_of(tasks, [](const Task& task) { return task.names_a_value; });
   }
 
-  bool names_a_value = false;  // for later tasks
+  bool names_a_value = false;       // for later tasks
+  bool is_whole_iteration = false;  // a branch that is all that its loop does, so that it picks the iterations
+  int64_t number = 0;               // of its statement in the launch, whichever scopes are open
 };
 
 inline bool conflict_on(const Buffer& buffer, const Effects& a, const Effects& b) {
@@ -52,13 +79,12 @@ inline bool conflict_on(const Buffer& buffer, const Effects& a, const Effects& b
   return (overlaps(a.written, buffer) && touches(b)) || (overlaps(b.written, buffer) && touches(a));
 }
 
-/// A buffer that one writes and the other touches, unless `exempt`; the first by name, so that messages repeat.
-inline Buffer conflict_between(const Effects& a, const Effects& b, const BufferSet& exempt = {}) {
+/// A buffer that one writes and the other touches, and that `matters`; the first by name, so that messages repeat.
+inline Buffer conflict_between(const Effects& a, const Effects& b, FunctionRef<bool(const Buffer&)> matters) {
   Buffer first;
   for (const BufferSet* written : {&a.written, &b.written}) {
     for (const Buffer& buffer : *written) {
-      if (!exempt.contains(buffer) && conflict_on(buffer, a, b) && (!first || buffer->name < first->name))
-        first = buffer;
+      if (conflict_on(buffer, a, b) && (!first || buffer->name < first->name) && matters(buffer)) first = buffer;
     }
   }
   return first;
@@ -76,16 +102,29 @@ class TaskTree {
   /// `opens` picks the scopes among the tasks that can be one.
   TaskTree(const Function& function, const Stmt& launch, Opens opens)
       : written_(effects_of(launch.as<Launch>()->body).written),
+        tiles_are_independent_(!knows_its_block(*launch.as<Launch>())),
         analyzer_(analyzer_for(function)),
         root_{"", launch.location(), {}} {
     enter(analyzer_, launch, 0);
+    fixed_.insert_all(function.dynamic);
+    fixed_.insert_all(launch.as<Launch>()->blocks);
     open(root_, launch.as<Launch>()->body, opens);
   }
 
   const Task& root() const { return root_; }
   const BufferSet& written() const { return written_; }
   /// Knows every header's names and every scope's range.
-  Analyzer& analyzer() { return analyzer_; }
+  Analyzer& analyzer() const { return analyzer_; }
+
+  /// Whether the two conflict on `buffer`, judged by the elements that they may touch in any iteration.
+  bool meet_in(const Buffer& buffer, const Block& a, const Block& b) const {
+    if (buffer->may_alias || buffer->scope == Scope::Fragment || buffer->scope == Scope::Local) return true;
+    Set<Variable> fixed = fixed_;
+    // The tiles of a Persistent loop are independent in tensors.
+    if (buffer->scope == Scope::Global) fixed.insert_all(tile_coordinates_);
+    return TouchedBoxes(analyzer_, fixed, values_, a, buffer)
+        .conflicts_with(TouchedBoxes(analyzer_, fixed, values_, b, buffer));
+  }
 
   Inputs inputs_of(const Block& block) const {
     Inputs inputs;
@@ -113,11 +152,12 @@ class TaskTree {
     for_own_exprs(stmt, [&](const Expr& value) {
       walk(value, [&](const Expr& node) {
         known = known && !private_.contains(node->variable);
-        if (!node->buffer) return;
-        const auto writes_it = [&](const Task& task) { return task.effects.written.contains(node->buffer); };
-        known = known && (node->buffer->scope == Scope::Global
-                              ? !overlaps(written_, node->buffer)
-                              : node->buffer->scope == Scope::Local && !any_of(earlier, writes_it));
+        const Buffer* stand_in = stand_ins_.find(node->variable);
+        const Buffer& read = stand_in != nullptr ? *stand_in : node->buffer;
+        if (!read) return;
+        const auto writes_it = [&](const Task& task) { return task.effects.written.contains(read); };
+        known = known && (read->scope == Scope::Global ? !overlaps(written_, read)
+                                                       : read->scope == Scope::Local && !any_of(earlier, writes_it));
       });
     });
     return known;
@@ -140,6 +180,11 @@ class TaskTree {
     if (const auto* let = stmt.as<Let>()) {
       named_[let->variable] = inputs_of({stmt});
       analyzer_.bind_value(let->variable, let->value);
+      if (const Expr value = substitute(let->value, values_); value->size <= largest_inlined_expr)
+        values_[let->variable] = value;
+      // Every role evaluates the header, so it must have run the tasks that name what that uses.
+      const auto is_a_tasks = [&](const Variable& used) { return stand_ins_.contains(used); };
+      if (any_of(named_[let->variable].variables, is_a_tasks)) scope.control.push_back(stmt);
     } else if (!stmt.is<Allocate>()) {
       scope.control.push_back(stmt);
     }
@@ -164,9 +209,15 @@ class TaskTree {
       Block rest = named != nullptr ? named->body : Block{stmt};
       for (; rest.size() > 1 && rest[0].is<Let>() && belongs_in_header(rest[0], scope); rest.erase(rest.begin()))
         add_to_header(scope, rest[0]);
-      add_task(scope.tasks.emplace_back(Task{named != nullptr ? named->id : unused_id(stmt), stmt.location(), rest}),
-               named == nullptr, opens);
+      Task& task =
+          scope.tasks.emplace_back(Task{named != nullptr ? named->id : unused_id(stmt), stmt.location(), rest});
+      task.number = statements_++;
+      add_task(task, named == nullptr, opens);
+      statements_ = task.number;
+      walk({stmt}, [&](const Stmt& /*inner*/) { ++statements_; });
     }
+    if (scope.tasks.size() == 1 && scope.most_stage() > 0 && !scope.is_whole_iteration)
+      scope.tasks[0].is_whole_iteration = scope.tasks[0].is_scope && scope.tasks[0].as<Branch>() != nullptr;
   }
 
   void add_task(Task& task, bool names_escape, Opens opens) {
@@ -179,7 +230,9 @@ class TaskTree {
     const Stmt& stmt = written[0];
     for (const Variable& variable : names_escape && !has_blocks(stmt) ? bound_by(stmt) : List<Variable>()) {
       const Buffer stand_in = make_tile(variable->name, variable->type, Scope::Local, {});
-      private_.insert(variable);
+      const bool known = stmt.is<Let>() && is_known(stmt);
+      known ? stand_ins_.insert(variable, stand_in) : private_.insert(variable);
+      if (known) analyzer_.bind_value(variable, stmt.as<Let>()->value);
       named_[variable].state.insert(stand_in);
       task.effects.written.insert(stand_in);
       task.names_a_value = true;
@@ -189,6 +242,8 @@ class TaskTree {
       return;
     task.control.push_back(map_blocks(stmt, [](const Block&) { return Block(); }));
     if (repeats) enter(analyzer_, stmt, 0);
+    if (const auto* tiles = stmt.as<PersistentFor>(); tiles != nullptr && tiles_are_independent_)
+      tile_coordinates_.insert_all(List{tiles->row, tiles->column});
     bool first = true;
     for_blocks(stmt, [&](const Block& inner) {
       if (std::exchange(first, false)) open(task, inner, opens);
@@ -196,10 +251,16 @@ class TaskTree {
   }
 
   BufferSet written_;
-  Analyzer analyzer_;
+  bool tiles_are_independent_;
+  mutable Analyzer analyzer_;  // a query learns facts, and forgets them again
   Task root_;
   Map<Variable, Inputs> named_;
-  Set<Variable> private_;
+  Bindings values_;  // of the headers' names
+  Set<Variable> fixed_;
+  Set<Variable> tile_coordinates_;
+  Set<Variable> private_;            // named by a task from what only its role has
+  Map<Variable, Buffer> stand_ins_;  // named by a task from Vars
+  int64_t statements_ = 0;
   Set<std::string> ids_;
 };
 

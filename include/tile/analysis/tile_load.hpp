@@ -23,6 +23,18 @@ inline Optional<Stmt> sole_statement(const Block& block) {
   return block.empty() ? std::nullopt : Optional(substitute({block.back()}, lets)[0]);
 }
 
+/// `if c: x = a else: x = b` becomes `x = select(c, a, b)`.
+inline Stmt as_select(const Stmt& stmt) {
+  const auto* branch = stmt.as<Branch>();
+  const Optional<Stmt> yes = branch != nullptr ? sole_statement(branch->then) : std::nullopt;
+  const Optional<Stmt> no = yes ? sole_statement(branch->otherwise) : std::nullopt;
+  if (!no || !yes->is<Store>() || !no->is<Store>() ||
+      !same(load(yes->as<Store>()->target), load(no->as<Store>()->target)))
+    return stmt;
+  return {Store{yes->as<Store>()->target, choose(branch->condition, yes->as<Store>()->value, no->as<Store>()->value)},
+          stmt.location()};
+}
+
 inline Bindings bindings_of(const List<Variable>& variables, const Exprs& values) {
   Bindings bindings;
   for (size_t i = 0; i < variables.size(); ++i) bindings[variables[i]] = values[i];
@@ -61,6 +73,12 @@ struct TileLoad {
     return TileLoad{store->target.buffer, loop->variables, {store->value->buffer, store->value->args}};
   }
 
+  /// The part of the tile that it fills, if it is a copy. A loop is taken to fill all.
+  Region part() const { return copy ? copy->target : whole(tile); }
+  Exprs shape() const { return shape_of(part()); }
+  Access target_at(const Exprs& at) const { return element_of(part(), at); }
+  int64_t bytes() const { return product(integers_of(shape())) * bytes_of(tile->type); }
+
   Access source_at(const Exprs& at) const {
     return {source.buffer, substitute(source.indices, bindings_of(place, at))};
   }
@@ -73,10 +91,11 @@ struct TileLoad {
     if (!pads && (!by_tma || copy->source.lower.empty())) return {};
     const Exprs first(place.size(), 0);
     Exprs last;
-    for (const Expr& extent : tile->shape) last.push_back(extent - 1);
+    for (const Expr& extent : shape()) last.push_back(extent - 1);
     const auto patch = [&](Axes axes) {
-      return make_parallel(tile->shape, [&](const Exprs& at) {
-        return only_if(negation(lies_inside(at, axes)), {Store{{tile, at}, pads ? copy->pad : number(tile->type, 0)}});
+      return make_parallel(shape(), [&](const Exprs& at) {
+        return only_if(negation(lies_inside(at, axes)),
+                       {Store{target_at(at), pads ? copy->pad : number(tile->type, 0)}});
       });
     };
     const auto is_whole = [&](Axes axes) { return both(lies_inside(first, axes), lies_inside(last, axes)); };

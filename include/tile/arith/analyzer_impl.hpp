@@ -173,10 +173,11 @@ TILE_API int64_t Analyzer::divisor(const Term& term) const {
 }
 
 TILE_API int64_t Analyzer::divisor(const Expr& value) const {
-  if (value->type != index_type) return 1;
+  if (value->type != index_type && value->type != DType::Int32) return 1;
   const Exprs& args = value->args;
   int64_t derived = 1;
   switch (value->op) {
+    case Op::Cast: derived = divisor(args[0]); break;
     case Op::Literal: return integer_of(value) == INT64_MIN ? 1 : std::abs(integer_of(value));
     case Op::Mul: derived = divisor(Term{args[0], divisor(args[1])}); break;
     case Op::Neg: derived = divisor(args[0]); break;
@@ -195,6 +196,8 @@ TILE_API int64_t Analyzer::divisor(const Expr& value) const {
       break;
     default: break;
   }
+  // Wrapping to 32 bits keeps only powers of two.
+  if (value->type != index_type && derived != 0) derived = power_of_two_factor(derived, int64_t{1} << 30);
   const int64_t learnt = known(value).divisor;
   return derived <= INT32_MAX && learnt <= INT32_MAX ? std::lcm(derived, learnt) : derived;
 }

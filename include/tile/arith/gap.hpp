@@ -6,6 +6,19 @@
 
 namespace tile::detail {
 
+/// The condition or its opposite, with no Not above its comparisons of integers.
+inline Expr negated_if(bool negates, const Expr& condition) {
+  const Exprs& args = condition->args;
+  const Op op = condition->op;
+  if (op == Op::Not) return negated_if(!negates, args[0]);
+  if (op == Op::And || op == Op::Or)
+    return binary((op == Op::And) != negates ? Op::And : Op::Or, negated_if(negates, args[0]),
+                  negated_if(negates, args[1]));
+  if (negates && (op == Op::Less || op == Op::LessEqual) && !is_float(args[0]->type))
+    return binary(op == Op::Less ? Op::LessEqual : Op::Less, args[1], args[0]);
+  return negates ? negation(condition) : condition;
+}
+
 /// The two sides of a comparison of indices as `varying + uniform`, to be compared with zero.
 struct Gap {
   Linear varying;

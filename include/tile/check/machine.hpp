@@ -380,14 +380,19 @@ class Machine {
   }
 
   /// An ordinary store reaches the other proxy by its thread's next fence, and another thread by a barrier after that.
+  /// An asynchronous one counts as the store of any thread that has waited for it.
   void expect_fenced(const Thread& thread, const Event& write) const {
     if (write.flight != nullptr && write.flight->by_proxy) return;
-    const List<Moment>& fences =
-        proxy_fences_[static_cast<size_t>(write.when.block - thread.block + thread.rank) * threads_ +
-                      static_cast<size_t>(write.when.agent)];
-    const uint32_t next = write.flight != nullptr ? write.flight->fences : write.fences;
-    if (next < fences.size() && ordering_.precedes(fences[next], thread)) return;
-    if (next < fences.size() && write.site->is<MbarrierInit>() && ordering_.has_met_since(fences[next])) return;
+    const auto is_fenced = [&](const Moment& by, uint32_t next) {
+      const List<Moment>& fences = proxy_fences_[static_cast<size_t>(by.block - thread.block + thread.rank) * threads_ +
+                                                 static_cast<size_t>(by.agent)];
+      return next < fences.size() && (ordering_.precedes(fences[next], thread) ||
+                                      (write.site->is<MbarrierInit>() && ordering_.has_met_since(fences[next])));
+    };
+    if (write.flight == nullptr && is_fenced(write.when, write.fences)) return;
+    for (size_t i = 0; write.flight != nullptr && i < write.flight->waits.size(); ++i) {
+      if (is_fenced(write.flight->waits[i], write.flight->fences[i])) return;
+    }
     fail(where(thread),
          "missing proxy fence: this {} uses bytes of `{}` that thread {} stored at {}, with no fence and barrier "
          "between",

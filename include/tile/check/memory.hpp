@@ -30,9 +30,9 @@ struct Flight {
   bool by_proxy = false;  // the copy engine or the tensor cores
   size_t warps = 0;       // a wgmma is over once each of its warps has waited; anything else, once any thread has
   int32_t receiver = 0;   // the block whose threads wait for it
-  uint32_t fences = 0;    // how many proxy fences its first waiter had made by then
   std::bitset<max_threads> waited{};
   List<Moment> waits{};
+  List<uint32_t> fences{};  // how many proxy fences each waiter had made by then
 
   bool has_landed() const { return waits.size() >= std::max<size_t>(warps, 1); }
 };

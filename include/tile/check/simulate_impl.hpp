@@ -86,9 +86,9 @@ class Simulator {
   StepCompiler steps_;
   Machine& machine_ = steps_.machine();
   Flights flights_{machine_};
-  MoveModels moves_{steps_, flights_};
-  ControlModels control_{steps_};
   MbarrierModels mbarriers_{steps_, flights_};
+  MoveModels moves_{steps_, flights_, mbarriers_};
+  ControlModels control_{steps_};
   TmaModels tma_{steps_, flights_, mbarriers_};
   MmaModels mma_{steps_, flights_};
 

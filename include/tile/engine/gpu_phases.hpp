@@ -24,11 +24,14 @@
 #include "tile/gpu/schedule/hoist_look_ups.hpp"
 #include "tile/gpu/schedule/insert_barriers.hpp"
 #include "tile/gpu/schedule/lower_roles.hpp"
+#include "tile/gpu/schedule/order_blocks.hpp"
 #include "tile/gpu/schedule/pipeline_loops.hpp"
 #include "tile/gpu/schedule/plan_schedules.hpp"
 #include "tile/gpu/schedule/refresh_operands.hpp"
+#include "tile/gpu/schedule/stage_loads.hpp"
 #include "tile/gpu/schedule/take_turns.hpp"
 #include "tile/passes/add_guards.hpp"
+#include "tile/passes/canonicalize.hpp"
 #include "tile/passes/flatten_buffers.hpp"
 #include "tile/passes/merge_axes.hpp"
 #include "tile/passes/pack_memory.hpp"
@@ -36,9 +39,9 @@
 
 namespace tile::detail {
 
-/// From tile operations to per-thread code, with as much shared memory as the arguments allow.
+/// Schedules, instructions and the layouts of fragments, for pipelines of at most `stage_limit` stages.
 template <GpuBackend Gpu>
-void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
+void plan_operations(PassRunner& run, int64_t stage_limit) {
   run(PlanSchedules<Gpu>(), stage_limit);
   run(MaterializeWsSchedule<Gpu>(), stage_limit);
   run(RunAsWritten());
@@ -50,10 +53,15 @@ void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
   run(ConvertLayouts<Gpu>());
   run(DeferReductions<Gpu>());
   run(SkipMasks());
+}
+
+/// From there to per-thread code, with as much shared memory as the arguments allow.
+template <GpuBackend Gpu>
+void map_to_threads(PassRunner& run, OutputRoom room, int64_t stage_limit) {
   run(StageOutputs<Gpu>(), room);
   run(InferSharedLayouts());
-  run(DelayWaits<Gpu>());
   run(PipelineLoops<Gpu>(), stage_limit);
+  run(DelayWaits<Gpu>());
   run(LowerToThreads<Gpu>());
 }
 
@@ -79,10 +87,12 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
     if (const auto* pipeline = stmt.as<SchedulePipeline>()) stages = std::max(stages, integer_of(pipeline->depth));
   });
   for (;; --stages) {
+    PassRunner planned = run;
+    plan_operations<Gpu>(planned, stages);
     bool sends_slabs = true;
     for (const OutputRoom room : {OutputRoom{4, true}, {2, true}, {1, true}, {0, true}, {0, false}}) {
       if (room.whole_tiles && !sends_slabs) continue;
-      PassRunner trial = run;
+      PassRunner trial = planned;
       map_to_threads<Gpu>(trial, room, stages);
       if (fits_in_memory(trial.function, memory) &&
           (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory)))
@@ -108,13 +118,18 @@ inline void drop_repeated_notes(List<Note>& report) {
 
 template <GpuBackend Gpu>
 void legalize_for_gpu(PassRunner& run, const Target& target) {
-  const Capabilities capabilities = Gpu::capabilities(target, run.function.switches);
+  const GpuCapabilities gpu = Gpu::capabilities(target, run.function.switches);
+  const Capabilities& capabilities = gpu;
   bind_to_target(run, target, capabilities);
   make_loops_plain(run, capabilities);
   run(MergeAxes());
   run(SplitTf32<Gpu>());
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
+  run(Canonicalize(), gpu.warp_specialization);
+  run(Simplify());
+  run(OrderBlocks());
+  run(StageLoads<Gpu>());
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
   map_to_threads_within_memory<Gpu>(run, capabilities.memory);

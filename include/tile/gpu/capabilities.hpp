@@ -15,11 +15,23 @@ struct RegisterLimits {
   int64_t spill_bytes;  // the memory of a thread's own, for what they cannot hold
 };
 
+/// What a multiprocessor does in a cycle.
+struct UnitRates {
+  double warp_mma_bytes;  // multiply-adds, times the bytes of an operand
+  double warpgroup_mma_bytes;
+  double arithmetic;  // results
+  double special_functions;
+  double shared_bytes;
+  double load_bytes;      // from L2
+  double memory_latency;  // in cycles
+};
+
 struct GpuCapabilities : Capabilities {
   int64_t warp_width = 0;
   int64_t warpgroup_warps = 0;
   int64_t most_threads = 0;
   RegisterLimits registers{};
+  UnitRates rates{1, 1, 1, 1, 1, 1, 0};
   List<MatrixAtom> matrix_atoms{};
   List<MatrixAtom> missing_atoms{};  // those of the back end's other architectures, for the report
   List<CopyAtom> copy_atoms{};
@@ -32,9 +44,10 @@ struct GpuCapabilities : Capabilities {
 
   int64_t warpgroup_threads() const { return warpgroup_warps * warp_width; }
 
-  /// What each of a block's threads starts with, when the kernel asks for all that `blocks` can have.
+  /// What each of a block's threads starts with, when the kernel asks for all that `blocks` can have. The registers lie
+  /// in as many banks as a warpgroup has warps, and a warp takes all of its own from one.
   int64_t registers_at_launch(int64_t threads, int64_t blocks) const {
-    const int64_t share = registers.per_block / (round_up(threads, warpgroup_threads()) * blocks);
+    const int64_t share = registers.per_block / round_up(round_up(threads, warp_width) * blocks, warpgroup_threads());
     return std::min(registers.per_thread, share / registers.step * registers.step);
   }
 

@@ -8,6 +8,11 @@
 
 namespace tile::detail {
 
+/// How many of the launch's blocks are to fit on a multiprocessor.
+inline int64_t blocks_together(const Launch& launch) {
+  return launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1;
+}
+
 /// A launch for each role, which also declares the tiles that the roles share.
 inline Block split_by_role(const Block& launches, const GpuCapabilities& gpu) {
   Block parts;
@@ -22,8 +27,9 @@ inline Block split_by_role(const Block& launches, const GpuCapabilities& gpu) {
       Launch part = whole;
       part.thread = role->thread;
       part.threads = role->threads;
-      part.registers =
-          role->warps.registers != 0 ? role->warps.registers : gpu.registers_at_launch(integer_of(whole.threads), 1);
+      part.registers = role->warps.registers != 0
+                           ? role->warps.registers
+                           : gpu.registers_at_launch(integer_of(whole.threads), blocks_together(whole));
       part.body = shared;
       append(part.body, role->body);
       parts.emplace_back(std::move(part), stmt.location());

@@ -96,6 +96,13 @@ struct AsyncWait {
   }
 };
 
+/// Arrives at the mbarrier once all of this thread's earlier AsyncMoves have landed. The thread does not wait.
+struct AsyncArrive {
+  static constexpr const char* keyword = "async_arrive";
+  Access barrier;
+  void fields(Fields& f) { f.access("barrier", barrier, Use::Read); }
+};
+
 /// ldmatrix and stmatrix: a warp moves `count` 8x8 matrices of 16-bit elements. Lane 8m + r gives the address of row r
 /// of matrix m; lane l holds elements 2(l % 4) and the next of row l / 4, or of that column if `transposed`.
 struct MoveMatrices {
@@ -178,11 +185,13 @@ struct MbarrierWait {
   Access barrier;
   Expr parity;
   Access tile{};
+  List<Access> acquired{};  // rings of which the wait hands over a stage, that no earlier access can still meet
 
   void fields(Fields& f) {
     f.access("barrier", barrier, Use::Read);
     f.value("parity", parity);
     f.optional_access("tile", tile, Use::Read);
+    f.accesses("acquired", acquired, Use::Name);
   }
 };
 
@@ -207,6 +216,9 @@ struct TensorMap {
 
   bool operator==(const TensorMap&) const = default;
 };
+
+/// A box lies in shared memory at a multiple of this many bytes.
+inline constexpr int64_t box_alignment = 128;
 
 /// TMA: starts copying a box, padded with zeros, to shared memory. Its bytes count on `barrier` when they land.
 struct TensorLoad {
@@ -428,7 +440,7 @@ struct WarpgroupWait {
 };
 
 using GpuInstructions = KindList<Move, ConvertPair, WidenPair, OneLane, ClusterStore, KeepPacked, TakeTurn, AsyncMove,
-                                 AsyncCommit, AsyncWait, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
+                                 AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
                                  MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, TensorStore, StoreCommit,
                                  StoreWait, WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp,
                                  AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;

@@ -1,6 +1,7 @@
 // Static allocation of a block's tiles, by their live ranges.
 #pragma once
 
+#include "tile/ir/instructions.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/ir/visit.hpp"
@@ -14,13 +15,23 @@ inline int64_t element_count(const Allocate& tile) {
 }
 inline int64_t byte_count(const Allocate& tile) { return element_count(tile) * bytes_of(tile.buffer->type); }
 
+/// What each of `blocks` may have. The driver keeps some for each, which the limit for one has taken away already.
+inline int64_t shared_bytes_for_each(const TileMemory& memory, int64_t blocks) {
+  constexpr int64_t kept_by_driver = 1024;
+  return (memory.limit.value() + kept_by_driver) / blocks - kept_by_driver;
+}
+
 /// Places a launch's tiles in one piece of memory: shared memory on a GPU, and a thread's scratch on the CPU.
 class MemoryPlan {
  public:
   MemoryPlan(const Launch& launch, const TileMemory& memory) : memory_(memory) {
     measure(launch.body, false);
     sort_stably(tiles_, [](const Tile& a, const Tile& b) { return a.bytes > b.bytes; });
-    for (size_t placed = 0; placed < tiles_.size(); ++placed) place(placed);
+    place_all();
+    // An epilogue that takes the loop's bytes must first wait for all warps, so it does that only where room is short.
+    const int64_t blocks = launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1;
+    epilogue_reuses_ = memory.limit && memory.reuses_bytes && total_bytes_ > shared_bytes_for_each(memory, blocks);
+    if (epilogue_reuses_) place_all();
   }
 
   int64_t total_bytes() const { return total_bytes_; }
@@ -45,6 +56,9 @@ class MemoryPlan {
     int64_t first = INT64_MAX;
     int64_t last = -1;
     int64_t offset = 0;
+    bool in_loop = false;
+    int user = 0;  // of a tile that roles share: the one that does more than load it asynchronously, or -1 for several
+    int64_t last_use = -1;  // by that one
   };
 
   void declare(const Allocate& tile, SourceLocation where) {
@@ -62,15 +76,21 @@ class MemoryPlan {
       const int64_t start = per_thread ? now_ : ++now_;
       role_ += stmt.is<Role>() ? 1 : 0;
       if (const auto* tile = stmt.as<Allocate>()) declare(*tile, stmt.location());
-      for_own_accesses(stmt, [&](const Access& access, Use) {
+      for_own_accesses(stmt, [&](const Access& access, Use use) {
         if (!index_.contains(access.buffer)) return;
         Tile& tile = tiles_[index_.at(access.buffer)];
+        if (use == Use::ProxyWrite) tile.alignment = std::max(tile.alignment, box_alignment);
         tile.first = std::min(tile.first, now_);
         tile.last = now_;
+        if (use == Use::ProxyWrite || use == Use::StartWrite || use == Use::Name) return;
+        tile.user = tile.last_use < 0 || tile.user == role_ ? role_ : -1;
+        tile.last_use = now_;
       });
+      if (stmt.is<MbarrierWait>()) last_waits_[role_] = now_;
       for_blocks(stmt, [&](const Block& inner) { measure(inner, per_thread || stmt.is<PerThread>()); });
       if (per_thread || (!stmt.is<For>() && !stmt.is<Loop>())) continue;
       for (Tile& tile : tiles_) {
+        tile.in_loop = tile.in_loop || tile.last >= start;
         if (tile.declared > start || tile.last < start) continue;
         tile.first = std::min(tile.first, start);
         tile.last = now_;
@@ -78,16 +98,33 @@ class MemoryPlan {
     }
   }
 
+  /// Whether `tile` is only used once its role is done with `other` for good. Loads into a ring have landed by the
+  /// consumer's last wait.
+  bool comes_after(const Tile& tile, const Tile& other) const {
+    if (!epilogue_reuses_ || tile.in_loop) return false;
+    if (other.role == tile.role) return !other.pinned && other.last < tile.first;
+    const int64_t* last_wait = last_waits_.find(tile.role);
+    return other.role == 0 && other.user == tile.role && other.last_use < tile.first && last_wait != nullptr &&
+           *last_wait < tile.first;
+  }
+
+  void place_all() {
+    total_bytes_ = 0;
+    for (size_t placed = 0; placed < tiles_.size(); ++placed) place(placed);
+  }
+
   /// At the lowest offset that no larger tile needs at the same time.
   void place(size_t index) {
     Tile& tile = tiles_[index];
     if (tile.last < 0) return;
+    tile.offset = 0;
     for (bool moved = true; moved;) {
       moved = false;
       for (size_t i = 0; i < index; ++i) {
         const Tile& other = tiles_[i];
-        const bool together = other.last >= 0 && (tile.pinned || other.pinned || tile.role != other.role ||
-                                                  (tile.first <= other.last && other.first <= tile.last));
+        const bool together = other.last >= 0 && !comes_after(tile, other) && !comes_after(other, tile) &&
+                              (tile.pinned || other.pinned || tile.role != other.role ||
+                               (tile.first <= other.last && other.first <= tile.last));
         if (!together || tile.offset >= other.offset + other.bytes || other.offset >= tile.offset + tile.bytes)
           continue;
         tile.offset = round_up(other.offset + other.bytes, tile.alignment);
@@ -99,7 +136,9 @@ class MemoryPlan {
   }
 
   const TileMemory& memory_;
+  bool epilogue_reuses_ = false;
   int role_ = 0;
+  Map<int64_t, int64_t> last_waits_;  // by role
   List<Tile> tiles_;
   Map<Buffer, size_t> index_;
   Map<Buffer, int64_t> offsets_;

@@ -17,7 +17,7 @@ namespace tile::detail {
 /// Whether the block holds a statement that orders one thread's accesses against another's.
 inline bool synchronizes(const Block& block) {
   using Synchronizing = KindList<Barrier, GridBarrier, MemoryFence, WarpBarrier, ClusterBarrier, MbarrierExpect,
-                                 MbarrierArrive, MbarrierWait>;
+                                 MbarrierArrive, AsyncArrive, MbarrierWait>;
   bool found = false;
   walk(block, [&](const Stmt& stmt) { found = found || Synchronizing::holds(stmt); });
   return found;

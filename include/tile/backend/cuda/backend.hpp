@@ -33,6 +33,13 @@ struct CudaBackend {
     gpu.warpgroup_warps = 4;
     gpu.most_threads = 1024;
     gpu.registers = {.per_block = 65536, .per_thread = 255, .step = 8, .least = 24, .spill_bytes = 512 << 10};
+    gpu.rates = {.warp_mma_bytes = 2048,
+                 .warpgroup_mma_bytes = 4096,
+                 .arithmetic = 128,
+                 .special_functions = 16,
+                 .shared_bytes = 128,
+                 .load_bytes = 64,
+                 .memory_latency = 700};
     gpu.largest_register_array = 2 * gpu.registers.per_thread;  // of 16-bit elements
     gpu.most_held_per_thread = 64;
     add_atoms(gpu, has, switches);

@@ -36,7 +36,7 @@ class Flights {
   void wait_for(const Thread& thread, Flight& flight) {
     const auto agent = static_cast<size_t>(thread.agent);
     if (flight.waited[agent] || (flight.warps > 0 && agent % warp_lanes != 0)) return;
-    if (flight.waits.empty()) flight.fences = machine_.fence_count(thread);
+    flight.fences.push_back(machine_.fence_count(thread));
     flight.waited[agent] = true;
     flight.waits.push_back(machine_.ordering().now(thread));
   }

@@ -120,7 +120,6 @@ class MbarrierModels {
     complete_if_ready(state);
   }
 
- private:
   void arrive(Thread& thread, Mbarrier& state) {
     if (state.arrivals_left == 0)
       fail(machine_.where(thread), "thread {} arrives at an mbarrier whose phase has all its arrivals", thread.agent);
@@ -129,6 +128,7 @@ class MbarrierModels {
     complete_if_ready(state);
   }
 
+ private:
   /// A wait knows its phase only by parity, so one that the next phase can overtake may never end.
   void complete_if_ready(Mbarrier& state) {
     if (state.arrivals_left != 0 || state.bytes_left != 0) return;

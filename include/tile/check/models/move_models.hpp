@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tile/check/models/flights.hpp"
+#include "tile/check/models/mbarrier_models.hpp"
 #include "tile/check/step_compiler.hpp"
 #include "tile/ir/instructions.hpp"
 
@@ -10,7 +11,8 @@ namespace tile::detail {
 
 class MoveModels {
  public:
-  MoveModels(StepCompiler& steps, Flights& flights) : steps_(steps), flights_(flights) {}
+  MoveModels(StepCompiler& steps, Flights& flights, MbarrierModels& mbarriers)
+      : steps_(steps), flights_(flights), mbarriers_(mbarriers) {}
 
   void start_cohort(size_t threads) { moves_.assign(threads, {}); }
 
@@ -37,6 +39,17 @@ class MoveModels {
   void model(const AsyncWait& wait) {
     steps_.emit([this, pending = wait.pending](Thread& thread) {
       moves_[machine_.index_of(thread)].wait(pending, [&](Flight* flight) { flights_.wait_for(thread, *flight); });
+    });
+  }
+
+  /// The moves that an mbarrier counts land for those who wait there.
+  void model(const AsyncArrive& arrival) {
+    steps_.emit([this, barrier = machine_.compile(arrival.barrier)](Thread& thread) {
+      MbarrierModels::Mbarrier& state = mbarriers_.mbarrier_at(thread, barrier, thread.rank);
+      CommitGroups<Flight*>& moves = moves_[machine_.index_of(thread)];
+      moves.commit();
+      moves.wait(0, [&](Flight* flight) { mbarriers_.land(state, *flight, 0); });
+      mbarriers_.arrive(thread, state);
     });
   }
 
@@ -135,6 +148,7 @@ class MoveModels {
   StepCompiler& steps_;
   Machine& machine_ = steps_.machine();
   Flights& flights_;
+  MbarrierModels& mbarriers_;
   List<CommitGroups<Flight*>> moves_;  // per thread
 };
 

@@ -7,6 +7,8 @@
 namespace tile::detail {
 
 /// Bits 7 to 9 of an address flip bits 4 to 6: one of them for a `width` of 32 bytes, two for 64 and all three for 128.
-constexpr int64_t swizzled_address(int64_t address, int64_t width) { return address ^ (address >> 3 & (width - 16)); }
+constexpr int64_t swizzled_address(int64_t address, int64_t width) {
+  return width == 0 ? address : address ^ (address >> 3 & (width - 16));
+}
 
 }  // namespace tile::detail

@@ -95,8 +95,10 @@ class TmaModels {
     require(start.size() <= 5 && tensor.strides.back() == 1, "a tensor has at most 5 axes, and contiguous rows");
     require(reinterpret_cast<uintptr_t>(tensor.memory->at(tensor.base)) % 16 == 0 && start.back() * bytes % 16 == 0,
             "the tensor and the box start at multiples of 16 bytes");
-    require(map.box.back() * bytes == map.swizzle_bytes && shared_address % 128 == 0,
-            "a box is one swizzle wide, and lies at a multiple of 128 bytes");
+    const int64_t row_bytes = map.box.back() * bytes;
+    require(
+        (map.swizzle_bytes != 0 ? row_bytes == map.swizzle_bytes : row_bytes % 16 == 0) && shared_address % 128 == 0,
+        "a box is one swizzle wide, or without one a multiple of 16 bytes, and lies at a multiple of 128 bytes");
     for (size_t axis = 0; axis < start.size(); ++axis) {
       require(tensor.shape[axis] > 0 && map.box[axis] <= 256, "no extent is 0, and no side of a box is over 256");
       require(start[axis] >= INT32_MIN && start[axis] <= INT32_MAX, "coordinates have 32 bits");

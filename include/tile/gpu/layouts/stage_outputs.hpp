@@ -161,6 +161,16 @@ class OutputStager final : public ContextRewriter {
     for_accesses(launch().body, [&](const Access& access, Use) {
       others += may_share_memory(access.buffer, output.target.buffer) ? 1 : 0;
     });
+    // Additions commute. A staged loop repeats its own before or after itself.
+    int64_t additions = 0;
+    walk(launch().body, [&](const Stmt& stmt) {
+      const auto* atomic = stmt.as<Atomic>();
+      additions +=
+          atomic != nullptr && atomic->op == Op::Add && !atomic->result && atomic->target.buffer == output.target.buffer
+              ? 1
+              : 0;
+    });
+    if (output.adds) others -= additions - 1;
     for_accesses({Let{make_variable("value", output.value->type), output.value}}, [&](const Access& access, Use) {
       others -= repeating_loops_ == 0 && same_access(access, output.target) ? 1 : 0;
     });

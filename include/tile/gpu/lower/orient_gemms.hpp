@@ -44,8 +44,11 @@ class GemmOrienter {
       if (gemm == nullptr) continue;
       for (const Region* operand : {&gemm->a, &gemm->b}) {
         const Buffer& tile = operand->buffer;
+        const bool lies_like_sums =
+            operand == &gemm->a && !gemm->transpose_a && is_float16(tile->type) && splits_by_rows();
         if (tile->scope != Scope::Shared || !is_whole(*operand) ||
-            std::none_of(block.begin(), &stmt, [&](const Stmt& earlier) { return computes(earlier, tile); }))
+            std::none_of(block.begin(), &stmt,
+                         [&](const Stmt& earlier) { return computes(earlier, tile, lies_like_sums); }))
           continue;
         int64_t uses = 0;
         for_accesses(launch_.body,
@@ -55,14 +58,28 @@ class GemmOrienter {
     }
   }
 
-  /// A loop that reads only tensors is left alone, since an operand's layout would not coalesce its loads.
-  bool computes(const Stmt& stmt, const Buffer& tile) const {
+  /// A loop that reads only tensors is left alone, since an operand's layout would not coalesce its loads. One that
+  /// reads an accumulator has that one's layout, which suits only an operand that `lies_like_sums`.
+  bool computes(const Stmt& stmt, const Buffer& tile, bool lies_like_sums) const {
     if (!KindList<ParallelFor, Copy>::holds(stmt) || !overwrites(stmt, tile)) return false;
     const Effects effects = effects_of({stmt});
     return effects.written.size() == 1 &&
            any_of(effects.read,
                   [](const Buffer& read) { return read->scope == Scope::Shared || read->scope == Scope::Fragment; }) &&
-           !any_of(effects.read, [&](const Buffer& read) { return tied_.contains(read); });
+           (lies_like_sums || !any_of(effects.read, [&](const Buffer& read) { return tied_.contains(read); }));
+  }
+
+  /// Whether each warp can hold whole rows of every accumulator.
+  bool splits_by_rows() const {
+    bool all = true;
+    walk(launch_.body, [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      const MatrixAtom* atom = gemm != nullptr ? gpu_.atom_for(*gemm, MmaScope::Warp) : nullptr;
+      all = all && (gemm == nullptr ||
+                    (atom != nullptr && gemm->split != WarpSplit::Columns &&
+                     gemm->rows() * gpu_.warp_width % (atom->piece->rows * integer_of(launch_.threads)) == 0));
+    });
+    return all;
   }
 
   /// Whether the left operand would otherwise be written to shared memory by threads, only for this gemm.

@@ -1,5 +1,8 @@
-// Whether a load of a whole shared tile can run asynchronously, by TMA or cp.async, and the code that starts it.
+// Whether a load of a shared tile, or of a part of one, can run asynchronously, by TMA or cp.async, and the code that
+// starts it.
 #pragma once
+
+#include <numeric>
 
 #include "tile/analysis/tile_load.hpp"
 #include "tile/analysis/vector_access.hpp"
@@ -7,6 +10,7 @@
 #include "tile/gpu/lower/thread_mapping.hpp"
 #include "tile/gpu/schedule/find_boxes.hpp"
 #include "tile/ir/instructions.hpp"
+#include "tile/layout/standard.hpp"
 #include "tile/passes/bind_target.hpp"
 
 namespace tile::detail {
@@ -41,24 +45,52 @@ inline Access with_small_indices(Access corner) {
 struct AsyncPlan {
   bool by_tma = false;
   int64_t move_count = 0;    // elements per cp.async; 0 if that is not used
-  std::string note{};        // for the report
+  std::string note{};        // for the report, if it is possible
   Optional<FoundBox> box{};  // for TMA, if the load is no plain copy
+  std::string obstacle{};    // why it is not possible
 
   bool possible() const { return by_tma || move_count > 0; }
 };
 
 /// The last two axes of a swizzled tile are a matrix, and any before them count such matrices.
-inline int64_t matrix_rows(const Buffer& tile) { return integer_of(tile->shape[tile->shape.size() - 2]); }
+inline int64_t matrix_rows(const TileLoad& load) { return integer_of(load.shape()[load.shape().size() - 2]); }
+
+/// Whether the part that a load fills is made of the swizzle's own blocks.
+inline bool follows_swizzle(const TileLoad& load, const SharedLayout& layout) {
+  const Region part = load.part();
+  const auto is_cut_at = [&](size_t from_end, int64_t step) {
+    const size_t axis = part.indices.size() - from_end;
+    const Expr& extent = part.extents[axis];
+    return extent.defined() && is_literal(part.indices[axis]) &&
+           (same(extent, load.tile->shape[axis]) ||
+            (integer_of(part.indices[axis]) % step == 0 && integer_of(extent) % step == 0));
+  };
+  return is_cut_at(1, layout.digits[0].extent) && is_cut_at(2, swizzle_rows);
+}
+
+/// Whether a row-major tile can be one box, in each stage of a ring.
+inline bool suits_one_box(const Buffer& tile, const CopyAtom& tma) {
+  const List<int64_t> shape = integers_of(tile->shape);
+  const int64_t bytes = bytes_of(tile->type);
+  return !shape.empty() && all_of(shape, [&](int64_t side) { return side <= tma.longest_side; }) &&
+         shape.back() * bytes % tma.least_bytes == 0 && product(shape) * bytes % box_alignment == 0;
+}
 
 /// For a load that is no plain copy, this gives `found` too.
 inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
                                 const Function& function, const BufferSet& written, const CopyAtom& tma,
                                 Optional<FoundBox>& found) {
-  if (layout.swizzle_bytes == 0) return "the tile is not a matrix with rows of a multiple of 32 bytes";
+  const bool is_one_box = load.copy && is_whole(load.copy->target) && suits_one_box(load.tile, tma) &&
+                          layout == row_major_layout(integers_of(load.tile->shape));
+  if (layout.swizzle_bytes == 0 && !is_one_box) return "the tile is not a matrix with rows of a multiple of 32 bytes";
   if (overlaps(written, load.source.buffer)) return "the launch also writes the tensor";
   if (load.copy && !load.copy->source.extents.back().defined())
     return "the tile's rows are not contiguous in the tensor";
-  const int64_t rows = matrix_rows(load.tile);
+  if (is_one_box) return tensor_map_obstacle(analyzer, load.copy->source, function, tma);
+  if (!follows_swizzle(load, layout))
+    return formatted("its part of the tile is not made of blocks of {} rows and {} bytes", swizzle_rows,
+                     layout.swizzle_bytes);
+  const int64_t rows = matrix_rows(load);
   if (rows > tma.longest_side && rows % swizzle_rows != 0)
     return formatted("the tile has over {} rows, and not a multiple of {}", tma.longest_side, swizzle_rows);
   if (load.copy) return tensor_map_obstacle(analyzer, load.copy->source, function, tma);
@@ -72,10 +104,15 @@ inline std::string tma_obstacle(Analyzer& analyzer, const TileLoad& load, const 
 /// The elements that each thread can move at once, aligned; 0 if there is no such number.
 inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const Function& function,
                                 const CopyAtom& atom) {
-  const Exprs& shape = load.tile->shape;
+  const Exprs shape = load.shape();
+  const Region part = load.part();
   const int64_t bytes = bytes_of(load.tile->type);
   const Variable lane = make_variable("lane");
-  for (int64_t count = power_of_two_factor(integer_of(shape.back()), atom.most_bytes / bytes); count > 1; count /= 2) {
+  const int64_t aligned = part.extents.back().defined()
+                              ? std::gcd(std::gcd(integer_of(shape.back()), integer_of(load.tile->shape.back())),
+                                         analyzer.divisor(part.indices.back()))
+                              : 1;
+  for (int64_t count = power_of_two_factor(aligned, atom.most_bytes / bytes); count > 1; count /= 2) {
     Exprs at;
     for (size_t axis = 0; axis < shape.size(); ++axis) at.emplace_back(make_variable("i"));
     at.back() = at.back() * count + lane;
@@ -88,10 +125,14 @@ inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const 
   return bytes >= atom.least_bytes ? 1 : 0;
 }
 
-/// For a load of a whole tile that does not convert. `written` is what the launch writes.
+/// Without `may_use_tma`, the load need not be waited for exactly once. `written` is what the launch writes.
 inline AsyncPlan plan_async(Analyzer& analyzer, const TileLoad& load, const SharedLayout& layout,
-                            const Function& function, const BufferSet& written, const GpuCapabilities& gpu) {
-  const CopyAtom* tma = gpu.copy(CopyKind::Box);
+                            const Function& function, const BufferSet& written, const GpuCapabilities& gpu,
+                            bool may_use_tma = true) {
+  if (load.source.buffer->type != load.tile->type) return {.obstacle = "it converts"};
+  if (!all_of(load.shape(), [](const Expr& extent) { return is_literal(extent); }))
+    return {.obstacle = "its extents are not constant"};
+  const CopyAtom* tma = may_use_tma ? gpu.copy(CopyKind::Box) : nullptr;
   Optional<FoundBox> box;
   const std::string obstacle = tma != nullptr ? tma_obstacle(analyzer, load, layout, function, written, *tma, box) : "";
   if (tma != nullptr && obstacle.empty())
@@ -100,9 +141,7 @@ inline AsyncPlan plan_async(Analyzer& analyzer, const TileLoad& load, const Shar
             box};
   const CopyAtom& atom = *gpu.copy(CopyKind::Async);
   const int64_t count = async_move_count(analyzer, load, function, atom);
-  if (count == 0)
-    return {false, 0,
-            formatted("copy does not run ahead, because its rows are not aligned to {} bytes", atom.least_bytes)};
+  if (count == 0) return {.obstacle = formatted("its rows are not aligned to {} bytes", atom.least_bytes)};
   return {false, count,
           formatted("copy runs ahead by {} of {} bytes{}", atom.name, count * bytes_of(load.tile->type),
                     obstacle.empty() ? "" : formatted("; it falls back from {}, because {}", tma->name, obstacle))};
@@ -121,11 +160,18 @@ inline int64_t bytes_in(const Buffer& tile) { return product(integers_of(tile->s
 inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const SharedLayout& layout,
                             const Optional<FoundBox>& found, const Access& barrier, const Multicast& shared = {}) {
   const Region source = found ? Region() : Region{{load.copy->source}, load.copy->source.extents};
-  const int64_t rows = matrix_rows(load.tile) / shared.blocks;
+  if (layout.swizzle_bytes == 0) {
+    List<int64_t> sides;
+    for (const Expr& extent : source.extents) sides.push_back(extent.defined() ? integer_of(extent) : 1);
+    return TensorLoad{origin(load.tile),  with_small_indices({source.buffer, source.indices}), barrier, sides, 0, {},
+                      load.copy->eviction};
+  }
+  const int64_t rows = matrix_rows(load) / shared.blocks;
   const int64_t slab = layout.digits[0].extent;
   int64_t box_rows = std::min(rows, tma.longest_side);
   while (rows % box_rows != 0) box_rows -= swizzle_rows;
-  const size_t batch_axes = load.tile->shape.size() - 2;
+  const Exprs shape = load.shape();
+  const size_t batch_axes = shape.size() - 2;
   List<int64_t> box;
   size_t spanned = 0;
   for (const Expr& extent : source.extents) box.push_back(extent.defined() && spanned++ == batch_axes ? box_rows : 1);
@@ -133,24 +179,18 @@ inline Stmt start_tma_boxes(const CopyAtom& tma, const TileLoad& load, const Sha
   box.back() = slab;
   List<Variable> batch;
   while (batch.size() < batch_axes) batch.push_back(make_variable("matrix"));
-  Stmt boxes = unrolled("slab", integer_of(load.tile->shape.back()) / slab, [&](const Expr& column) -> Block {
+  Stmt boxes = unrolled("slab", integer_of(shape.back()) / slab, [&](const Expr& column) -> Block {
     return {unrolled("part", rows / box_rows, [&](const Expr& row) -> Block {
       Exprs at = to_exprs(batch);
       at.push_back(shared.part * rows + row * box_rows);
       at.push_back(column * slab);
-      return {TensorLoad{{load.tile, at},
-                         with_small_indices(found ? found->corner_at(at) : element_of(source, at)),
-                         barrier,
-                         box,
-                         layout.swizzle_bytes,
-                         shared.receivers,
-                         found ? Eviction::Normal : load.copy->eviction,
-                         found ? found->walk : PixelWalk(),
+      return {TensorLoad{load.target_at(at), with_small_indices(found ? found->corner_at(at) : element_of(source, at)),
+                         barrier, box, layout.swizzle_bytes, shared.receivers,
+                         found ? Eviction::Normal : load.copy->eviction, found ? found->walk : PixelWalk(),
                          found ? found->offsets_at(at) : Exprs()}};
     })};
   });
-  for (size_t axis = batch_axes; axis-- > 0;)
-    boxes = For{batch[axis], load.tile->shape[axis], {boxes}, LoopKind::Unrolled};
+  for (size_t axis = batch_axes; axis-- > 0;) boxes = For{batch[axis], shape[axis], {boxes}, LoopKind::Unrolled};
   return boxes;
 }
 
@@ -162,11 +202,11 @@ struct AsyncMoves {
 };
 
 inline AsyncMoves async_moves(const Launch& launch, const TileLoad& tile, int64_t count) {
-  Exprs extents = tile.tile->shape;
+  Exprs extents = tile.shape();
   extents.back() = integer_of(extents.back()) / count;
   Block rounds = spread_over_threads(launch, extents, [&](Exprs at) -> Block {
     at.back() = at.back() * count;
-    return {AsyncMove{{tile.tile, at}, tile.source_at(at), count}};
+    return {AsyncMove{tile.target_at(at), tile.source_at(at), count}};
   });
   constexpr int64_t most_look_ups = 32;  // for each thread, since they take registers
   constexpr int64_t most_unrolled = 64;  // moves, which hold no registers and differ by constants

@@ -68,7 +68,7 @@ class BlockCluster {
     }
     // A part starts where the swizzle does.
     if (shared.blocks == 1 || !inputs.state.empty() ||
-        matrix_rows(load.as_load()->tile) % (swizzle_rows * shared.blocks) != 0)
+        matrix_rows(*load.as_load()) % (swizzle_rows * shared.blocks) != 0)
       return {};
     shared.receivers = binary(Op::ShiftLeft, literal(DType::Int32, to_bits(pattern)), cast_to(DType::Int32, first));
     return shared;

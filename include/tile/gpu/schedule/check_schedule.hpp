@@ -128,22 +128,40 @@ class ScheduleChecker {
       refuse("repeats the step `{}` in {}", to_string(step), named(scope));
     if (step.stage < 0 || step.stage > stage_limit)
       refuse("gives `{}` the stage offset {}, but offsets are from 0 to {}", step.name, step.stage, stage_limit);
-    if (step.stage != 0 && !scope.allows_stages())
-      refuse("gives `{}` a stage offset, which needs a counted loop that sets no Var and cannot end early", step.name);
+    if (step.stage > scope.most_stage() ||
+        (step.stage > 0 && step.kind == StepKind::Run && !scope.may_delay(*scope.find(step.name)))) {
+      refuse(
+          "gives `{}` a stage offset, which needs a counted loop that sets no Var and cannot end early. In any other "
+          "loop "
+          "without a Return(), an operation that uses no Var may have the offset 1",
+          step.name);
+    }
   }
 
-  const Task& scope_of(const SchedulePipeline& pipeline) const {
-    const Task* found = nullptr;
-    for (const auto& [scope, role, steps] : schedule_.sequences) {
-      for (const ScheduleStep& step : steps) {
-        if (step.kind == StepKind::Run || step.name != pipeline.name) continue;
-        if (found != nullptr && found->id != scope) refuse("has points of pipeline `{}` in two scopes", pipeline.name);
-        found = tasks_.at(scope);
-      }
+  /// Those with the pipeline's points, which take its stages in turn.
+  List<const Task*> scopes_of(const SchedulePipeline& pipeline) const {
+    List<const Task*> found;
+    tree_.root().for_all([&](const Task& scope) {
+      if (scope.is_scope && points_in(scope, pipeline) > 0) found.push_back(&scope);
+    });
+    return found;
+  }
+
+  int64_t points_in(const Task& scope, const SchedulePipeline& pipeline) const {
+    int64_t points = 0;
+    for (const WarpSchedule::Sequence& sequence : schedule_.sequences) {
+      const auto is_point = [&](const ScheduleStep& step) {
+        return step.kind != StepKind::Run && step.name == pipeline.name;
+      };
+      points += sequence.scope == scope.id ? count_if(sequence.steps, is_point) : 0;
     }
+    return points;
+  }
+
+  void check_points(const SchedulePipeline& pipeline, const List<const Task*>& scopes) const {
     const List<const ScheduleRole*> producers = schedule_.roles_with(StepKind::Acquire, pipeline.name);
     const List<const ScheduleRole*> consumers = schedule_.roles_with(StepKind::Wait, pipeline.name);
-    if (found == nullptr || producers.size() != 1 || consumers.empty() ||
+    if (scopes.empty() || producers.size() != 1 || consumers.empty() ||
         find_item(consumers, producers[0]) != consumers.end()) {
       refuse("leaves pipeline `{}` unprotected. One role must acquire it, and others wait for it", pipeline.name);
     }
@@ -153,17 +171,37 @@ class ScheduleChecker {
           "would deadlock on pipeline `{}`. The role that acquires it must commit it, and each that waits release it",
           pipeline.name);
     }
-    return *found;
+    for (const Task* scope : scopes) {
+      bool alone = points_in(*scope, pipeline) == 2 * (1 + std::ssize(consumers));
+      scope->for_all(
+          [&](const Task& inner) { alone = alone && (&inner == scope || find_item(scopes, &inner) == scopes.end()); });
+      if (!alone) {
+        refuse("has points of pipeline `{}` in two scopes. Each needs all of them, and neither may be inside the other",
+               pipeline.name);
+      }
+    }
   }
 
   void check_pipeline(const SchedulePipeline& pipeline) {
     if (schedule_.pipeline(pipeline.name) != &pipeline) refuse("has two pipelines named `{}`", pipeline.name);
     if (pipeline.tiles.empty()) refuse("gives pipeline `{}` no tile", pipeline.name);
-    const Task& scope = scope_of(pipeline);
+    const List<const Task*> scopes = scopes_of(pipeline);
+    check_points(pipeline, scopes);
+    Set<const Task*> inside;
+    for (const Task* scope : scopes) scope->for_all([&](const Task& task) { inside.insert(&task); });
     for (const Access& tile : pipeline.tiles) {
       if (!versioned_.insert(tile.buffer)) refuse("puts `{}` in a pipeline twice", tile.buffer->name);
-      check_versions(scope, tile.buffer);
+      tree_.root().for_all([&](const Task& task) {
+        if (!task.is_scope && !inside.contains(&task) && task.effects.touches(tile.buffer))
+          refuse("leaves a dependency unprotected: {} uses `{}` outside its pipeline's scope", named(task),
+                 tile.buffer->name);
+      });
+      for (const Task* scope : scopes) check_versions(*scope, tile.buffer);
     }
+    for (const Task* scope : scopes) check_holding(*scope, pipeline);
+  }
+
+  void check_holding(const Task& scope, const SchedulePipeline& pipeline) const {
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
       const auto at = [&](StepKind kind) { return WarpSchedule::position_of(steps, kind, pipeline.name); };
@@ -174,7 +212,7 @@ class ScheduleChecker {
       for (const Task& task : scope.tasks) {
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         for (const Access& tile : position ? pipeline.tiles : List<Access>()) {
-          const Effects effects = effects_in(task, role);
+          const Effects& effects = effects_in(task, role);
           const bool held = first && first < position && position < last;
           if (!effects.touches(tile.buffer) || (held && (produces || !effects.written.contains(tile.buffer)))) continue;
           refuse("leaves a dependency unprotected: role `{}` must run {} between {} of pipeline `{}`, to use `{}`",
@@ -188,17 +226,13 @@ class ScheduleChecker {
 
   /// Each iteration has a version of its own, so it must write the tile anew before anything else reads it.
   void check_versions(const Task& scope, const Buffer& tile) const {
-    Set<const Task*> inside;
-    scope.for_all([&](const Task& task) { inside.insert(&task); });
-    tree_.root().for_all([&](const Task& task) {
-      if (!task.is_scope && !inside.contains(&task) && task.effects.touches(tile))
-        refuse("leaves a dependency unprotected: {} uses `{}` outside its pipeline's scope", named(task), tile->name);
-    });
+    Block uses;
     const Task* first = nullptr;
     const Task* reader = nullptr;
     for (const Task& task : scope.tasks) {
       if (!task.effects.touches(tile)) continue;
       if (first == nullptr) first = &task;
+      append(uses, task.body);
       const bool writes = task.effects.written.contains(tile);
       if (writes && (reader != nullptr || roles_of(task).size() > 1))
         refuse("leaves a dependency unprotected: {} writes `{}` after another role may have read it", named(task),
@@ -206,14 +240,16 @@ class ScheduleChecker {
       if (!writes && roles_of(task) != roles_of(*first)) reader = &task;
     }
     const auto declares = [&](const Stmt& stmt) { return stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == tile; };
-    if (first != nullptr && !starts_by_overwriting(first->body, tile) && !any_of(scope.header, declares)) {
+    if (first != nullptr && !starts_by_overwriting(uses, tile) && !any_of(scope.header, declares)) {
       refuse("keeps versions of `{}`, but {} does not write all of it first. Declare it inside the loop", tile->name,
              named(*first));
     }
   }
 
-  Effects effects_in(const Task& task, const ScheduleRole& role) const {
-    Effects all;
+  const Effects& effects_in(const Task& task, const ScheduleRole& role) const {
+    Map<const Task*, Effects>& known = effects_[&role];
+    if (known.contains(&task)) return known.at(&task);
+    Effects& all = known[&task];
     task.for_all([&](const Task& inner) {
       if (!runs(role, inner)) return;
       const BufferSet read = inner.is_scope ? tree_.inputs_of(inner.control).state : inner.effects.read;
@@ -224,10 +260,25 @@ class ScheduleChecker {
     return all;
   }
 
+  /// A header's name may have read the buffer, which the operation's own code does not show.
+  bool meet_in(const Buffer& buffer, const Task& a, const Task& b) const {
+    return !effects_of(a.body).touches(buffer) || !effects_of(b.body).touches(buffer) ||
+           tree_.meet_in(buffer, a.body, b.body);
+  }
+
+  bool meets_role(const Buffer& buffer, const Task& task, const ScheduleRole& role) const {
+    bool meets = false;
+    tree_.root().for_all([&](const Task& other) {
+      meets = meets || (!other.is_scope && runs(role, other) && conflict_on(buffer, task.effects, other.effects) &&
+                        meet_in(buffer, task, other));
+    });
+    return meets;
+  }
+
   void check_scope(const Task& scope) const {
     BufferSet new_each_iteration;
     for (const SchedulePipeline& pipeline : schedule_.pipelines) {
-      if (&scope_of(pipeline) != &scope) continue;
+      if (points_in(scope, pipeline) == 0) continue;
       for (const Access& tile : pipeline.tiles) new_each_iteration.insert(tile.buffer);
     }
     for (const ScheduleRole& role : schedule_.roles) {
@@ -240,6 +291,10 @@ class ScheduleChecker {
       List<Placed> earlier;
       for (const Task& task : scope.tasks) {
         if (task.is_scope && may_jump_out(task.body)) check_jump(scope, task, role);
+        if (task.is_whole_iteration && last_stage(schedule_.steps(task.id, role.name)) > 0 &&
+            (steps.size() > 1 || last_stage(steps) > 0))
+          refuse("has stage offsets in {}, so that must be the only step of role `{}` in its loop", named(task),
+                 role.name);
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         if (!position) continue;
         Effects effects = effects_in(task, role);
@@ -247,7 +302,11 @@ class ScheduleChecker {
         for (const auto& [other, before, its_effects] : earlier) {
           const bool swapped = *position < before;
           if (!swapped && *position < Position{before.first + 1, before.second}) continue;
-          if (const Buffer shared = conflict_between(its_effects, effects, swapped ? BufferSet() : new_each_iteration))
+          const bool fences = contains<MemoryFence>(task.body) || contains<MemoryFence>(other->body);
+          const auto matters = [&, &before_task = other](const Buffer& buffer) {
+            return (swapped || !new_each_iteration.contains(buffer)) && (fences || meet_in(buffer, task, *before_task));
+          };
+          if (const Buffer shared = conflict_between(its_effects, effects, matters))
             refuse("leaves a dependency unprotected: role `{}` reorders {} and {}, which both use `{}`", role.name,
                    named(*other), named(task), shared->name);
         }
@@ -284,8 +343,10 @@ class ScheduleChecker {
   /// A fence orders only its own role's accesses.
   void check_fence(const Task& fence) const {
     for (const ScheduleRole& role : schedule_.roles) {
-      const Effects others = effects_in(tree_.root(), role);
-      const Buffer tensor = runs(role, fence) ? nullptr : conflict_between({{}, published_in(others)}, others);
+      const Effects& others = effects_in(tree_.root(), role);
+      const Buffer tensor =
+          runs(role, fence) ? nullptr
+                            : conflict_between({{}, published_in(others)}, others, [](const Buffer&) { return true; });
       if (tensor)
         refuse("leaves a dependency unprotected: {} has a memory order, but role `{}` uses `{}`. Give both to one role",
                named(fence), role.name, tensor->name);
@@ -305,13 +366,14 @@ class ScheduleChecker {
         refuse("gives a gemm to role `{}`, so that must start at a multiple of {} warps", role.name,
                gpu_.warpgroup_warps);
       // Each role has its own registers, so it must make every write to those that it reads.
-      const Effects others = effects_in(tree_.root(), role);
+      const Effects& others = effects_in(tree_.root(), role);
       Map<std::string, Buffer> unprotected;
       for (const Buffer& buffer : task.effects.written) {
         const bool in_registers = buffer->scope == Scope::Local || buffer->scope == Scope::Fragment;
         const bool alone = runs(role, task) && roles_of(task).size() == 1;
         if (in_registers ? !runs(role, task) && others.read.contains(buffer)
-                         : !alone && !versioned_.contains(buffer) && conflict_on(buffer, task.effects, others))
+                         : !alone && !versioned_.contains(buffer) && conflict_on(buffer, task.effects, others) &&
+                               meets_role(buffer, task, role))
           unprotected[buffer->name] = buffer;
       }
       if (unprotected.empty()) continue;
@@ -329,6 +391,7 @@ class ScheduleChecker {
   SourceLocation where_;
   Map<std::string, const Task*> tasks_;
   BufferSet versioned_;
+  mutable Map<const ScheduleRole*, Map<const Task*, Effects>> effects_;
 };
 
 }  // namespace tile::detail

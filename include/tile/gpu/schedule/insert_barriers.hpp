@@ -12,8 +12,9 @@ class BarrierPlanner {
   explicit BarrierPlanner(const Launch& launch) : read_(effects_of(launch.body).read) {
     walk(launch.body, [&](const Stmt& stmt) {
       const auto* tile = stmt.as<Allocate>();
-      if (tile != nullptr && tile->offset >= 0 && !tile->self_ordered)
-        bytes_[tile->buffer] = {tile->offset, tile->offset + byte_count(*tile)};
+      if (tile == nullptr || tile->offset < 0) return;
+      bytes_[tile->buffer] = {tile->offset, tile->offset + byte_count(*tile)};
+      if (tile->self_ordered) self_ordered_.insert(tile->buffer);
     });
   }
 
@@ -69,7 +70,7 @@ class BarrierPlanner {
     for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
       if (use == Use::FinishWrite) return;
       fence = fence || ((use == Use::ProxyRead || use == Use::ProxyWrite) && meets(pending.unfenced, buffer));
-      barrier = barrier || pending.acquired || meets(pending.written, buffer) ||
+      barrier = barrier || (pending.acquired && !self_ordered_.contains(buffer)) || meets(pending.written, buffer) ||
                 (is_write(use) && meets(pending.read, buffer));
     });
     if (fence) {
@@ -85,8 +86,13 @@ class BarrierPlanner {
   void record(const Stmt& stmt, Pending& pending) const {
     if (contains<MemoryFence>({stmt})) pending.acquired = true;
     if (stmt.is<ProxyFence>()) apply_fence(pending);
+    for (const Access& ring : stmt.is<MbarrierWait>() ? stmt.as<MbarrierWait>()->acquired : List<Access>()) {
+      pending.read.erase(ring.buffer);
+      pending.written.erase(ring.buffer);
+    }
     for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
       if (use == Use::StartWrite || use == Use::ProxyWrite) return;  // its wait stands for it
+      if (self_ordered_.contains(buffer)) return;                    // it waits only for the tiles whose bytes it takes
       (is_write(use) ? pending.written : pending.read).insert(buffer);
       if (is_write(use) && buffer->scope == Scope::Shared) pending.unfenced.insert(buffer);
     });
@@ -158,6 +164,7 @@ class BarrierPlanner {
   }
 
   BufferSet read_;
+  BufferSet self_ordered_;
   Map<Buffer, std::pair<int64_t, int64_t>> bytes_;
 };
 

@@ -65,70 +65,78 @@ class ScheduleMaterializer {
   }
 
   void add_ring(const SchedulePipeline& pipeline) {
-    List<Ring::Tile> tiles;
-    const bool one_consumer = schedule_.roles_with(StepKind::Wait, pipeline.name).size() == 1;
+    Ring ring{&gpu_, pipeline.name, integer_of(pipeline.depth)};
     for (const Access& access : pipeline.tiles) {
       const Buffer& written = access.buffer;
       BufferNode versions = *written;
       versions.shape.insert(versions.shape.begin(), pipeline.depth);
-      Ring::Tile& tile =
-          tiles.emplace_back(Ring::Tile{written, make_buffer(versions), ring_layout(launch_.body, written)});
-      const Task* load = only_use_by_producer(pipeline, written);
-      const AsyncPlan plan = load != nullptr ? plan_async(*load, tree_, launch_, function_, gpu_) : AsyncPlan();
-      // The consumer does the padding fix-up, so there must be one, and it must know where the tile lies.
-      if (!plan.possible() || (!load->as_load()->padding_fix_up(plan.by_tma).empty() &&
-                               (!one_consumer || !tree_.inputs_of(load->body).state.empty())))
-        continue;
-      tile.load = load;
-      tile.plan = plan;
-      report_.push_back({load->where, plan.note});
+      const List<Ring::Load> loads = asynchronous_loads(pipeline, written, ring.tiles.size());
+      ring.tiles.push_back({written, make_buffer(versions), ring_layout(launch_.body, written, gpu_)});
+      ring.has_stores = ring.has_stores || loads.empty();
+      for (const Ring::Load& load : loads) {
+        ring.loads.push_back(load);
+        report_.push_back({load.task->where, load.plan.note});
+      }
     }
-    plan_.rings.insert(pipeline.name, Ring{&gpu_, pipeline.name, integer_of(pipeline.depth), std::move(tiles)});
+    plan_.rings.insert(pipeline.name, std::move(ring));
   }
 
-  /// The one operation of the producer that touches the tile, if that stands beside the pipeline's points.
-  const Task* only_use_by_producer(const SchedulePipeline& pipeline, const Buffer& tile) const {
+  /// All that the producer does to the tile, if that is to load it beside each acquire. Otherwise nothing.
+  List<Ring::Load> asynchronous_loads(const SchedulePipeline& pipeline, const Buffer& tile, size_t number) const {
     const ScheduleRole& producer = *schedule_.roles_with(StepKind::Acquire, pipeline.name)[0];
-    List<const Task*> uses;
-    bool beside = false;
+    // The consumer does the padding fix-up, so there must be only one.
+    const bool may_pad = schedule_.roles_with(StepKind::Wait, pipeline.name).size() == 1;
+    List<Ring::Load> loads;
+    bool possible = true;
     tree_.root().for_all([&](const Task& scope) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, producer.name);
-      for (const ScheduleStep& step : steps) {
+      Block writes;
+      for (const ScheduleStep& step : scope.is_scope ? steps : ScheduleSteps()) {
         const Task* task = step.kind == StepKind::Run ? scope.find(step.name) : nullptr;
         if (task == nullptr || task->is_scope || !task->effects.touches(tile)) continue;
-        uses.push_back(task);
-        beside = WarpSchedule::position_of(steps, StepKind::Acquire, pipeline.name).has_value();
+        const AsyncPlan plan = task->as_load() ? plan_async(*task, tree_, launch_, function_, gpu_) : AsyncPlan();
+        possible = possible && plan.possible() && (may_pad || task->as_load()->padding_fix_up(plan.by_tma).empty());
+        loads.push_back({task, &scope, number, plan});
+        append(writes, task->body);
       }
+      const bool acquires = WarpSchedule::position_of(steps, StepKind::Acquire, pipeline.name).has_value();
+      possible = possible && (acquires ? fills_once(writes, tile) : writes.empty());
     });
-    return uses.size() == 1 && beside ? uses[0] : nullptr;
+    return possible ? loads : List<Ring::Load>();
   }
 
-  /// Blocks with no tile run their producers in full, so those must only fill pipelines.
-  bool producers_only_load() const {
-    bool only = true;
+  /// Blocks with no tile run their producers in full, so those must leave no trace outside the block.
+  bool producers_stay_on_chip() const {
+    bool stay = true;
+    const auto is_written = [&](const Buffer& buffer) {
+      return buffer->scope == Scope::Global && overlaps(tree_.written(), buffer);
+    };
     for (const auto& [name, ring] : plan_.rings) {
       const ScheduleRole* producer = schedule_.roles_with(StepKind::Acquire, name)[0];
       tree_.root().for_all([&](const Task& task) {
         const List<const ScheduleRole*> roles = schedule_.roles_with(StepKind::Run, task.id);
         if (task.is_scope || find_item(roles, producer) == roles.end()) return;
-        only = only && task.as_load() && !overlaps(tree_.written(), task.as_load()->source.buffer);
+        stay = stay && !any_of(task.effects.read, is_written) && !any_of(task.effects.written, is_written) &&
+               !contains<Print>(task.body) && !contains<Fail>(task.body);
       });
     }
-    return only;
+    return stay;
   }
 
   void form_cluster() {
     BlockCluster& cluster = cluster_.emplace(launch_, tree_);
-    std::string obstacle = producers_only_load() ? cluster.obstacle() : "a producer does more than load";
+    std::string obstacle =
+        producers_stay_on_chip() ? cluster.obstacle() : "a producer uses a tensor that the launch writes";
     if (!gpu_.multicast) obstacle = formatted("{} cannot multicast", gpu_.architecture);
     bool shares = false;
     for (auto& [name, ring] : plan_.rings) {
-      for (Ring::Tile& tile : ring.tiles) {
-        if (obstacle.empty() && tile.plan.by_tma) tile.multicast = cluster.multicast_of(*tile.load);
-        if (tile.multicast.blocks == 1) continue;
+      for (Ring::Load& load : ring.loads) {
+        const bool divides = load.plan.by_tma && ring.tiles[load.tile].layout.swizzle_bytes != 0;
+        if (obstacle.empty() && divides) load.multicast = cluster.multicast_of(*load.task);
+        if (load.multicast.blocks == 1) continue;
         ring.sharing_blocks = cluster.size();
         shares = true;
-        report_.push_back({tile.load->where, formatted("copy is multicast to {} blocks", tile.multicast.blocks)});
+        report_.push_back({load.task->where, formatted("copy is multicast to {} blocks", load.multicast.blocks)});
       }
     }
     if (!shares) {

@@ -1,7 +1,7 @@
 // Software pipelining without warp specialisation: the threads that compute also start the loads of later iterations.
 #pragma once
 
-#include "tile/gpu/capabilities.hpp"
+#include "tile/gpu/backend.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
 #include "tile/gpu/schedule/find_prefetches.hpp"
@@ -22,13 +22,14 @@ class Pipeline {
 
   bool empty() const { return rings_.empty(); }
 
-  void add(const Prefetch& prefetch, const SharedLayout& layout, const AsyncPlan& plan) {
-    const Buffer& tile = prefetch.load.tile;
+  /// The `plans` of the tile's loads are all by TMA, or all by cp.async.
+  void add(const Prefetch& prefetch, const SharedLayout& layout, const List<AsyncPlan>& plans) {
+    const Buffer& tile = prefetch.tile;
     Exprs shape = tile->shape;
     shape.insert(shape.begin(), stages_);
     const Buffer barriers =
-        plan.by_tma ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
-    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, plan});
+        plans[0].by_tma ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
+    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, plans});
   }
 
   /// `setup` gets what must run once, at the start of the launch.
@@ -50,9 +51,10 @@ class Pipeline {
     const Block ahead = start(loop_.variable + (stages_ - 1));
     Block iteration = wait_for_moves(work);
     if (is_only_mma(work, MmaScope::Warpgroup)) {
-      const List<Access> operands = leave_in_flight(work, iteration);
+      append(iteration, work);
+      iteration.emplace_back(retire(true));
       append(iteration, ahead);
-      append(block, {For{loop_.variable, loop_.extent, iteration}, WarpgroupWait{0, operands}});
+      append(block, {For{loop_.variable, loop_.extent, iteration}, retire(false)});
     } else if (can_interleave(work)) {
       // The last iterations start no copies. Peeled off, they spare the steady state a branch among the MMAs.
       const Expr full_iterations = maximum(loop_.extent - (stages_ - 1), 0);
@@ -68,7 +70,10 @@ class Pipeline {
     } else {
       append(iteration, ahead);
       append(iteration, work);
+      iteration.emplace_back(retire(false));
       block.emplace_back(For{loop_.variable, loop_.extent, iteration});
+      // The loads for the iterations after a Break.
+      if (may_jump_out(work)) block.emplace_back(AsyncWait{0, retire(false).tiles});
     }
     if (position.buffer) block.emplace_back(Store{position, first_iteration_ + maximum(loop_.extent, 0)});
     return block;
@@ -80,8 +85,14 @@ class Pipeline {
     Buffer tiles;
     SharedLayout layout;
     Buffer barriers;  // one per slot, for TMA
-    AsyncPlan plan;
+    List<AsyncPlan> plans;
   };
+
+  RetireTiles retire(bool spares_latest) const {
+    RetireTiles all{{}, spares_latest};
+    for (const Ring& ring : rings_) all.tiles.push_back(origin(ring.tiles));
+    return all;
+  }
 
   Expr slot_of(const Expr& iteration) const { return floor_mod(first_iteration_ + iteration, stages_); }
 
@@ -116,16 +127,22 @@ class Pipeline {
     Block copies;
     bool moves = false;
     for (const Ring& ring : rings_) {
-      const TileLoad& load = ring.prefetch.load;
       const Access barrier{ring.barriers, {slot_of(loop_.variable)}};
-      const Block started =
-          ring.barriers
-              ? on_one_thread({MbarrierExpect{barrier, bytes_in(load.tile)},
-                               start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, ring.plan.box, barrier)})
-              : start_async_moves(launch_, load, ring.plan.move_count);
-      append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
-                                      {slot_of(iteration)}),
-                             loop_.body[ring.prefetch.position].location()));
+      for (size_t i = 0; i < ring.plans.size(); ++i) {
+        const auto& [written, load, condition] = ring.prefetch.loads[i];
+        Block started;
+        if (ring.barriers) {
+          if (i == 0) started.emplace_back(MbarrierExpect{barrier, bytes_in(load.tile)});
+          started.push_back(start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, ring.plans[i].box, barrier));
+          started = on_one_thread(started);
+        } else {
+          const Expr happens = add_let(started, "happens", condition);
+          append(started, only_if(happens, start_async_moves(launch_, load, ring.plans[i].move_count)));
+        }
+        append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
+                                        {slot_of(iteration)}),
+                               written.location()));
+      }
       moves = moves || !ring.barriers;
     }
     Block block{PerThread{surely_exists ? copies : only_if(less(iteration, loop_.extent), copies)}};
@@ -144,24 +161,34 @@ class Pipeline {
     return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
   }
 
-  /// The body on this iteration's slots, with a wait in place of each TMA copy.
+  /// The body on this iteration's slots.
   Block consumers() const {
-    const Expr slot = slot_of(loop_.variable);
+    Block work = without_loads(loop_.body);
+    for (const Ring& ring : rings_) work = redirect(work, ring.prefetch.tile, ring.tiles, {slot_of(loop_.variable)});
+    return work;
+  }
+
+  /// With a wait in place of a tile's first TMA copy, and its padding fix-up in place of each load.
+  Block without_loads(const Block& block) const {
     Block work;
-    for (size_t position = 0; position < loop_.body.size(); ++position) {
-      const auto* ring = find_if(rings_, [&](const Ring& r) { return r.prefetch.position == position; });
+    for (const Stmt& stmt : block) {
+      const Optional<TileLoad> load = TileLoad::of(stmt);
+      const auto* ring = find_if(rings_, [&](const Ring& one) { return load && one.prefetch.tile == load->tile; });
       if (ring == rings_.end()) {
-        work.push_back(loop_.body[position]);
-      } else if (ring->barriers) {
-        const Expr parity = floor_mod(floor_div(first_iteration_ + loop_.variable, stages_), 2);
-        work.emplace_back(MbarrierWait{{ring->barriers, {slot}}, parity, origin(ring->tiles)},
-                          loop_.body[position].location());
+        work.push_back(stmt.is<Branch>() ? map_blocks(stmt, [&](const Block& side) { return without_loads(side); })
+                                         : stmt);
+        continue;
       }
-      if (ring != rings_.end())
-        append(work,
-               located(ring->prefetch.load.padding_fix_up(ring->barriers != nullptr), loop_.body[position].location()));
+      const auto is_its_wait = [&](const Stmt& other) {
+        return other.is<MbarrierWait>() && other.as<MbarrierWait>()->barrier.buffer == ring->barriers;
+      };
+      if (ring->barriers && !any_of(work, is_its_wait)) {
+        const Expr parity = floor_mod(floor_div(first_iteration_ + loop_.variable, stages_), 2);
+        work.emplace_back(MbarrierWait{{ring->barriers, {slot_of(loop_.variable)}}, parity, origin(ring->tiles)},
+                          stmt.location());
+      }
+      append(work, located(load->padding_fix_up(ring->barriers != nullptr), stmt.location()));
     }
-    for (const Ring& ring : rings_) work = redirect(work, ring.prefetch.load.tile, ring.tiles, {slot});
     return work;
   }
 
@@ -184,22 +211,6 @@ class Pipeline {
     constexpr int64_t least_stages = 3;
     return stages_ >= least_stages && is_only_mma(work, MmaScope::Warp) && !contains<MbarrierWait>(work) &&
            can_overlap_warp_mma(launch_, gpu_, work);
-  }
-
-  /// Appends `work` to `iteration`, with a wait for the previous iteration's MMAs only. Gives what the last ones use.
-  static List<Access> leave_in_flight(const Block& work, Block& iteration) {
-    List<Access> operands;
-    int64_t gemm_count = 0;
-    for (const Stmt& stmt : marked_in_flight(work)) {
-      iteration.push_back(stmt);
-      const auto* gemm = stmt.as<Gemm>();
-      if (gemm == nullptr) continue;
-      for (const Region* operand : {&gemm->accumulator, &gemm->a, &gemm->b})
-        operands.push_back(origin(operand->buffer));
-      ++gemm_count;
-    }
-    iteration.emplace_back(WarpgroupWait{gemm_count, {}});
-    return operands;
   }
 
   const Launch& launch_;
@@ -250,8 +261,10 @@ class PipelinePlanner final : public ContextRewriter {
     Pipeline pipeline(launch(), gpu_, loop, stages);
     const Analyzer::Scope scope(analyzer());
     analyzer().bind_range(loop.variable, loop.extent);
-    for (const Prefetch& prefetch : runs_ahead&& stages > 1 ? find_prefetches(launch().body, loop) : List<Prefetch>()) {
-      report_.push_back({loop.body[prefetch.position].location(), add_to(pipeline, prefetch)});
+    if (runs_ahead && stages > 1) {
+      const PrefetchFinder finder(launch().body, loop);
+      for (const Prefetch& prefetch : finder.found()) add_to(pipeline, prefetch, may_jump_out(loop.body));
+      note_inner_loads(loop.body, false);
     }
     if (pipeline.empty()) return {For{loop.variable, loop.extent, loop.body}};
     Block setup;
@@ -260,13 +273,37 @@ class PipelinePlanner final : public ContextRewriter {
     return block;
   }
 
-  /// Gives the line for the report.
-  std::string add_to(Pipeline& pipeline, const Prefetch& prefetch) {
-    if (!prefetch.obstacle.empty()) return "copy does not run ahead, because " + prefetch.obstacle;
-    const SharedLayout& layout = layouts_.at(prefetch.load.tile);
-    const AsyncPlan plan = plan_async(analyzer(), prefetch.load, layout, function_, written_, gpu_);
-    if (plan.possible()) pipeline.add(prefetch, layout, plan);
-    return plan.note;
+  /// An mbarrier's phases follow the iterations, so TMA needs a load that each of them starts and waits for.
+  void add_to(Pipeline& pipeline, const Prefetch& prefetch, bool may_end_early) {
+    const SharedLayout& layout = layouts_.at(prefetch.tile);
+    const auto plans_for = [&](bool may_use_tma) {
+      List<AsyncPlan> plans;
+      for (const Prefetch::Load& one : prefetch.loads)
+        plans.push_back(plan_async(analyzer(), one.load, layout, function_, written_, gpu_, may_use_tma));
+      return plans;
+    };
+    List<AsyncPlan> plans =
+        prefetch.obstacle.empty() ? plans_for(!may_end_early && !prefetch.is_conditional()) : List<AsyncPlan>();
+    if (any_of(plans, [&](const AsyncPlan& plan) { return plan.by_tma != plans[0].by_tma; })) plans = plans_for(false);
+    std::string obstacle = prefetch.obstacle;
+    for (const AsyncPlan& plan : plans) obstacle = plan.possible() ? obstacle : plan.obstacle;
+    if (obstacle.empty()) pipeline.add(prefetch, layout, plans);
+    for (size_t i = 0; i < prefetch.loads.size(); ++i)
+      report_.push_back({prefetch.loads[i].written.location(),
+                         obstacle.empty() ? plans[i].note : "copy does not run ahead, because " + obstacle});
+  }
+
+  /// An inner Pipelined loop has been seen to, and its loads that stayed have their note.
+  void note_inner_loads(const Block& block, bool is_inner) {
+    for (const Stmt& stmt : block) {
+      const auto has_note = [&](const Note& note) {
+        return note.location.line == stmt.location().line && note.text.starts_with("copy");
+      };
+      if (is_inner && TileLoad::of(stmt) && !any_of(report_, has_note))
+        report_.push_back(
+            {stmt.location(), "copy does not run ahead, because only a producer can load within an inner loop"});
+      for_blocks(stmt, [&](const Block& inner) { note_inner_loads(inner, is_inner || !stmt.is<Branch>()); });
+    }
   }
 
   const Function& function_;

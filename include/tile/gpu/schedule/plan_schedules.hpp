@@ -1,318 +1,13 @@
-// Automatic warp specialisation. Plans a schedule with a producer that loads tiles, and a consumer that does the rest.
+// Plans each launch that has no schedule of the user's: whether a producer loads its tiles, how many blocks share a
+// multiprocessor, and the order of the operations in its loops.
 #pragma once
 
 #include "tile/analysis/fragment_lives.hpp"
 #include "tile/gpu/backend.hpp"
-#include "tile/gpu/lower/gemm_planner.hpp"
-#include "tile/gpu/schedule/find_prefetches.hpp"
 #include "tile/gpu/schedule/materialize_ws_schedule.hpp"
-#include "tile/gpu/schedule/occupancy.hpp"
+#include "tile/gpu/schedule/schedule_writer.hpp"
 
 namespace tile::detail {
-
-class SchedulePlanner {
- public:
-  SchedulePlanner(const Function& function, const GpuCapabilities& gpu, const Stmt& launch, int64_t depth_limit)
-      : function_(function),
-        gpu_(gpu),
-        launch_(*launch.as<Launch>()),
-        depth_limit_(depth_limit),
-        tree_(function, launch, [](const Task& task) { return has_pipelined_gemm(task.body); }) {}
-
-  static bool has_pipelined_gemm(const Block& block) {
-    bool found = false;
-    walk(block, [&](const Stmt& stmt) {
-      const auto* loop = stmt.as<For>();
-      found = found || (loop != nullptr && loop->kind == LoopKind::Pipelined && contains<Gemm>(loop->body));
-    });
-    return found;
-  }
-
-  /// Nothing if the launch is better left whole, and then notes() may say why.
-  Optional<WarpSchedule> plan() {
-    if (contains<PerThread>(launch_.body) || contains<GridBarrier>(launch_.body))
-      return refused("it has Threads() or sync_grid()");
-    find_loads(tree_.root(), false);
-    if (!obstacle_.empty()) return refused(obstacle_);
-    if (!feeds_a_loop_) return std::nullopt;
-    assign_roles();
-    if (!gains_from_roles()) return std::nullopt;
-    tree_.root().for_all([&](const Task& task) {
-      if (task.is_scope) add_steps(task);
-    });
-    try {
-      ScheduleChecker(schedule_, tree_, launch_, gpu_, {}).check();
-    } catch (const Error& error) {
-      return refused(error.what());
-    }
-    return schedule_;
-  }
-  const List<Note>& notes() const { return notes_; }
-
- private:
-  using Tasks = List<const Task*>;
-  static constexpr const char* producer = "producer";
-  static constexpr const char* consumer = "consumer";
-
-  // Registers for each thread. A producer that moves data itself holds many addresses. One that starts TMA holds few,
-  // and gets the least only if the consumer's fragments would otherwise leave it under its headroom.
-  static constexpr int64_t moving_producer_registers = 72;
-  static constexpr int64_t tma_producer_registers = 40;
-  static constexpr int64_t consumer_headroom = 80;
-  static constexpr int64_t most_consumer_registers = 240;  // two warpgroups beside the least producer
-
-  // Pipeline depths. A release that lags an iteration keeps a stage from the producer, and so does waiting for all of
-  // an iteration's tiles at once, so each needs stages to spare.
-  static constexpr int64_t least_depth_to_lag = 3;
-  static constexpr int64_t least_depth_to_group = 4;
-  static constexpr int64_t most_commit_lag = 3;  // in iterations, each of which is peeled from both ends of the loop
-
-  std::nullopt_t refused(const std::string& reason) {
-    notes_ = {{tree_.root().where, "the launch is not warp-specialised, because " + reason}};
-    return std::nullopt;
-  }
-
-  /// Whether the load is the tile's only write, and only later tasks of its scope read that.
-  bool can_have_versions(const Task& scope, const Task& load) const {
-    const Buffer tile = load.as_load()->tile;
-    int64_t uses = 0;
-    tree_.root().for_all([&](const Task& task) { uses += !task.is_scope && task.effects.touches(tile) ? 1 : 0; });
-    const int64_t all = uses;
-    for (const Task* later = &load + 1; later != scope.tasks.data() + scope.tasks.size(); ++later) {
-      later->for_all([&](const Task& task) {
-        uses -= !task.is_scope && task.effects.touches(tile) && !task.effects.written.contains(tile) ? 1 : 0;
-      });
-    }
-    return all > 1 && uses == 1 && tree_.inputs_of(load.body).state.empty();
-  }
-
-  void find_loads(const Task& scope, bool repeats) {
-    const auto* loop = scope.as<For>();
-    const bool pipelined = loop != nullptr && loop->kind == LoopKind::Pipelined;
-    int64_t& depth = depths_[&scope] = pipelined ? std::min(integer_of(loop->stages), depth_limit_) : 1;
-    if (pipelined && !repeats) depth = std::clamp<int64_t>(tree_.analyzer().range(loop->extent).high, 1, depth);
-    for (const Task& task : scope.tasks) {
-      if (task.is_scope) find_loads(task, repeats || (!scope.id.empty() && scope.as<Branch>() == nullptr));
-      const AsyncPlan plan = plan_async(task, tree_, launch_, function_, gpu_);
-      if (!(depth > 1 ? plan.possible() : plan.by_tma) || !can_have_versions(scope, task)) continue;
-      loads_[&task] = plan;
-      feeds_a_loop_ = feeds_a_loop_ || depth > 1;
-    }
-    if (!pipelined || depth == 1) return;
-    if (depth == depth_limit_ && depth < integer_of(loop->stages)) {
-      notes_.push_back({scope.where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
-                                               depth, integer_of(loop->stages), gpu_.architecture)});
-    }
-    for (const Prefetch& prefetch : find_prefetches(launch_.body, *loop)) {
-      const auto is_it = [&](const auto& load) { return load.key->as_load()->tile == prefetch.load.tile; };
-      if (any_of(loads_, is_it)) continue;
-      if (prefetch.obstacle.empty())
-        obstacle_ = formatted("a producer could not load `{}` by itself", prefetch.load.tile->name);
-      notes_.push_back(
-          {loop->body[prefetch.position].location(), "copy does not run ahead, because " + prefetch.obstacle});
-    }
-  }
-
-  int64_t consumer_threads() const { return integer_of(launch_.threads) / sets_; }
-
-  void assign_roles() {
-    const int64_t threads = integer_of(launch_.threads);
-    const int64_t group = gpu_.warpgroup_threads();
-    const int64_t step = gpu_.registers.step;
-    if (launch_.ping_pong.defined()) {
-      const std::string obstacle =
-          threads % (2 * group) == 0 && sole_persistent_loop(tree_) != nullptr
-              ? reassignment_obstacle(launch_, tree_)
-              : formatted("that needs a multiple of {} threads, and a launch that is one Persistent loop", 2 * group);
-      sets_ = obstacle.empty() ? 2 : 1;
-      if (sets_ == 1) notes_.push_back({tree_.root().where, "there is no ping_pong, because " + obstacle});
-    }
-    const bool moves = any_of(loads_, [](const auto& load) { return !load.value.by_tma; });
-    const int64_t blocks = launch_.min_blocks.defined() ? integer_of(launch_.min_blocks) : 1;
-    const int64_t even = gpu_.registers_at_launch(threads + group, blocks);
-    const auto rest_beside = [&](int64_t producers) {
-      return std::min(most_consumer_registers, (even * (threads + group) - producers * group) / threads / step * step);
-    };
-    int64_t producers = moves ? moving_producer_registers : tma_producer_registers;
-    if (!moves && FragmentLives(launch_).peak() / consumer_threads() + consumer_headroom > rest_beside(producers))
-      producers = gpu_.registers.least;
-    while (rest_beside(producers + step) == rest_beside(producers) && producers + step <= even) producers += step;
-    const bool budgets = rest_beside(producers) > even;
-    const int64_t warps = threads / gpu_.warp_width;
-    schedule_.warps = warps + (budgets || moves ? gpu_.warpgroup_warps : 1);
-    schedule_.roles = {{consumer, 0, warps, budgets ? rest_beside(producers) : 0, sets_},
-                       {producer, warps, schedule_.warps, budgets ? producers : 0}};
-    registers_ = budgets ? rest_beside(producers) : even;
-    registers_at_launch_ = even;
-  }
-
-  /// Whether no gemm would lose the best instruction for its types to the split, and one has it.
-  bool gains_from_roles() {
-    bool any = false;
-    bool all = schedule_.warps * gpu_.warp_width <= gpu_.most_threads;
-    walk(launch_.body, [&](const Stmt& stmt) {
-      const auto* gemm = stmt.as<Gemm>();
-      if (gemm == nullptr) return;
-      const MatrixAtom* by_group = gpu_.atom_for(*gemm, MmaScope::Warpgroup);
-      const MmaScope best = by_group != nullptr                               ? MmaScope::Warpgroup
-                            : gpu_.atom_for(*gemm, MmaScope::Warp) != nullptr ? MmaScope::Warp
-                                                                              : MmaScope::Thread;
-      const GemmPlanner planner(*gemm, gpu_, consumer_threads(), registers_, false);
-      // The assembler wants room for each instruction's sums in what a thread starts with, whatever it gets later.
-      const bool keeps = planner.can_use(best) &&
-                         (by_group == nullptr ||
-                          planner.instruction_registers(*by_group) + registers_beside_mma <= registers_at_launch_);
-      any = any || keeps;
-      asynchronous_ = asynchronous_ || (keeps && by_group != nullptr && by_group->asynchronous);
-      all = all && (keeps || !GemmPlanner(*gemm, gpu_, integer_of(launch_.threads), 0, false).can_use(best));
-    });
-    return any && all && (asynchronous_ || suits_synchronous_mma());
-  }
-
-  /// Threads that load their own operands need their registers for that, and can as well start cp.async themselves.
-  bool suits_synchronous_mma() const {
-    return consumer_threads() % gpu_.warpgroup_threads() == 0 &&
-           any_of(loads_, [](const auto& load) { return load.value.by_tma; }) &&
-           FragmentLives(launch_).peak() / consumer_threads() + 2 * registers_beside_mma <= registers_;
-  }
-
-  bool can_stay_in_flight(const Task* task) const {
-    const auto* gemm = task->as<Gemm>();
-    if (gemm == nullptr || gemm->a.buffer->scope != Scope::Shared || gemm->clears) return false;
-    const MatrixAtom* atom = gpu_.atom_for(*gemm, MmaScope::Warp);
-    return atom == nullptr || !atom->promotes(*gemm);
-  }
-
-  /// Whether the iteration's last gemm can wait for the next iteration's first, so that both run during the work
-  /// between them. This is FlashAttention-3's pipelining within a warpgroup.
-  bool can_rotate(const Task& scope, const Tasks& work) const {
-    const auto is_gemm = [](const Task* task) { return contains<Gemm>(task->body); };
-    if (depths_.at(&scope) < 2 || !scope.allows_stages() || work.size() < 3 || work.front()->as<Gemm>() == nullptr ||
-        work.back()->as<Gemm>() == nullptr || count_if(work, is_gemm) != 2 ||
-        conflict_between(work.front()->effects, work.back()->effects))
-      return false;
-    int64_t bytes = bytes_in(work.front()->as<Gemm>()->accumulator.buffer);
-    for (const Buffer& tile : work.back()->effects.read) bytes += tile->scope == Scope::Fragment ? bytes_in(tile) : 0;
-    return bytes / register_bytes / consumer_threads() + registers_beside_mma <= registers_;
-  }
-
-  struct Group {
-    Tasks loads;
-    size_t first_reader;
-    size_t last_reader;
-    std::string name{};
-  };
-
-  /// Tiles that are needed for the same time share their barriers. In a deep ring all can afford to.
-  List<Group> groups_of(const Task& scope, const Tasks& work, bool together) {
-    List<Group> groups;
-    for (const Task& task : scope.tasks) {
-      if (!loads_.contains(&task)) continue;
-      Group own{{&task}, together ? 0 : work.size(), together ? work.size() - 1 : 0};
-      for (size_t i = 0; i < work.size(); ++i) {
-        if (!work[i]->effects.touches(task.as_load()->tile)) continue;
-        own.first_reader = std::min(own.first_reader, i);
-        own.last_reader = std::max(own.last_reader, i);
-      }
-      if (!groups.empty() && groups.back().first_reader == own.first_reader &&
-          groups.back().last_reader == own.last_reader) {
-        groups.back().loads.push_back(&task);
-      } else {
-        groups.push_back(own);
-      }
-    }
-    for (Group& group : groups) {
-      SchedulePipeline pipeline{formatted("ring{}", schedule_.pipelines.size()), depths_.at(&scope), {}};
-      for (const Task* load : group.loads) pipeline.tiles.push_back(origin(load->as_load()->tile));
-      group.name = schedule_.pipelines.emplace_back(pipeline).name;
-    }
-    return groups;
-  }
-
-  /// A release waits for the gemm that reads the tiles, so it goes where something must wait for that anyway.
-  size_t release_point(const Tasks& work, size_t reader) const {
-    const auto* gemm = work[reader]->as<Gemm>();
-    size_t point = reader + 1;
-    if (gemm == nullptr || !asynchronous_) return point;
-    Effects held{{}, {gemm->accumulator.buffer}};
-    if (gemm->a.buffer->scope == Scope::Fragment) held.written.insert(gemm->a.buffer);
-    while (point < work.size() && !work[point]->is_scope && !conflict_between(held, work[point]->effects)) ++point;
-    return point;
-  }
-
-  void add_steps(const Task& scope) {
-    Tasks work;
-    for (const Task& task : scope.tasks) {
-      if (!loads_.contains(&task)) work.push_back(&task);
-    }
-    const int64_t depth = depths_.at(&scope);
-    const bool lags = asynchronous_ && depth >= least_depth_to_lag && scope.allows_stages() &&
-                      all_of(work, [&](const Task* task) { return can_stay_in_flight(task); });
-    const Task* late = asynchronous_ && can_rotate(scope, work) ? work.back() : nullptr;
-    if (late != nullptr) std::rotate(work.begin() + 1, work.end() - 1, work.end());
-    const List<Group> groups = groups_of(scope, work, lags || (depth >= least_depth_to_group && late == nullptr));
-    schedule_.sequences.push_back({scope.id, consumer, consumer_steps(work, groups, late, lags)});
-    schedule_.sequences.push_back({scope.id, producer, producer_steps(scope, groups, late != nullptr)});
-  }
-
-  /// The `late` task, which is second if there is one, acts for the iteration before. So do all releases, if the loop
-  /// `lags`.
-  ScheduleSteps consumer_steps(const Tasks& work, const List<Group>& groups, const Task* late, bool lags) const {
-    List<ScheduleSteps> before(work.size() + 1);
-    for (const Group& group : groups) {
-      const auto reads = [&](const Task* task) {
-        return task != nullptr &&
-               any_of(group.loads, [&](const Task* load) { return task->effects.touches(load->as_load()->tile); });
-      };
-      const bool only_late = reads(late) && count_if(work, reads) == 1;
-      before[group.first_reader].push_back({StepKind::Wait, group.name, only_late ? 1 : 0});
-      ScheduleSteps& place = before[release_point(work, reads(late) ? 1 : group.last_reader)];
-      const auto* first_wait = find_if(place, [](const ScheduleStep& step) { return step.kind == StepKind::Wait; });
-      place.insert(first_wait, {StepKind::Release, group.name, lags || reads(late) ? 1 : 0});
-    }
-    ScheduleSteps steps;
-    for (size_t i = 0; i < before.size(); ++i) {
-      steps.insert(steps.end(), before[i].begin(), before[i].end());
-      if (i < work.size()) steps.push_back({StepKind::Run, work[i]->id, work[i] == late ? 1 : 0});
-    }
-    return steps;
-  }
-
-  /// Copies by cp.async must land before their commit, which therefore comes some iterations late.
-  ScheduleSteps producer_steps(const Task& scope, const List<Group>& groups, bool rotated) const {
-    const int64_t lag =
-        scope.allows_stages() ? std::clamp<int64_t>(depths_.at(&scope) - (rotated ? 2 : 1), 0, most_commit_lag) : 0;
-    ScheduleSteps steps;
-    for (const Task& task : scope.tasks) {
-      if (task.is_scope) steps.push_back({StepKind::Run, task.id});
-      for (const Group& group : groups) {
-        if (group.loads.back() != &task) continue;
-        const bool late = lag > 0 && any_of(group.loads, [&](const Task* load) { return !loads_.at(load).by_tma; });
-        if (late) steps.push_back({StepKind::Commit, group.name, lag});
-        steps.push_back({StepKind::Acquire, group.name});
-        for (const Task* load : group.loads) steps.push_back({StepKind::Run, load->id});
-        if (!late) steps.push_back({StepKind::Commit, group.name});
-      }
-    }
-    return steps;
-  }
-
-  const Function& function_;
-  const GpuCapabilities& gpu_;
-  const Launch& launch_;
-  int64_t depth_limit_;
-  TaskTree tree_;
-  WarpSchedule schedule_;
-  Map<const Task*, AsyncPlan> loads_;
-  Map<const Task*, int64_t> depths_;
-  bool feeds_a_loop_ = false;
-  bool asynchronous_ = false;  // some gemm runs while its threads go on
-  int64_t sets_ = 1;
-  int64_t registers_ = 0;
-  int64_t registers_at_launch_ = 0;
-  std::string obstacle_;
-  List<Note> notes_;
-};
 
 /// The body after the schedule, and that after the declarations of the tiles that it names.
 inline Block with_schedule(const Block& body, const Stmt& schedule) {
@@ -329,7 +24,218 @@ inline Block with_schedule(const Block& body, const Stmt& schedule) {
   return block;
 }
 
-/// Gives a schedule to each launch that has none, and whose Pipelined loops feed the tensor cores.
+class LaunchPlanner {
+ public:
+  LaunchPlanner(const Function& function, const GpuCapabilities& gpu, const Stmt& launch, int64_t depth_limit,
+                List<Note>& report)
+      : function_(function),
+        gpu_(gpu),
+        stmt_(launch),
+        launch_(*launch.as<Launch>()),
+        threads_(integer_of(launch_.threads)),
+        depth_limit_(depth_limit),
+        peak_(FragmentLives(launch_).peak()),
+        report_(report) {
+    walk(launch_.body, [&](const Stmt& stmt) {
+      if (const auto* gemm = stmt.as<Gemm>()) gemms_.push_back(*gemm);
+    });
+  }
+
+  /// More blocks are better than fewer, and with as many a producer is better than none.
+  Launch result() {
+    if (!gpu_.warp_specialization) return without_roles(launch_);
+    if (contains<GridBarrier>(launch_.body)) return refused("it has sync_grid()");
+    const ProducerWork work(function_, gpu_, stmt_, depth_limit_);
+    if (!work.runs_ahead()) {
+      const List<Note> notes = work.notes();
+      const auto* stays = find_if(notes, [](const Note& one) { return one.text.starts_with("copy"); });
+      return stays == notes.end() || depth_limit_ == 1 ? without_roles(launch_)
+                                                       : refused(formatted("for a producer, the {}", stays->text));
+    }
+    bool ends_unseen = false;
+    work.tree().root().for_all(
+        [&](const Task& task) { ends_unseen = ends_unseen || (!task.is_scope && may_jump_out(task.body)); });
+    if (ends_unseen) return refused("a producer could not follow its Break() or Return()");
+    choose_sets(work);
+    const List<BlockShape> shapes = shapes_for(work, blocks_together(launch_));
+    if (shapes.empty())
+      return pairs_without_producers() ? paired()
+                                       : refused(obstacle_to(work, even_shape(work, blocks_together(launch_))));
+    // The order is found with all the registers that a block can have. It then says how many are needed.
+    const BlockShape& richest = *std::max_element(shapes.begin(), shapes.end(),
+                                                  [](const auto& a, const auto& b) { return a.consumer < b.consumer; });
+    const ScheduleWriter written(work, {gpu_, threads_ / sets_, richest.consumer});
+    const auto with_room = [&](const List<BlockShape>& choices, int64_t headroom) {
+      const int64_t wanted = std::max(written.registers() + headroom, peak_ * sets_ / threads_ + registers_beside_mma);
+      const auto* found = find_if(choices, [&](const BlockShape& one) { return one.consumer >= wanted; });
+      return found != choices.end() ? Optional(*found) : std::nullopt;
+    };
+    Optional<BlockShape> shape;
+    for (int64_t blocks = most_blocks(); !shape && blocks > 1; --blocks) {
+      if (tiles_fit(work.shared_bytes(), gpu_.memory, blocks)) shape = with_room(shapes_for(work, blocks), headroom());
+    }
+    if (!shape && pairs_without_producers()) return paired();
+    Launch planned = launch_;
+    if (shape) planned.min_blocks = shape->blocks;
+    const BlockShape alone = with_room(shapes, work.has_moves() ? headroom() : generous_headroom).value_or(richest);
+    const WarpSchedule schedule = written.schedule(shape.value_or(alone), threads_ / gpu_.warp_width, sets_);
+    try {
+      ScheduleChecker(schedule, work.tree(), planned, gpu_, {}).check();
+    } catch (const Error& error) {
+      return refused(error.what());
+    }
+    if (shape) note(formatted("{} blocks share each multiprocessor", shape->blocks));
+    for (const List<Note>& notes : {work.notes(), written.notes()})
+      report_.insert(report_.end(), notes.begin(), notes.end());
+    planned.body = with_schedule(planned.body, {schedule.statement(), stmt_.location()});
+    return planned;
+  }
+
+ private:
+  /// The registers that a thread needs beside its fragments where reductions and masks keep values for each row, and
+  /// those that it is worth taking from a producer.
+  static constexpr int64_t headroom_for_rows = 64;
+  static constexpr int64_t generous_headroom = 72;
+
+  void note(const std::string& text) { report_.push_back({stmt_.location(), text}); }
+
+  Launch refused(const std::string& reason) {
+    note("the launch is not warp-specialised, because " + reason);
+    return without_roles(launch_);
+  }
+
+  Launch paired() {
+    Launch launch = launch_;
+    launch.min_blocks = 2;
+    note(
+        "2 blocks share each multiprocessor, since their threads wait for each gemm; that leaves no registers for a "
+        "producer");
+    return without_roles(launch);
+  }
+
+  void choose_sets(const ProducerWork& work) {
+    if (!launch_.ping_pong.defined()) return;
+    const int64_t pair = 2 * gpu_.warpgroup_threads();
+    std::string obstacle =
+        threads_ % pair == 0 && sole_persistent_loop(work.tree()) != nullptr
+            ? reassignment_obstacle(launch_, work.tree())
+            : formatted("that needs a multiple of {} threads, and a launch that is one Persistent loop", pair);
+    if (contains<PerThread>(launch_.body)) obstacle = "Threads() needs all of the launch's";
+    sets_ = obstacle.empty() ? 2 : 1;
+    if (sets_ == 1) note("there is no ping_pong, because " + obstacle);
+  }
+
+  /// The user may have given the number, and a Persistent loop's grid is seldom larger than the GPU.
+  int64_t most_blocks() const {
+    constexpr int64_t enough = 4;
+    return launch_.min_blocks.defined() || contains<PersistentFor>(launch_.body) ? 1 : enough;
+  }
+
+  int64_t headroom() const {
+    return contains<Reduce>(launch_.body) || contains<Scan>(launch_.body) ? headroom_for_rows : registers_beside_mma;
+  }
+
+  BlockShape even_shape(const ProducerWork& work, int64_t blocks) const {
+    return BlockShape::even(gpu_, threads_, blocks, work.has_moves());
+  }
+
+  /// Those in which roles gain, with the preferred first. Registers that one block leaves unused serve no other.
+  List<BlockShape> shapes_for(const ProducerWork& work, int64_t blocks) const {
+    const BlockShape even = even_shape(work, blocks);
+    List<BlockShape> shapes;
+    for (const bool frugal : {false, true})
+      shapes.push_back(BlockShape::budgeted(gpu_, threads_, blocks, work.has_moves(), frugal));
+    shapes.erase_if([&](const BlockShape& one) { return one.consumer <= even.consumer; });
+    shapes.insert(blocks > 1 ? shapes.begin() : shapes.end(), even);
+    shapes.erase_if([&](const BlockShape& one) { return !obstacle_to(work, one).empty(); });
+    return shapes;
+  }
+
+  /// Why roles would not gain in such a block, or "".
+  std::string obstacle_to(const ProducerWork& work, const BlockShape& shape) const {
+    const int64_t threads = threads_ / sets_;
+    if (threads % gpu_.warpgroup_threads() != 0)
+      return formatted("its threads are not whole warpgroups of {}", gpu_.warpgroup_threads());
+    if (threads_ + shape.producer_warps * gpu_.warp_width > gpu_.most_threads)
+      return "the block has no threads to spare";
+    bool any = false;
+    bool asynchronous = false;
+    for (const Gemm& gemm : gemms_) {
+      const MatrixAtom* by_group = gpu_.atom_for(gemm, MmaScope::Warpgroup);
+      const MmaScope best = by_group != nullptr                              ? MmaScope::Warpgroup
+                            : gpu_.atom_for(gemm, MmaScope::Warp) != nullptr ? MmaScope::Warp
+                                                                             : MmaScope::Thread;
+      const GemmPlanner planner(gemm, gpu_, threads, shape.consumer, false);
+      // The assembler wants room for each instruction's sums in what a thread starts with, whatever it gets later.
+      const bool keeps =
+          planner.can_use(best) &&
+          (by_group == nullptr || planner.instruction_registers(*by_group) + registers_beside_mma <= shape.at_launch);
+      any = any || keeps;
+      asynchronous = asynchronous || (keeps && by_group != nullptr && by_group->asynchronous);
+      if (!keeps && GemmPlanner(gemm, gpu_, threads_, 0, false).can_use(best))
+        return "a gemm would lack the registers for its instruction";
+    }
+    if (!any) return "no gemm has the best instruction for its types";
+    // Threads that load their own operands need their registers for that, and can as well start cp.async themselves.
+    if (!asynchronous && !work.has_tma()) return "its threads load their own operands, and no copy goes by TMA";
+    return asynchronous || peak_ / threads + 2 * registers_beside_mma <= shape.consumer
+               ? ""
+               : "its threads need their registers to load operands";
+  }
+
+  /// Where threads wait for each gemm, since they compute its operand, a second block is worth more than a producer.
+  bool pairs_without_producers() const {
+    const int64_t registers = gpu_.registers_at_launch(threads_, 2);
+    const auto suits = [&](const Gemm& gemm) {
+      return gemm.a.buffer->scope == Scope::Fragment &&
+             GemmPlanner(gemm, gpu_, threads_, registers, false).can_use(MmaScope::Warpgroup);
+    };
+    return most_blocks() > 1 && launch_.cluster.empty() && all_of(gemms_, suits) &&
+           peak_ / threads_ + headroom() <= registers &&
+           tiles_fit(estimated_shared_bytes(launch_.body, depth_limit_), gpu_.memory, 2);
+  }
+
+  /// The threads that compute will also start the loads, and each iteration stands by itself.
+  Launch without_roles(Launch launch) const {
+    const Team team{gpu_, threads_, gpu_.registers_at_launch(threads_, blocks_together(launch))};
+    const TaskTree tree(function_, stmt_, [](const Task& task) { return has_pipelined_gemm(task.body); });
+    Map<Variable, Block> bodies;
+    tree.root().for_all([&](const Task& scope) {
+      const auto* loop = scope.as<For>();
+      if (!scope.is_scope || loop == nullptr || loop->kind != LoopKind::Pipelined) return;
+      Block body = scope.header;
+      List<const Task*> work;
+      for (const Task& task : scope.tasks) {
+        const auto holds_back = [&](const Task* earlier) {
+          return conflict(earlier->effects, task.effects) || IterationGraph::is_pinned(*earlier);
+        };
+        task.as_load() && !any_of(work, holds_back) ? append(body, task.body) : work.push_back(&task);
+      }
+      const LoopPlan plan(tree.root(), scope, work, {}, team, false);
+      for (const Note& note : plan.notes()) report_.push_back(note);
+      for (size_t place = 0; place < plan.size(); ++place) append(body, plan.task_at(place).body);
+      if (!plan.keeps_order()) bodies[loop->variable] = body;
+    });
+    launch.body = rewrite(launch.body, [&](const Stmt& stmt) {
+      const Block* body = stmt.is<For>() ? bodies.find(stmt.as<For>()->variable) : nullptr;
+      return Block{body != nullptr ? map_blocks(stmt, [&](const Block&) { return *body; }) : stmt};
+    });
+    return launch;
+  }
+
+  const Function& function_;
+  const GpuCapabilities& gpu_;
+  const Stmt& stmt_;
+  const Launch& launch_;
+  int64_t threads_;
+  int64_t depth_limit_;
+  int64_t peak_;  // the registers of all fragments that are live together, as written
+  List<Gemm> gemms_;
+  int64_t sets_ = 1;
+  List<Note>& report_;
+};
+
+/// Plans each launch that has no schedule, and whose Pipelined loops have gemms.
 ///
 ///   pipelined for k:     gains     schedule: pipeline ring0 of S
 ///     copy to S                      producer: acquire ring0, the copy, commit ring0
@@ -343,51 +249,14 @@ struct PlanSchedules {
     Function result = function;
     for (Stmt& stmt : result.body) {
       Launch launch = *stmt.as<Launch>();
-      if (!gpu.warp_specialization || schedule_of(launch) != nullptr ||
-          !SchedulePlanner::has_pipelined_gemm(launch.body))
+      if (gpu.matrix_atoms.empty() || !has_pipelined_gemm(launch.body) ||
+          (gpu.warp_specialization && schedule_of(launch) != nullptr))
         continue;
       launch.body = without_schedule(launch.body);
-      stmt = planned(function, gpu, {launch, stmt.location()}, depth_limit, result.report).value_or(stmt);
+      const Stmt plain(std::move(launch), stmt.location());
+      stmt = Stmt(LaunchPlanner(function, gpu, plain, depth_limit, result.report).result(), stmt.location());
     }
     return result;
-  }
-
- private:
-  /// Two blocks with producers are best, if they gain from pairing. Next come two without, if those feed asynchronous
-  /// MMAs from registers: each block's gemms then hide the other's barriers.
-  static Optional<Stmt> planned(const Function& function, const GpuCapabilities& gpu, const Stmt& plain,
-                                int64_t depth_limit, List<Note>& report) {
-    const auto scheduled = [&](Launch launch, bool is_last_try) -> Optional<Stmt> {
-      const Stmt stmt(launch, plain.location());
-      SchedulePlanner planner(function, gpu, stmt, depth_limit);
-      const Optional<WarpSchedule> schedule = planner.plan();
-      if (schedule || is_last_try) report.insert(report.end(), planner.notes().begin(), planner.notes().end());
-      if (!schedule) return std::nullopt;
-      launch.body = with_schedule(launch.body, {schedule->statement(), plain.location()});
-      return Stmt(std::move(launch), plain.location());
-    };
-    if (Launch paired = *plain.as<Launch>(); gains_from_paired_blocks(paired, gpu)) {
-      paired.min_blocks = paired_blocks;
-      const Optional<Stmt> with_producer = scheduled(paired, false);
-      if (with_producer || keeps_warpgroup_mma(paired, gpu)) {
-        report.push_back({plain.location(),
-                          formatted("two blocks share each multiprocessor, since their threads wait for each gemm{}",
-                                    with_producer ? "" : "; that leaves no registers for a producer")});
-        return with_producer.value_or(Stmt(paired, plain.location()));
-      }
-    }
-    return scheduled(*plain.as<Launch>(), true);
-  }
-
-  static bool keeps_warpgroup_mma(const Launch& launch, const GpuCapabilities& gpu) {
-    const int64_t threads = integer_of(launch.threads);
-    const int64_t registers = gpu.registers_at_launch(threads, integer_of(launch.min_blocks));
-    bool keeps = FragmentLives(launch).peak() / threads + registers_beside_mma <= registers;
-    walk(launch.body, [&](const Stmt& stmt) {
-      if (const auto* gemm = stmt.as<Gemm>())
-        keeps = keeps && GemmPlanner(*gemm, gpu, threads, registers, false).can_use(MmaScope::Warpgroup);
-    });
-    return keeps;
   }
 };
 

@@ -1,6 +1,7 @@
 // Expands one role's steps of a schedule into that role's program.
 #pragma once
 
+#include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/ring.hpp"
 #include "tile/ir/rename.hpp"
 
@@ -16,11 +17,11 @@ struct RolePlan {
   const BlockCluster* cluster = nullptr;
   Buffer turns{};  // an mbarrier for each set of a role that has several
 
-  /// The ring and the tile that this task loads asynchronously, if it does.
-  std::pair<const Ring*, const Ring::Tile*> load_of(const Task& task) const {
+  /// The ring that this task loads asynchronously, if it does.
+  std::pair<const Ring*, const Ring::Load*> load_of(const Task& task) const {
     for (const auto& [name, ring] : rings) {
-      for (const Ring::Tile& tile : ring.tiles) {
-        if (tile.load == &task) return {&ring, &tile};
+      for (const Ring::Load& load : ring.loads) {
+        if (load.task == &task) return {&ring, &load};
       }
     }
     return {};
@@ -42,7 +43,10 @@ class RoleBuilder {
       positions_[name] = position;
       if (takes_part_in(name)) append(body, {Allocate{position.buffer}, Store{position, number(DType::Int32, 0)}});
     }
-    append(body, shared_out(plan_.root, Duty::All));
+    const auto moves = [&](const auto& ring) { return ring.value.has_moves() && has(StepKind::Acquire, ring.key); };
+    // An arrival that is still to come needs its thread.
+    append(body, ending_with(shared_out(plan_.root, Duty::All),
+                             any_of(plan_.rings, moves) ? Block{AsyncCommit{}, AsyncWait{0, {}}} : Block()));
     ScheduleRole warps = role_;
     warps.first_warp += set_ * warps_of(role_);
     warps.end_warp = warps.first_warp + warps_of(role_);
@@ -74,8 +78,7 @@ class RoleBuilder {
       only = only && !has(StepKind::Wait, name) && (ring.is_only_tma() || !has(StepKind::Acquire, name));
     plan_.root.for_all([&](const Task& task) {
       if (task.is_scope || !has(StepKind::Run, task.id) || plan_.load_of(task).first != nullptr) return;
-      only = only && all_of(task.body, KindList<Let, Store>::holds) &&
-             all_of(task.effects.written, [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
+      only = only && task.is_scalar();
     });
     return only;
   }
@@ -138,19 +141,32 @@ class RoleBuilder {
     return block;
   }
 
+  static LoopKind kind_of(const For& loop) { return loop.kind == LoopKind::Unrolled ? loop.kind : LoopKind::Serial; }
+
+  /// The scope's own loop or branch.
+  static Stmt around(const Task& scope, const Block& body) {
+    if (const auto* branch = scope.as<Branch>()) return Branch{branch->condition, body};
+    const auto* counted = scope.as<For>();
+    return counted != nullptr ? Stmt(For{counted->variable, counted->extent, body, kind_of(*counted)})
+                              : Stmt(Loop{body});
+  }
+
   Block loop(const Task& scope, Duty duty) {
     if (const auto* tiles = scope.as<PersistentFor>()) return {persistent(scope, *tiles, duty)};
-    if (const auto* branch = scope.as<Branch>()) return {Branch{branch->condition, once(scope, duty)}};
+    const bool is_picked =
+        scope.tasks.size() == 1 && scope.tasks[0].is_whole_iteration && last_stage(steps_in(scope.tasks[0])) > 0;
+    const Task& iteration = is_picked ? scope.tasks[0] : scope;
+    if (!iteration.is_counted() && last_stage(steps_in(iteration)) > 0 && duty != Duty::Counting)
+      return staged_without_count(scope, iteration, duty);
     const auto* counted = scope.as<For>();
-    if (counted == nullptr) return {Loop{once(scope, duty)}};
-    if (may_jump_out(scope.header)) return {For{counted->variable, counted->extent, once(scope, duty)}};
+    if (counted == nullptr || may_jump_out(scope.header)) return {around(scope, once(scope, duty))};
     const Variable iterations = make_variable("trips");
     Block block{Let{iterations, maximum(counted->extent, 0)}};
     append(block, advancing(scope, iterations, [&]() -> Block {
              if (last_stage(steps_in(scope)) > 0 && duty != Duty::Counting) return staged(scope, iterations, duty);
              Block body = scope.header;
              append(body, plain_iteration(scope, counted->variable, duty));
-             return {For{counted->variable, iterations, body}};
+             return {For{counted->variable, iterations, body, kind_of(*counted)}};
            }));
     return block;
   }
@@ -206,6 +222,65 @@ class RoleBuilder {
     return {Branch{less(0, iterations), block}};
   }
 
+  /// The same for offsets of one in a loop whose iterations only show as they come. `scope` is the loop, or the branch
+  /// that picks its iterations.
+  ///
+  ///   loop:  header;  if started: a whole round  else: the early steps;  keep the header's values;  started = true
+  ///   if started: the late steps
+  Block staged_without_count(const Task& loop, const Task& scope, Duty duty) {
+    const Access started{make_tile("started", DType::Bool, Scope::Local, {})};
+    Block block{Allocate{started.buffer}, Store{started, truth(false)}};
+    Block keep{Store{started, truth(true)}};
+    Block recall;
+    Bindings previous;
+    Set<Variable> used;
+    for (const Task& task : scope.tasks) {
+      walk(task.body, [&](const Stmt& stmt) {
+        for_own_exprs(stmt,
+                      [&](const Expr& value) { walk(value, [&](const Expr& node) { used.insert(node->variable); }); });
+      });
+    }
+    const auto carry = [&](const Variable& variable) {
+      if (!used.contains(variable)) return;
+      const Access kept{make_tile("previous_" + variable->name, variable->type, Scope::Local, {})};
+      append(block, {Allocate{kept.buffer}, Store{kept, number(variable->type, 0)}});
+      keep.emplace_back(Store{kept, variable});
+      previous[variable] = add_let(recall, variable->name, load(kept));
+    };
+    // The late steps need the iteration's tiles after the loop.
+    const auto without_tiles = [&](const Block& header) {
+      Block rest;
+      for (const Stmt& stmt : header) {
+        (stmt.is<Allocate>() ? block : rest).push_back(stmt);
+        if (const auto* let = stmt.as<Let>()) carry(let->variable);
+      }
+      return rest;
+    };
+    const auto round = [&](int64_t from_stage, int64_t to_stage) {
+      Block steps = to_stage > 0 ? recall : Block();
+      for (size_t place = 0; place < steps_in(scope).size(); ++place) {
+        const int64_t stage = steps_in(scope)[place].stage;
+        if (stage < from_stage || stage > to_stage) continue;
+        const Block one = step(scope, place, -stage, duty, from_stage < to_stage);
+        append(steps, stage > 0 ? substitute(one, previous) : one);
+      }
+      return with_new_names(steps, {});
+    };
+    const auto if_started = [&](const Block& then, const Block& otherwise) {
+      const Variable taken = make_variable("started", DType::Bool);
+      return Block{Let{taken, load(started)}, Branch{taken, then, otherwise}};
+    };
+    if (const auto* counted = loop.as<For>()) carry(counted->variable);
+    Block body = without_tiles(loop.header);
+    Block iteration = &scope != &loop ? without_tiles(scope.header) : Block();
+    append(iteration, advancing(scope, 1, [&] { return if_started(round(0, 1), round(0, 0)); }));
+    append(iteration, keep);
+    append(body, &scope != &loop ? Block{around(scope, iteration)} : iteration);
+    block.push_back(around(loop, body));
+    append(block, advancing(scope, 0, [&] { return if_started(round(1, 1), {}); }));
+    return block;
+  }
+
   /// In a `whole` round every step has an iteration.
   Block step(const Task& scope, size_t place, const Expr& iteration, Duty duty, bool whole) {
     const ScheduleSteps& steps = steps_in(scope);
@@ -219,11 +294,13 @@ class RoleBuilder {
     if (task != nullptr && task->is_scope) {
       block = loop(*task, duty);
     } else if (task != nullptr && duty == Duty::All) {
-      const auto [ring, tile] = plan_.load_of(*task);
-      block = on_versions(ring != nullptr ? ring->start(*tile, block_, versions_.at(ring->name)) : task->body);
+      const auto [ring, load] = plan_.load_of(*task);
+      block = on_versions(ring != nullptr ? ring->start(*load, block_, versions_.at(ring->name)) : task->body);
+      if (ring != nullptr && is_last_load(*ring, *load)) append(block, ring->end_loads(versions_.at(ring->name)));
     } else if (task == nullptr && duty != Duty::Counting) {
-      const Task* load = plan_.rings.at(own.name).tiles[0].load;
-      block = located(on_versions(point(scope, place, whole)), load != nullptr ? load->where : scope.where);
+      const List<Ring::Load>& loads = plan_.rings.at(own.name).loads;
+      const auto* load = find_if(loads, [&](const Ring::Load& one) { return one.scope == &scope; });
+      block = located(on_versions(point(scope, place, whole)), load != loads.end() ? load->task->where : scope.where);
     }
     if (&own == ends_turn_ && duty != Duty::Counting)
       block.push_back(warp_arrival(plan_.gpu, block_.thread, {plan_.turns, {(set_ + 1) % role_.sets}}));
@@ -244,9 +321,12 @@ class RoleBuilder {
     const Ring& ring = plan_.rings.at(own.name);
     const Expr& version = versions_.at(own.name);
     switch (own.kind) {
-      case StepKind::Acquire: return ring.acquire(block_.thread, version);
-      case StepKind::Commit: return ring.commit(block_.thread, version, whole ? newer_groups(scope, place) : 0);
-      case StepKind::Wait: return ring.wait(version);
+      case StepKind::Acquire:
+        return ring.acquire(scope, block_.thread, version,
+                            WarpSchedule::position_of(steps_in(scope), StepKind::Commit, own.name) <
+                                WarpSchedule::Position{own.stage + 1, place});
+      case StepKind::Commit: return ring.commit(block_.thread, version);
+      case StepKind::Wait: return ring.wait(scope, version);
       default: return ring.release(block_.thread, version, whole && follows_a_later_wait(scope, place));
     }
   }
@@ -264,27 +344,13 @@ class RoleBuilder {
     return later;
   }
 
-  /// How many groups of cp.async are sure to have started after those that the commit is for.
-  int64_t newer_groups(const Task& scope, size_t place) const {
-    const ScheduleSteps& steps = steps_in(scope);
-    List<WarpSchedule::Position> moves;
-    std::optional<WarpSchedule::Position> last_own;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (steps[i].kind != StepKind::Run) continue;
-      const auto [ring, tile] = plan_.load_of(*scope.find(steps[i].name));
-      if (ring == nullptr || tile->plan.by_tma) continue;
-      moves.emplace_back(steps[i].stage, i);
-      if (ring->name == steps[place].name) last_own = std::max(last_own, std::optional(moves.back()));
-    }
-    int64_t count = 0;
-    for (int64_t round = last_own ? last_own->first : INT32_MAX; round <= steps[place].stage; ++round) {
-      for (const auto& [stage, at] : moves) {
-        const WarpSchedule::Position started{round, at};
-        count +=
-            stage <= round && last_own < started && started < WarpSchedule::Position{steps[place].stage, place} ? 1 : 0;
-      }
-    }
-    return count;
+  bool is_last_load(const Ring& ring, const Ring::Load& load) const {
+    const auto position = [&](const Ring::Load& one) {
+      return WarpSchedule::position_of(steps_in(*load.scope), StepKind::Run, one.task->id);
+    };
+    return all_of(ring.loads, [&](const Ring::Load& other) {
+      return other.scope != load.scope || position(other) <= position(load);
+    });
   }
 
   const RolePlan& plan_;

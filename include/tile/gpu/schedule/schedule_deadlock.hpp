@@ -49,7 +49,7 @@ class PointRun {
   };
 
   int64_t iterations_of(const Task& scope) const {
-    if (one_iteration_ || scope.id.empty() || scope.as<Branch>() != nullptr) return 1;
+    if (one_iteration_ || scope.id.empty() || (scope.as<Branch>() != nullptr && !scope.is_whole_iteration)) return 1;
     int64_t iterations = 1;
     for (const WarpSchedule::Sequence& sequence : schedule_.sequences) {
       for (const ScheduleStep& step : sequence.steps) {

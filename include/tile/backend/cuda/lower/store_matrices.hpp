@@ -16,9 +16,17 @@ inline Optional<Block> store_as_matrices(const ParallelFor& loop, const Register
   const Buffer& tile = store->target.buffer;
   const Buffer& fragment = store->value->buffer;
   const Exprs indices = to_exprs(loop.variables);
+  // The matrix may be one of several, as in a ring.
+  const Exprs& place = store->target.indices;
+  const auto matrix = static_cast<int64_t>(std::min<size_t>(place.size(), 2));
+  const Exprs which(place.begin(), place.end() - matrix);
+  const auto varies = [&](const Expr& index) {
+    return index->reads_memory || any_of(loop.variables, [&](const Variable& own) { return uses(index, own); });
+  };
   if (tile->scope != Scope::Shared || fragment->scope != Scope::Fragment || bytes_of(tile->type) != 2 ||
-      indices.size() != 2 || !same_shape(store->target.indices, indices) || !same_shape(store->value->args, indices) ||
-      !same_shape(tile->shape, fragment->shape)) {
+      indices.size() != 2 || !same_shape({place.end() - matrix, place.end()}, indices) || any_of(which, varies) ||
+      !same_shape(store->value->args, indices) ||
+      !same_shape({tile->shape.end() - matrix, tile->shape.end()}, fragment->shape)) {
     return std::nullopt;
   }
   const FragmentLayout& own = registers.layout(fragment);
@@ -35,9 +43,9 @@ inline Optional<Block> store_as_matrices(const ParallelFor& loop, const Register
   const Expr thread = registers.thread();
   const Exprs warp = coordinate_of(own.threads, floor_div(thread, warp_lanes) * warp_lanes, 2);
   return Block{registers.on_holders(for_each_register(pieces, 2, [&](const Exprs& offset) -> Block {
-    const Access row{
-        tile,
-        {warp[0] + offset[0] + floor_mod(thread, 16), warp[1] + offset[1] + floor_mod(floor_div(thread, 16), 2) * 8}};
+    Access row{tile, which};
+    row.indices.push_back(warp[0] + offset[0] + floor_mod(thread, 16));
+    row.indices.push_back(warp[1] + offset[1] + floor_mod(floor_div(thread, 16), 2) * 8);
     return {MoveMatrices{registers.at(fragment, offset), row, 4, false, true}};
   }))};
 }

@@ -160,6 +160,11 @@ inline void spell(Printer& p, const AsyncMove& move, const Set<Variable>& unroll
 inline void spell(Printer& p, const AsyncCommit& /*commit*/) {
   invoke(p, "tile_async_commit", "", assembly("cp.async.commit_group;"), {});
 }
+inline void spell(Printer& p, const AsyncArrive& arrive) {
+  invoke(p, "tile_async_arrive", "unsigned barrier",
+         assembly("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", "", R"("r"(barrier))"),
+         {address(p, arrive.barrier)});
+}
 inline void spell(Printer& p, const AsyncWait& wait) {
   invoke(p, formatted("tile_async_wait_{}", wait.pending), "",
          assembly(formatted("cp.async.wait_group {};", wait.pending)), {});
