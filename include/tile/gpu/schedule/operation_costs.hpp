@@ -79,8 +79,9 @@ class CostCounter {
       cost.latency += exchange;
     } else if (const auto* loop = stmt.as<ParallelFor>()) {
       cost.add(per_element(loop->body, loop->variables), count(loop->extents));
-      if (any_of(effects_of(loop->body).read, [](const Buffer& read) { return read->scope == Scope::Global; }))
-        cost.latency = rates_.memory_latency;
+      for_accesses(loop->body, [&](const Access& read, Use use) {
+        if (use == Use::Read && read.buffer->scope == Scope::Global) cost.latency = rates_.memory_latency;
+      });
     } else if (const auto* serial = stmt.as<For>()) {
       cost.add(of(serial->body), count({serial->extent}));
     } else if (const auto* branch = stmt.as<Branch>()) {
