@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tile/ir/visit.hpp"
+#include "tile/support/error.hpp"
 
 namespace tile::detail {
 
