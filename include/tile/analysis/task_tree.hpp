@@ -220,6 +220,11 @@ class TaskTree {
       scope.tasks[0].is_whole_iteration = scope.tasks[0].is_scope && scope.tasks[0].as<Branch>() != nullptr;
   }
 
+  /// The analyzer serves all scopes, so it learns nothing about the extent, which may be zero outside this one.
+  void bound(const Variable& counter, const Expr& extent) {
+    analyzer_.bind_range(counter, std::max<int64_t>(analyzer_.range(extent).high, 1));
+  }
+
   void add_task(Task& task, bool names_escape, Opens opens) {
     const Block written = std::exchange(task.body, without_schedule(task.body));
     task.effects = effects_of(task.body);
@@ -241,7 +246,9 @@ class TaskTree {
     if (!(repeats || (stmt.is<Branch>() && stmt.as<Branch>()->otherwise.empty())) || !is_known(stmt) || !opens(task))
       return;
     task.control.push_back(map_blocks(stmt, [](const Block&) { return Block(); }));
-    if (repeats) enter(analyzer_, stmt, 0);
+    if (const auto* loop = stmt.as<For>()) bound(loop->variable, loop->extent);
+    if (const auto* tiles = stmt.as<PersistentFor>())
+      bound(tiles->row, tiles->rows), bound(tiles->column, tiles->columns);
     if (const auto* tiles = stmt.as<PersistentFor>(); tiles != nullptr && tiles_are_independent_)
       tile_coordinates_.insert_all(List{tiles->row, tiles->column});
     bool first = true;

@@ -53,7 +53,9 @@ struct OrderBlocks {
             any_of(lengths, [&](const Expr& length) { return trend(length) < 0; }))
           continue;
         const Variable written = std::exchange(block, make_variable("from_last"));
-        launch.body.insert(launch.body.begin(), {Let{written, launch.grid[axis] - 1 - block}, stmt.location()});
+        // It is never negative, but only so can that be proved.
+        launch.body.insert(launch.body.begin(),
+                           {Let{written, maximum(launch.grid[axis] - 1 - block, 0)}, stmt.location()});
         function.report.push_back(
             {stmt.location(), formatted("the last blocks along axis {} start first, since they run longest", axis)});
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/analysis/dependence.hpp"
+#include "tile/analysis/overwrites.hpp"
 #include "tile/analysis/tile_load.hpp"
 #include "tile/ir/rename.hpp"
 #include "tile/ops/operations.hpp"
@@ -73,10 +74,12 @@ inline bool depends_on_tiles(const Expr& value, const Block& block) {
 ///   for k: a;  if c: break;  b     becomes     for k: if done: break;  a;  done = c;  if not c: b
 inline Block with_breaks_first(For loop, const AccessCounts& in_launch) {
   if (!any_of(loop.body, is_exit<BreakLoop>)) return {loop};
-  const AccessCounts in_loop = count_accesses(loop.body);
+  const Block written = loop.body;
+  const AccessCounts in_loop = count_accesses(written);
   const size_t settled = hoist_exits<BreakLoop>(loop.body, [&](const Stmt& stmt) {
     const Optional<TileLoad> load = TileLoad::of(stmt);
-    return load && in_launch.contains(load->tile) && in_loop.at(load->tile) == in_launch.at(load->tile);
+    return load && in_launch.contains(load->tile) && in_loop.at(load->tile) == in_launch.at(load->tile) &&
+           starts_by_overwriting(written, load->tile);
   });
   const Access done{make_tile("done", DType::Bool, Scope::Local, {})};
   Block body = loop.body;
