@@ -25,6 +25,7 @@ class LayoutInference {
       if (layouts_.contains(fragment)) settled_.push_back(fragment);
     }
     propagate();
+    follow_results_of_reductions();
     choose_defaults();
     return rewrite(body, [&](const Stmt& stmt) { return Block{annotated(stmt)}; });
   }
@@ -169,6 +170,34 @@ class LayoutInference {
           settle(*info, loop_layout_from(layouts_.at(use.fragment), *use.axes, info->loop->extents.size()));
         }
       }
+    }
+  }
+
+  /// A matrix that is only reduced to rows which meet an accumulator's lies so that those need no conversion: the
+  /// threads that share a row share out its columns.
+  void follow_results_of_reductions() {
+    for (const auto& [source, reductions] : reductions_) {
+      if (layouts_.contains(source) || source->shape.size() != 2 || reductions.empty() || reductions[0]->axis != 1)
+        continue;
+      const List<LoopInfo*>& users = users_[reductions[0]->target.buffer];
+      if (users.empty() || !users[0]->layout || users[0]->layout->shape != List<int64_t>{integer_of(source->shape[0])})
+        continue;
+      FragmentLayout layout = *users[0]->layout;
+      const int64_t columns = integer_of(source->shape[1]);
+      const int64_t sharing = replicas(layout);
+      if (is_padded(layout) || columns % sharing != 0) continue;
+      // Two vectors at a time, so that the lanes of two rows meet in no bank.
+      const int64_t run = power_of_two_factor(columns / sharing, 2 * widest_access_bytes / bytes_of(source->type));
+      int64_t stride = run;
+      for (Digit& digit : layout.threads) {
+        if (digit.axis == no_axis) digit = {digit.extent, 1, std::exchange(stride, stride * digit.extent)};
+      }
+      layout.shape.push_back(columns);
+      layout.registers.insert(layout.registers.begin(), {run, 1, 1});
+      layout.registers.push_back({columns / stride, 1, stride});
+      layout.registers = normalized(layout.registers);
+      settle(source, layout);
+      propagate();
     }
   }
 
