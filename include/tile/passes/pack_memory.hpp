@@ -108,6 +108,8 @@ class MemoryPlan {
            *last_wait < tile.first;
   }
 
+  bool follow_each_other(const Tile& a, const Tile& b) const { return comes_after(a, b) || comes_after(b, a); }
+
   void place_all() {
     total_bytes_ = 0;
     for (size_t placed = 0; placed < tiles_.size(); ++placed) place(placed);
@@ -122,7 +124,7 @@ class MemoryPlan {
       moved = false;
       for (size_t i = 0; i < index; ++i) {
         const Tile& other = tiles_[i];
-        const bool together = other.last >= 0 && !comes_after(tile, other) && !comes_after(other, tile) &&
+        const bool together = other.last >= 0 && !follow_each_other(tile, other) &&
                               (tile.pinned || other.pinned || tile.role != other.role ||
                                (tile.first <= other.last && other.first <= tile.last));
         if (!together || tile.offset >= other.offset + other.bytes || other.offset >= tile.offset + tile.bytes)

@@ -291,10 +291,7 @@ class ScheduleChecker {
       List<Placed> earlier;
       for (const Task& task : scope.tasks) {
         if (task.is_scope && may_jump_out(task.body)) check_jump(scope, task, role);
-        if (task.is_whole_iteration && last_stage(schedule_.steps(task.id, role.name)) > 0 &&
-            (steps.size() > 1 || last_stage(steps) > 0))
-          refuse("has stage offsets in {}, so that must be the only step of role `{}` in its loop", named(task),
-                 role.name);
+        if (task.is_whole_iteration) check_picking_branch(scope, task, role);
         const std::optional<Position> position = WarpSchedule::position_of(steps, StepKind::Run, task.id);
         if (!position) continue;
         Effects effects = effects_in(task, role);
@@ -313,6 +310,14 @@ class ScheduleChecker {
         earlier.push_back({&task, *position, effects});
       }
     }
+  }
+
+  /// The branch's late steps run on after its loop, so nothing else can stand in that.
+  void check_picking_branch(const Task& loop, const Task& branch, const ScheduleRole& role) const {
+    const ScheduleSteps& steps = schedule_.steps(loop.id, role.name);
+    if (last_stage(schedule_.steps(branch.id, role.name)) > 0 && (steps.size() > 1 || last_stage(steps) > 0))
+      refuse("has stage offsets in {}, so that must be the only step of role `{}` in its loop", named(branch),
+             role.name);
   }
 
   /// An inner scope that may end this one's iteration: all roles must leave at the same point, with no version in hand.

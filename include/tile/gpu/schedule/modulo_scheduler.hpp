@@ -183,24 +183,25 @@ class ModuloScheduler {
     return schedule;
   }
 
+  /// Tries the operation at `from` in each place that it can reach by steps of `direction`. Gives how many there are.
+  int64_t try_moving(LoopSchedule moved, int64_t from, int64_t direction, LoopSchedule& best) {
+    int64_t tries = 0;
+    for (int64_t to = from + direction; to >= 0 && to < std::ssize(moved.order); to += direction, ++tries) {
+      size_t& own = moved.order[to - direction];
+      if (graph_[own].conflicts[moved.order[to]]) break;
+      std::swap(own, moved.order[to]);
+      if (evaluate(moved); is_better(moved, best)) best = moved;
+    }
+    return tries;
+  }
+
   /// Hill climbing. The budget keeps lowering quick for long iterations.
   LoopSchedule improved(LoopSchedule schedule) {
-    constexpr int64_t most_tries = 300;
-    int64_t tries = 0;
+    int64_t tries_left = 300;
     for (bool gained = true; std::exchange(gained, false);) {
-      for (size_t from = 0; from < graph_.size() && tries < most_tries; ++from) {
+      for (int64_t from = 0; from < std::ssize(schedule.order) && tries_left > 0; ++from) {
         LoopSchedule best = schedule;
-        for (const bool forwards : {false, true}) {
-          LoopSchedule moved = schedule;
-          for (size_t at = from; forwards ? at + 1 < graph_.size() : at > 0; at = forwards ? at + 1 : at - 1) {
-            size_t& own = moved.order[at];
-            size_t& passed = moved.order[forwards ? at + 1 : at - 1];
-            if (graph_[own].conflicts[passed]) break;
-            std::swap(own, passed);
-            ++tries;
-            if (evaluate(moved); is_better(moved, best)) best = moved;
-          }
-        }
+        for (const int64_t direction : {-1, 1}) tries_left -= try_moving(schedule, from, direction, best);
         gained = gained || is_better(best, schedule);
         schedule = std::move(best);
       }

@@ -30,7 +30,7 @@ inline AsyncPlan plan_async(const Task& task, const TaskTree& tree, const Launch
   if (overlaps(tree.written(), load.source.buffer)) return {.obstacle = "the launch writes the tensor"};
   if (reads_scope(load.source.indices, Scope::Fragment) || reads_scope(load.source.indices, Scope::Shared))
     return {.obstacle = "its place depends on what the loop computes"};
-  const AsyncPlan plan =
+  AsyncPlan plan =
       plan_async(tree.analyzer(), load, ring_layout(launch.body, load.tile, gpu), function, tree.written(), gpu);
   if (plan.possible() && !load.padding_fix_up(plan.by_tma).empty() && !tree.inputs_of(task.body).state.empty())
     return {.obstacle = "it pads, and its place depends on a Var"};

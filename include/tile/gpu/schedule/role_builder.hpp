@@ -157,7 +157,7 @@ class RoleBuilder {
         scope.tasks.size() == 1 && scope.tasks[0].is_whole_iteration && last_stage(steps_in(scope.tasks[0])) > 0;
     const Task& iteration = is_picked ? scope.tasks[0] : scope;
     if (!iteration.is_counted() && last_stage(steps_in(iteration)) > 0 && duty != Duty::Counting)
-      return staged_without_count(scope, iteration, duty);
+      return staged_without_count(scope, is_picked, duty);
     const auto* counted = scope.as<For>();
     if (counted == nullptr || may_jump_out(scope.header)) return {around(scope, once(scope, duty))};
     const Variable iterations = make_variable("trips");
@@ -222,12 +222,13 @@ class RoleBuilder {
     return {Branch{less(0, iterations), block}};
   }
 
-  /// The same for offsets of one in a loop whose iterations only show as they come. `scope` is the loop, or the branch
-  /// that picks its iterations.
+  /// The same for offsets of one in a loop whose iterations only show as they come. If it `is_picked`, they are those
+  /// that its one branch takes.
   ///
   ///   loop:  header;  if started: a whole round  else: the early steps;  keep the header's values;  started = true
   ///   if started: the late steps
-  Block staged_without_count(const Task& loop, const Task& scope, Duty duty) {
+  Block staged_without_count(const Task& loop, bool is_picked, Duty duty) {
+    const Task& scope = is_picked ? loop.tasks[0] : loop;
     const Access started{make_tile("started", DType::Bool, Scope::Local, {})};
     Block block{Allocate{started.buffer}, Store{started, truth(false)}};
     Block keep{Store{started, truth(true)}};
@@ -272,10 +273,10 @@ class RoleBuilder {
     };
     if (const auto* counted = loop.as<For>()) carry(counted->variable);
     Block body = without_tiles(loop.header);
-    Block iteration = &scope != &loop ? without_tiles(scope.header) : Block();
+    Block iteration = is_picked ? without_tiles(scope.header) : Block();
     append(iteration, advancing(scope, 1, [&] { return if_started(round(0, 1), round(0, 0)); }));
     append(iteration, keep);
-    append(body, &scope != &loop ? Block{around(scope, iteration)} : iteration);
+    append(body, is_picked ? Block{around(scope, iteration)} : iteration);
     block.push_back(around(loop, body));
     append(block, advancing(scope, 0, [&] { return if_started(round(1, 1), {}); }));
     return block;

@@ -22,8 +22,7 @@ class LoadStager final : public ContextRewriter {
       bytes_ = estimated_shared_bytes(found->body);
       annotated_ = shared_layouts(found->body);
     }
-    if (const Block copies =
-            stages_ > 1 && stmt.is<ParallelFor>() ? as_asynchronous_loads(*stmt.as<ParallelFor>()) : Block();
+    if (Block copies = stages_ > 1 && stmt.is<ParallelFor>() ? as_asynchronous_loads(*stmt.as<ParallelFor>()) : Block();
         !copies.empty())
       return copies;
     if (KindList<ParallelFor, Copy>::holds(stmt)) return stages_ > 1 ? staged(stmt) : Block{stmt};
@@ -103,7 +102,7 @@ class LoadStager final : public ContextRewriter {
     const auto is_constant = [](const Expr& extent) { return is_literal(extent); };
     if (shape.empty() || shape.size() > 2 || !all_of(shape, is_constant) || !all_of(source.indices, is_known))
       return nullptr;
-    const Buffer raw = make_tile(source.buffer->name + "_tile", source.buffer->type, Scope::Shared, shape);
+    Buffer raw = make_tile(source.buffer->name + "_tile", source.buffer->type, Scope::Shared, shape);
     const Copy copy{source, whole(raw)};
     if (!runs_ahead(TileLoad::of(copy).value(), true) || !makes_room(raw)) return nullptr;
     report_.push_back(
