@@ -121,6 +121,11 @@ TEST_CASE("a tile of an im2col matrix may start at any row, and reach past the l
   check_contains(unfolded(unfold, {2, 6, 5, 32, 3, 3, 1, 1, 1}, 0, 64), {by_im2col});
 }
 
+TEST_CASE("a tile's swizzle is narrowed until a box stays within a tap", "[ways][im2col]") {
+  check_contains(unfolded(unfold, {2, 5, 6, 48, 3, 3, 1, 1, 1}), {by_im2col, "swizzle 64"});
+  check_contains(unfolded(unfold, {2, 5, 6, 24, 2, 2, 1, 0, 1}), {by_im2col, "swizzle 32"});
+}
+
 TEST_CASE("TMA takes images whose size is dynamic, and those too small for a window", "[ways][im2col]") {
   for (const Convolution& c : {Convolution{2, 7, 9, 32, 3, 3, 1, 1, 1},
                                {3, 9, 12, 32, 2, 3, 2, 1, 2},
@@ -134,8 +139,8 @@ TEST_CASE("the report says why an im2col matrix does not go by TMA", "[ways][im2
   check_contains(unfolded(unfold, {2, 20, 27, 32, 1, 2, 9, 0, 1}), {"from TMA, because the window's stride is over 8"});
   check_contains(unfolded(unfold, {2, 3, 140, 32, 1, 2, 1, 1, 130}),
                  {"may start over 127 pixels from the image's edge"});
-  check_contains(unfolded(unfold, {2, 5, 6, 24, 2, 2, 1, 0, 1}),
-                 {"32 neighbouring columns of the tile may lie in different rows or pixels"});
+  check_contains(unfolded(unfold, {2, 5, 6, 12, 2, 4, 1, 0, 1}),
+                 {"cp.async of 16 bytes", "32 neighbouring columns of the tile may lie in different rows or pixels"});
 }
 
 TILE_KERNEL(unfold_group, Tensor<int32_t, B, 5, 6, 96> X, Output<int32_t, rows, columns> Y) {
@@ -225,7 +230,8 @@ TILE_KERNEL(convolve, Tensor<half, B, 9, 7, C> X, Tensor<half, 3, 3, C, F> Filte
 }
 
 TEST_CASE("a convolution's producer loads its images and its reshaped filters by TMA", "[ways][nvrtc][im2col]") {
-  for (const auto& [channels, filters, depth, blocks] : {std::array<int64_t, 4>{32, 72, 32, 2}, {64, 40, 64, 1}}) {
+  for (const auto& [channels, filters, depth, blocks] :
+       {std::array<int64_t, 4>{32, 72, 32, 2}, {64, 40, 64, 1}, {32, 64, 64, 1}, {48, 64, 64, 1}}) {
     const Convolution c{7, 9, 7, channels, 3, 3, 2, 1, 1};
     const Array<half> images = small_integers<half>(c.shape(), 1);
     const Array<half> weights = small_integers<half>({3, 3, channels, filters}, 2);

@@ -81,6 +81,7 @@ std::vector<TestedPass> tested_passes() {
       tested<Canonicalize>(true),
       tested<OrderBlocks>(),
       tested<StageLoads<Gpu>>(),
+      tested<NarrowSwizzles<Gpu>>(),
       tested<OrientGemms<Gpu>>(),
       tested<PlanSchedules<Gpu>>(stage_limit),
       tested<MaterializeWsSchedule<Gpu>>(stage_limit),

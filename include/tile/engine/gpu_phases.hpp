@@ -24,6 +24,7 @@
 #include "tile/gpu/schedule/hoist_look_ups.hpp"
 #include "tile/gpu/schedule/insert_barriers.hpp"
 #include "tile/gpu/schedule/lower_roles.hpp"
+#include "tile/gpu/schedule/narrow_swizzles.hpp"
 #include "tile/gpu/schedule/order_blocks.hpp"
 #include "tile/gpu/schedule/pipeline_loops.hpp"
 #include "tile/gpu/schedule/plan_schedules.hpp"
@@ -129,6 +130,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(Canonicalize(), gpu.warp_specialization);
   run(Simplify());
   run(OrderBlocks());
+  run(NarrowSwizzles<Gpu>());
   run(StageLoads<Gpu>());
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);

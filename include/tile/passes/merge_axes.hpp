@@ -35,9 +35,17 @@ class TestedAccess {
     const Exprs& at = element_.indices;
     return any_of(counters, [&](const Variable& one) { return uses(at[at.size() - 2], one) && !uses(at.back(), one); });
   }
-  bool gains_by_merging(size_t axis) const {
-    const Exprs& at = element_.indices;
-    return divisions_in(joined(at[axis - 1], axis)) < divisions_in(at[axis - 1]) + divisions_in(at[axis]);
+  /// The axes whose merging makes the indices simpler.
+  Set<size_t> gaining_axes() const {
+    Set<size_t> axes;
+    Expr high = element_.indices[0];
+    for (size_t axis = 1; axis < element_.indices.size(); ++axis) {
+      const Expr& low = element_.indices[axis];
+      const Expr both_digits = joined(high, axis);
+      if (divisions_in(both_digits) < divisions_in(high) + divisions_in(low)) axes.insert(axis);
+      high = axes.contains(axis) ? both_digits : low;
+    }
+    return axes;
   }
 
   /// The access to `tensor`, which has each axis in `merged` as part of the one before.
@@ -92,13 +100,29 @@ class TestedAccess {
     }
   }
 
+  /// (a + b / m) / n is (a * m + b) / (m * n). The simplifier leaves either form.
+  Expr as_one_quotient(const Expr& value) const {
+    if (value->op != Op::FloorDiv || !is_literal(value->args[1]) || integer_of(value->args[1]) < 1) return value;
+    Linear sum = to_linear(value->args[0]);
+    const auto* inner = find_if(sum.terms, [](const Term& term) {
+      return term.coefficient == 1 && term.atom->op == Op::FloorDiv && is_literal(term.atom->args[1]) &&
+             integer_of(term.atom->args[1]) > 0;
+    });
+    if (inner == sum.terms.end()) return value;
+    const Expr part = inner->atom;
+    const int64_t by = integer_of(part->args[1]);
+    return as_one_quotient(
+        floor_div(to_expr(to_linear(part->args[0]).add(sum.add(part, -1), by)), by * integer_of(value->args[1])));
+  }
+
   /// high * extent + the index of `axis`. The simplifier joins digits only where their base is a constant.
   Expr joined(const Expr& high, size_t axis) const {
     const Expr& low = element_.indices[axis];
     if (low->op == Op::FloorMod && same(low->args[1], extent(axis))) {
-      const Expr quotient = floor_div(low->args[0], low->args[1]);
-      if (same(high, quotient)) return low->args[0];
-      if (high->op == Op::FloorMod && same(high->args[0], quotient) && analyzer_.range(high->args[1]).low > 0)
+      const Expr quotient = as_one_quotient(floor_div(low->args[0], low->args[1]));
+      if (same(as_one_quotient(high), quotient)) return low->args[0];
+      if (high->op == Op::FloorMod && same(as_one_quotient(high->args[0]), quotient) &&
+          analyzer_.range(high->args[1]).low > 0)
         return analyzer_.simplify(floor_mod(low->args[0], high->args[1] * extent(axis)));
     }
     return analyzer_.simplify(high * extent(axis) + low);
@@ -222,10 +246,9 @@ struct MergeAxes {
       for (size_t axis = 1; axis < access.indices.size(); ++axis) {
         if (is_region || !tested.stays_in(axis) || (axis + 1 == access.indices.size() && tested.has_rows(counters))) {
           needed[access.buffer].insert(axis);
-        } else if (tested.gains_by_merging(axis)) {
-          gaining[access.buffer].insert(axis);
         }
       }
+      gaining[access.buffer].insert_all(tested.gaining_axes());
       return access;
     };
     AccessRewriter(function, note).run(function);

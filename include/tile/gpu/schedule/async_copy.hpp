@@ -113,6 +113,8 @@ inline int64_t async_move_count(Analyzer& analyzer, const TileLoad& load, const 
                                          analyzer.divisor(part.indices.back()))
                               : 1;
   for (int64_t count = power_of_two_factor(aligned, atom.most_bytes / bytes); count > 1; count /= 2) {
+    const Analyzer::Scope scope(analyzer);
+    analyzer.bind_range(lane, count);
     Exprs at;
     for (size_t axis = 0; axis < shape.size(); ++axis) at.emplace_back(make_variable("i"));
     at.back() = at.back() * count + lane;

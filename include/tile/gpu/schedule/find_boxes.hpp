@@ -5,6 +5,7 @@
 #include "tile/analysis/tile_load.hpp"
 #include "tile/arith/analyzer.hpp"
 #include "tile/gpu/atoms.hpp"
+#include "tile/layout/standard.hpp"
 
 namespace tile::detail {
 
@@ -133,8 +134,15 @@ class BoxFinder {
   /// TMA pads at the tensor's edges, and nowhere else.
   bool edges_imply_tests() {
     const Analyzer::Scope scope(analyzer_);
-    if (const Expr& first = element_.indices[0]; first->op == Op::FloorDiv && analyzer_.proves(less(0, first->args[1])))
-      analyzer_.assume(both(less_equal(0, first->args[0]), less(first->args[0], shape()[0] * first->args[1])));
+    const auto assume_within = [&](const Expr& count, const Expr& unit) {
+      analyzer_.assume(both(less_equal(0, count), less(count, shape()[0] * unit)));
+    };
+    // The first index is a quotient of the number that the view tests.
+    const Expr& first = element_.indices[0];
+    if (const Optional<Wheel> wheel = wheel_of(first, row()); wheel && wheel->step == 1)
+      assume_within(row() + wheel->origin + wheel->rest * wheel->below, wheel->below);
+    if (first->op == Op::FloorDiv && analyzer_.proves(less(0, first->args[1])))
+      assume_within(first->args[0], first->args[1]);
     analyzer_.assume(is_inside(element_));
     return all_of(tests_, [&](const Expr& test) { return analyzer_.proves(test); });
   }
@@ -268,5 +276,15 @@ class BoxFinder {
   FoundBox box_{};
   std::string obstacle_;
 };
+
+/// The widest swizzle, in bytes, with which the load has boxes; 0 if there is none.
+inline int64_t swizzle_for_boxes(Analyzer& analyzer, const TileLoad& load, const CopyAtom& tma) {
+  if (load.place.size() != 2) return 0;
+  const int64_t bytes = bytes_of(load.tile->type);
+  int64_t width = widest_swizzle(integer_of(load.tile->shape.back()) * bytes);
+  while (width != 0 && !BoxFinder(analyzer, load, width / bytes, tma).obstacle().empty())
+    width = widest_swizzle(width / 2);
+  return width;
+}
 
 }  // namespace tile::detail

@@ -67,8 +67,9 @@ class LoadStager final : public ContextRewriter {
   bool runs_ahead(const TileLoad& load, bool at_best) {
     if (overlaps(written_, load.source.buffer)) return false;
     const List<int64_t> shape = integers_of(load.tile->shape);
-    const SharedLayout layout =
-        shape.size() < 2 ? row_major_layout(shape) : swizzled_matrices(shape, bytes_of(load.tile->type));
+    const SharedLayout layout = annotated_.contains(load.tile) ? annotated_.at(load.tile)
+                                : shape.size() < 2             ? row_major_layout(shape)
+                                                               : swizzled_matrices(shape, bytes_of(load.tile->type));
     const AsyncPlan plan = plan_async(analyzer(), load, layout, function_, written_, gpu_);
     return !at_best                  ? plan.possible()
            : gpu_.has(CopyKind::Box) ? plan.by_tma
