@@ -40,6 +40,23 @@ void long_product(Tensor<T, Dyn<"A0">{}, Dyn<"A1">{}> A, Tensor<T, Dyn<"B0">{}, 
   }
 }
 
+template <class T, class Sum>
+void packed_product(Tensor<T, M, 200> A, PackedTensor<T, 70, 200> W, Tensor<Sum, M, 70> C) {
+  for (auto [bx, by] : Kernel(2, ceildiv(M, BM))) {
+    Shared<T, BM, 64> a;
+    Shared<T, 64, 64> w;
+    Fragment<Sum, BM, 64> acc;
+    clear(acc);
+    // A dynamic count leaves shallow iterations, of which the last ends outside the tensor.
+    for (auto k : Pipelined(min(M, 4))) {
+      copy(A(by * BM, k * 64), a);
+      copy(W(bx * 64, k * 64), w);
+      gemm(a, w, acc, transpose_b);
+    }
+    copy(acc, C(by * BM, bx * 64));
+  }
+}
+
 /// Two products of one A, and the sums of A's rows beside them.
 void products_and_norms(Tensor<int8_t, 40, 300> A, Tensor<int8_t, 64, 300> B, Tensor<int32_t, 40, 32> C,
                         Scalar<int> iterations) {
@@ -178,14 +195,27 @@ void check_product(const Place& place, int rows, int columns, int depth, int ite
 }
 
 template <class T, class Sum>
+void check_packed_product(const Place& place, int rows) {
+  const Module module = specialize(prim_func("packed", packed_product<T, Sum>, {"A", "W", "C"}), set<"BM">(rows));
+  const Module lowered = lower(module, place.target());
+  CHECK(place.is_used_by(lowered));
+  if (place.kernel.group * sizeof(T) == 4) check_contains(lowered.report(), {"packed ahead"});
+  Array<Sum> c({rows + 1, 70});
+  place.check(module, Arguments::of(operand<T>({rows + 1, 200}, 1), pack_weights(operand<T>({70, 200}, 2)), c));
+}
+
+template <class T, class Sum>
 void check_products(const Place& place) {
   const bool amx = place.kernel.is_amx();
-  check_product<T, Sum, false, true>(place, amx ? 48 : 13, amx ? 48 : 83, 128, 2);
-  check_product<T, Sum, true, false>(place, amx ? 48 : 23, amx ? 32 : 21, amx ? 32 : 19, 2);
+  // An odd count of rows keeps a gemm from Arm's instructions on squares.
+  const int odd = amx || place.kernel.side == 2 ? 0 : 1;
+  check_product<T, Sum, false, true>(place, amx ? 48 : 14 - odd, amx ? 48 : 83, 128, 2);
+  check_product<T, Sum, true, false>(place, amx ? 48 : 22 + odd, amx ? 32 : 21, amx ? 32 : 19, 2);
   if constexpr (!std::same_as<T, uint8_t>) {
-    check_product<T, Sum, false, false>(place, 32, 32, 8, 1, 18);
-    check_product<T, Sum, true, true>(place, 16, 16, 7, 3);
+    check_product<T, Sum, false, false>(place, 32 + odd, 32, 8, 1, 18);
+    check_product<T, Sum, true, true>(place, 16 + odd, 16, 7, 3);
   }
+  check_packed_product<T, Sum>(place, 32 + odd);
 }
 
 template <class Byte, class Word, class Short>
@@ -193,7 +223,7 @@ void check_byte_dots(const Place& place) {
   const Module module(prim_func("dots", byte_dots<Byte, Word, Short>, {"W", "X", "Y", "width"}));
   const Module lowered = lower(module, place.target());
   CHECK(occurrences(lowered.report(), "stays scalar") == 0);
-  check_contains(print_source(lowered), {"_dot4("});
+  check_contains(print_source(lowered), {"dot4("});
   Array<int32_t> y({3, 3});
   place.check(module, Arguments::of(operand<Byte>({3, 220}, 1), operand<Byte>({220}, 2), y, operand<int8_t>({55}, 3)));
 }
@@ -201,8 +231,9 @@ void check_byte_dots(const Place& place) {
 void check_block_dots(const Place& place) {
   const Module module(prim_func("blocks", block_dots, {"Q8", "Q4", "X", "Y"}));
   const std::string script = lower(module, place.target()).script();
-  CHECK(occurrences(script, "dot4(") == 5);
-  check_contains(script, {"rows: local int32[", "gathered"});
+  CHECK(occurrences(script, "dot4(") == 7);
+  check_contains(script,
+                 {place.kernel.unit == detail::VectorUnit::Avx512 ? "terms: local int32[" : "rows: local int32["});
   Array<int32_t> y({3, 4, 16});
   place.check(module, Arguments::of(operand<int8_t>({3, 16, 34}, 1), operand<uint8_t>({3, 16, 34}, 2),
                                     operand<int8_t>({16, 64}, 3), y));
@@ -240,12 +271,13 @@ void check_micro_kernel(const Place& place) {
   if (place.kernel.operand == DType::UInt8) check_products<uint8_t, int32_t>(place);
   if (place.kernel.operand == DType::BFloat16) {
     check_products<bfloat16, float>(place);
-    check_product<float8_e4m3, float, false, true>(place, 16, 32, 32, 2);
+    check_product<float8_e4m3, float, false, true>(place, place.kernel.name == "neon_bfloat16" ? 15 : 16, 32, 32, 2);
   }
+  if (place.kernel.name != "neon_bfloat16") check_generated(place);  // whose tiles have even rows
+  if (place.kernel.side == 2) return;
   if (place.kernel.operand == DType::Int8) check_byte_dots<int8_t, int32_t, int16_t>(place);
   if (place.kernel.operand == DType::UInt8) check_byte_dots<uint8_t, uint32_t, uint16_t>(place);
   if (place.kernel.operand == DType::Int8) check_block_dots(place);
-  check_generated(place);
   for (uint64_t seed = 0; seed < 3 && detail::is_integer(place.kernel.operand) && !place.kernel.is_amx(); ++seed) {
     const Case generated = generate_with_bytes(seed + (place.kernel.operand == DType::Int8 ? 0 : 3));
     place.check(detail::module_of(detail::specialized(generated.function, {})), generated.data.arguments());

@@ -30,10 +30,11 @@ class ByteGenerator : KernelWriter {
   /// It may or may not fit a byte.
   Int field(const Index& row, const Index& k, int depth = 0) {
     const RegionRef source = bytes(columns_, 1);
-    Int byte = read<int32_t>(at(source, row, k + random_.pick({0, 0, 0, 2, -1})));
+    const Index place = random_.chance(15) ? Index(k % random_.pick({4, 6, 16})) : k;
+    Int byte = read<int32_t>(at(source, row, place + random_.pick({0, 0, 0, 0, 0, 2, -1})));
     const auto shift = static_cast<int32_t>(random_.between(1, 7));
     const int32_t added = random_.pick({-129, -128, -32, -8, 1, 100, 128, 240});
-    switch (random_.between(0, depth == 0 ? 9 : 3)) {
+    switch (random_.between(0, depth == 0 ? 11 : 3)) {
       case 0: return byte & 15;
       case 1: return byte >> shift;
       case 2: return (byte & 3) << shift;
@@ -41,13 +42,15 @@ class ByteGenerator : KernelWriter {
       case 4: return field(row, k, 1) + added;
       case 5: return (byte & 7) | field(row, k, 1);
       case 6: return (byte & 127) - added;
+      case 7: return byte >> cast<int32_t>(row % 3 * 3) & 15;
+      case 8: return ((byte & 255) >> cast<int32_t>(k / random_.pick({2, 4, 16}) % 2 * 4) & 15) - 8;
       default: return byte;
     }
   }
 
   /// An element of a view, in which neighbours may lie apart.
   Int word(DType type, const Index& row, const Index& k) {
-    const int64_t step = random_.pick({1, 1, 1, 3});
+    const int64_t step = random_.pick({1, 1, 1, 3, columns_ <= 36 ? 9 : 2});
     const RegionRef source = bytes(columns_ * step * bytes_of(type), bytes_of(type));
     return read<int32_t>(at(tracer_.reinterpreted(source, type, here()), row, k * step));
   }
@@ -64,8 +67,8 @@ class ByteGenerator : KernelWriter {
   }
 
   void sum_rows(const Index& block) {
-    rows_ = random_.pick({1, 3, 8, 16});
-    columns_ = random_.pick({8, 16, 32, 32, 64, 70, rows_ > 3 ? 36 : 260});
+    rows_ = random_.pick({1, 3, 8, 16, 16, 35});
+    columns_ = random_.pick({2, 4, 8, 16, 32, 32, 64, 70, rows_ > 3 ? 36 : 260});
     const RegionRef terms = tile(DType::Int32, Scope::Fragment, {rows_, columns_});
     const RegionRef sums = tile(DType::Int32, Scope::Fragment, {rows_});
     each({rows_, columns_}, [&](const Index& row, const Index& k) {

@@ -18,6 +18,8 @@
 #include "tile/backend/c/prefetch_next_block.hpp"
 #include "tile/backend/c/remove_gpu_features.hpp"
 #include "tile/backend/c/serialize_threads.hpp"
+#include "tile/backend/c/split_blocks.hpp"
+#include "tile/backend/c/tiles_to_grid.hpp"
 #include "tile/backend/c/vectorize/stream_stores.hpp"
 #include "tile/backend/c/vectorize/vectorize_loops.hpp"
 #include "tile/backend/cuda/backend.hpp"
@@ -116,6 +118,8 @@ std::vector<TestedPass> tested_passes() {
       tested<cpu::ContractTiles>(),
       tested<cpu::DeepenGemms>(),
       tested<cpu::LowerGemms>(),
+      tested<cpu::SplitBlocks>(),
+      tested<cpu::TilesToGrid>(),
       tested<cpu::PrefetchNextBlock>(),
       tested<cpu::VectorizeLoops>(),
       tested<cpu::StreamStores>(),

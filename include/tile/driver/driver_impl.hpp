@@ -20,6 +20,9 @@ inline DriverState& driver_state() {
 }
 
 TILE_API void start_driver(int argc, const char* const* argv) {
+#if defined(__x86_64__)
+  __builtin_cpu_init();  // for -march=native, since this runs before the constructor that would do it
+#endif
   DriverState& state = driver_state();
   const int exit_code = reporting_errors([&] {
     const DriverOptions options = parse_options(argc, argv);

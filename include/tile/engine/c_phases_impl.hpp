@@ -11,6 +11,8 @@
 #include "tile/backend/c/prefetch_next_block.hpp"
 #include "tile/backend/c/remove_gpu_features.hpp"
 #include "tile/backend/c/serialize_threads.hpp"
+#include "tile/backend/c/split_blocks.hpp"
+#include "tile/backend/c/tiles_to_grid.hpp"
 #include "tile/backend/c/vectorize/stream_stores.hpp"
 #include "tile/backend/c/vectorize/vectorize_loops.hpp"
 #include "tile/engine/backends.hpp"
@@ -26,6 +28,7 @@ namespace tile::detail {
 inline void legalize_for_c(PassRunner& run, const Target& target) {
   const Capabilities capabilities = CBackend::capabilities(target, run.function.switches);
   bind_to_target(run, target, capabilities);
+  run(cpu::TilesToGrid());
   run(RunAsWritten());
   run(RemoveGpuFeatures());
   make_loops_plain(run, capabilities);
@@ -37,6 +40,7 @@ inline void legalize_for_c(PassRunner& run, const Target& target) {
   run(cpu::ContractTiles());
   run(cpu::DeepenGemms());
   run(cpu::LowerGemms());
+  run(cpu::SplitBlocks());
   run(cpu::PrefetchNextBlock());
   run(AddGuards());
   run(Simplify());

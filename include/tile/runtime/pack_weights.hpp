@@ -25,7 +25,8 @@ Array<T> pack_weights(const View& weights) {
   for (int64_t n = 0; n < weights.shape()[0] && depth > 0; ++n) {
     const T* const from = static_cast<const T*>(weights.data()) + n * weights.strides()[0];
     T* const to = packed.data() + (n / packed_lines * words * packed_lines + n % packed_lines) * group;
-    for (int64_t k = 0; k < depth; ++k) to[k / group * packed_lines * group + k % group] = from[k * weights.strides()[1]];
+    for (int64_t k = 0; k < depth; ++k)
+      to[k / group * packed_lines * group + k % group] = from[k * weights.strides()[1]];
   }
   return packed;
 }

@@ -168,6 +168,20 @@ struct MaskedLoad {
   }
 };
 
+/// A vector filled with copies of the bits of `count` neighbouring elements.
+struct RepeatedLoad {
+  static constexpr const char* keyword = "repeated_load";
+  Variable result;
+  Access source;
+  int64_t count = 0;
+
+  void fields(Fields& f) {
+    f.access("source", source, Use::Read);
+    f.number("count", count);
+    f.binds("result", result);
+  }
+};
+
 /// Writes neighbouring elements in the lanes of `mask`. The others may be outside the buffer.
 struct MaskedStore {
   static constexpr const char* keyword = "masked_store";
@@ -194,8 +208,31 @@ struct StreamStore {
   }
 };
 
-using CStatements = KindList<Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch, VectorOf, Permute,
-                             AnyLane, MaskedLoad, MaskedStore, StreamStore>;
+/// The tile starts a launch as zeros, and then keeps its contents from each block of a thread to that thread's next.
+struct KeepTile {
+  static constexpr const char* keyword = "keep_tile";
+  Access tile;
+
+  void fields(Fields& f) { f.access("tile", tile, Use::Update); }
+};
+
+/// The block runs once for each `part` below `parts`, a count of up to `most` that the launch chooses for its threads.
+/// It stands directly in the launch's body.
+struct BlockPart {
+  static constexpr const char* keyword = "block_part";
+  Variable part;
+  Variable parts;
+  Expr most;
+
+  void fields(Fields& f) {
+    f.value("most", most);
+    f.binds("part", part);
+    f.binds("parts", parts);
+  }
+};
+
+using CStatements = KindList<KeepTile, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
+                             VectorOf, Permute, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
 
 inline Expr vector_load(const Access& start, int lanes) {
   return Expr(ExprNode{

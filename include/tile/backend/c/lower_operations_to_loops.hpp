@@ -26,7 +26,7 @@ inline Block as_folds(const Reduce& reduce) {
   return block;
 }
 
-/// Turns every tile operation into loops, except gemms into a whole accumulator of the type that they sum in.
+/// Turns every tile operation into loops, except gemms into an accumulator of the type that they sum in.
 ///
 ///   reduce_sum<1>(x, s)      ->      parallel i: s[i] = 0
 ///                                    parallel i, j: fold s[i] += x[i, j]
@@ -38,7 +38,7 @@ struct LowerOperationsToLoops {
     const Block prepared = rewrite(function.body, [](const Stmt& stmt) -> Block {
       if (const auto* gemm = stmt.as<Gemm>()) {
         const Gemm plain = gemm->plan.swapped ? gemm->with_operands_swapped() : *gemm;
-        const bool in_place = is_whole(plain.accumulator) && plain.accumulator.buffer->type == plain.sum_type();
+        const bool in_place = plain.accumulator.buffer->type == plain.sum_type();
         return in_place ? Block{plain} : plain.through_whole_accumulator();
       }
       return stmt.is<Reduce>() ? as_folds(*stmt.as<Reduce>()) : Block{stmt};

@@ -24,6 +24,8 @@ struct MicroKernel {
   /// what that adds to each column is taken away again.
   bool flips_a = false;
   CpuFeature unless = NoFeature;
+  /// 2 if a vector is a square: two words each of two rows of A, the same of two columns of B, or their four sums.
+  int side = 1;
 
   DType sum() const { return is_float(operand) ? DType::Float : DType::Int32; }
   bool is_amx() const { return needs == Amx; }
@@ -56,6 +58,10 @@ inline constexpr MicroKernel micro_kernels[] = {
     {"avxvnni_uint8", DType::UInt8, 4, VectorUnit::Avx2, AvxVnni, "%{vex%} vpdpbusd %[a], %[b], %[sum]", true},
     {"avx2_int8", DType::Int8, 2, VectorUnit::Avx2, NoFeature, multiply_add_shorts},
     {"avx2_uint8", DType::UInt8, 2, VectorUnit::Avx2, NoFeature, multiply_add_shorts},
+    {"bfmmla", DType::BFloat16, 2, VectorUnit::Neon, ArmBf16, "bfmmla %[sum].4s, %[a].8h, %[b].8h", false, NoFeature,
+     2},
+    {"smmla", DType::Int8, 4, VectorUnit::Neon, ArmI8mm, "smmla %[sum].4s, %[a].16b, %[b].16b", false, NoFeature, 2},
+    {"ummla", DType::UInt8, 4, VectorUnit::Neon, ArmI8mm, "ummla %[sum].4s, %[a].16b, %[b].16b", false, NoFeature, 2},
     {"neon_bfloat16", DType::BFloat16, 2, VectorUnit::Neon, ArmBf16, "bfdot %[sum].4s, %[a].8h, %[b].8h"},
     {"neon_int8", DType::Int8, 4, VectorUnit::Neon, ArmDot, "sdot %[sum].4s, %[a].16b, %[b].16b"},
     {"neon_uint8", DType::UInt8, 4, VectorUnit::Neon, ArmDot, "udot %[sum].4s, %[a].16b, %[b].16b"},

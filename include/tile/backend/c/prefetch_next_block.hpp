@@ -1,6 +1,7 @@
 // Software prefetching from one block of the grid to the next.
 #pragma once
 
+#include "tile/arith/analyzer.hpp"
 #include "tile/backend/c/reorderable.hpp"
 #include "tile/passes/pass.hpp"
 
@@ -17,6 +18,23 @@ inline int64_t work_of(const Block& body) {
   return work;
 }
 
+/// About how many bytes the loop reads by `access`, or 0 unless its last axis goes through them in order.
+inline double dense_bytes(const ParallelFor& loop, const Access& access) {
+  Analyzer analyzer;
+  const Variable& counter = loop.variables.back();
+  const int64_t count = integer_of(loop.extents.back());
+  analyzer.bind_range(counter, count);
+  const Expr& index = access.indices.back();
+  const Interval moved = analyzer.range(analyzer.simplify(index - substitute(index, {{counter, 0}})));
+  // A word that is joined from bytes takes steps of up to 4, and 4-bit elements share theirs.
+  const int64_t size = bytes_of(access.buffer->type);
+  if (!moved.within({0, count * std::max<int64_t>(4 / size, 1)}) || moved.high + 1 < count / 4) return 0;
+  auto bytes = static_cast<double>((moved.high + 1) * size);
+  for (size_t axis = 0; axis + 1 < loop.extents.size(); ++axis)
+    bytes *= static_cast<double>(integer_of(loop.extents[axis]));
+  return moved.high > 0 ? bytes : 0;
+}
+
 /// What the loop reads along rows of tensors, and the next block will read elsewhere.
 inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
   constexpr int64_t smallest = 1024;      // bytes a block, below which the processor's own prefetcher is ahead
@@ -28,16 +46,10 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
   for_accesses(loop.body, [&](const Access& access, Use use) {
     const Exprs& at = access.indices;
     if (use != Use::Read || access.buffer->scope != Scope::Global || at.empty()) return;
-    auto bytes = static_cast<double>(bytes_of(access.buffer->type));
-    for (const Expr& extent : loop.extents) bytes *= static_cast<double>(integer_of(extent));
     const bool moves = any_of(at, [&](const Expr& index) { return uses(index, block); });
     const bool known = !any_of(at, [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
-    // A word that is joined from bytes takes steps of up to 4, and 4-bit elements share theirs.
-    const bool is_shared = at.back()->op == Op::FloorDiv && is_literal(at.back()->args[1], 2);
-    const int64_t step = step_of(is_shared ? at.back()->args[0] : at.back(), loop.variables.back()).value_or(0);
-    const bool is_dense = step == 1 || (step > 1 && step * bytes_of(access.buffer->type) <= 4);
-    bytes *= static_cast<double>(step) / (is_shared ? 2 : 1);
-    if (moves && known && bytes >= smallest && bytes <= largest && is_dense && seen.insert(access.buffer)) {
+    const double bytes = moves && known ? dense_bytes(loop, access) : 0;
+    if (bytes >= smallest && bytes <= largest && seen.insert(access.buffer)) {
       reads.push_back(access);
     }
   });

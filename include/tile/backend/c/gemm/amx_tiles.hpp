@@ -9,10 +9,11 @@ struct AmxTile {
   const MicroKernel& kernel;
   int64_t down;  // registers of sums
   int64_t across;
-  // Where its part of each starts. The last two indices are a row and a column, of sums or of words.
+  // Where its part of each starts. Both are tiles of rank 2.
   Access sums;
   Access a;
-  Access b;
+  /// How a register of B is loaded, given the first word and which register of the tile's row it is.
+  FunctionRef<AmxMove(const Expr&, int64_t)> b;
 
   /// `beside` gives what else is done in each of the `chunks` of 16 words.
   Block code(const Expr& clears, int64_t chunks, FunctionRef<Block(const Expr&)> beside) const {
@@ -42,8 +43,7 @@ struct AmxTile {
 
   static AmxMove loaded(int64_t number, Access corner, const Expr& row, const Expr& column) {
     Exprs& at = corner.indices;
-    at[at.size() - 2] = at[at.size() - 2] + row * amx_side;
-    at.back() = at.back() + column * amx_side;
+    at = Exprs{at[0] + row * amx_side, at[1] + column * (amx_side * 4 / bytes_of(corner.buffer->type))};
     return {number, corner, integer_of(corner.buffer->shape.back())};
   }
 
@@ -53,7 +53,8 @@ struct AmxTile {
     for (int64_t i = 0; i < down; ++i) {
       block.emplace_back(loaded(first_of_a + i, a, i, chunk));
       for (int64_t j = 0; j < across; ++j) {
-        AmxMove of_b = loaded(first_of_b + j, b, chunk, j);
+        AmxMove of_b = b(chunk * amx_side, j);
+        of_b.number = first_of_b + j;
         of_b.streams = true;
         if (i == 0) block.emplace_back(of_b);
         block.emplace_back(AmxMultiply{std::string(kernel.name), 2 * i + j, first_of_a + i, first_of_b + j});

@@ -7,96 +7,169 @@
 
 namespace tile::detail::cpu {
 
-/// Whether `value` depends on the two variables only through `iteration * depth + k`.
-inline bool only_continues(const Expr& value, const Variable& iteration, const Variable& k, int64_t depth) {
-  const auto in_operands = [&](const Expr& node) {
-    return all_of(node->args, [&](const Expr& arg) { return only_continues(arg, iteration, k, depth); });
+/// What a statement of a loop's body reads, as expressions of the loop's counter and of what the loop leaves alone.
+class Unwinder {
+ public:
+  /// `before` is what an iteration runs before that statement.
+  Unwinder(const For& loop, Block before)
+      : before_(std::move(before)), inner_(variables_bound_in(loop.body)), changed_(effects_of(loop.body).written) {
+    walk(loop.body, [&](const Stmt& stmt) {
+      if (stmt.is<Allocate>()) changed_.insert(stmt.as<Allocate>()->buffer);
+    });
+  }
+
+  /// `value` with the loop's names and tiles replaced by what they hold. Undefined if one of them is not known.
+  Expr unwound(const Expr& value) const { return unwound(value, before_.size()); }
+
+ private:
+  static constexpr int largest_expression = 256;
+
+  Expr unwound(const Expr& value, size_t position) const {
+    if (value->variable) return inner_.contains(value->variable) ? named(value->variable, position) : value;
+    Exprs args;
+    for (const Expr& arg : value->args) {
+      if (!args.emplace_back(unwound(arg, position)).defined()) return {};
+    }
+    const Expr result = value->buffer && overlaps(changed_, value->buffer) ? stored(value->buffer, args, position)
+                        : args.empty()                                     ? value
+                                                                           : with_args(value, args);
+    return result.defined() && result->size <= largest_expression ? result : Expr();
+  }
+
+  Expr named(const Variable& variable, size_t position) const {
+    while (position-- > 0) {
+      const auto* let = before_[position].as<Let>();
+      if (let != nullptr && let->variable == variable) return unwound(let->value, position);
+    }
+    return {};
+  }
+
+  /// An element of `tile`, if one loop filled it all. Fusion may have given that loop other work.
+  Expr stored(const Buffer& tile, const Exprs& at, size_t position) const {
+    const auto writes = [&](const Stmt& stmt) { return effects_of({stmt}).written.contains(tile); };
+    while (position > 0 && !writes(before_[position - 1])) --position;
+    const auto* found = position > 0 ? before_[position - 1].as<ParallelFor>() : nullptr;
+    if (found == nullptr || tile->scope == Scope::Global || count_if(found->body, writes) != 1) return {};
+    ParallelFor filler = *found;
+    while (!writes(filler.body.back())) filler.body.pop_back();
+    BufferSet beside = effects_of(filler.body).written;
+    beside.erase(tile);
+    filler.body.erase_if([&](const Stmt& stmt) { return !stmt.is<Let>() && !writes(stmt); });
+    Optional<Matrix> matrix = matrix_stored_by(filler, tile, tile->type);
+    if (!matrix || overlaps(beside, buffers_read_by(matrix->value))) return {};
+    matrix->value = unwound(matrix->value, position - 1);
+    return matrix->value.defined() ? matrix->at(at[0], at[1]) : Expr();
+  }
+
+  Block before_;
+  Set<Variable> inner_;
+  BufferSet changed_;
+};
+
+/// An operand as one long matrix, whose K counts through all iterations. Nothing if its indices would then have to
+/// take K apart again, since the iterations' parts do not follow each other.
+inline Optional<Matrix> joined_along_k(Matrix operand, bool k_is_row, const Variable& iteration) {
+  constexpr int64_t widest_vector = 16;
+  const Variable& k = k_is_row ? operand.row : operand.column;
+  const int64_t depth = k_is_row ? operand.rows : operand.columns;
+  const auto count = [&](Op op) {
+    int found = 0;
+    walk(operand.value, [&](const Expr& node) { found += node->op == op ? 1 : 0; });
+    return found;
   };
-  if (value->type != index_type) return in_operands(value);
-  const Linear sum = to_linear(value);
-  const int64_t per_iteration = sum.coefficient_of(iteration);
-  return per_iteration % depth == 0 && per_iteration / depth == sum.coefficient_of(k) &&
-         all_of(sum.terms, [&](const Term& term) { return in_operands(term.atom); });
+  const int remainders = count(Op::FloorMod);
+  const int quotients = count(Op::FloorDiv);
+  Analyzer analyzer;
+  analyzer.assume(less_equal(0, k));
+  operand.value =
+      analyzer.simplify(substitute(operand.value, {{iteration, floor_div(k, depth)}, {k, floor_mod(k, depth)}}));
+  if (count(Op::FloorMod) > remainders || (count(Op::FloorDiv) > quotients && depth % widest_vector != 0))
+    return std::nullopt;
+  return operand;
 }
 
 /// A gemm whose iterations of a loop are consecutive parts of one product, which nothing else in the loop affects or
 /// sees. It can therefore leave the loop for one of its own.
 class LongProduct {
  public:
-  /// Nothing unless the statement at `position` in the body is such a gemm.
-  static Optional<LongProduct> of(const For& loop, size_t position) {
-    const Gemm* gemm = loop.body[position].as<Gemm>();
-    if (gemm == nullptr || gemm->clears || gemm->depth() == 0 || loop.extent->reads_memory || !is_plain(loop.body) ||
-        (is_literal(loop.extent) && integer_of(loop.extent) > INT32_MAX)) {
+  /// Nothing unless `stmt` is such a gemm. It runs where `condition` holds, after the statements `before`.
+  static Optional<LongProduct> of(const For& loop, const Block& before, const Expr& condition, const Stmt& stmt) {
+    const Gemm* gemm = stmt.as<Gemm>();
+    if (gemm == nullptr || gemm->depth() == 0 || loop.extent->reads_memory || !is_plain(loop.body) ||
+        (is_literal(loop.extent) && integer_of(loop.extent) > INT32_MAX) ||
+        !only_accumulates(loop, gemm->accumulator)) {
       return std::nullopt;
     }
-    const Buffer& sums = gemm->accumulator.buffer;
-    const auto declares_sums = [&](const Stmt& stmt) {
-      return stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == sums;
-    };
-    if (count_accesses(loop.body).at(sums) != 1 || any_of(loop.body, declares_sums)) return std::nullopt;
+    const Unwinder unwinder(loop, before);
     const auto operand = [&](const Region& region, bool k_is_row) -> Optional<Matrix> {
-      const Optional<Matrix> matrix = is_whole(region) ? last_stored(loop.body, position, region.buffer) : std::nullopt;
-      const bool continues =
-          matrix && !overlaps(effects_of(loop.body).written, buffers_read_by(matrix->value)) &&
-          !uses_any(matrix->value, variables_bound_in(loop.body)) && !reads_tile_of(loop.body, matrix->value) &&
-          only_continues(matrix->value, loop.variable, k_is_row ? matrix->row : matrix->column, gemm->depth());
-      return continues ? matrix : std::nullopt;
+      Matrix matrix = matrix_of(region, region.buffer->type);
+      matrix.value = unwinder.unwound(matrix.value);
+      return matrix.value.defined() ? joined_along_k(matrix, k_is_row, loop.variable) : std::nullopt;
     };
     const Optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
     const Optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
-    if (!a || !b) return std::nullopt;
-    return LongProduct(loop.variable, loop.body[position], *a, *b);
+    const Expr runs = unwinder.unwound(condition);
+    if (!a || !b || !runs.defined()) return std::nullopt;
+    return LongProduct(loop.variable, stmt, runs, *a, *b);
   }
 
   const Gemm& gemm() const { return *gemm_.as<Gemm>(); }
+  bool skips_iterations() const { return uses(condition_, counter_); }
+  Expr runs_in(const Expr& iteration) const { return substitute(condition_, {{counter_, iteration}}); }
+
+  /// One gemm, of `depth` terms from `first`.
+  Block step(const Expr& first, int64_t depth) const {
+    Block body;
+    const auto refilled = [&](const Region& old, const Matrix& matrix, bool k_is_row) {
+      const Exprs shape{k_is_row ? depth : matrix.rows, k_is_row ? matrix.columns : depth};
+      const Buffer tile = make_tile(old.buffer->name, old.buffer->type, Scope::Shared, shape);
+      append(
+          body,
+          {Allocate{tile}, make_parallel(shape, [&](const Exprs& at) -> Block {
+             return {Store{{tile, at}, k_is_row ? matrix.at(first + at[0], at[1]) : matrix.at(at[0], first + at[1])}};
+           })});
+      return whole(tile);
+    };
+    Gemm deeper = gemm();
+    deeper.a = refilled(deeper.a, a_, deeper.transpose_a);
+    deeper.b = refilled(deeper.b, b_, !deeper.transpose_b);
+    body.emplace_back(std::move(deeper));
+    return located(body, gemm_.location());
+  }
 
   /// The part of the product from `first` along K, in `count` iterations of `depth`.
-  Stmt part(const Expr& first, const Expr& count, int64_t depth) const {
-    return make_loop("iteration", count, LoopKind::Serial, [&](const Expr& iteration) {
-      Block body;
-      const auto refilled = [&](const Region& old, const Matrix& matrix, bool k_is_row) {
-        const Exprs shape{k_is_row ? depth : matrix.rows, k_is_row ? matrix.columns : depth};
-        const Buffer tile = make_tile(old.buffer->name, old.buffer->type, Scope::Shared, shape);
-        append(body, {Allocate{tile}, make_parallel(shape, [&](const Exprs& at) -> Block {
-                        Exprs from = at;
-                        from[k_is_row ? 0 : 1] = first + iteration * depth + at[k_is_row ? 0 : 1];
-                        return {Store{{tile, at}, substitute(matrix.at(from[0], from[1]), {{counter_, 0}})}};
-                      })});
-        return whole(tile);
-      };
-      Gemm deeper = gemm();
-      deeper.a = refilled(deeper.a, a_, deeper.transpose_a);
-      deeper.b = refilled(deeper.b, b_, !deeper.transpose_b);
-      body.emplace_back(std::move(deeper));
-      return located(body, gemm_.location());
-    });
+  Block part(const Expr& first, const Expr& count, int64_t depth) const {
+    if (is_literal(count, 1)) return step(first, depth);
+    return {make_loop("iteration", count, LoopKind::Serial,
+                      [&](const Expr& iteration) { return step(first + iteration * depth, depth); })};
   }
 
  private:
-  LongProduct(Variable counter, Stmt gemm, Matrix a, Matrix b)
-      : counter_(std::move(counter)), gemm_(std::move(gemm)), a_(std::move(a)), b_(std::move(b)) {}
+  LongProduct(Variable counter, Stmt gemm, Expr condition, Matrix a, Matrix b)
+      : counter_(std::move(counter)),
+        gemm_(std::move(gemm)),
+        condition_(std::move(condition)),
+        a_(std::move(a)),
+        b_(std::move(b)) {}
 
-  static bool reads_tile_of(const Block& body, const Expr& value) {
-    const BufferSet read = buffers_read_by(value);
-    return any_of(body,
-                  [&](const Stmt& stmt) { return stmt.is<Allocate>() && read.contains(stmt.as<Allocate>()->buffer); });
-  }
-
-  /// What `tile` holds at `position`, if one loop before it filled it all. Fusion may have given that loop other work.
-  static Optional<Matrix> last_stored(const Block& body, size_t position, const Buffer& tile) {
-    const auto writes = [&](const Stmt& stmt) { return effects_of({stmt}).written.contains(tile); };
-    while (position > 0 && !writes(body[position - 1])) --position;
-    const auto* found = position > 0 ? body[position - 1].as<ParallelFor>() : nullptr;
-    if (found == nullptr || count_if(found->body, writes) != 1) return std::nullopt;
-    ParallelFor filler = *found;
-    while (!writes(filler.body.back())) filler.body.pop_back();
-    filler.body.erase_if([&](const Stmt& stmt) { return !stmt.is<Let>() && !writes(stmt); });
-    return matrix_stored_by(filler, tile, tile->type);
+  /// Whether `sums` is the same in every iteration, and the loop does nothing to its tile but add products.
+  static bool only_accumulates(const For& loop, const Region& sums) {
+    Set<Variable> varying = variables_bound_in(loop.body);
+    varying.insert(loop.variable);
+    int64_t products = 0;
+    bool is_declared = false;
+    walk(loop.body, [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      if (gemm != nullptr && !gemm->clears && gemm->accumulator.buffer == sums.buffer) ++products;
+      is_declared = is_declared || (stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == sums.buffer);
+    });
+    return !is_declared && count_accesses(loop.body).at(sums.buffer) == products &&
+           !any_of(sums.indices, [&](const Expr& index) { return may_fault(index) || uses_any(index, varying); });
   }
 
   Variable counter_;
   Stmt gemm_;
+  Expr condition_;
   Matrix a_;
   Matrix b_;
 };
@@ -116,32 +189,85 @@ inline std::pair<int64_t, int64_t> depth_to_aim_for(const Gemm& gemm, const Func
   return {steps * kernel->group, cpu.vector_bytes / 4 * kernel->group};
 }
 
+inline Block if_holds(const Expr& condition, Block then, Block otherwise = {}) {
+  if (is_literal(condition, 1)) return then;
+  Block block;
+  const Expr taken = add_let(block, "taken", condition);
+  block.emplace_back(Branch{taken, std::move(then), std::move(otherwise)});
+  return block;
+}
+
+/// A product that skips some iterations: one deep gemm wherever `joined` of them run in a row.
+inline Block in_runs(const LongProduct& product, const Expr& count, int64_t joined) {
+  const int64_t shallow = product.gemm().depth();
+  return {make_loop("run", ceil_div(count, joined), LoopKind::Serial, [&](const Expr& run) {
+    const Expr first = run * joined;
+    Expr is_whole = less_equal(first + joined, count);
+    for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
+    const Stmt singly = make_loop("iteration", minimum(joined, count - first), LoopKind::Serial, [&](const Expr& i) {
+      return if_holds(product.runs_in(first + i), product.step((first + i) * shallow, shallow));
+    });
+    return if_holds(is_whole, product.step(first * shallow, joined * shallow), {singly});
+  })};
+}
+
 /// The product as deeper loops, if that gains enough. A count that no good depth divides leaves a shallow loop at the
 /// end.
 inline Optional<Block> deepened(const LongProduct& product, const Expr& count, const Function& function) {
   const int64_t shallow = product.gemm().depth();
   const auto [deepest, multiple] = depth_to_aim_for(product.gemm(), function);
-  if (is_literal(count)) {
+  const auto if_it_runs = [&](Block loops) {
+    return is_literal(product.runs_in(0), 1) ? loops : if_holds(both(less(0, count), product.runs_in(0)), loops);
+  };
+  if (is_literal(count) && !product.skips_iterations()) {
     const int64_t total = integer_of(count) * shallow;
-    if (total <= deepest && total > shallow) return Block{product.part(0, 1, total)};
+    if (total <= deepest && total > shallow) return if_it_runs(product.part(0, 1, total));
     for (int64_t depth = std::min(deepest, total) / multiple * multiple; 2 * depth >= 3 * shallow; depth -= multiple) {
-      if (total % depth == 0) return Block{product.part(0, total / depth, depth)};
+      if (total % depth == 0) return if_it_runs(product.part(0, total / depth, depth));
     }
   }
   // A power of two divides the most common counts, and a small one keeps the shallow loop short.
-  constexpr int64_t most_joined = 16;
+  const int64_t most_joined = product.skips_iterations() ? 8 : 16;
   const auto joined = as_integer(std::bit_floor(to_bits(std::min(deepest / shallow, most_joined))));
   if (joined < 2 || (is_literal(count) && integer_of(count) < joined)) return std::nullopt;
   Block block;
   const Expr all = add_let(block, "iterations", maximum(count, 0));
+  if (product.skips_iterations()) {
+    append(block, in_runs(product, all, joined));
+    return block;
+  }
   const Expr deep = floor_div(all, joined);
-  append(block, {product.part(0, deep, joined * shallow),
-                 product.part(deep * (joined * shallow), floor_mod(all, joined), shallow)});
-  return block;
+  append(block, product.part(0, deep, joined * shallow));
+  append(block, product.part(deep * (joined * shallow), floor_mod(all, joined), shallow));
+  return if_it_runs(block);
+}
+
+/// `block`, which is in `loop`, without its long products. Their own loops go to the end of `products`.
+inline Block without_long_products(const For& loop, const Block& block, Block before, const Expr& condition,
+                                   const Function& function, Block& products) {
+  Block rest;
+  for (const Stmt& stmt : block) {
+    const Optional<LongProduct> product = LongProduct::of(loop, before, condition, stmt);
+    if (const Optional<Block> deeper = product ? deepened(*product, loop.extent, function) : std::nullopt) {
+      append(products, *deeper);
+    } else if (const auto* branch = stmt.as<Branch>(); branch != nullptr && !branch->condition->reads_memory) {
+      const auto side = [&](const Block& inner, const Expr& taken) {
+        return without_long_products(loop, inner, before, both(condition, taken), function, products);
+      };
+      Block then = side(branch->then, branch->condition);
+      rest.emplace_back(
+          Branch{branch->condition, std::move(then), side(branch->otherwise, negation(branch->condition))},
+          stmt.location());
+    } else {
+      rest.push_back(stmt);
+    }
+    before.push_back(stmt);
+  }
+  return rest;
 }
 
 /// With shallow gemms a CPU would load and store its sums for every few steps. Each long product gets a loop of its
-/// own, as deep as suits the caches, and the rest of the loop stays where it was. The terms keep their order.
+/// own, as deep as suits the caches, and the rest of the loop stays where it was.
 ///
 ///   for k in 64:                              for k in 64:
 ///     a = A[:, 32k : 32k + 32]                  a = A[:, 32k : 32k + 32]; norms += a * a
@@ -156,15 +282,10 @@ struct DeepenGemms {
       bool changed = false;
       const Block body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
         const auto* loop = stmt.as<For>();
-        if (loop == nullptr) return {stmt};
+        if (loop == nullptr || !contains<Gemm>(loop->body)) return {stmt};
         For rest = *loop;
-        rest.body.clear();
         Block products;
-        for (size_t position = 0; position < loop->body.size(); ++position) {
-          const Optional<LongProduct> product = LongProduct::of(*loop, position);
-          const Optional<Block> deeper = product ? deepened(*product, loop->extent, function) : std::nullopt;
-          deeper ? append(products, *deeper) : rest.body.push_back(loop->body[position]);
-        }
+        rest.body = without_long_products(*loop, loop->body, {}, truth(true), function, products);
         if (products.empty()) return {stmt};
         changed = true;
         products.insert(products.begin(), Stmt(std::move(rest), stmt.location()));

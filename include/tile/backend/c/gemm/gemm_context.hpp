@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/backend/c/gemm/gemm_operand.hpp"
+#include "tile/backend/c/split_blocks.hpp"
 
 namespace tile::detail::cpu {
 
@@ -16,6 +17,7 @@ struct Product {
 
   // The loop around it, if there is one.
   Variable iteration{};
+  Expr iterations = 1;
   Expr is_last_iteration = truth(true);
 
   /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last iteration
@@ -24,6 +26,7 @@ struct Product {
   // No element beyond these has an effect.
   Expr live_rows = rows();
   Expr live_columns = columns();
+  Expr first_column = 0;  // those before it fall to other threads
 
   int64_t rows() const { return transpose_a ? a.columns : a.rows; }
   int64_t columns() const { return transpose_b ? b.rows : b.columns; }
@@ -31,6 +34,17 @@ struct Product {
   DType type() const { return accumulator->type; }
   Expr a_at(const Expr& row, const Expr& k) const { return transpose_a ? a.at(k, row) : a.at(row, k); }
   Expr b_at(const Expr& k, const Expr& column) const { return transpose_b ? b.at(column, k) : b.at(k, column); }
+
+  /// Holds where any of `width` columns from `column` has an effect.
+  Expr is_live(const Expr& column, int64_t width) const {
+    const Expr starts = less(column, live_columns);
+    return is_literal(first_column, 0) ? starts : both(starts, less(first_column, column + width));
+  }
+  /// A loop over the live columns of some rows, whose body gets a row among those and a column.
+  ParallelFor over_live_columns(const Expr& count, FunctionRef<Block(const Expr&, const Expr&)> body) const {
+    return make_parallel({count, live_columns - first_column},
+                         [&](const Exprs& at) { return body(at[0], first_column + at[1]); });
+  }
 };
 
 /// Finds a gemm's Product, and empties the slots of the statements that it takes over.
@@ -43,14 +57,20 @@ class GemmContext {
   struct Place {
     Slots& slots;
     size_t position;
+    const Place* outer = nullptr;  // of the statement that holds the block
 
     const Stmt& stmt() const { return slots[position][0]; }
   };
 
-  explicit GemmContext(const Launch& launch) : counts_(count_accesses(launch.body)), reads_(count_reads(launch.body)) {}
+  /// With a `window`, a thread runs only those columns of the launch's last loop.
+  GemmContext(const Launch& launch, const Window* window)
+      : counts_(count_accesses(launch.body)),
+        reads_(count_reads(launch.body)),
+        window_(window),
+        last_loop_(window != nullptr ? launch.body.back().as<ParallelFor>() : nullptr) {}
 
-  /// `around` is the place of the For loop in whose body the gemm directly stands, if there is one.
-  Product product_at(const Place& place, const Place* around) const {
+  Product product_at(const Place& place) const {
+    const Place* around = place.outer;
     const Gemm& gemm = *place.stmt().as<Gemm>();
     Product product{take_operand(place, gemm.a, gemm.sum_type()),
                     take_operand(place, gemm.b, gemm.sum_type()),
@@ -61,6 +81,7 @@ class GemmContext {
     const For* loop = around != nullptr ? around->stmt().as<For>() : nullptr;
     if (loop != nullptr && !loop->extent->reads_memory) {
       product.iteration = loop->variable;
+      product.iterations = loop->extent;
       product.is_last_iteration = equal(loop->variable + 1, loop->extent);
     }
     // Only a loop that is sure to make all its iterations can take over what stands before and after it.
@@ -73,7 +94,7 @@ class GemmContext {
     }
     if (loop == nullptr) take_epilogue(place, product, own_accesses);
     if (owns_loop && place.position + 1 == place.slots.size()) take_epilogue(*around, product, own_accesses);
-    if (!product.epilogue) skip_dead_sums(around != nullptr ? *around : place, product);
+    if (!product.epilogue) skip_dead_sums(place, product);
     return product;
   }
 
@@ -136,7 +157,14 @@ class GemmContext {
     product.epilogue = *loop;
     product.live_rows = live_extent(*loop, 0, sums);
     product.live_columns = live_extent(*loop, 1, sums);
+    keep_to_window(loop, product);
     place.slots[position].clear();
+  }
+
+  void keep_to_window(const ParallelFor* reader, Product& product) const {
+    if (reader != last_loop_) return;
+    product.first_column = window_->first;
+    product.live_columns = minimum(product.live_columns, window_->end);
   }
 
   static bool is_elementwise(const ParallelFor& loop, const Buffer& sums) {
@@ -193,7 +221,7 @@ class GemmContext {
       const auto* loop = slot[0].as<ParallelFor>();
       if (loop == nullptr || count_reads(slot).at(sums) != reads_.at(sums) || !same_shape(loop->extents, sums->shape) ||
           !is_elementwise(*loop, sums) || !takes_any_values(loop->body) || !is_plain(between) ||
-          !is_plain({place.stmt()})) {
+          !is_plain({place.stmt()}) || may_carry(place, sums)) {
         return;
       }
       const Set<Variable> later = variables_bound_in(between);
@@ -201,8 +229,21 @@ class GemmContext {
         const Expr live = live_extent(*loop, axis, sums);
         if (!uses_any(live, later)) (axis == 0 ? product.live_rows : product.live_columns) = live;
       }
-      return;
+      return keep_to_window(loop, product);
     }
+    if (place.outer != nullptr) skip_dead_sums(*place.outer, product);
+  }
+
+  /// Whether the block of `place` may run again on the sums that it leaves, and then need others of them.
+  static bool may_carry(const Place& place, const Buffer& sums) {
+    for (const Place* level = &place; level->outer != nullptr; level = level->outer) {
+      const bool declares = any_of(level->slots, [&](const Block& slot) {
+        return !slot.empty() && slot[0].is<Allocate>() && slot[0].as<Allocate>()->buffer == sums;
+      });
+      if (declares) return false;
+      if (!level->outer->stmt().is<Branch>()) return true;
+    }
+    return false;
   }
 
   /// The iterations along `axis` after which the loop only writes `sums`, and beyond the ends of tensors.
@@ -224,6 +265,8 @@ class GemmContext {
 
   AccessCounts counts_;
   AccessCounts reads_;
+  const Window* window_;
+  const ParallelFor* last_loop_;
 };
 
 }  // namespace tile::detail::cpu

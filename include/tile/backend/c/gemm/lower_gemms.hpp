@@ -1,6 +1,7 @@
 // Chooses the form of each gemm on a CPU: register tiles on packed operands, or dot products.
 #pragma once
 
+#include "tile/arith/context.hpp"
 #include "tile/backend/c/gemm/register_tiles.hpp"
 #include "tile/passes/pass.hpp"
 
@@ -10,11 +11,13 @@ namespace tile::detail::cpu {
 inline Block dot_products(const Product& product) {
   constexpr int64_t prefetched_bytes =
       4096;  // ahead, since lines of B are too short for the processor's own prefetcher
-  const Exprs live{product.live_rows, product.live_columns};
-  Block block = only_if(product.clears, {make_parallel(live, [&](const Exprs& at) -> Block {
-                          return {Store{{product.accumulator, at}, number(product.type(), 0)}};
+  const Expr& rows = product.live_rows;
+  Block block = only_if(product.clears, {product.over_live_columns(rows, [&](const Expr& i, const Expr& j) -> Block {
+                          return {Store{{product.accumulator, {i, j}}, number(product.type(), 0)}};
                         })});
-  block.emplace_back(make_parallel({live[1], live[0], product.depth()}, [&](const Exprs& at) {
+  const Exprs extents{product.live_columns - product.first_column, rows, product.depth()};
+  block.emplace_back(make_parallel(extents, [&](Exprs at) {
+    at[0] = product.first_column + at[0];
     const Expr term = binary(Op::Mul, product.a_at(at[1], at[2]), product.b_at(at[2], at[0]));
     Block body{Fold{Op::Add, {product.accumulator, {at[1], at[0]}}, term}};
     for (const Access& box : product.transpose_b ? product.b.tensor_boxes() : List<Access>()) {
@@ -24,54 +27,137 @@ inline Block dot_products(const Product& product) {
     return body;
   }));
   if (!product.epilogue) return block;
-  const ParallelFor finish = make_parallel(live, [&](const Exprs& at) { return body_at(*product.epilogue, at); });
+  const ParallelFor finish = product.over_live_columns(rows, [&](const Expr& i, const Expr& j) {
+    return body_at(*product.epilogue, {i, j});
+  });
   append(block, only_if(product.is_last_iteration, {finish}));
   return block;
 }
 
 class GemmLowering {
  public:
-  GemmLowering(const Launch& launch, Function& function) : context_(launch), function_(function) {}
+  GemmLowering(const Launch& launch, const Function& function, const Window* window)
+      : launch_(launch),
+        function_(function),
+        window_(window),
+        context_(launch, window),
+        analyzer_(analyzer_for(function)) {}
 
-  Block lower(const Block& block, const GemmContext::Place* around = nullptr) {
+  Launch result() {
+    enter(analyzer_, launch_, 0);
+    Launch lowered = launch_;
+    lowered.body = window_ != nullptr ? located(window_->declarations, launch_.body.back().location()) : Block();
+    append(lowered.body, lower(launch_.body, nullptr));
+    // Blocks that have the same B follow each other, but only so many that their rows of A stay in the last cache.
+    constexpr int64_t longest_run = 16;
+    if (sharing_axis_ && launch_.blocks.size() > 1) {
+      lowered.panel = longest_run;
+      lowered.column_panels = sharing_axis_ == 0U;
+    }
+    return lowered;
+  }
+
+  const List<Note>& notes() const { return notes_; }
+  /// Whether a part of a block does only its share of all that loops do.
+  bool parts_do_less() const { return parts_do_less_; }
+
+ private:
+  Block lower(const Block& block, const GemmContext::Place* outer) {
+    const Analyzer::Scope scope(analyzer_);
+    if (outer != nullptr && outer->stmt().is<For>()) enter(analyzer_, outer->stmt(), 0);
     GemmContext::Slots slots;
     for (const Stmt& stmt : block) slots.push_back({stmt});
     for (size_t position = 0; position < slots.size(); ++position) {
       if (slots[position].empty()) continue;
-      const GemmContext::Place place{slots, position};
+      const GemmContext::Place place{slots, position, outer};
       const Stmt stmt = place.stmt();
-      const auto lower_inner = [&](const Block& inner) { return lower(inner, stmt.is<For>() ? &place : nullptr); };
-      slots[position] = stmt.is<Gemm>() ? located(code_for(context_.product_at(place, around), stmt), stmt.location())
-                                        : Block{map_blocks(stmt, lower_inner)};
+      if (const auto* let = stmt.as<Let>()) analyzer_.bind_value(let->variable, let->value);
+      if (window_ != nullptr && outer == nullptr && position + 1 == slots.size()) {
+        slots[position] = Block{Stmt(window_->of(*stmt.as<ParallelFor>()), stmt.location())};
+      } else if (stmt.is<Gemm>()) {
+        slots[position] = located(code_for(context_.product_at(place), stmt), stmt.location());
+      } else {
+        slots[position] = Block{map_blocks(stmt, [&](const Block& inner) { return lower(inner, &place); })};
+      }
     }
     Block result;
-    for (const Block& slot : slots) append(result, slot);
+    for (size_t position = 0; position < slots.size(); ++position) {
+      append(result, slots[position]);
+      if (outer != nullptr && block[position].is<ParallelFor>() && !slots[position].empty()) parts_do_less_ = false;
+    }
     return result;
   }
 
- private:
   Block code_for(const Product& product, const Stmt& gemm) {
     const CpuArchitecture& cpu = cpu_of(function_.target.value());
-    const int64_t lanes = function_.switches.allow_vectorize ? cpu.vector_bytes / bytes_of(product.type()) : 1;
-    if (has_few_lines(*gemm.as<Gemm>()) && product.depth() >= 2 * lanes) {
-      function_.report.push_back({gemm.location(), "gemm: dot products, without packing"});
+    const auto lanes =
+        static_cast<int>(function_.switches.allow_vectorize ? cpu.vector_bytes / bytes_of(product.type()) : 1);
+    parts_do_less_ = parts_do_less_ && !is_literal(product.first_column);
+    const Optional<PackedAhead> ahead = PackedAhead::of(product, lanes, analyzer_);
+    if (!ahead && has_few_lines(*gemm.as<Gemm>()) && product.depth() >= 2 * lanes) {
+      notes_.push_back({gemm.location(), "gemm: dot products, without packing"});
       return dot_products(product);
     }
-    RegisterTiles tiles(product, cpu, static_cast<int>(lanes), micro_kernel_for(*gemm.as<Gemm>(), function_));
-    function_.report.push_back({gemm.location(), tiles.summary()});
+    RegisterTiles tiles(product, cpu, lanes, micro_kernel_for(*gemm.as<Gemm>(), function_), ahead);
+    const std::optional<size_t> axis = axis_that_shares_b(product, launch_);
+    if (axis && sharing_axis_.value_or(*axis) == axis && tiles.share_b(launch_, launch_.grid[*axis]))
+      sharing_axis_ = axis;
+    notes_.push_back({gemm.location(), tiles.summary()});
     // Tiles that were sized for many rows may get one or two, as when a model decodes a token.
     constexpr int64_t streamed_rows = 2;
-    if (!runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
+    if (ahead || !runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
       return tiles.result();
     return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), tiles.result()}};
   }
 
+  const Launch& launch_;
+  const Function& function_;
+  const Window* window_;
   GemmContext context_;
-  Function& function_;
+  Analyzer analyzer_;
+  List<Note> notes_;
+  std::optional<size_t> sharing_axis_;
+  bool parts_do_less_ = true;
 };
 
+/// The columns of the launch's results that one of several threads could compute, if its products are large enough.
+inline Optional<Window> window_of_columns(const Launch& launch, const CpuArchitecture& cpu) {
+  constexpr int64_t smallest_part = 1 << 20;  // multiplications, which outlast the waking of a thread
+  constexpr int64_t many = 1024;              // iterations, for a count that is not known
+  const ParallelFor* last = only_effect_of(launch);
+  if (last == nullptr || last->extents.size() != 2 || has_blocks_to_spare(launch)) return std::nullopt;
+  bool feeds_last = true;
+  const auto work_in = [&](const auto& self, const Block& block) -> double {
+    double work = 0;
+    for (const Stmt& stmt : block) {
+      if (const auto* gemm = stmt.as<Gemm>()) {
+        feeds_last = feeds_last && same_shape(gemm->accumulator.buffer->shape, last->extents) &&
+                     effects_of(last->body).read.contains(gemm->accumulator.buffer);
+        work += static_cast<double>(gemm->rows() * gemm->columns()) * static_cast<double>(gemm->depth());
+      }
+      const auto* loop = stmt.as<For>();
+      const int64_t count = loop == nullptr ? 1 : is_literal(loop->extent) ? integer_of(loop->extent) : many;
+      for_blocks(stmt, [&](const Block& inner) { work += static_cast<double>(count) * self(self, inner); });
+    }
+    return work;
+  };
+  const auto most = static_cast<int64_t>(std::min<double>(work_in(work_in, launch.body) / smallest_part, many));
+  const int64_t step = cpu.unit == VectorUnit::Avx512 ? 64 : 32;  // whole panels
+  if (!feeds_last || most < 2 || integer_of(last->extents[1]) <= step) return std::nullopt;
+  return Window(*last, 1, step, most);
+}
+
+/// A gemm into a slice goes through a whole tile.
+inline Block with_whole_accumulators(const Block& body) {
+  return rewrite(body, [](const Stmt& stmt) {
+    const auto* gemm = stmt.as<Gemm>();
+    if (gemm == nullptr || is_whole(gemm->accumulator)) return Block{stmt};
+    return expand_operations(gemm->through_whole_accumulator(), [](const Stmt& one) { return !one.is<Gemm>(); });
+  });
+}
+
 /// Turns each gemm into register tiles. It takes over the loops that fill its operands, which become its packing, and
-/// those that clear and consume its accumulator.
+/// those that clear and consume its accumulator. Where a block is only products, threads can share its columns.
 ///
 ///   a = A[...]; b = B[...]              pack B[...] into panels
 ///   gemm(a, b, sums)            ->      for each strip of a few rows:
@@ -84,9 +170,21 @@ struct LowerGemms {
                                      .gives = Form::NoTileOperations};
 
   static Function run(Function function) {
-    function.body = map_launches(function, [&](const Launch& launch) {
-                      return GemmLowering(launch, function).lower(launch.body);
-                    }).body;
+    for (Stmt& stmt : function.body) {
+      if (!contains<Gemm>({stmt})) continue;
+      Launch launch = *stmt.as<Launch>();
+      launch.body = with_whole_accumulators(launch.body);
+      const auto lowers = [&](const Window* window) {
+        GemmLowering lowering(launch, function, window);
+        Launch lowered = lowering.result();
+        if (window != nullptr && !lowering.parts_do_less()) return false;
+        function.report.insert(function.report.end(), lowering.notes().begin(), lowering.notes().end());
+        stmt = Stmt(std::move(lowered), stmt.location());
+        return true;
+      };
+      const Optional<Window> window = window_of_columns(launch, cpu_of(function.target.value()));
+      if (!window || !lowers(&*window)) lowers(nullptr);
+    }
     return function;
   }
 };

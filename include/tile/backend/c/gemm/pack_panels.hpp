@@ -16,14 +16,22 @@ struct Panels {
   /// A last, single panel of two or more vectors may move its last one back by this much, to end with the matrix. The
   /// columns that two vectors share get the same sums twice.
   int64_t overlap = 0;
-  Buffer packed{};  // [count, depth and a spare row, width], unless B is read where it is
-  Buffer excess{};  // [count, width], if a micro-kernel adds too much to each sum
+  Buffer packed{};  // [slots, count, depth and a spare row, width], unless B is read where it is
+  Buffer excess{};  // [slots, count, width], if a micro-kernel adds too much to each sum
+  Expr slot = 0;
 
   int64_t width() const { return int64_t{vectors} * lanes; }
   /// Where a vector of a panel starts.
   Expr column(const Expr& panel, const Expr& vector = 0) const {
     const Expr within = overlap == 0 ? vector * lanes : minimum(vector * lanes, width() - lanes - overlap);
     return panel * width() + within + first;
+  }
+  Access at(const Expr& panel, const Expr& k, const Expr& column) const { return {packed, {slot, panel, k, column}}; }
+
+  /// A loop over the panels that have an effect.
+  Stmt each_live(const Product& product, FunctionRef<Block(const Expr&)> body) const {
+    return make_loop("panel", count, LoopKind::Serial,
+                     [&](const Expr& panel) { return only_if(product.is_live(column(panel), width()), body(panel)); });
   }
 };
 
@@ -81,20 +89,27 @@ class PanelPacker {
   Block result() const {
     const int64_t depth = product_.depth();
     if (product_.transpose_b && panels_.lanes > 1 && depth >= panels_.lanes) {
-      return {make_loop("panel", panels_.count, LoopKind::Serial, [&](const Expr& panel) {
-        const Stmt vectors = make_loop("vector", panels_.vectors, LoopKind::Serial, [&](const Expr& vector) -> Block {
+      return {panels_.each_live(product_, [&](const Expr& panel) -> Block {
+        return {make_loop("vector", panels_.vectors, LoopKind::Serial, [&](const Expr& vector) -> Block {
           const Expr inside = product_.b.is_inside(panels_.column(panel, vector), panels_.lanes);
           if (!product_.b.box()) return transpose_rows(panel, vector, false);
           return {Branch{inside, transpose_rows(panel, vector, true), transpose_rows(panel, vector, false)}};
-        });
-        return only_if(less(panels_.column(panel), product_.live_columns), {vectors});
+        })};
       })};
     }
     const auto copy = [&]() -> Block {
-      return {make_parallel({depth, panels_.count, panels_.vectors, panels_.lanes}, [&](const Exprs& at) -> Block {
-        return {Store{{panels_.packed, {at[1], at[0], at[2] * panels_.lanes + at[3]}},
-                      product_.b_at(at[0], panels_.column(at[1], at[2]) + at[3])}};
-      })};
+      Block block;
+      const auto among_panels = [&](const Expr& panel) { return minimum(maximum(panel, 0), panels_.count); };
+      const Expr first =
+          add_let(block, "first", among_panels(floor_div(product_.first_column - panels_.first, panels_.width())));
+      const Expr end =
+          add_let(block, "end", among_panels(ceil_div(product_.live_columns - panels_.first, panels_.width())));
+      block.emplace_back(
+          make_parallel({depth, end - first, panels_.vectors, panels_.lanes}, [&](const Exprs& at) -> Block {
+            return {Store{panels_.at(first + at[1], at[0], at[2] * panels_.lanes + at[3]),
+                          product_.b_at(at[0], panels_.column(first + at[1], at[2]) + at[3])}};
+          }));
+      return block;
     };
     // Panels are narrow, so one test for the whole operand is much cheaper than the guards of each of their rows.
     return {Branch{product_.b.is_inside(), copy(), copy()}};
@@ -116,7 +131,7 @@ class PanelPacker {
         rows.push_back(add_let(step, "row", source.vector_at(in_place ? first + row : Expr(row), k, lanes)));
       rows = transposed(std::move(rows), step);
       for (int row = 0; row < lanes; ++row)
-        step.emplace_back(Store{{panels_.packed, {panel, k + row, vector * lanes}}, rows[row]});
+        step.emplace_back(Store{panels_.at(panel, k + row, vector * lanes), rows[row]});
       return step;
     }));
     return block;

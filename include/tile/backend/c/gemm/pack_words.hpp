@@ -5,6 +5,7 @@
 #pragma once
 
 #include "tile/backend/c/gemm/pack_panels.hpp"
+#include "tile/backend/c/gemm/packed_ahead.hpp"
 #include "tile/backend/c/gemm/prefetch_boxes.hpp"
 #include "tile/backend/c/micro_kernels.hpp"
 
@@ -15,8 +16,8 @@ inline const MicroKernel* micro_kernel_for(const Gemm& gemm, const Function& fun
   const CpuArchitecture& cpu = cpu_of(function.target.value());
   if (!function.switches.allow_vectorize || gemm.columns() < cpu.vector_bytes / 4) return nullptr;
   for (const MicroKernel& row : micro_kernels) {
-    const bool fits =
-        gemm.depth() >= row.group && (!row.is_amx() || (gemm.rows() % amx_side == 0 && gemm.columns() % amx_side == 0));
+    const bool fits = gemm.depth() >= row.group && gemm.rows() % row.side == 0 &&
+                      (!row.is_amx() || (gemm.rows() % amx_side == 0 && gemm.columns() % amx_side == 0));
     if (fits && row.runs_on(cpu) && row.sum() == gemm.sum_type() && row.takes(gemm.a.buffer->type) &&
         row.takes(gemm.b.buffer->type))
       return &row;
@@ -35,7 +36,20 @@ class WordPacker {
   }
 
   /// `count` lines of an A that runs along K, from the line `first`.
+  /// For AMX, which loads from memory, they may be left as elements.
   Matrix strip(Block& block, const Expr& first, int64_t count) const {
+    if (kernel_.is_amx() && (matrix_.value->op != Op::Load || !matrix_.box())) {
+      const Buffer tile =
+          make_tile("a_strip", kernel_.operand, Scope::Shared, {count, (words_ | lanes_) * kernel_.group});
+      append(block, copied_rows(tile, first, count, depth()));
+      return matrix_of(whole(tile), tile->type);
+    }
+    if (kernel_.is_amx() && matrix_.is_ready() && matrix_.columns == depth() && matrix_.value->args.size() == 2 &&
+        uses(matrix_.value->args[0], matrix_.row)) {
+      Matrix rows = matrix_;
+      rows.value = matrix_.at(first + rows.row, rows.column);
+      return rows;
+    }
     const Buffer tile = add_lines(block, "a_strip", count);
     append(block, with_rows(first, count, count, depth(), [&](const Matrix& source, const Expr& top) -> Block {
              return {loop("row", count, [&](const Expr& row) -> Block {
@@ -70,17 +84,14 @@ class WordPacker {
     return matrix_of(whole(tile), DType::UInt32);
   }
 
-  /// Declares and fills `panels.packed`, of which the first `steps` words of each line will be read.
-  Block panels_of_b(Panels& panels, int64_t steps, const Expr& live_columns) const {
-    // The spare row keeps the panels, which may be written side by side, out of each other's cache sets.
-    panels.packed = make_tile("b_packed", DType::UInt32, Scope::Shared, {panels.count, words_ + 1, panels.width()});
+  /// Fills `panels.packed`, of which the first `steps` words of each line will be read.
+  Block panels_of_b(const Panels& panels, int64_t steps, const Product& product) const {
     const auto each_vector = [&](FunctionRef<Block(const Expr&, const Expr&)> body) {
-      return loop("panel", panels.count, [&](const Expr& panel) {
-        return only_if(less(panels.column(panel), live_columns),
-                       {loop("vector", panels.vectors, [&](const Expr& vector) { return body(panel, vector); })});
+      return panels.each_live(product, [&](const Expr& panel) -> Block {
+        return {loop("vector", panels.vectors, [&](const Expr& vector) { return body(panel, vector); })};
       });
     };
-    Block block{Allocate{panels.packed}};
+    Block block;
     if (!k_is_row_) {
       block.push_back(
           each_vector([&](const Expr& panel, const Expr& vector) { return transposed_lines(panels, panel, vector); }));
@@ -92,7 +103,7 @@ class WordPacker {
                                 return {each_vector([&](const Expr& panel, const Expr& vector) {
                                   Block step;
                                   const Expr words = across_lines(step, source, word, panels.column(panel, vector));
-                                  step.emplace_back(Store{{panels.packed, {panel, word, vector * lanes_}}, words});
+                                  step.emplace_back(Store{panels.at(panel, word, vector * lanes_), words});
                                   return step;
                                 })};
                               })};
@@ -117,12 +128,9 @@ class WordPacker {
     return tile;
   }
 
-  /// What `read` does with a box that holds `count` rows of the matrix from `first`, and then zeros up to `rows` by
-  /// `columns`. It is also given the row at which they start. That box is the operand itself where it can be, and
-  /// otherwise a copy, which deals with edges, conversions and computed operands.
-  Block with_rows(const Expr& first, int64_t count, int64_t rows, int64_t columns,
-                  FunctionRef<Block(const Matrix&, const Expr&)> read) const {
-    const Buffer tile = make_tile("padded", kernel_.operand, Scope::Shared, {rows, columns});
+  /// Declares `tile`, and fills it up to `columns` with `count` rows of the matrix from `first`, and then zeros.
+  Block copied_rows(const Buffer& tile, const Expr& first, int64_t count, int64_t columns) const {
+    const int64_t rows = integer_of(tile->shape[0]);
     Block copied{Allocate{tile}, make_parallel({count, matrix_.columns}, [&](const Exprs& at) -> Block {
                    return {Store{{tile, at}, matrix_.at(first + at[0], at[1])}};
                  })};
@@ -133,6 +141,16 @@ class WordPacker {
     };
     if (rows > count) clear_from(count, 0);
     if (columns > matrix_.columns) clear_from(0, matrix_.columns);
+    return copied;
+  }
+
+  /// What `read` does with a box that holds `count` rows of the matrix from `first`, and then zeros up to `rows` by
+  /// `columns`. It is also given the row at which they start. That box is the operand itself where it can be, and
+  /// otherwise a copy, which deals with edges, conversions and computed operands.
+  Block with_rows(const Expr& first, int64_t count, int64_t rows, int64_t columns,
+                  FunctionRef<Block(const Matrix&, const Expr&)> read) const {
+    const Buffer tile = make_tile("padded", kernel_.operand, Scope::Shared, {rows, columns});
+    Block copied = copied_rows(tile, first, count, columns);
     append(copied, read(matrix_of(whole(tile), tile->type), 0));
     if (rows > count || columns > matrix_.columns || matrix_.value->op != Op::Load || !matrix_.box()) return copied;
     return {Branch{matrix_.is_inside(first, count), read(matrix_, first), copied}};
@@ -174,9 +192,7 @@ class WordPacker {
                 step.emplace_back(Prefetch{source.moved(box, top + (line + lanes_), along * (lanes_ * kernel_.group))});
               return along_line(step, source, top + line, along * lanes_);
             };
-            return square(line_at, [&](int word) {
-              return Access{panels.packed, {panel, along * lanes_ + word, vector * lanes_}};
-            });
+            return square(line_at, [&](int word) { return panels.at(panel, along * lanes_ + word, vector * lanes_); });
           })};
         });
   }
@@ -189,27 +205,66 @@ class WordPacker {
   int64_t words_ = 0;  // of a line, in whole vectors
 };
 
-/// Declares and fills `panels.excess`: what a row of A adds to each sum by its flipped bits alone.
-inline Block excess_of_flips(const MicroKernel& kernel, Panels& panels, int64_t steps, const Expr& live_columns) {
-  panels.excess = make_tile("excess", kernel.sum(), Scope::Shared, {panels.count, panels.width()});
+/// Fills `panels.packed` from a B in words, at an edge of its tensor or for a micro-kernel that takes bytes in pairs.
+inline Stmt panels_from_words(const MicroKernel& kernel, const PackedAhead& ahead, const Panels& panels, int64_t steps,
+                              const Product& product) {
   const int lanes = panels.lanes;
-  const auto one_panel = [&](const Expr& panel) {
-    Block block;
-    const Variable word = make_variable("word");
-    For over_k{word, steps, {}};
-    Block finish;
-    for (int j = 0; j < panels.vectors; ++j) {
-      const Access sum = add_register(block, "sum", kernel.sum(), lanes);
-      block.emplace_back(Store{sum, broadcast(number(kernel.sum(), 0), lanes)});
-      over_k.body.emplace_back(DotAdd{std::string(kernel.name), sum, broadcast(literal(DType::UInt32, top_bits), lanes),
-                                      vector_load({panels.packed, {panel, word, j * lanes}}, lanes)});
-      finish.emplace_back(Store{{panels.excess, {panel, j * lanes}}, load(sum)});
-    }
-    block.emplace_back(std::move(over_k));
-    append(block, finish);
-    return only_if(less(panels.column(panel), live_columns), block);
+  const int64_t pairs = ahead.group() / kernel.group;
+  const auto constant = [&](DType type, Bits bits) { return broadcast(literal(type, bits), lanes); };
+  const auto widened_pair = [&](const Expr& words, int64_t pair) {
+    const DType type = is_signed(kernel.operand) ? DType::Int32 : DType::UInt32;
+    const auto byte = [&](int64_t place) {
+      const Expr on_top = binary(Op::ShiftLeft, words, constant(DType::UInt32, to_bits(24 - 8 * place)));
+      return cast_to(DType::UInt32, binary(Op::ShiftRight, cast_to(type, on_top), constant(type, 24)));
+    };
+    return binary(Op::BitOr, binary(Op::BitAnd, byte(2 * pair), constant(DType::UInt32, 0xffff)),
+                  binary(Op::ShiftLeft, byte(2 * pair + 1), constant(DType::UInt32, 16)));
   };
-  return {Allocate{panels.excess}, make_loop("panel", panels.count, LoopKind::Serial, one_panel)};
+  const auto one_vector = [&](const Expr& panel, const Expr& word, int vector) {
+    const Expr column = panels.column(panel, vector);
+    Branch branch{both(less(word, product.depth() / ahead.group()), is_inside(ahead.at(word, column)))};
+    const Expr words = ahead.vector_at(branch.then, word, column, lanes);
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      const Access target = panels.at(panel, word * pairs + pair, vector * lanes);
+      branch.then.emplace_back(Store{target, pairs == 1 ? words : widened_pair(words, pair)});
+      branch.otherwise.emplace_back(Store{target, constant(DType::UInt32, 0)});
+    }
+    return branch;
+  };
+  return panels.each_live(product, [&](const Expr& panel) -> Block {
+    return {make_loop("word", steps / pairs, LoopKind::Serial, [&](const Expr& word) {
+      Block block;
+      for (int vector = 0; vector < panels.vectors; ++vector) block.emplace_back(one_vector(panel, word, vector));
+      return block;
+    })};
+  });
+}
+
+/// Two vectors of four words as the two squares that they make up: of the first two lanes of both, and of the last two.
+/// With `by_lane`, a square holds the two words of one lane and then those of the other.
+inline Exprs as_squares(Block& block, const Expr& upper, const Expr& lower, bool by_lane) {
+  Exprs squares;
+  for (const int first : {0, 2}) {
+    squares.push_back(add_permute(block, upper, lower, 4, [&](int lane) {
+      return first + (by_lane ? lane / 2 + lane % 2 * 4 : lane % 2 + lane / 2 * 4);
+    }));
+  }
+  return squares;
+}
+
+/// Rearranges each two rows of `panels.packed` for a micro-kernel that multiplies squares.
+inline Stmt panels_as_squares(const Panels& panels, int64_t steps, const Product& product) {
+  return panels.each_live(product, [&](const Expr& panel) -> Block {
+    return {make_loop("pair", steps / 2, LoopKind::Serial, [&](const Expr& pair) {
+      Block block;
+      for (int vector = 0; vector < panels.vectors; ++vector) {
+        const auto row = [&](int which) { return panels.at(panel, pair * 2 + which, vector * panels.lanes); };
+        const Exprs squares = as_squares(block, vector_load(row(0), 4), vector_load(row(1), 4), true);
+        append(block, {Store{row(0), squares[0]}, Store{row(1), squares[1]}});
+      }
+      return block;
+    })};
+  });
 }
 
 }  // namespace tile::detail::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/backend/c/gemm/amx_tiles.hpp"
+#include "tile/backend/c/gemm/kept_panels.hpp"
 
 namespace tile::detail::cpu {
 
@@ -12,20 +13,34 @@ namespace tile::detail::cpu {
 /// With a micro-kernel, the elements of A and B are words that each hold a K-group.
 class RegisterTiles {
  public:
-  RegisterTiles(Product product, const CpuArchitecture& cpu, int lanes, const MicroKernel* kernel)
+  RegisterTiles(Product product, const CpuArchitecture& cpu, int lanes, const MicroKernel* kernel,
+                Optional<PackedAhead> ahead)
       : product_(std::move(product)),
         kernel_(kernel),
-        unit_(on_amx() ? amx_side : 1),
+        ahead_(std::move(ahead)),
+        side_(kernel != nullptr ? kernel->side : 1),
+        unit_(on_amx() ? amx_side : side_),
         steps_(kernel != nullptr ? round_up(ceil_div(product_.depth(), kernel->group), unit_) : product_.depth()),
         panels_(panels_for(product_.columns(), lanes, on_amx() ? 2 : static_cast<int>(cpu.vector_registers / 8))) {
     // Beside the sums, registers hold a row of B and an element of A.
     const int64_t vectors = std::max(panels_.front().vectors, panels_.back().vectors);
-    const int64_t tallest = on_amx() ? 2 : std::min<int64_t>((cpu.vector_registers - vectors - 1) / vectors, 12);
+    const int64_t tallest =
+        on_amx() ? 2 : std::min<int64_t>((cpu.vector_registers - vectors - 1) / vectors, 12) / side_;
     strips_ = ceil_div(product_.rows() / unit_, tallest);
     height_ = ceil_div(product_.rows() / unit_, strips_) * unit_;
     const bool is_small = product_.rows() * product_.columns() * product_.depth() < small_product;
-    unrolled_ =
-        is_small ? 1 : std::min(steps_, as_integer(std::bit_floor(to_bits(longest_chunk / (tallest * vectors)))));
+    const int64_t longest = as_integer(std::bit_floor(to_bits(longest_chunk / (tallest * vectors))));
+    unrolled_ = is_small ? side_ : std::min(steps_, longest);
+  }
+
+  /// Lets a thread use the B that it has packed again, in others of the `sharers` blocks that have the same. False if
+  /// that does not help, and B is not read in place either.
+  bool share_b(const Launch& launch, const Expr& sharers) {
+    if (reads_b_ahead()) return true;
+    if (reads_b_in_place() || unrolled_ == side_) return false;
+    const int64_t bytes = kernel_ != nullptr ? 4 : bytes_of(product_.type());
+    kept_ = KeptPanels::of(product_, launch, sharers, (steps_ + 1) * product_.columns() * bytes);
+    return kept_.has_value();
   }
 
   Block result() {
@@ -40,12 +55,13 @@ class RegisterTiles {
       product_.a =
           copy_rows(block, "a_packed", product_.a, 0, product_.depth(), (ceil_div(product_.rows(), line) | 1) * line);
     }
-    if (!reads_b_in_place()) {
+    if (!reads_b_in_place() && !reads_b_ahead()) {
       append(block, with_packing());
-    } else if (const Expr inside = product_.b.is_inside(); is_literal(inside, 1)) {
-      append(block, all_strips(panels_));
     } else {
-      block.emplace_back(Branch{inside, all_strips(panels_), with_packing()});
+      const Expr inside =
+          reads_b_ahead() ? ahead_->is_inside(steps_, product_.columns(), panels_[0].lanes) : product_.b.is_inside();
+      append(block,
+             is_literal(inside, 1) ? without_packing() : Block{Branch{inside, without_packing(), with_packing()}});
     }
     return block;
   }
@@ -53,7 +69,11 @@ class RegisterTiles {
   /// For the compile report.
   std::string summary() const {
     return formatted("gemm: register tiles of {} x {}, {} deep, with B {}{}", height_, panels_[0].width(),
-                     product_.depth(), reads_b_in_place() ? "read in place" : "packed",
+                     product_.depth(),
+                     reads_b_ahead()      ? "packed ahead"
+                     : reads_b_in_place() ? "read in place"
+                     : kept_              ? "packed and kept"
+                                          : "packed",
                      kernel_ != nullptr ? formatted(", by {}", kernel_->name) : "");
   }
 
@@ -81,24 +101,94 @@ class RegisterTiles {
     return strips_ <= 3 || (product_.b.is_ready() && (bytes <= 16384 || panels_[0].width() >= product_.columns()));
   }
 
-  Block with_packing() const {
+  bool reads_b_ahead() const {
+    if (!ahead_) return false;
+    if (kernel_ == nullptr) return ahead_->group() == 1 && ahead_->type() == product_.type();
+    return ahead_->type() == kernel_->operand && ahead_->group() == kernel_->group &&
+           steps_ * kernel_->group == product_.depth();
+  }
+
+  Block without_packing() const {
     Block block;
     List<Panels> all = panels_;
     for (Panels& panels : all) {
-      if (kernel_ != nullptr) {
-        const WordPacker packer(*kernel_, product_.b, !product_.transpose_b, panels.lanes, false);
-        append(block, packer.panels_of_b(panels, steps_, product_.live_columns));
-        if (kernel_->flips_a) append(block, excess_of_flips(*kernel_, panels, steps_, product_.live_columns));
-        continue;
-      }
-      // The spare row keeps the panels, which are written side by side, out of each other's cache sets.
-      panels.packed =
-          make_tile("b_packed", product_.type(), Scope::Shared, {panels.count, product_.depth() + 1, panels.width()});
-      block.emplace_back(Allocate{panels.packed});
-      append(block, PanelPacker(product_, panels).result());
+      if (kernel_ == nullptr || !kernel_->flips_a) continue;
+      declare_excess(block, panels, 1);
+      block.push_back(excess_of_flips(panels));
     }
     append(block, all_strips(all));
     return block;
+  }
+
+  Block with_packing() {
+    Block block;
+    if (kept_) kept_->declare(block, product_);
+    const int64_t slots = kept_ ? kept_->slots() : 1;
+    Block packing;
+    List<Panels> all = panels_;
+    for (Panels& panels : all) {
+      // The spare row keeps the panels, which may be written side by side, out of each other's cache sets.
+      const int64_t rows = (kernel_ != nullptr ? round_up(steps_, panels.lanes) : steps_) + 1;
+      panels.packed = make_tile("b_packed", kernel_ != nullptr ? DType::UInt32 : product_.type(), Scope::Shared,
+                                {slots, panels.count, rows, panels.width()});
+      block.emplace_back(Allocate{panels.packed});
+      if (kept_) panels.slot = kept_->slot();
+      append(packing, packing_of(panels));
+      if (side_ == 2) packing.push_back(panels_as_squares(panels, steps_, product_));
+      if (kernel_ == nullptr || !kernel_->flips_a) continue;
+      declare_excess(block, panels, slots);
+      packing.push_back(excess_of_flips(panels));
+    }
+    append(block, kept_ ? Block{kept_->unless_found(packing)} : packing);
+    append(block, all_strips(all));
+    return block;
+  }
+
+  Block packing_of(const Panels& panels) const {
+    if (kernel_ == nullptr) return PanelPacker(product_, panels).result();
+    if (ahead_ && ahead_->type() == kernel_->operand && ahead_->group() > 1)
+      return {panels_from_words(*kernel_, *ahead_, panels, steps_, product_)};
+    return WordPacker(*kernel_, product_.b, !product_.transpose_b, panels.lanes, false)
+        .panels_of_b(panels, steps_, product_);
+  }
+
+  void declare_excess(Block& block, Panels& panels, int64_t slots) const {
+    panels.excess = make_tile("excess", kernel_->sum(), Scope::Shared, {slots, panels.count, panels.width()});
+    block.emplace_back(Allocate{panels.excess});
+  }
+
+  /// Fills `panels.excess`: what a row of A adds to each sum by its flipped bits alone.
+  Stmt excess_of_flips(const Panels& panels) const {
+    const int lanes = panels.lanes;
+    return panels.each_live(product_, [&](const Expr& panel) {
+      Block block;
+      For over_k{make_variable("word"), steps_, {}};
+      Block finish;
+      for (int j = 0; j < panels.vectors; ++j) {
+        const Access sum = add_register(block, "sum", kernel_->sum(), lanes);
+        block.emplace_back(Store{sum, broadcast(number(kernel_->sum(), 0), lanes)});
+        const Expr b = vector_of_b(over_k.body, panels, panel, over_k.variable, j);
+        over_k.body.emplace_back(
+            DotAdd{std::string(kernel_->name), sum, broadcast(literal(DType::UInt32, top_bits), lanes), b});
+        finish.emplace_back(Store{{panels.excess, {panels.slot, panel, j * lanes}}, load(sum)});
+      }
+      block.emplace_back(std::move(over_k));
+      append(block, finish);
+      return block;
+    });
+  }
+
+  /// Where a row of a panel's vector lies, if B has been packed, whether here or ahead.
+  Access place_of_b(const Panels& panels, const Expr& panel, const Expr& k, int64_t vector) const {
+    return panels.packed ? panels.at(panel, k, vector * panels.lanes) : ahead_->at(k, panels.column(panel, vector));
+  }
+
+  Expr vector_of_b(Block& block, const Panels& panels, const Expr& panel, const Expr& k, int vector) const {
+    const Expr column = panels.column(panel, vector);
+    return add_let(block, "b",
+                   panels.packed     ? vector_load(place_of_b(panels, panel, k, vector), panels.lanes)
+                   : reads_b_ahead() ? ahead_->vector_at(block, k, column, panels.lanes)
+                                     : product_.b.vector_at(k, column, panels.lanes));
   }
 
   /// Strips differ in height by at most one unit, since a much lower one would wait on its loads.
@@ -128,31 +218,42 @@ class RegisterTiles {
       strip.a_first = 0;
     }
     for (const Panels& panels : all) {
-      block.push_back(make_loop("panel", panels.count, LoopKind::Serial, [&](const Expr& panel) {
-        return only_if(less(panels.column(panel), product_.live_columns),
-                       on_amx() ? amx_tile(strip, panels, panel) : one_tile(strip, panels, panel));
+      block.push_back(panels.each_live(product_, [&](const Expr& panel) {
+        return on_amx() ? amx_tile(strip, panels, panel) : one_tile(strip, panels, panel);
       }));
     }
     if (!product_.epilogue) return block;
-    const Exprs extents{minimum(strip.height, product_.live_rows - strip.first), product_.live_columns};
-    append(block, only_if(product_.is_last_iteration, {make_parallel(extents, [&](const Exprs& at) {
-                            return body_at(*product_.epilogue, {strip.first + at[0], at[1]});
-                          })}));
+    const ParallelFor finish = product_.over_live_columns(
+        minimum(strip.height, product_.live_rows - strip.first), [&](const Expr& row, const Expr& column) {
+          return body_at(*product_.epilogue, {strip.first + row, column});
+        });
+    append(block, only_if(product_.is_last_iteration, {finish}));
     return block;
   }
 
   Block amx_tile(const Strip& strip, const Panels& panels, const Expr& panel) const {
+    const auto load_b = [&](const Expr& word, int64_t vector) {
+      return AmxMove{0, place_of_b(panels, panel, word, vector), panels.packed ? panels.width() : ahead_->pitch()};
+    };
     const AmxTile tile{*kernel_,
                        strip.height / amx_side,
                        panels.vectors,
                        {product_.accumulator, {strip.first, panels.column(panel)}},
-                       {strip.a.value->buffer, {strip.a_first, 0}},
-                       {panels.packed, {panel, 0, 0}}};
-    const int64_t chunks = steps_ / amx_side;
-    return tile.code(product_.clears, chunks, [&](const Expr& chunk) {
-      return unrolled_ > 1 && panels.first == 0 ? prefetch(strip, panel * chunks + chunk, panels.count * chunks)
-                                                : Block();
-    });
+                       strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0),
+                       load_b};
+    return tile.code(product_.clears, steps_ / amx_side,
+                     [&](const Expr& chunk) { return prefetch(strip, panels, panel, chunk, amx_side); });
+  }
+
+  /// Between rows of sums and the squares that a micro-kernel may keep them as, in either direction.
+  static Block swap_squares(const List<Access>& sums, size_t vectors) {
+    Block block;
+    for (size_t upper = 0; upper < sums.size(); ++upper) {
+      if (upper / vectors % 2 != 0) continue;
+      const Exprs squares = as_squares(block, load(sums[upper]), load(sums[upper + vectors]), false);
+      append(block, {Store{sums[upper], squares[0]}, Store{sums[upper + vectors], squares[1]}});
+    }
+    return block;
   }
 
   Block one_tile(const Strip& strip, const Panels& panels, const Expr& panel) const {
@@ -167,41 +268,39 @@ class RegisterTiles {
         const Access result{product_.accumulator, {strip.first + i, panels.column(panel, j)}};
         start.then.emplace_back(Store{sum, broadcast(number(product_.type(), 0), lanes)});
         start.otherwise.emplace_back(Store{sum, vector_load(result, lanes)});
-        const Expr total = panels.excess
-                               ? binary(Op::Sub, load(sum), vector_load({panels.excess, {panel, j * lanes}}, lanes))
-                               : load(sum);
+        const Expr total = panels.excess ? binary(Op::Sub, load(sum),
+                                                  vector_load({panels.excess, {panels.slot, panel, j * lanes}}, lanes))
+                                         : load(sum);
         finish.emplace_back(Store{result, total});
       }
     }
     block.emplace_back(std::move(start));
-    if (unrolled_ > 1) append(block, only_if(negation(product_.clears), prefetch_sums(strip, panels, panel)));
+    if (side_ == 2) append(block, swap_squares(sums, panels.vectors));
+    if (unrolled_ > side_) append(block, only_if(negation(product_.clears), prefetch_sums(strip, panels, panel)));
 
     const int64_t chunks = steps_ / unrolled_;
     const auto steps = [&](const Expr& first, int64_t count, LoopKind kind) {
-      return make_loop("k", count, kind,
-                       [&](const Expr& k) { return one_step(strip, panels, panel, first + k, sums); });
+      return make_loop("k", count / side_, kind,
+                       [&](const Expr& k) { return one_step(strip, panels, panel, first + k * side_, sums); });
     };
     block.push_back(make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
-      const bool prefetches = unrolled_ > 1 && panels.first == 0;
-      Block body = prefetches ? prefetch(strip, panel * chunks + chunk, panels.count * chunks) : Block();
+      Block body = prefetch(strip, panels, panel, chunk, unrolled_);
       body.push_back(steps(chunk * unrolled_, unrolled_, LoopKind::Unrolled));
       return body;
     }));
     if (const int64_t rest = steps_ % unrolled_; rest > 0)
       block.push_back(steps(chunks * unrolled_, rest, LoopKind::Serial));
+    if (side_ == 2) append(block, swap_squares(sums, panels.vectors));
     append(block, finish);
     return block;
   }
 
   Block one_step(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
                  const List<Access>& sums) const {
+    if (side_ == 2) return step_on_squares(strip, panels, panel, k, sums);
     Block block;
     Exprs row;
-    for (int j = 0; j < panels.vectors; ++j) {
-      row.push_back(add_let(block, "b",
-                            panels.packed ? vector_load({panels.packed, {panel, k, j * panels.lanes}}, panels.lanes)
-                                          : product_.b.vector_at(k, panels.column(panel, j), panels.lanes)));
-    }
+    for (int j = 0; j < panels.vectors; ++j) row.push_back(vector_of_b(block, panels, panel, k, j));
     const auto* sum = sums.begin();
     for (int64_t i = 0; i < strip.height; ++i) {
       const Expr element = product_.transpose_a && kernel_ == nullptr ? strip.a.at(k, strip.a_first + i)
@@ -210,6 +309,24 @@ class RegisterTiles {
       for (const Expr& b : row)
         block.push_back(kernel_ != nullptr ? Stmt(DotAdd{std::string(kernel_->name), *sum++, a, b})
                                            : Stmt(MultiplyAdd{*sum++, a, b}));
+    }
+    return block;
+  }
+
+  /// Two words at once. There are fewer squares of A than of B, so it is those that stay in registers.
+  Block step_on_squares(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
+                        const List<Access>& sums) const {
+    Block block;
+    Exprs a;
+    for (int64_t i = 0; i < strip.height; i += 2) {
+      const auto words = [&](int64_t row) { return strip.a.vector_at(strip.a_first + row, k, 2); };
+      a.push_back(add_permute(block, words(i), words(i + 1), 4, [](int lane) { return lane; }));
+    }
+    for (int j = 0; j < panels.vectors; ++j) {
+      Exprs b{vector_of_b(block, panels, panel, k, j), vector_of_b(block, panels, panel, k + 1, j)};
+      if (!panels.packed) b = as_squares(block, b[0], b[1], true);
+      for (int64_t i = 0; i < strip.height; ++i)
+        block.emplace_back(DotAdd{std::string(kernel_->name), sums[i * panels.vectors + j], a[i / 2], b[i % 2]});
     }
     return block;
   }
@@ -227,8 +344,42 @@ class RegisterTiles {
     return block;
   }
 
-  /// One of the `slots` shares of a strip in fetching what will be needed next.
-  Block prefetch(const Strip& strip, const Expr& slot, int64_t slots) const {
+  /// What a `chunk` of `steps` steps of a tile fetches of all that will be needed next.
+  Block prefetch(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& chunk, int64_t steps) const {
+    if (unrolled_ == side_ || panels.first != 0) return {};
+    const int64_t chunks = steps_ / steps;
+    const bool is_ahead = !panels.packed && reads_b_ahead();
+    const Expr is_packed = kept_ ? kept_->is_found() : truth(is_ahead);
+    Block block = prefetch_tensors(strip, panel * chunks + chunk, panels.count * chunks, negation(is_packed));
+    if (is_ahead || (kept_ && kept_->slots() > 1))
+      append(block, only_if(is_packed, prefetch_packed(strip, panels, panel, chunk * steps, steps)));
+    return block;
+  }
+
+  /// The strips share the fetching of the same `steps` rows of the next packed B, the last strip first. What follows a
+  /// block's last iteration is its first, or with too few rows to fill a block, that of the block beside it.
+  Block prefetch_packed(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& first,
+                        int64_t steps) const {
+    const Expr strips = maximum(minimum(ceil_div(product_.live_rows, height_), strips_), 1);
+    const Expr share = floor_div(strips + (steps - 1), strips);
+    const Expr start = maximum(strips - 1 - strip.number, 0) * share;
+    const Expr& is_last = product_.is_last_iteration;
+    Panels next = panels;
+    Expr next_panel = panel;
+    if (kept_) next.slot = kept_->next_slot(is_last);
+    if (!kept_) next_panel = panel + choose(both(is_last, less(product_.live_rows, product_.rows())), panels.count, 0);
+    const int64_t per_line = std::max<int64_t>(cache_line_bytes / (panels.lanes * bytes_of(product_.type())), 1);
+    return {make_loop("row", minimum(share, steps - start), LoopKind::Serial, [&](const Expr& row) {
+      Block block;
+      for (int64_t vector = 0; vector < panels.vectors; vector += per_line)
+        block.emplace_back(Prefetch{place_of_b(next, next_panel, first + start + row, vector)});
+      if (kept_ || !product_.iteration) return block;
+      return substitute(block, {{product_.iteration, choose(is_last, 0, product_.iteration + 1)}});
+    })};
+  }
+
+  /// One of the `slots` shares of a strip in fetching the tensors. B is among them where `needs_b` holds.
+  Block prefetch_tensors(const Strip& strip, const Expr& slot, int64_t slots, const Expr& needs_b) const {
     const Variable& iteration = product_.iteration;
     Block block;
     if (!product_.transpose_a && !product_.a.is_ready()) {
@@ -253,7 +404,7 @@ class RegisterTiles {
           ceil_div(next.columns * bytes_of(kernel_ != nullptr ? kernel_->operand : product_.type()), cache_line_bytes);
       const int64_t first = std::max<int64_t>(strips_ - ceil_div(lines, slots), 0);
       by_iteration.otherwise =
-          only_if(less_equal(first, strip.number),
+          only_if(both(needs_b, less_equal(first, strip.number)),
                   prefetch_share(next, (strip.number - first) * slots + slot, (strips_ - first) * slots, true));
     }
     block.emplace_back(std::move(by_iteration));
@@ -282,8 +433,11 @@ class RegisterTiles {
 
   Product product_;
   const MicroKernel* kernel_;  // null for products in the type of the sums
-  int64_t unit_;               // of rows, and of steps
-  int64_t steps_;              // along K, in elements or words
+  Optional<PackedAhead> ahead_;
+  Optional<KeptPanels> kept_;
+  int64_t side_;   // rows and words that one instruction on vectors takes
+  int64_t unit_;   // of rows, and of steps
+  int64_t steps_;  // along K, in elements or words
   List<Panels> panels_;
   Optional<Matrix> a_words_;  // a transposed A, packed whole for a micro-kernel
   int64_t strips_;

@@ -25,8 +25,7 @@ class CDialect : public Dialect {
   }
   std::string unroll_hint(int64_t iterations) const override { return formatted("#pragma GCC unroll {}", iterations); }
   std::string own_expression(Printer& p, const Expr& value) const override {
-    if (value->op == Op::Dot4 && value->lanes > 1)
-      return p.call(MatrixUnitSpelling(p).dot_of_bytes({value->type, value->lanes}), value->args);
+    if (value->op == Op::Dot4 && value->lanes > 1) return MatrixUnitSpelling(p).dot_of_bytes(value);
     return VectorSpelling(p).expression(value);
   }
 
@@ -43,7 +42,7 @@ class CDialect : public Dialect {
       print_call(p, *called, called->c_source, "c");
     } else if (stmt.is<MemoryFence>()) {
       p.out.line("__atomic_thread_fence(__ATOMIC_SEQ_CST);");
-    } else {
+    } else if (!stmt.is<KeepTile>() && !stmt.is<BlockPart>()) {  // which the function around the blocks sees to
       return VectorSpelling(p).print_statement(stmt) || MatrixUnitSpelling(p).print_statement(stmt);
     }
     return true;

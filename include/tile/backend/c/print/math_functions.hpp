@@ -22,7 +22,7 @@ constexpr bool has_own_formula(Op op, DType type) {
 
 constexpr bool has_vector_math(Op op, DType type) {
   return has_own_formula(op, type) || op == Op::Sqrt || op == Op::Rsqrt || op == Op::FastReciprocal ||
-         op == Op::Floor || op == Op::Ceil || op == Op::Trunc;
+         op == Op::Floor || op == Op::Ceil || op == Op::Trunc || op == Op::Rint || op == Op::Round;
 }
 
 /// Statements that leave in `p` the polynomial in `variable`, lowest coefficient first.

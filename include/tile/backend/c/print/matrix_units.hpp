@@ -50,10 +50,32 @@ class MatrixUnitSpelling {
                                                                        [&](const auto& own) { this->spell(own); });
   }
 
-  /// The helper that gives Dot4 of each lane.
-  std::string dot_of_bytes(Vector words) {
+  /// Dot4 of each lane.
+  std::string dot_of_bytes(const Expr& dot) {
+    Exprs args = dot->args;
+    if (has_small_bytes(args[1])) std::swap(args[0], args[1]);
+    return p_.call(dot_helper({dot->type, dot->lanes}, has_small_bytes(args[0])), args);
+  }
+
+ private:
+  /// Whether no byte of these words has its top bit set, so that they are the same signed and unsigned.
+  static bool has_small_bytes(const Expr& words) {
+    switch (words->op) {
+      case Op::Literal: return (words->bits & top_bits) == 0;
+      case Op::Broadcast: return has_small_bytes(words->args[0]);
+      case Op::Cast:
+        return is_integer(words->args[0]->type) && bytes_of(words->args[0]->type) == 4 &&
+               has_small_bytes(words->args[0]);
+      case Op::BitAnd: return any_of(words->args, has_small_bytes);
+      case Op::BitOr:
+      case Op::BitXor: return all_of(words->args, has_small_bytes);
+      default: return false;
+    }
+  }
+
+  std::string dot_helper(Vector words, bool a_is_small) {
     const auto* kernel = std::find_if(std::begin(micro_kernels), std::end(micro_kernels), [&](const MicroKernel& row) {
-      return !row.is_amx() && row.runs_on(helpers_.cpu()) &&
+      return !row.is_amx() && row.side == 1 && row.runs_on(helpers_.cpu()) &&
              row.operand == (is_signed(words.type) ? DType::Int8 : DType::UInt8);
     });
     std::string body;
@@ -61,6 +83,12 @@ class MatrixUnitSpelling {
       body = "return " + join(List{24, 16, 8, 0}, " + ", [](int shift) {
                return formatted("(($V)(($U)a << {0}) >> 24) * (($V)(($U)b << {0}) >> 24)", shift);
              });
+    } else if (kernel->group == 2 && a_is_small && is_signed(words.type)) {
+      // Two such products fit 16 bits, where this instruction would otherwise saturate.
+      body = formatted("{}const $I zero = {{0}};\nreturn {}(y, zero + 0x10001)",
+                       VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b"),
+                       helpers_.helper_on(words, "add_pairs", "$V", "$V a, $V b",
+                                          VectorHelpers::instruction("vpmaddwd", "$V", "a", "b") + "return y;"));
     } else if (const std::string step = dot_add(*kernel, words.lanes, false); kernel->group == 2) {
       const std::string shorts =
           helpers_.type_name({is_signed(words.type) ? DType::Int16 : DType::UInt16, 2 * words.lanes});
@@ -69,7 +97,7 @@ class MatrixUnitSpelling {
       };
       body = formatted("const $I zero = {{0}};\nreturn ($V){0}({0}(zero, {1}, {2}), {3}, {4})", step, pairs("a", 8),
                        pairs("b", 8), pairs("a", 0), pairs("b", 0));
-    } else if (kernel->flips_a) {
+    } else if (kernel->flips_a && !a_is_small) {
       body = formatted(
           "const $I zero = {{0}};\nconst $U flips = ($U)zero + {1:#x}U;\nreturn ($V){0}(-{0}(zero, flips, ($U)b), "
           "($U)a ^ flips, ($U)b)",
@@ -77,10 +105,9 @@ class MatrixUnitSpelling {
     } else {
       body = formatted("const $I zero = {{0}};\nreturn ($V){}(zero, ($U)a, ($U)b)", step);
     }
-    return helpers_.helper_on(words, "dot4", "$V", "$V a, $V b", body + ";");
+    return helpers_.helper_on(words, a_is_small ? "small_dot4" : "dot4", "$V", "$V a, $V b", body + ";");
   }
 
- private:
   /// The helper that gives sum + a . b. In a register tile it is volatile, which keeps the order that was written.
   std::string dot_add(const MicroKernel& kernel, int lanes, bool keeps_order) {
     const std::string assembly = kernel.assembly;

@@ -4,52 +4,10 @@
 
 #include "tile/backend/c/print/dialect.hpp"
 #include "tile/backend/c/print/print.hpp"
+#include "tile/backend/c/print/work_sharing.hpp"
 #include "tile/backend/print/kernel_file.hpp"
 
 namespace tile::detail::cpu {
-
-/// How threads share a grid. Each starts on a run of its own, which keeps a small grid on the same cores from call to
-/// call, and then takes the next that is free, which evens out blocks of different lengths.
-inline constexpr const char* c_work_sharing = R"(#ifdef _OPENMP
-#include <omp.h>
-#endif
-
-typedef void (*tile_work)(void* launch, int thread, int threads);
-
-static inline __attribute__((unused)) void tile_on_openmp(tile_work work, void* launch, int64_t blocks) {
-  (void)blocks;
-#ifdef _OPENMP
-#pragma omp parallel
-  work(launch, omp_get_thread_num(), omp_get_num_threads());
-#else
-  work(launch, 0, 1);
-#endif
-}
-
-// TILE_POOL may name a function of yours, which calls work(launch, i, n) for each i below an n of its choice.
-#ifdef TILE_POOL
-#ifdef __cplusplus
-extern "C"
-#endif
-void TILE_POOL(tile_work work, void* launch, int64_t blocks);
-#else
-#define TILE_POOL tile_on_openmp
-#endif
-
-typedef struct { int64_t next, end, length; } tile_run;
-
-static inline tile_run tile_first_run(int64_t blocks, int thread, int threads) {
-  const int64_t length = blocks / (32 * (int64_t)threads) + 1;
-  const tile_run run = {thread * length, (thread + 1) * length, length};
-  return run;
-}
-
-static inline void tile_advance(tile_run* run, int64_t* taken, int threads) {
-  if (++run->next < run->end) return;
-  run->next = (threads + __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED)) * run->length;
-  run->end = run->next + run->length;
-}
-)";
 
 /// A loop that copies a short row is faster than the memcpy that compilers would put in its place.
 inline constexpr const char* c_keep_loops = R"(#ifdef __clang__
@@ -65,11 +23,22 @@ inline constexpr const char* c_allocation = R"(#ifndef TILE_ALLOCATE
 #endif
 )";
 
+/// Null unless the launch's blocks can be split.
+inline const BlockPart* part_of_block(const Launch& launch) {
+  const Stmt* found = find_if(launch.body, [](const Stmt& stmt) { return stmt.is<BlockPart>(); });
+  return found != launch.body.end() ? found->as<BlockPart>() : nullptr;
+}
+
 inline void print_block_function(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
   const size_t scope = p.out.names().open_scope();
   std::vector<std::string> parameters = parameter_declarations(p, launch);
   arguments.push_back(p.out.names().declare(launch.blocks[0].get(), launch.blocks[0]->name));
   parameters.push_back("int64_t " + arguments.back());
+  const BlockPart* split = part_of_block(launch);
+  for (const Variable& count : split != nullptr ? List<Variable>{split->part, split->parts} : List<Variable>()) {
+    arguments.push_back(p.out.names().declare(count.get(), count->name));
+    parameters.push_back("int64_t " + arguments.back());
+  }
   if (launch.memory_bytes > 0) {
     parameters.emplace_back("char* __restrict__ tile_scratch");
     arguments.emplace_back("tile_scratch");
@@ -84,30 +53,50 @@ inline void print_block_function(Printer& p, const Launch& launch, size_t number
   p.out.names().close_scope(scope);
 }
 
-/// What each thread of a launch does.
+inline void clear_kept_tiles(Printer& p, const Launch& launch, const char* scratch) {
+  BufferSet kept;
+  walk(launch.body, [&](const Stmt& stmt) {
+    if (stmt.is<KeepTile>()) kept.insert(stmt.as<KeepTile>()->tile.buffer);
+  });
+  walk(launch.body, [&](const Stmt& stmt) {
+    const auto* tile = stmt.as<Allocate>();
+    if (tile == nullptr || !kept.contains(tile->buffer)) return;
+    p.out.line(formatted("if (tile_memory) __builtin_memset({} + {}, 0, {});", scratch, tile->offset,
+                         integer_of(tile->buffer->shape[0]) * bytes_of(tile->buffer->type)));
+  });
+}
+
+/// What each thread of a launch does. A task is a block, or a part of one. The same part of every block comes together.
 inline void print_work_function(Printer& p, const Launch& launch, size_t number, std::vector<std::string> arguments) {
   const bool has_tiles = launch.memory_bytes > 0;
   for (std::string& argument : arguments) argument.insert(0, "tile_on->");
-  arguments.emplace_back("tile_own.next");
-  if (has_tiles) arguments.emplace_back("tile_memory + (-(uintptr_t)tile_memory & 63)");
+  const bool splits = part_of_block(launch) != nullptr;
+  constexpr const char* scratch = "tile_memory + (-(uintptr_t)tile_memory & 63)";
+  arguments.emplace_back(splits ? "tile_own.next % tile_blocks, tile_own.next / tile_blocks, tile_parts"
+                                : "tile_own.next");
+  if (has_tiles) arguments.emplace_back(scratch);
   if (contains<Fail>(launch.body)) arguments.emplace_back("&tile_status");
 
   p.out.line("");
   p.out.open(formatted("static void tile_work_{}(void* tile_data, int tile_thread, int tile_threads)", number));
   p.out.line("tile_launch* const tile_on = (tile_launch*)tile_data;");
   p.out.line("const int64_t tile_blocks = tile_on->tile_blocks;");
-  p.out.line("tile_run tile_own = tile_first_run(tile_blocks, tile_thread, tile_threads);");
-  p.out.line("if (tile_own.next >= tile_blocks) return;");
+  if (splits) {
+    p.out.define("count parts", c_count_parts);
+    p.out.line("const int64_t tile_parts = tile_count_parts(tile_blocks, tile_threads, tile_on->tile_most_parts);");
+  }
+  p.out.line(formatted("tile_cursor tile_own = tile_start(tile_blocks{}, tile_thread, tile_threads);",
+                       splits ? " * tile_parts" : ""));
+  p.out.line("if (!tile_claim(&tile_own, tile_on->tile_ranges)) return;");
   p.out.line("int tile_status = 0;");
   if (has_tiles) {
     p.out.define("allocation", c_allocation);
     p.out.line(formatted("char* const tile_memory = (char*)TILE_ALLOCATE({} + 63);", launch.memory_bytes));
     p.out.line("if (!tile_memory) tile_status = 1;");
+    clear_kept_tiles(p, launch, scratch);
   }
   if (contains<AmxMove>(launch.body)) p.out.line("tile_amx_start();");
-  p.out.open(
-      "for (; tile_own.next < tile_blocks && tile_status == 0; tile_advance(&tile_own, &tile_on->tile_taken, "
-      "tile_threads))");
+  p.out.open("for (; tile_status == 0 && tile_claim(&tile_own, tile_on->tile_ranges); ++tile_own.next)");
   p.out.line(formatted("tile_block_{}({});", number, join(arguments, ", ")));
   p.out.close();
   if (contains<AmxMove>(launch.body)) p.out.line("tile_amx_finish();");
@@ -121,11 +110,19 @@ inline void print_launch(Printer& p, const Launch& launch, size_t number, std::v
   Expr blocks = 1;
   for (const Expr& extent : launch.grid)
     blocks = blocks * (is_literal(extent) ? Expr(std::max<int64_t>(integer_of(extent), 0)) : maximum(extent, 0));
-  arguments.insert(arguments.begin(), {p.bare(blocks), "0", "0"});
+  const BlockPart* split = part_of_block(launch);
+  arguments.insert(arguments.begin(),
+                   {p.bare(blocks), split != nullptr ? p.bare(maximum(split->most, 1)) : "1", "0", "0"});
   p.out.open("");
   p.out.line(formatted("tile_launch tile_on = {{{}}};", join(arguments, ", ")));
-  p.out.line(formatted("if (tile_on.tile_blocks > 1) TILE_POOL(tile_work_{}, &tile_on, tile_on.tile_blocks);", number));
-  p.out.line(formatted("if (tile_on.tile_blocks == 1) tile_work_{}(&tile_on, 0, 1);", number));
+  p.out.line("const int64_t tile_tasks = tile_on.tile_blocks * tile_on.tile_most_parts;");
+  p.out.line(formatted("if (tile_tasks == 1) tile_work_{}(&tile_on, 0, 1);", number));
+  p.out.open("if (tile_tasks > 1)");
+  p.out.line("tile_range tile_ranges[tile_most_ranges];");
+  p.out.line("for (int tile_i = 0; tile_i < tile_most_ranges; ++tile_i) tile_ranges[tile_i].taken = 0;");
+  p.out.line("tile_on.tile_ranges = tile_ranges;");
+  p.out.line(formatted("TILE_POOL(tile_work_{}, &tile_on, tile_tasks);", number));
+  p.out.close();
   p.out.line("if (tile_on.tile_status != 0) return tile_on.tile_status;");
   p.out.close();
 }
@@ -139,7 +136,8 @@ inline std::string print_file(Printer& p) {
     p.out.define("features", formatted("#if !({})\n#error \"Build this file with -march={}\"\n#endif\n",
                                        cpu.feature_test, cpu.compiler_march()));
   const Block& launches = p.function.body;
-  p.out.define("work sharing", launches.empty() ? "#ifdef _OPENMP\n#include <omp.h>\n#endif\n" : c_work_sharing);
+  p.out.define("work sharing", launches.empty() ? "#ifdef _OPENMP\n#include <omp.h>\n#endif\n" : c_thread_pool);
+  if (!launches.empty()) p.out.define("work stealing", c_work_stealing);
   std::vector<std::string> arguments;
   for (const Parameter& parameter : p.function.parameters)
     arguments.push_back(parameter.tensor ? p.out.name(parameter.tensor) : p.out.name(parameter.scalar));
@@ -147,7 +145,8 @@ inline std::string print_file(Printer& p) {
 
   p.out.line("");
   p.out.open("typedef struct");
-  p.out.line("int64_t tile_blocks, tile_taken;");
+  p.out.line("int64_t tile_blocks, tile_most_parts;");
+  if (!launches.empty()) p.out.line("tile_range* tile_ranges;");
   p.out.line("int tile_status;");
   for (const std::string& declaration : parameter_declarations(p)) p.out.line(declaration + ";");
   p.out.close("} tile_launch;");

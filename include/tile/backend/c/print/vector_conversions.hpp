@@ -90,6 +90,13 @@ class VectorConversions {
              VectorHelpers::instruction("vcvtps2ph $0,", helpers_.type_name(to), "x") + "return y;";
     }
     std::string steps = "const $U bits = ($U)x;\n";
+    if (to.type == DType::BFloat16 && helpers_.is_native(to) && helpers_.cpu().has(Avx512Bf16)) {
+      // The instruction would flush subnormals and keep a NaN's bits, so a vector with either goes the long way.
+      steps =
+          "int unusual;\n__asm__(\"vfpclassps $161, %1, %%k1; kortestw %%k1, %%k1\" : \"=@ccnz\"(unusual) : "
+          "\"v\"(x) : \"k1\");\nif (__builtin_expect(!unusual, 1)) {\n" +
+          VectorHelpers::instruction("vcvtneps2bf16", helpers_.type_name(to), "x") + "return y;\n}\n" + steps;
+    }
     if (to.type == DType::BFloat16) {
       steps += "const $I y = ($I)((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);\n";
     } else if (format.is_scale()) {

@@ -79,7 +79,7 @@ class VectorHelpers {
   std::string filled_in(const std::string& text, Vector vector) {
     std::string result;
     for (size_t at = 0; at < text.size(); ++at) {
-      if (text[at] == '@') {
+      if (text[at] == '@' && (at == 0 || text[at - 1] != '=')) {  // "=@" is a constraint in assembly
         const size_t end = text.find('(', at);
         result += function_on(vector, text.substr(at + 1, end - at - 1));
         at = end - 1;
@@ -155,7 +155,13 @@ class VectorHelpers {
       return formatted("for (int lane = 0; lane < {}; ++lane) x[lane] = {}(x[lane]);\nreturn x;", vector.lanes,
                        library_function(p_, op, vector.type));
     }
-    const int mode = op == Op::Floor ? 9 : op == Op::Ceil ? 10 : 11;
+    // Adding the last number below a half moves just those that round away from zero into the next integer.
+    if (op == Op::Round) {
+      return formatted("const $V nudge = ($V)((($U)x ^ (($U)x << 1 >> 1)) | ($U)@all({}));\nreturn {}(x + nudge);",
+                       vector.type == DType::Float ? "0.49999997f" : "0.49999999999999994",
+                       operation_on(vector, Op::Trunc));
+    }
+    const int mode = op == Op::Rint ? 8 : op == Op::Floor ? 9 : op == Op::Ceil ? 10 : 11;
     const std::string text = op == Op::Sqrt
                                  ? formatted("vsqrt{}", suffix(vector))
                                  : formatted("v{}{} ${},", is_avx512() ? "rndscale" : "round", suffix(vector), mode);

@@ -61,7 +61,8 @@ class VectorSpelling {
   bool print_statement(const Stmt& stmt) {
     const auto* store = stmt.as<Store>();
     if (store == nullptr || store->value->lanes == 1 || store->target.indices.empty()) {
-      using Printed = KindList<MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad, MaskedStore, StreamStore>;
+      using Printed = KindList<MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore,
+                               StreamStore>;
       return Printed::dispatch(stmt, [&](const auto& own) { this->spell(own); });
     }
     const std::string target = vector_at(store->target, vector_of(store->value), "");
@@ -129,7 +130,27 @@ class VectorSpelling {
     p_.declare(vector.result, "{" + join(vector.lanes, ", ", [&](const Expr& lane) { return p_.bare(lane); }) + "}");
   }
 
+  /// False unless each lane stays where it is, on AVX-512. GCC would take a shuffle for that, which fewer ports run.
+  bool spell_as_blend(const Permute& permute) {
+    const Vector vector = vector_of(permute.first);
+    const List<int64_t> pattern = integers_of(permute.pattern);
+    if (!helpers_.is_avx512() || vector.lanes != 16 || vector.bytes() != 64 || pattern.size() != 16) return false;
+    unsigned mask = 0;
+    for (int lane = 0; lane < 16; ++lane) {
+      if (pattern[lane] % 16 != lane) return false;
+      mask |= pattern[lane] >= 16 ? 1U << to_bits(lane) : 0;
+    }
+    const std::string function = helpers_.helper_on(vector, "blend", "$V", "$V a, $V b, uint16_t mask",
+                                                    R"($V y;
+__asm__("vpblendmd %2, %1, %0%{%3%}" : "=v"(y) : "v"(a), "v"(b), "Yk"(mask));
+return y;)");
+    p_.declare(permute.result,
+               formatted("{}({}, {}, {:#x})", function, p_.text(permute.first), p_.text(permute.second), mask));
+    return true;
+  }
+
   void spell(const Permute& permute) {
+    if (spell_as_blend(permute)) return;
     const std::string first = p_.text(permute.first);
     const std::string pattern = join(integers_of(permute.pattern), ", ");
     p_.declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
@@ -182,6 +203,23 @@ class VectorSpelling {
     const std::string function = masked_helper(in_memory(vector), true);
     const std::string mask = p_.text(load.mask);
     p_.declare(load.result, from_memory(formatted("{}({}, {})", function, mask, base_and_offset(load.source)), vector));
+  }
+
+  void spell(const RepeatedLoad& load) {
+    const Vector vector = vector_of(load.result);
+    const int64_t bytes = load.count * bytes_of(load.source.buffer->type);
+    std::string body =
+        formatted("for (int i = 0; i < {0}; i += {1}) __builtin_memcpy((char*)&y + i, p, {1});", vector.bytes(), bytes);
+    if (helpers_.is_native(vector) && bytes < vector.bytes() && (bytes == 16 || bytes == 32)) {
+      body = formatted(R"(__asm__("vbroadcasti{} %1, %0" : "=v"(y) : "m"(*(const {}*)p));)",
+                       bytes == 32            ? "32x8"
+                       : helpers_.is_avx512() ? "32x4"
+                                              : "128",
+                       helpers_.type_name({DType::UInt8, static_cast<int>(bytes)}));
+    }
+    const std::string function = helpers_.helper_on(vector, formatted("repeat_{}", bytes), "$V", "const void* p",
+                                                    "$V y;\n" + body + "\nreturn y;");
+    p_.declare(load.result, formatted("{}(&{})", function, p_.element(load.source)));
   }
 
   void spell(const MaskedStore& store) {

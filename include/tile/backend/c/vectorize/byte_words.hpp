@@ -39,11 +39,13 @@ inline Exprs joined_loads(const Expr& word) {
 
 /// Rewrites four iterations of a sum of products of bytes as one, on words that hold a byte of each.
 ///
-///   s += ((q[i] & 15) - 8) * x[i]      ->      s += dot4(((word(q, 4i) & 0x0f0f0f0f) + 0x78787878) ^ 0x80808080,
-///   word(x, 4i))
+///   s += ((q[i] & 15) - 8) * x[i]      ->      s += dot4(word(q, 4i) & 0x0f0f0f0f, word(x, 4i))
+///                                                   - dot4(0x08080808, word(x, 4i))
 class DotsOfFour {
  public:
-  DotsOfFour(const Analyzer& analyzer, Variable counter) : analyzer_(analyzer), counter_(std::move(counter)) {}
+  /// `word` counts the new iterations, each of which is four of `counter`'s.
+  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word)
+      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)) {}
 
   /// Nothing unless such sums are all that the body does.
   Optional<Block> of(const Block& body) const {
@@ -56,7 +58,7 @@ class DotsOfFour {
       if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->size <= largest_term) {
         named[let->variable] = let->value;
       } else if (stmt.is<Prefetch>()) {
-        append(result, substitute(Block{stmt}, {{counter_, counter_ * 4}}));
+        append(result, substitute(Block{stmt}, {{counter_, word_ * 4}}));
       } else {
         const auto* fold = stmt.as<Fold>();
         const bool sums = fold != nullptr && fold->op == Op::Add && fold->value->type == DType::Int32 &&
@@ -71,6 +73,17 @@ class DotsOfFour {
 
  private:
   static Expr in_each_byte(Bits byte) { return literal(DType::UInt32, (byte & 0xffU) * 0x01010101U); }
+  Expr in_iteration(const Expr& value, int64_t place) const {
+    return analyzer_.simplify(substitute(value, {{counter_, word_ * 4 + place}}));
+  }
+  /// Whether `index` grows by `step` from each of the four iterations to the next.
+  bool steps_by(const Expr& index, int64_t step) const {
+    return all_of(List{1, 2, 3}, [&](int place) {
+      return index->type == index_type
+                 ? same_element({in_iteration(index, place)}, {in_iteration(index, 0) + place * step})
+                 : step == 0 && same(in_iteration(index, place), in_iteration(index, 0));
+    });
+  }
   bool within(const Expr& value, int64_t low, int64_t high) const {
     return analyzer_.range(without_shifts(value)).within({low, high});
   }
@@ -94,6 +107,16 @@ class DotsOfFour {
     const Exprs factors = value->op == Op::Mul ? args : Exprs{value, number(DType::Int32, 1)};
     const bool are_signed = within(factors[0], INT8_MIN, INT8_MAX) && within(factors[1], INT8_MIN, INT8_MAX);
     if (!are_signed && !(within(factors[0], 0, UINT8_MAX) && within(factors[1], 0, UINT8_MAX))) return {};
+    // x86 multiplies unsigned bytes by signed ones, so a small factor's offset is cheaper as a product of its own.
+    for (const size_t side : {0, 1}) {
+      const Expr& factor = factors[side];
+      if (!are_signed || factor->op != Op::Sub || !is_literal(factor->args[1]) ||
+          !within(factor->args[0], 0, INT8_MAX) || !within(factor->args[1], 0, INT8_MAX)) {
+        continue;
+      }
+      return sum_of_four(binary(Op::Sub, binary(Op::Mul, factor->args[0], factors[1 - side]),
+                                binary(Op::Mul, factor->args[1], factors[1 - side])));
+    }
     const Expr a = low_bytes(factors[0]);
     const Expr b = low_bytes(factors[1]);
     if (!a.defined() || !b.defined()) return {};
@@ -113,6 +136,12 @@ class DotsOfFour {
       const Expr second = low_bytes(args[1]);
       return second.defined() ? binary(value->op, first, second) : Expr();
     }
+    if (value->op == Op::ShiftRight && !is_literal(args[1]) && within(args[0], 0, UINT8_MAX) && within(args[1], 0, 7) &&
+        steps_by(args[1], 0)) {
+      const Expr by = cast_to(DType::UInt32, in_iteration(args[1], 0));
+      const Expr kept = binary(Op::Mul, binary(Op::ShiftRight, literal(DType::UInt32, 0xff), by), in_each_byte(1));
+      return binary(Op::BitAnd, binary(Op::ShiftRight, first, by), kept);
+    }
     if (args.size() != 2 || !is_literal(args[1])) return {};
     const Bits by = args[1]->bits;
     if (value->op == Op::ShiftLeft && by < 8)
@@ -130,11 +159,10 @@ class DotsOfFour {
   /// Four bytes that follow each other in memory. They may be guarded.
   Expr joined(const Expr& byte) const {
     const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
-    if (read->op != Op::Load || read->args.size() != 1 || step_of(read->args[0], counter_) != 1) return {};
+    if (read->op != Op::Load || read->args.size() != 1 || !steps_by(read->args[0], 1)) return {};
     Expr word;
     for (int64_t place = 0; place < 4; ++place) {
-      const Expr bits =
-          cast_to(DType::UInt32, cast_to(DType::UInt8, substitute(byte, {{counter_, counter_ * 4 + place}})));
+      const Expr bits = cast_to(DType::UInt32, cast_to(DType::UInt8, in_iteration(byte, place)));
       word = place == 0
                  ? bits
                  : binary(Op::BitOr, word, binary(Op::ShiftLeft, bits, literal(DType::UInt32, to_bits(8 * place))));
@@ -142,8 +170,9 @@ class DotsOfFour {
     return word;
   }
 
-  const Analyzer& analyzer_;
+  Analyzer& analyzer_;
   Variable counter_;
+  Variable word_;
 };
 
 }  // namespace tile::detail::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/backend/c/dead_code.hpp"
+#include "tile/backend/c/vectorize/join_rows.hpp"
 #include "tile/backend/c/vectorize/partial_folds.hpp"
 #include "tile/backend/c/vectorize/widen_statements.hpp"
 #include "tile/passes/pass.hpp"
@@ -38,8 +39,8 @@ class LoopVectorizer final : public ContextRewriter {
 
   /// The loop around the innermost, if there is one.
   struct Rows {
-    Variable counter{};
-    Expr extent{};
+    Variable counter;
+    Expr extent;
   };
 
   struct Attempt {
@@ -62,24 +63,160 @@ class LoopVectorizer final : public ContextRewriter {
   Block visit(const Stmt& stmt) override {
     if (!stmt.is<ParallelFor>()) return {descend(stmt)};
     ParallelFor loop = *stmt.as<ParallelFor>();
-    const Analyzer::Scope scope(analyzer());
     const auto axis = static_cast<int64_t>(vector_axis_of(loop));
     Block block;
     for (Expr& extent : loop.extents) {
       if (extent->reads_memory) extent = add_let(block, "extent", extent);
     }
-    const Variable counter = loop.variables[axis];
-    Expr extent = loop.extents[axis];
-    // Bytes that fill less than half of a vector are better widened.
-    if (vector_bytes_ > 0 && analyzer().is_multiple(extent, 4) &&
-        analyzer().range(extent).high >= std::max<int64_t>(vector_bytes_ / 2, 16)) {
-      if (Optional<Block> dots = DotsOfFour(analyzer(), counter).of(loop.body)) {
-        loop.body = std::move(*dots);
-        extent = analyzer().simplify(floor_div(extent, 4));
-      }
+    std::rotate(loop.variables.begin() + axis, loop.variables.begin() + axis + 1, loop.variables.end());
+    std::rotate(loop.extents.begin() + axis, loop.extents.begin() + axis + 1, loop.extents.end());
+    const Optional<Block> joined = with_rows_joined(loop, stmt.location());
+    append(block, joined ? *joined : row_by_row(loop, stmt.location()));
+    return block;
+  }
+
+  /// Makes each iteration of the last axis do four, if they sum products of bytes.
+  void use_dots_of_four(ParallelFor& loop) {
+    const Analyzer::Scope scope(analyzer());
+    if (!analyzer().is_multiple(loop.extents.back(), 4)) return;
+    for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], loop.extents[i]);
+    const Variable word = make_variable(loop.variables.back()->name);
+    const Expr words = floor_div(loop.extents.back(), 4);
+    analyzer().bind_range(word, words);
+    Optional<Block> dots = DotsOfFour(analyzer(), loop.variables.back(), word).of(loop.body);
+    if (!dots) return;
+    loop.body = std::move(*dots);
+    loop.variables.back() = word;
+    loop.extents.back() = Analyzer().simplify(words);
+  }
+
+  /// The loop with several rows in each vector, where they are shorter than one and all inside their tensors.
+  Optional<Block> with_rows_joined(const ParallelFor& whole_loop, SourceLocation where) {
+    const int lanes = static_cast<int>(vector_bytes_ / 4);
+    ParallelFor loop = whole_loop;
+    if (loop.extents.size() < 2 || !is_literal(loop.extents.back()) || integer_of(loop.extents.back()) >= 4 * lanes ||
+        !is_plain(loop.body) || contains<For>(loop.body) || contains<ParallelFor>(loop.body)) {
+      return std::nullopt;
     }
-    loop.variables.erase(loop.variables.begin() + axis);
-    loop.extents.erase(loop.extents.begin() + axis);
+    const Expr inside = take_guards(loop);
+    if (!inside.defined()) return std::nullopt;
+    loop.body = without_settled_tests(loop.body);
+    use_dots_of_four(loop);
+    const int64_t length = integer_of(loop.extents.back());
+    if (length >= lanes) return std::nullopt;
+    const bool folds_rows = any_of(loop.body, [&](const Stmt& stmt) {
+      return stmt.is<Fold>() && Collapsed(loop, lanes).moves(stmt.as<Fold>()->target.indices[0]);
+    });
+    const Collapsed axes(loop, folds_rows ? length * lanes : lanes);
+    if (axes.top + 1 == loop.extents.size()) return std::nullopt;
+
+    Optional<Block> joined;
+    {
+      const Analyzer::Scope scope(analyzer());
+      analyzer().assume(inside);
+      for (size_t i = 0; i < axes.top; ++i) analyzer().bind_range(loop.variables[i], loop.extents[i]);
+      joined = folds_rows ? in_squares(axes, whole_loop, lanes, where) : as_one_row(axes, lanes);
+    }
+    if (!joined) return std::nullopt;
+    const Expr is_inside = analyzer().simplify(inside);
+    if (is_literal(is_inside, 1)) return joined;
+    return Block{Branch{is_inside, *joined, row_by_row(whole_loop, where)}};
+  }
+
+  /// Whether each store goes to the element after that of the iteration before.
+  static bool stores_in_order(const Block& body, const Variable& counter) {
+    return all_of(body, [&](const Stmt& stmt) {
+      const auto* store = stmt.as<Store>();
+      return !stmt.is<Branch>() &&
+             (store == nullptr || store->target.indices.empty() || step_of(store->target.indices[0], counter) == 1);
+    });
+  }
+
+  Optional<Block> as_one_row(const Collapsed& axes, int lanes) {
+    const Expr extent = analyzer().simplify(axes.loop.extents[axes.top] * axes.stride);
+    if (analyzer().range(extent).high < lanes) return std::nullopt;
+    const Expr runs = analyzer().simplify(less(0, extent));
+    analyzer().assume(runs);
+    const Variable counter = make_variable("joined");
+    const Block body = without_settled_tests(substitute(axes.loop.body, axes.at(counter)));
+    if (!stores_in_order(body, counter)) return std::nullopt;
+    const Attempt made = widest_attempt(counter, extent, body, Rows());
+    return made.code ? Optional(only_if(runs, axes.in_outer_loops(*made.code))) : std::nullopt;
+  }
+
+  /// A loop with a fold along each row, in squares of `lanes` rows. Those that are left go one by one.
+  Optional<Block> in_squares(const Collapsed& axes, ParallelFor rest, int lanes, SourceLocation where) {
+    const ParallelFor& loop = axes.loop;
+    const auto length = static_cast<int>(integer_of(loop.extents.back()));
+    const int64_t size = int64_t{length} * lanes;
+    const Expr top = maximum(loop.extents[axes.top], 0);
+    const Expr squares = analyzer().simplify(floor_div(top, size / axes.stride));
+    if (is_literal(squares, 0)) return std::nullopt;
+    const Variable square = make_variable("square");
+    const Variable counter = make_variable("joined");
+    Block code;
+    {
+      const Analyzer::Scope scope(analyzer());
+      analyzer().bind_range(square, squares);
+      analyzer().bind_range(counter, size);
+      const Variable row = make_variable("row");
+      const AccessCounts counts = count_accesses(loop.body);
+      const Set<Variable> inner = variables_bound_in(loop.body);
+      Block body;
+      Block finish;
+      for (const Stmt& stmt : loop.body) {
+        const auto* fold = stmt.as<Fold>();
+        if (fold == nullptr || !axes.moves(fold->target.indices[0])) {
+          append(body, substitute(Block{stmt}, axes.at(square * size + counter)));
+          continue;
+        }
+        const Expr& index = fold->target.indices[0];
+        const Expr of_row = analyzer().simplify(substitute(index, axes.at(row * length)));
+        if (uses(index, loop.variables.back()) || may_fault(index) || uses_any(index, inner) ||
+            step_of(of_row, row) != 1 || counts.at(fold->target.buffer) > 1 || bytes_of(fold->value->type) != 4) {
+          return std::nullopt;
+        }
+        const Buffer terms = make_tile("terms", fold->value->type, Scope::Local, {size});
+        code.emplace_back(Allocate{terms});
+        body.emplace_back(Store{{terms, {counter}}, substitute(fold->value, axes.at(square * size + counter))},
+                          stmt.location());
+        const Access first{fold->target.buffer, {analyzer().simplify(substitute(of_row, {{row, square * lanes}}))}};
+        const Expr totals = fold_each_row(finish, fold->op, terms, length, lanes);
+        finish.emplace_back(Store{first, binary(fold->op, vector_load(first, lanes), totals)}, stmt.location());
+      }
+      body = without_settled_tests(body);
+      const Attempt made = stores_in_order(body, counter) ? widest_attempt(counter, size, body, Rows()) : Attempt();
+      if (!made.code) return std::nullopt;
+      // Unrolled, the terms stay in registers.
+      for (const Stmt& stmt : *made.code) {
+        const auto* steps = stmt.as<For>();
+        code.push_back(steps != nullptr && is_literal(steps->extent)
+                           ? Stmt(For{steps->variable, steps->extent, steps->body, LoopKind::Unrolled}, stmt.location())
+                           : stmt);
+      }
+      append(code, finish);
+    }
+    Block block{For{square, squares, code}};
+    const Expr done = squares * (size / axes.stride);
+    rest.body = substitute(rest.body, {{rest.variables[axes.top], rest.variables[axes.top] + done}});
+    rest.extents[axes.top] = analyzer().simplify(floor_mod(top, size / axes.stride));
+    const bool has_rest = !is_literal(rest.extents[axes.top], 0);
+    rest.variables.erase(rest.variables.begin(), rest.variables.begin() + static_cast<int64_t>(axes.top));
+    rest.extents.erase(rest.extents.begin(), rest.extents.begin() + static_cast<int64_t>(axes.top));
+    if (has_rest) append(block, row_by_row(rest, where));
+    return axes.in_outer_loops(block);
+  }
+
+  /// The loop with vectors along its last axis.
+  Block row_by_row(ParallelFor loop, SourceLocation where) {
+    const Analyzer::Scope scope(analyzer());
+    // Bytes that fill less than half of a vector are better widened.
+    if (vector_bytes_ > 0 && analyzer().range(loop.extents.back()).high >= std::max<int64_t>(vector_bytes_ / 2, 16))
+      use_dots_of_four(loop);
+    const Variable counter = loop.variables.back();
+    const Expr extent = analyzer().simplify(loop.extents.back());
+    loop.variables.pop_back();
+    loop.extents.pop_back();
     const Expr runs = analyzer().simplify(less(0, extent));
     analyzer().assume(runs);
     for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], loop.extents[i]);
@@ -88,9 +225,9 @@ class LoopVectorizer final : public ContextRewriter {
       return inner.is<ParallelFor>() ? serialized(*inner.as<ParallelFor>()) : Block{inner};
     });
     const Rows rows = loop.variables.empty() ? Rows() : Rows{loop.variables.back(), loop.extents.back()};
-    const Attempt made = innermost(counter, extent, loop.body, rows, stmt.location());
+    const Attempt made = innermost(counter, extent, loop.body, rows, where);
     loop.body = *made.code;
-    append(block, made.declarations);
+    Block block = made.declarations;
     if (!made.declarations.empty() && analyzer().range(extent).high <= 2 * made.lanes) unroll_rows(loop, made.lanes);
     append(block, only_if(runs, serialized(loop)));
     return block;
@@ -105,8 +242,7 @@ class LoopVectorizer final : public ContextRewriter {
     })};
   }
 
-  Attempt innermost(const Variable& counter, const Expr& extent, const Block& body, const Rows& rows,
-                    SourceLocation where) {
+  Attempt widest_attempt(const Variable& counter, const Expr& extent, const Block& body, const Rows& rows) {
     const auto lanes_for = [&](int64_t lane_bytes) {
       const int64_t most = std::min(vector_bytes_ / lane_bytes, analyzer().range(extent).high);
       return static_cast<int>(std::bit_floor(to_bits(std::max<int64_t>(most, 1))));
@@ -114,6 +250,12 @@ class LoopVectorizer final : public ContextRewriter {
     Attempt made = attempt(counter, extent, body, rows, lanes_for(4));
     if (made.code && lanes_for(made.widest) != lanes_for(4))
       made = attempt(counter, extent, body, rows, lanes_for(made.widest));
+    return made;
+  }
+
+  Attempt innermost(const Variable& counter, const Expr& extent, const Block& body, const Rows& rows,
+                    SourceLocation where) {
+    Attempt made = widest_attempt(counter, extent, body, rows);
     if (made.code) return made;
     notes_.push_back({where, "the loop stays scalar: " + made.obstacle});
     return attempt(counter, extent, body, rows, 1);

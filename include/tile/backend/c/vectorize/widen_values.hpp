@@ -5,6 +5,7 @@
 
 #include "tile/backend/c/print/math_functions.hpp"
 #include "tile/backend/c/vectorize/byte_words.hpp"
+#include "tile/backend/c/vectorize/gather_by_pieces.hpp"
 #include "tile/backend/c/vectorize/lane_indices.hpp"
 
 namespace tile::detail::cpu {
@@ -196,21 +197,31 @@ class ValueWidener {
       const DType type = promoted(source->type);
       return binary(Op::NotEqual, cast_to(type, widened(source)), constant(type, 0));
     }
-    if (source->op != Op::Load || bytes_of(source->type) >= 4) return cast_to(value->type, widened(source));
+    if (source->op != Op::Load || bytes_of(source->type) >= 4) {
+      const Expr wide = widened(source);
+      const bool undoes = wide->op == Op::Cast && wide->args[0]->type == value->type && is_integer(value->type) &&
+                          is_integer(wide->type) && bytes_of(wide->type) >= bytes_of(value->type);
+      return undoes ? wide->args[0] : cast_to(value->type, wide);
+    }
     return cast_to(value->type, loaded(source, promoted(source->type)));
   }
 
   /// Whether `value` can be computed in lanes that do not ask for it.
   bool is_harmless(const Expr& value) const {
     if (value->op == Op::Load && !value->args.empty()) {
-      if (value->buffer->scope == Scope::Global || !analyzer.proves(is_inside({value->buffer, value->args})))
+      Expr size = 1;
+      for (const Expr& extent : value->buffer->shape) size = size * extent;
+      const Expr& offset = value->args[0];
+      if (value->buffer->addressed || !value->buffer->strides.empty() ||
+          !analyzer.proves(both(less_equal(0, offset), less(offset, size))))
         return false;
     } else if (is_integer(value->type) && !value->args.empty()) {
       const bool is_shift = value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-      if ((is_division(value->op) || is_shift) && (!is_literal(value->args[1]) || integer_of(value->args[1]) <= 0))
-        return false;
+      if (is_shift && !analyzer.range(value->args[1]).within({0, bits_of(value->type) - 1})) return false;
+      if (is_division(value->op) && (!is_literal(value->args[1]) || integer_of(value->args[1]) <= 0)) return false;
       // Vectors wrap, but a scalar must not overflow.
-      const bool may_overflow = value->type != index_type || is_float(value->args[0]->type);
+      const bool is_exact = is_unsigned(value->type) || value->type == index_type;
+      const bool may_overflow = !is_exact || is_float(value->args[0]->type);
       if (may_overflow && is_uniform(value) &&
           analyzer.range(value).high >= as_integer(largest_integer(value->type) >> 1U))
         return false;
@@ -262,7 +273,7 @@ class ValueWidener {
       out.emplace_back(MaskedLoad{part, *start, mask});
       return cast_to(type, part);
     }
-    const Expr permuted = whole && type != DType::Bool ? loaded_nearby(access, type) : Expr();
+    const Expr permuted = whole && type != DType::Bool ? GatherByPieces(pieces(), access, 1).as(type) : Expr();
     return permuted.defined() ? permuted : cast_to(type, by_lane(value));
   }
 
@@ -273,51 +284,12 @@ class ValueWidener {
       return {};
     const int count = static_cast<int>(loads.size());
     const int64_t bytes = count * bytes_of(loads[0]->type);
-    const Expr start = to_expr(to_linear(loads[0]->args[0]).add(lane, -count));
-    // Words that lie far apart are still each one load.
-    if (std::abs(step_of(loads[0]->args[0], lane).value_or(0)) > count && is_uniform(substitute(value, {{lane, 0}})))
-      return inserted(value);
-    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(value->type) || !is_uniform(start)) return {};
-    const Variable words = make_variable("words", integer_type(false, bytes), lanes);
-    out.emplace_back(PackWords{words, {vector_load({loads[0]->buffer, {start}}, count * lanes)}});
-    return cast_to(value->type, words);
+    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(value->type)) return {};
+    return GatherByPieces(pieces(), {loads[0]->buffer, loads[0]->args}, count).as(value->type);
   }
 
-  /// Lanes that repeat, reverse or skip elements within two vectors' reach. Undefined for any others.
-  Expr loaded_nearby(const Access& access, DType type) {
-    Linear start = to_linear(access.indices[0]);
-    Linear varying;
-    start.terms.erase_if(
-        [&](const Term& term) { return !is_uniform(term.atom) && (varying.terms.push_back(term), true); });
-    List<int64_t> steps;
-    for (int64_t number = 0; number < lanes; ++number) {
-      const Expr step = analyzer.simplify(substitute(to_expr(varying), {{lane, number}}));
-      if (!is_literal(step) || std::abs(integer_of(step)) > INT32_MAX) return {};
-      steps.push_back(integer_of(step));
-    }
-    const int64_t low = *std::min_element(steps.begin(), steps.end());
-    const int64_t span = *std::max_element(steps.begin(), steps.end()) + 1 - low;
-    if (span < 2 || span > 2 * lanes) return {};
-    const int piece = std::min(lanes, static_cast<int>(std::bit_floor(to_bits(span))));
-    const auto piece_at = [&](int64_t offset) {
-      return add_let(out, "piece",
-                     cast_to(type, vector_load({access.buffer, {to_expr(offset_by(start, offset))}}, piece)));
-    };
-    const Expr first = piece_at(low);
-    const Expr second = span == piece ? first : piece_at(low + span - piece);
-    return add_permute(out, first, second, lanes, [&](int number) {
-      const int64_t step = steps[number] - low;
-      return step < piece ? step : step + 2 * piece - span;
-    });
-  }
-
-  /// Puts each lane's value straight into the vector. A load from an array that was just filled would stall.
-  Expr inserted(const Expr& value) {
-    VectorOf all{make_variable("gathered", value->type, lanes), {}};
-    for (int64_t number = 0; number < lanes; ++number)
-      all.lanes.push_back(analyzer.simplify(substitute(value, {{lane, number}})));
-    out.emplace_back(all);
-    return all.result;
+  GatherByPieces::Context pieces() {
+    return {analyzer, out, lane, lanes, [this](const Expr& part) { return is_uniform(part); }};
   }
 
   Expr by_lane(const Expr& value) {
