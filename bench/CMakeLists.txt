@@ -1,6 +1,6 @@
 # The peers are loaded at run time, so this builds without them.
 add_executable(tile_bench main.cpp launch.cpp cpu.cpp cpu_matmul.cpp cpu_bandwidth.cpp cpu_pytorch.cpp compile_time.cpp
-                          checkers.cpp driver.cpp scaling.cpp)
+                          cpu_onednn.cpp cpu_ggml.cpp cpu_threads.cpp checkers.cpp driver.cpp scaling.cpp)
 target_link_libraries(tile_bench PRIVATE tile_examples tile::compiled)
 target_compile_definitions(tile_bench PRIVATE TILE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
                                               TILE_BUILD_FOLDER="${PROJECT_BINARY_DIR}" TILE_CXX="${CMAKE_CXX_COMPILER}"

@@ -13,6 +13,9 @@ namespace bench {
 
 void launch();
 void cpu();
+void beside_onednn();
+void beside_ggml();
+void sharing_blocks();
 void compile_time();
 void checkers();
 void driver();

@@ -6,6 +6,9 @@
 #include <thread>
 
 #include "bench.hpp"
+#include "tile/support/files.hpp"
+#include "tile/support/shared_library.hpp"
+#include "tile/support/text.hpp"
 
 namespace bench {
 
@@ -15,8 +18,71 @@ void cpu_beside_pytorch(const tile::Target& target);
 
 inline constexpr int cpu_pairs = 9;
 
-/// One, and all.
-inline std::vector<int> thread_counts() { return {1, static_cast<int>(std::thread::hardware_concurrency())}; }
+/// TILE_BENCH_MARCH picks an instruction set below the host's.
+inline tile::Target cpu_target() {
+  tile::Target target = "c -march=" + tile::detail::environment_or("TILE_BENCH_MARCH", "native");
+  fmt::print("{}\n", target.str());
+  return target;
+}
+
+/// One, and all. TILE_BENCH_THREADS gives a single count instead.
+inline std::vector<int> thread_counts() {
+  const std::string given = tile::detail::environment_or("TILE_BENCH_THREADS", "");
+  if (!given.empty()) return {std::stoi(given)};
+  return {1, static_cast<int>(std::thread::hardware_concurrency())};
+}
+
+/// A library that is loaded at run time, from where the environment's `variable` says or else by its usual name.
+class Peer {
+ public:
+  Peer(const char* variable, const char* name) : library_({tile::detail::environment_or(variable, name)}) {
+    if (!library_.loaded()) throw Unavailable(fmt::format("{}. {} can name the library", library_.failure(), variable));
+  }
+
+  /// The arguments must have the types that the function takes.
+  template <class Result, class... Arguments>
+  Result call(const char* name, Arguments... arguments) const {
+    Result (*function)(Arguments...) = nullptr;
+    library_.bind(function, name);
+    return function(arguments...);
+  }
+
+ private:
+  tile::detail::SharedLibrary library_;
+};
+
+struct Race {
+  double peer;  // the best seconds of each side
+  double own;
+  double ratio;  // the median over the pairs
+
+  std::string ratios() const { return fmt::format("ratio {:.2f}, of the best times {:.2f}", ratio, peer / own); }
+};
+
+/// Alternates two sides that share OpenMP's threads, for 10 ms each. On one thread, only that thread's time counts.
+template <std::invocable First, std::invocable Second>
+Race race(int threads, const First& peer, const Second& own) {
+  const auto now = [&] {
+    timespec time{};
+    clock_gettime(threads == 1 ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &time);
+    return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+  };
+  Race result{INFINITY, INFINITY, 0};
+  const auto timed = [&](const auto& work, double& best) {
+    const double start = now();
+    double taken = 0;
+    int calls = 0;
+    for (int batch = 1; taken < 0.01; batch = calls / 4 + 1, taken = now() - start) {
+      for (int i = 0; i < batch; ++i, ++calls) work();
+    }
+    best = std::min(best, taken / calls);
+    return taken / calls;
+  };
+  result.ratio = paired(
+                     cpu_pairs, [&] { return timed(peer, result.peer); }, [&] { return timed(own, result.own); })
+                     .ratio;
+  return result;
+}
 
 /// Idle threads spin for a while after their work, which would slow the other side of a pair.
 inline void wait_until_idle() {
