@@ -43,6 +43,10 @@ TEST_CASE("the driver needs neither compilers nor a GPU", "[tools][driver]") {
   check_refusal(with_words(bare, example("add", {"--target=cuda", "--emit=ptx"})), {"NVRTC was not found"});
 }
 
+TEST_CASE("the driver's -march=native is this processor", "[tools][driver]") {
+  check_contains(output_of(example("add", {"--target", "c -march=native"})), {tile::Target("c -march=native").str()});
+}
+
 TEST_CASE("a timeline's options are checked, and it needs a GPU", "[tools][driver]") {
   const auto refused = [](const Command& words, const std::string& cause) {
     check_refusal(with_words({"env", "TILE_CUDA_DRIVER=/no/such"}, example("add", words)), {cause});
