@@ -261,8 +261,74 @@ def quantisers() -> Iterator[Draft]:
     )
 
 
+def exchanges() -> Iterator[Draft]:
+    def hadamard(x: Tensor) -> Tensor:
+        for step in range(7):
+            low, high = x.view(-1, 2, 2**step).unbind(1)
+            x = torch.stack([low + high, low - high], 1)
+        return x.view(-1, 128)
+
+    def norm_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        unit = x * (x.square().mean(2, True) + 1e-5).rsqrt()
+        return unit * cos[:, None] + torch.cat([-unit[..., 64:], unit[..., :64]], 2) * sin[:, None]
+
+    def bounds(shape: Shape) -> Tensor:
+        """Segments of 30,001 elements, end to end."""
+        return (torch.arange(shape[0], device=DEVICE)[:, None] + torch.arange(2, device=DEVICE)) * 30001
+
+    def complex_product(a: Tensor, b: Tensor) -> Tensor:
+        return torch.view_as_real(torch.view_as_complex(a) * torch.view_as_complex(b))
+
+    def sign_bits(x: Tensor) -> Tensor:
+        bits = (x > 0).view(len(x), -1, 8).int() << torch.arange(8, device=DEVICE, dtype=torch.int32)
+        return bits.sum(2).to(torch.uint8).view(torch.uint32)
+
+    def from_q5(given: Tensor) -> Tensor:
+        fifth = (given[:, 2:6, None] >> torch.arange(8, device=DEVICE, dtype=torch.uint8) & 1).flatten(1)
+        low = torch.cat([given[:, 6:] & 15, given[:, 6:] >> 4], 1)
+        return ((low + 16 * fifth).float() - 16) * block_scales(given)
+
+    x = bf(524288, 128)
+    yield Draft("d_hadamard", [x, out(x)], hadamard)
+    x = f32(524288, 64)
+    yield Draft("d_bitonic_sort", [x, out(x)], lambda x: x.sort(1).values)
+    yield Draft("d_chunk_cumsum", [x, out(x)], lambda x: x.cumsum(1))
+    x = bf(16384, 32, 128)
+    yield Draft("d_norm_rope", [x, f32(16384, 128), f32(16384, 128), out(x)], norm_rope)
+    x = f32(262144, 128)
+    yield Draft("d_differences", [x, out(x)], lambda x: x - F.pad(x[:, :-1], (1, 0)))
+    yield Draft("d_top_p_sums", [bf(4096, 8192), out(f32(4096, 8192))], lambda x: x.exp().cumsum(1))
+    yield Draft("d_log_sum_exp", [bf(1024, 131072), out(f32(1024))], lambda x: x.logsumexp(1))
+    yield Draft(
+        "d_segment_max",
+        [f32(2048 * 30001), i32(2048, 2, fill=bounds), out(f32(2048))],
+        lambda x, _: x.view(2048, -1).amax(1),
+    )
+    yield Draft("d_column_argmin", [f16(16, 2048, 4096), out(i32(16, 4096))], lambda x: x.argmin(1))
+    x = f16(16384, 4099)
+    yield Draft("d_odd_softmax", [x, out(x)], lambda x: x.softmax(1))
+    x = f16(2**24, 2)
+    yield Draft("d_complex_product", [x, x, out(x)], complex_product)
+    x = u8(512, 50176, 3, fill=between(0, 256))
+    yield Draft("d_planar_image", [x, out(f16(512, 3, 50176))], lambda x: x.transpose(1, 2) / 255 - 0.5)
+    yield Draft(
+        "d_pixel_shuffle",
+        [f16(1024, 2, 2, 128, 128), out(f16(1024, 256, 256))],
+        lambda x: F.pixel_shuffle(x.flatten(1, 2), 2)[:, 0],
+    )
+    x = f16(8192, 8192)
+    yield Draft("d_flip", [x, out(x)], lambda x: x.flip(1))
+    yield Draft("d_transpose_bytes", [u8(16384, 8192, fill=between(0, 256)), out(u8(8192, 16384))], lambda x: x.T)
+    yield Draft("d_sign_bits", [bf(16384, 8192), out(u32(16384, 256))], sign_bits)
+    yield Draft("d_dequantise_q5", [u8(2621440, 22, fill=blocks), out(f16(2621440, 32))], from_q5)
+    x = bf(8192, 4096)
+    yield Draft(
+        "d_scatter_add", [x, i32(8192, fill=permutation), updated(x)], lambda x, ids, y: y.index_add(0, ids, x)
+    )
+
+
 def drafts() -> Iterator[Draft]:
-    for topic in (norms, elementwise, movement, reductions, quantisers):
+    for topic in (norms, elementwise, movement, reductions, quantisers, exchanges):
         yield from topic()
 
 
@@ -322,6 +388,57 @@ def draft_products() -> Iterator[Draft]:
     yield Draft("d_conv", [x, bf(3, 3, 128, 128), out(x)], convolved, ("cuDNN", convolution))
     x = bf(4, 16, 4096, 128)
     yield Draft("d_attention", [x, x, x, out(x)], attended, ("cuDNN", lambda: attention), 1 / 16)
+
+
+def fused_products() -> Iterator[Draft]:
+    """Unless another is named, the peer is the bare product in 16 bits."""
+    x, h = bf(4096, 4096), f16(4096, 4096)
+
+    def fused(kernel: str, parameters: list[Parameter], reference: Callable[..., Tensor]) -> Draft:
+        def cublas() -> Work:
+            b, c = parameters[0].make(), parameters[0].empty()
+            return lambda arguments: torch.mm(arguments[0], b.T, out=c)
+
+        return Draft(kernel, parameters, reference, ("cuBLAS", cublas), 1 / 64, (4096,) * 3)
+
+    def turned(a: Tensor, b: Tensor, angles: Tensor) -> Tensor:
+        heads = (a @ b.T).view(4096, -1, 32)
+        other = heads[..., torch.arange(32, device=DEVICE) ^ 2]
+        return ((heads + other * angles[:, None]) / heads.abs().amax(2, True)).flatten(1)
+
+    def grouped(a: Tensor, q: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+        steps = unpack_nibbles(q) + 8 - zeros.repeat_interleave(128, 1)
+        return a @ (steps * scales.repeat_interleave(128, 1)).half().float().T
+
+    def int8_peer() -> Work:
+        b = small.make()
+        return lambda arguments: torch._int_mm(tensors(arguments)[0], b.T)
+
+    def attention(arguments: Arguments) -> None:
+        F.scaled_dot_product_attention(*(x[None] for x in tensors(arguments)[:3]))
+
+    def attended(*given: Tensor) -> Tensor:
+        return F.scaled_dot_product_attention(*(x.bfloat16()[None] for x in given))[0]
+
+    yield fused("d_project_rope", [x, x, f32(4096, 32), out(x)], turned)
+    yield fused("d_gated_project", [x, x, out(bf(4096, 2048))], lambda a, b: F.silu(a @ b[::2].T) * (a @ b[1::2].T))
+    yield fused("d_split_add", [h, h, updated(h)], lambda a, b, c: c + a @ b.T)
+    yield fused("d_transposed_result", [x, x, out(x)], lambda a, b: b @ a.T)
+    yield fused("d_residual_project", [x, x, bf(4096), x, out(x)], lambda a, b, bias, rest: a @ b.T + bias + rest)
+    yield fused("d_fp8_weights", [h, fp8(4096, 4096), out(h)], lambda a, b: a @ b.T)
+    packed, zeros = u8(4096, 2048, fill=between(0, 256)), u8(4096, 32, fill=between(0, 16))
+    yield fused("d_grouped_int4", [h, packed, f16(4096, 32), zeros, out(h)], grouped)
+    yield product("d_any_depth", f16, 4096, 4096, 4100, transposed=True)
+    small = i8(4096, 4096, fill=between(-8, 8))
+    yield Draft(
+        "d_int8_rows",
+        [small, small, out(i32(4096, 4096))],
+        lambda a, b: a.float() @ b.float(),
+        ("cuBLASLt with B transposed", int8_peer),
+    )
+    yield Draft("d_small_batches", [f16(16384, 32, 64), f16(16384, 64, 32), out(f16(16384, 32, 32))], torch.bmm)
+    x = bf(32, 4096, 72)
+    yield Draft("d_narrow_attention", [x, x, x, out(x)], attended, ("PyTorch", lambda: attention), 1 / 16)
 
 
 def mm_family() -> Iterator[Draft]:
