@@ -322,9 +322,7 @@ def exchanges() -> Iterator[Draft]:
     yield Draft("d_sign_bits", [bf(16384, 8192), out(u32(16384, 256))], sign_bits)
     yield Draft("d_dequantise_q5", [u8(2621440, 22, fill=blocks), out(f16(2621440, 32))], from_q5)
     x = bf(8192, 4096)
-    yield Draft(
-        "d_scatter_add", [x, i32(8192, fill=permutation), updated(x)], lambda x, ids, y: y.index_add(0, ids, x)
-    )
+    yield Draft("d_scatter_add", [x, i32(8192, fill=permutation), updated(x)], lambda x, ids, y: y.index_add(0, ids, x))
 
 
 def drafts() -> Iterator[Draft]:

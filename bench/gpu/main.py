@@ -47,7 +47,10 @@ SECTIONS = {
         operations.sequences,
     )
 }
-DRAFTS = {section.__name__: section for section in (drafts.drafts, drafts.draft_products, drafts.fused_products, drafts.spellings)}
+DRAFTS = {
+    section.__name__: section
+    for section in (drafts.drafts, drafts.draft_products, drafts.fused_products, drafts.spellings)
+}
 TUNED = Path(__file__).with_name("tuned.json")
 
 

@@ -101,3 +101,87 @@ TEST_CASE("tiles of rank 3 multiply as a batch, in place", "[ways]") {
     check_elements(c, [&](int64_t i) { return 1 + product_element(a, b, i / 16 * 48 + i / 1024 * 16 + i % 16); });
   });
 }
+
+TILE_KERNEL(butterflies, Tensor<float, 8, 128> X) {
+  for (auto block : Kernel(1)) {
+    Fragment<float, 8, 128> x, y;
+    copy(X, x);
+    for (auto step : Serial(7)) {
+      for (auto [i, j] : Parallel(8, 128))
+        y(i, j) = select((j >> step) % 2 == 0, x(i, j), -x(i, j)) + x(i, j ^ (Index(1) << step));
+      copy(y, x);
+    }
+    copy(x, X);
+  }
+}
+
+TILE_KERNEL(shifted_rows, Tensor<int16_t, 7, 250> X, Tensor<int32_t, 7, 250> Y) {
+  for (auto block : Kernel(1, threads(32))) {
+    Fragment<int32_t, 7, 250> x;
+    copy(X, x);
+    for (auto [i, j] : Parallel(7, 250))
+      Y(i, j) = select(j > 0, x(i, j - 1), 0) + select(j < 248, 2 * x(i, j + 2), 0) - x(i, 3);
+  }
+}
+
+TEST_CASE("an element of another lane comes by a shuffle", "[ways]") {
+  for (const PrimFunc& kernel : {PrimFunc(butterflies), PrimFunc(shifted_rows)}) {
+    const std::string report = lower(specialize(kernel), "cuda").report();
+    INFO(report);
+    check_contains(report, {"x shuffle"});
+    CHECK(occurrences(report, "layout conversion") == 0);
+  }
+  on_every_way([](const Way& way) {
+    // The transform of a single one is a row of Hadamard's matrix.
+    auto x = array_of<float>({8, 128}, [](int64_t i) { return i % 128 == i / 128 * 17 + 8; });
+    run(way, butterflies, x);
+    check_elements(x,
+                   [](int64_t i) { return std::popcount(uint64_t(i % 128 & (i / 128 * 17 + 8))) % 2 == 0 ? 1 : -1; });
+
+    Array<int32_t> y({7, 250});
+    run(way, shifted_rows, counting<int16_t>({7, 250}), y);
+    check_elements(y, [](int64_t i) {
+      return (i % 250 > 0 ? i - 1 : 0) + (i % 250 < 248 ? 2 * (i + 2) : 0) - (i / 250 * 250 + 3);
+    });
+  });
+}
+
+template <int rows, int columns, int thread_count>
+void scanned_every_way(Tensor<int32_t, rows, columns> X, Tensor<int32_t, 3, rows, columns> Y) {
+  for (auto block : Kernel(1, threads(thread_count))) {
+    Fragment<int32_t, rows, columns> x;
+    copy(X, x);
+    cumsum<1>(x, Y(0, All, All));
+    cumsum<0>(x, Y(1, All, All), reversed);
+    cummax<1>(x, x, reversed);
+    copy(x, Y(2, All, All));
+  }
+}
+
+template <int rows, int columns, int thread_count>
+void check_scans(const Way& way) {
+  const auto x = array_of<int32_t>({rows, columns}, [](int64_t i) { return i * 37 % 101 - i % columns; });
+  Array<int32_t> y({3, rows, columns});
+  run(way, prim_func("scans", scanned_every_way<rows, columns, thread_count>, {"X", "Y"}), x, y);
+  check_elements(y, [&](int64_t at) {
+    const int64_t i = at % (rows * columns);
+    const int32_t* row = x.data() + i / columns * columns;
+    if (at < rows * columns) return std::accumulate(row, x.data() + i + 1, 0);
+    if (at >= 2 * rows * columns) return *std::max_element(x.data() + i, row + columns);
+    int32_t sum = 0;
+    for (int64_t below = i; below < rows * columns; below += columns) sum += x[below];
+    return sum;
+  });
+}
+
+TEST_CASE("a fragment is scanned where it lies, in any layout", "[ways]") {
+  const std::string report =
+      lower(specialize(prim_func("scans", scanned_every_way<1, 128, 32>, {"X", "Y"})), "cuda").report();
+  check_contains(report, {"x shuffle"});
+  CHECK(occurrences(report, "is a shared") == 0);
+  on_every_way([](const Way& way) {
+    check_scans<16, 64, 128>(way);
+    check_scans<2, 1501, 192>(way);
+    check_scans<37, 5, 20>(way);
+  });
+}

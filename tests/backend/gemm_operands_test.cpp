@@ -312,7 +312,7 @@ TEST_CASE("the matrices of a tile of rank 3 arrive by TMA and multiply in place"
 
 TEST_CASE("a depth of whole 16 bytes uses the tensor cores in place", "[ways]") {
   for (const Lowered& made :
-       {checked_loop<half, false, true>(64, 32, 72), checked_loop<bfloat16, true, false>(32, 24, 8),
+       {checked_loop<half, false, true>(32, 32, 72), checked_loop<bfloat16, true, false>(32, 24, 8),
         checked_loop<int8_t, false, true>(16, 16, 48), checked_loop<float, false, true, true>(16, 16, 12),
         lowered_for(hopper, chained)}) {
     check_contains(made.report, {"uses mma.sync"});
@@ -328,11 +328,11 @@ TEST_CASE("a depth of whole 16 bytes uses the tensor cores in place", "[ways]") 
   });
 }
 
-TEST_CASE("any other depth or row uses the tensor cores through padded copies", "[ways]") {
-  check_contains(checked_loop<half, false, false>(64, 32, 20).report, {"pad their depth to 32", "uses wgmma"});
+TEST_CASE("any other depth or row uses the tensor cores through padding", "[ways]") {
+  check_contains(checked_loop<half, false, false>(64, 32, 20).report, {"from 20 to 32", "uses wgmma"});
   check_contains(checked_loop<half, true, false>(13, 21, 16).report, {"multiples of 16 bytes", "uses mma.sync"});
-  check_contains(checked_loop<int8_t, true, false>(9, 7, 5).report, {"pad their depth to 32", "uses mma.sync"});
-  check_contains(checked_loop<double, true, true>(9, 7, 5).report, {"pad their depth to 8", "uses mma.sync"});
+  check_contains(checked_loop<int8_t, true, false>(9, 7, 5).report, {"from 5 to 32", "uses mma.sync"});
+  check_contains(checked_loop<double, true, true>(9, 7, 5).report, {"from 5 to 8", "uses mma.sync"});
 }
 
 TEST_CASE("an MN-major operand of 8 or 32 bits goes through registers into wgmma", "[ways]") {

@@ -109,7 +109,7 @@ TEST_CASE("a double product keeps all its bits", "[ways]") {
 TEST_CASE("exact float products fall back, and depths that no instruction divides are padded", "[ways]") {
   check_product<Shared, float, float, float, true, true>(16, 8, 8, "scalar multiply-adds");
   check_product<Fragment, double, double, double, true, false>(8, 12, 5, "pad their depth to 8");
-  check_product<Shared, int8_t, int8_t, int32_t, false, true>(8, 8, 20, "pad their depth to 32");
+  check_product<Shared, int8_t, int8_t, int32_t, false, true>(8, 8, 20, "from 20 to 32 columns");
 }
 
 TEST_CASE("tf32 drops the low 13 bits of each operand, and float keeps them", "[ways]") {
@@ -133,5 +133,67 @@ TEST_CASE("8-bit floats are summed with float's accuracy over a long depth", "[w
       prim_func("deep", product<Shared, float8_e4m3, float8_e4m3, float, false, true, Plain>, {"A", "B", "C"});
   on_every_way([&](const Way& way) {
     check_elements<float>(run(way, kernel, a, a), [](int64_t) { return 1 + 65536 + 384 / 64; });
+  });
+}
+
+TILE_KERNEL(heads_of_72, Tensor<half, 64, 72> Q, Tensor<half, 64, 72> Keys, Tensor<float, 64, 72> Y) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 64, 72> q;
+    Shared<half, 32, 72> keys;
+    Fragment<float, 64, 32> scores;
+    Fragment<half, 64, 32> weights;
+    Fragment<float, 64, 72> sums;
+    for (auto [i, j] : Parallel(64, 72)) q(i, j) = -Q(i, j);
+    clear(sums);
+    for (auto step : Pipelined(2)) {
+      copy(Keys(step * 32, 0), keys);
+      gemm(q, keys, scores, transpose_b, clear_accum);
+      copy(scores, weights);
+      gemm(weights, keys, sums);
+    }
+    copy(sums, Y);
+  }
+}
+
+TEST_CASE("a head of 72 is padded in place, and keeps wgmma and TMA", "[ways]") {
+  const std::string report = lower(specialize(heads_of_72), "cuda -arch=sm_90").report();
+  check_contains(report, {"from 72 to 80 columns", "runs ahead by TMA"});
+  CHECK(occurrences(report, "uses wgmma") == 2);
+  CHECK(occurrences(report, "first copies") == 0);
+  on_every_way([](const Way& way) {
+    const auto q = small_integers<half>({64, 72}, 1);
+    const auto keys = small_integers<half>({64, 72}, 2);
+    Array<float> y({64, 72});
+    run(way, heads_of_72, q, keys, y);
+    check_elements(y, [&](int64_t i) {
+      double sum = 0;
+      for (int64_t key = 0; key < 64; ++key)
+        sum -= product_element(q, keys, i / 72 * 64 + key) * static_cast<double>(keys[key * 72 + i % 72]);
+      return sum;
+    });
+  });
+}
+
+TILE_KERNEL(bytes_across_rows, Tensor<int8_t, 24, 64> A, Tensor<int8_t, 64, 128> B, Tensor<int32_t, 24, 128> C) {
+  for (auto block : Kernel(1)) {
+    Shared<int8_t, 24, 64> a;
+    Shared<int8_t, 64, 128> b;
+    Fragment<int32_t, 24, 128> sums;
+    copy(A, a);
+    copy(B, b);
+    gemm(a, b, sums, clear_accum);
+    copy(sums, C);
+  }
+}
+
+TEST_CASE("ldmatrix transposes an operand of bytes", "[ways]") {
+  check_contains(compile_kernel_source(bytes_across_rows, "cuda -arch=sm_90"), {"ldmatrix", ".trans"});
+  on_every_way([](const Way& way) {
+    const auto a = small_integers<int8_t>({24, 64}, 1);
+    const auto b = small_integers<int8_t>({128, 64}, 2);
+    Array<int32_t> c({24, 128});
+    run(way, bytes_across_rows, a, array_of<int8_t>({64, 128}, [&](int64_t i) { return b[i % 128 * 64 + i / 128]; }),
+        c);
+    check_elements(c, [&](int64_t i) { return product_element(a, b, i); });
   });
 }

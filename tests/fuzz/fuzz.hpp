@@ -22,6 +22,7 @@ Case generate_with_scalars(uint64_t seed);
 Case generate_with_floats(uint64_t seed);
 Case generate_with_schedules(uint64_t seed);
 Case generate_with_rows(uint64_t seed);
+Case generate_with_exchanges(uint64_t seed);
 Case generate_with_bytes(uint64_t seed);
 Case generate_with_numbers(uint64_t seed);
 

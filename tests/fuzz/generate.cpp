@@ -11,7 +11,8 @@ const std::vector<Family>& families() {
                                        {"scalars", generate_with_scalars, {4, 12}},
                                        {"floats", generate_with_floats, {6}},
                                        {"schedules", generate_with_schedules, {15}},
-                                       {"rows", generate_with_rows, {10, 14}},
+                                       {"rows", generate_with_rows, {10}},
+{"exchanges", generate_with_exchanges, {14}},
                                        {"bytes", generate_with_bytes, {11}},
                                        {"numbers", generate_with_numbers, {8}}};
   return all;

@@ -95,3 +95,61 @@ TEST_CASE("a fold of no terms gives its identity, and one of no lines writes not
     check_elements(y, [](int64_t i) { return i < 8 ? 0 : 7; });
   });
 }
+
+TILE_KERNEL(folds_of_views, Tensor<int32_t, 2, fold_length> X, Tensor<int32_t, 2, fold_length> Sums,
+            Tensor<int32_t, 4> Y) {
+  annotate_safe_value(X, -7);
+  for (auto block : Kernel(1, threads(32))) {
+    const auto line = reshape<2 * fold_length>(X);
+    Y(0) = reduce_sum(line);
+    Y(1) = reduce_argmin(X(0, Slice(1, fold_length + 5)));
+    Y(2) = reduce_abssum(X(1, Slice(-2, fold_length + 2)));
+    Y(3) = reduce_max(view<uint16_t>(X)(1, All));
+    cumsum<0>(line, reshape<2 * fold_length>(Sums));
+    cumsum<0>(reshape<2 * fold_length>(Sums), reshape<2 * fold_length>(Sums), reversed);
+  }
+}
+
+TEST_CASE("a view and a tensor with a safe value are folded at any length", "[ways]") {
+  on_every_way([](const Way& way) {
+    for (const int64_t length : {3, 700}) {
+      auto x = filled<int32_t>({2, length}, 2);
+      Array<int32_t> sums({2, length});
+      Array<int32_t> y({4});
+      run(way, folds_of_views, x, sums, y);
+      const std::array expected{4 * length, length - 1, 2 * length + 14, int64_t{2}};
+      check_elements(y, [&](int64_t i) { return expected[i]; });
+      check_elements(sums, [&](int64_t i) { return (2 * length + i + 1) * (2 * length - i); });
+    }
+  });
+}
+
+TILE_KERNEL(computed_terms, Tensor<float, vocabulary> X, Tensor<float, vocabulary> Sums, Tensor<float, 1> Y) {
+  for (auto block : Kernel(1)) {
+    Fragment<float, vocabulary> squares, doubled;
+    for (auto j : Parallel(vocabulary)) squares(j) = X(j) * X(j);
+    Y(0) = reduce_sum(squares);
+    for (auto j : Parallel(vocabulary)) doubled(j) = 2 * X(j);
+    cumsum<0>(doubled, doubled);
+    for (auto j : Parallel(vocabulary)) Sums(j) = doubled(j) + j;
+  }
+}
+
+TEST_CASE("a fragment that only carries a long fold's terms is never held", "[ways]") {
+  CHECK(occurrences(lower(specialize(computed_terms), "cuda").report(), "[70001]") == 0);
+  on_every_way([](const Way& way) {
+    Array<float> sums({vocabulary});
+    Array<float> y({1});
+    run(way, computed_terms, filled<float>({vocabulary}, 3), sums, y);
+    CHECK(y[0] == 9 * vocabulary);
+    check_elements(sums, [](int64_t i) { return 7 * i + 6; });
+  });
+}
+
+TEST_CASE("a dynamic scan of a view that would overwrite its later terms is refused") {
+  check_contains(misuse([](const Row& x) {
+                   const Index n = cast<int64_t>(x(0));
+                   cumsum<0>(reshape<1, 8>(x)(0, Slice(0, n)), x(Slice(1, n)));
+                 }),
+                 {"must be a constant"});
+}

@@ -84,6 +84,7 @@ std::vector<TestedPass> tested_passes() {
       tested<OrderBlocks>(),
       tested<StageLoads<Gpu>>(),
       tested<NarrowSwizzles<Gpu>>(),
+      tested<PadOperands<Gpu>>(),
       tested<OrientGemms<Gpu>>(),
       tested<PlanSchedules<Gpu>>(stage_limit),
       tested<MaterializeWsSchedule<Gpu>>(stage_limit),

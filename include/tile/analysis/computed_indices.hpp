@@ -74,13 +74,16 @@ class IndexEvaluator {
   /// The combinations of the unrolled loops' counters; 0 if an index depends on anything else.
   int64_t cases() const { return possible_ && extents_.size() <= most_loops ? product(extents_) : 0; }
 
-  /// Nothing if it lies outside the fragment.
-  Optional<List<int64_t>> element(List<int64_t> values, int64_t which_case) const {
+  /// Those counters. The first is the lowest digit of a case.
+  List<Variable> unrolled_counters() const { return {counters_.end() - extents_.size(), counters_.end()}; }
+
+  /// Nothing if an index has no value there.
+  Optional<List<int64_t>> indices(List<int64_t> values, int64_t which_case) const {
     for (const int64_t extent : extents_) values.push_back(std::exchange(which_case, which_case / extent) % extent);
     List<int64_t> element;
     for (const Expr& index : access_.indices) {
       const std::optional<Bits> value = value_of(index, values);
-      if (!value || *value >= to_bits(integer_of(access_.buffer->shape[element.size()]))) return std::nullopt;
+      if (!value) return std::nullopt;
       element.push_back(as_integer(*value));
     }
     return element;
@@ -103,28 +106,41 @@ class IndexEvaluator {
   bool possible_ = true;
 };
 
+inline constexpr int64_t most_tried_points = 1 << 18;
+
+inline bool lies_within(const List<int64_t>& coordinate, const List<int64_t>& shape) {
+  return std::equal(coordinate.begin(), coordinate.end(), shape.begin(),
+                    [](int64_t index, int64_t extent) { return index >= 0 && index < extent; });
+}
+
 /// Whether every thread finds its element of each iteration in the register where thread 0 finds its own. For a write,
 /// every thread that holds the element must also run the iteration. All points are tried, so any index will do.
 inline bool reaches_own_registers(const FragmentUse& use, const ParallelFor& loop, const FragmentLayout& iterations,
                                   const FragmentLayout& held, const ShortLoops& unrolled) {
-  constexpr int64_t most_points = 1 << 18;
   const IndexEvaluator indices(use.access, loop, unrolled);
   const int64_t threads = span(iterations.threads);
   const int64_t steps = span(iterations.registers) * indices.cases();
-  if (steps <= 0 || steps * threads > most_points || threads != span(held.threads) ||
+  if (steps <= 0 || steps * threads > most_tried_points || threads != span(held.threads) ||
       (use.writes && replicas(iterations) != replicas(held)))
     return false;
   for (int64_t step = 0; step < steps; ++step) {
     int64_t own_register = 0;
     for (int64_t thread = 0; thread < threads; ++thread) {
       const List<int64_t> at = coordinate_of(iterations, thread, step / indices.cases());
-      if (!std::equal(at.begin(), at.end(), iterations.shape.begin(), std::less())) continue;  // padding
-      const Optional<List<int64_t>> element = indices.element(at, step % indices.cases());
-      if (element && thread == 0) own_register = linear_offset(held.registers, *element);
-      if (!element || *element != coordinate_of(held, thread, own_register)) return false;
+      if (!lies_within(at, iterations.shape)) continue;  // padding
+      const Optional<List<int64_t>> element = indices.indices(at, step % indices.cases());
+      if (!element || !lies_within(*element, held.shape)) return false;
+      if (thread == 0) own_register = linear_offset(held.registers, *element);
+      if (*element != coordinate_of(held, thread, own_register)) return false;
     }
   }
   return true;
+}
+
+inline bool uses_own_registers(const FragmentUse& use, const ParallelFor& loop, const FragmentLayout& held,
+                               const ShortLoops& unrolled) {
+  return use.axes ? stays_in_registers(use, loop.layout.value(), held)
+                  : reaches_own_registers(use, loop, loop.layout.value(), held, unrolled);
 }
 
 }  // namespace tile::detail

@@ -16,6 +16,7 @@
 #include "tile/gpu/lower/fold_clears.hpp"
 #include "tile/gpu/lower/lower_to_threads.hpp"
 #include "tile/gpu/lower/orient_gemms.hpp"
+#include "tile/gpu/lower/pad_operands.hpp"
 #include "tile/gpu/lower/skip_masks.hpp"
 #include "tile/gpu/lower/split_tf32.hpp"
 #include "tile/gpu/lower/widen_spread_blocks.hpp"
@@ -132,6 +133,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(OrderBlocks());
   run(NarrowSwizzles<Gpu>());
   run(StageLoads<Gpu>());
+  run(PadOperands<Gpu>());
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
   map_to_threads_within_memory<Gpu>(run, capabilities.memory);

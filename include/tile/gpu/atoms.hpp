@@ -46,13 +46,14 @@ struct MatrixAtom {
     return tile;
   }
 
-  /// The rows of a left operand in registers may come in any order, if the sums follow. Words that are loaded from an
-  /// MN-major tile come in this one: a lane's two rows are neighbours, and a half warp's lie in different banks.
+  /// The rows of a left operand in registers may come in any order, if the sums follow. What is loaded from an MN-major
+  /// tile comes in this one: a lane's two rows are neighbours, and a half warp's words lie in different banks.
   FragmentLayout in_row_order(FragmentLayout layout, const Gemm& gemm) const {
     if (scope != MmaScope::Warpgroup || !gemm.plan.swapped || !gemm.transpose_a ||
-        gemm.a.buffer->scope != Scope::Fragment || bytes_of(operand) != register_bytes)
+        gemm.a.buffer->scope != Scope::Fragment || is_float16(operand))
       return layout;
-    constexpr std::array<int64_t, 5> new_strides{2, 16, 4, 1, 8};  // of a row's lowest bits
+    using Strides = std::array<int64_t, 5>;  // of a row's lowest bits
+    const Strides new_strides = bytes_of(operand) == 1 ? Strides{2, 4, 8, 1, 16} : Strides{2, 16, 4, 1, 8};
     for (Digits* digits : {&layout.threads, &layout.registers}) {
       Digits moved;
       for (Digit digit : *digits) {

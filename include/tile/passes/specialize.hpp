@@ -5,6 +5,7 @@
 #include "tile/ir/schedule.hpp"
 #include "tile/ops/operations.hpp"
 #include "tile/passes/settle_layouts.hpp"
+#include "tile/passes/stream_folds.hpp"
 
 namespace tile::detail {
 
@@ -35,6 +36,7 @@ class Specializer {
     });
     function_.body = rewrite(replace_buffers(substitute(function_.body, constants_), buffers_),
                              [&](const Stmt& stmt) { return Block{settle(stmt)}; });
+    if (has_dynamic_tiles_) fuse_dynamic_tiles();
     function_.stage = Stage::Specialized;
   }
 
@@ -48,7 +50,6 @@ class Specializer {
   };
 
   Buffer resize(const Buffer& buffer) {
-    constexpr int64_t tile_limit = int64_t{1} << 28;
     BufferNode node = *buffer;
     for (Exprs* list : {&node.shape, &node.strides}) {
       for (Expr& extent : *list) extent = analyzer_.simplify(substitute(extent, constants_));
@@ -60,11 +61,25 @@ class Specializer {
           fail(node.location, "`{}` has the negative extent {}. Check the constants", node.name, integer_of(extent));
         continue;
       }
-      elements *= bounded(extent, "a tile's extent", tile_limit, node.location);
+      has_dynamic_tiles_ = has_dynamic_tiles_ || !is_literal(extent);
+      if (is_literal(extent)) elements *= bounded(extent, "a tile's extent", tile_limit, node.location);
       if (elements > tile_limit)
         fail(node.location, "`{}` has over {} elements. Work on smaller tiles", node.name, tile_limit);
     }
     return buffers_[buffer] = make_buffer(std::move(node));
+  }
+
+  /// A fold of a view, or of a tensor with a safe value, is traced with a tile for its terms. If their number is
+  /// dynamic, it must do without.
+  void fuse_dynamic_tiles() {
+    function_ = map_launches(function_,
+                             [](const Launch& launch) { return FoldStreamer(launch, INT64_MAX).with_tiles_fused(); });
+    walk(function_.body, [&](const Stmt& stmt) {
+      const auto* tile = stmt.as<Allocate>();
+      for (const Expr& extent : tile != nullptr ? tile->buffer->shape : Exprs())
+        bounded(extent, "a tile's extent", tile_limit,
+                tile->buffer->location.file != nullptr ? tile->buffer->location : stmt.location());
+    });
   }
 
   int64_t bounded(const Expr& value, const char* what, int64_t limit, SourceLocation where) {
@@ -120,12 +135,14 @@ class Specializer {
     return folded;
   }
 
-  // The language's limits, which are the same on every target. All but the last are CUDA's.
+  // The language's limits, which are the same on every target. All but the last two are CUDA's.
   static constexpr int64_t thread_limit = 1024;
   static constexpr int64_t resident_thread_limit = 2048;  // on one multiprocessor
   static constexpr int64_t resident_block_limit = 32;
   static constexpr int64_t cluster_limit = 8;
   static constexpr int64_t stage_limit = 64;
+  static constexpr int64_t tile_limit = int64_t{1} << 28;
+  bool has_dynamic_tiles_ = false;
   Function& function_;
   Analyzer analyzer_;
   Bindings constants_;

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 
+#include "tile/backend/cuda/print/print.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/region.hpp"
@@ -18,8 +19,7 @@ class PreparedTensorMap {
   PreparedTensorMap(const TensorMap& map, const Function& function)
       : parameter_(parameter_index(function, map.tensor)),
         rank_(static_cast<uint32_t>(map.box.size())),
-        // Elements go as unsigned integers of their size, but as floats for 4 bytes, since TMA may add those.
-        type_(bytes_of(map.tensor->type) == 4 ? 7 : static_cast<int>(bytes_of(map.tensor->type) / 2)),
+        type_(tensor_map_element(map.tensor->type)),
         swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))),
         walk_(map.walk) {
     const Exprs strides = strides_of(map.tensor);  // the kernel's, since a view's mean nothing on an axis of extent 1

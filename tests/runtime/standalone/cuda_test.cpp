@@ -61,8 +61,8 @@ TEST_CASE("each launch has the tensor maps of its own call, however many came be
       const uintptr_t start = 0x1000000 + call / 3 % 5 * 16;
       start_recording(4, 2);
       exe(operands(rows, start));
-      check_contains(stand_in::take_record(), {fmt::format("[{:#x} {}x256 of uint16, pitch 512, box ", start, rows),
-                                               "[0x2000000 64x256 of uint16, pitch 512, box ", "x64, swizzle 128]"});
+      check_contains(stand_in::take_record(), {fmt::format("[{:#x} {}x256 of half, pitch 512, box ", start, rows),
+                                               "[0x2000000 64x256 of half, pitch 512, box ", "x64, swizzle 128]"});
     }
   }
 }

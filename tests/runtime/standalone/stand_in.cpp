@@ -270,7 +270,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
       fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
     return CUDA_ERROR_INVALID_VALUE;
   *fmt::format_to_n(reinterpret_cast<char*>(map), sizeof *map - 1, "{} {}x{} of {}, pitch {}, box {}x{}, {}", tensor,
-                    extents[1], extents[0], type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? "uint16" : "another type",
+                    extents[1], extents[0], type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 ? "half" : "another type",
                     pitches[0], box[1], box[0],
                     swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? "swizzle 128" : "another swizzle")
        .out = '\0';

@@ -99,7 +99,7 @@ struct CudaCopyAtom {
 
 inline constexpr CudaCopyAtom cuda_copy_atoms[] = {
     {{"a vector", CopyKind::Vector, 2, 16}, nullptr, &PassSwitches::allow_vectorize},
-    {{"red", CopyKind::VectorAdd, 8, 16}, &GpuArchitecture::vector_atomics, nullptr},
+    {{"red", CopyKind::VectorAdd, 4, 16}, &GpuArchitecture::vector_atomics, nullptr},
     {{"cp.async", CopyKind::Async, 4, 16}, &GpuArchitecture::async_copy, nullptr},
     {{"TMA", CopyKind::Box, 16, 0, 5, 256, 16, 8},
      &GpuArchitecture::tma,

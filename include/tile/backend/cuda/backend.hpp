@@ -3,6 +3,7 @@
 
 #include "tile/backend/backend.hpp"
 #include "tile/backend/cuda/atoms.hpp"
+#include "tile/backend/cuda/lower/load_matrices.hpp"
 #include "tile/backend/cuda/lower/overlap_mma.hpp"
 #include "tile/backend/cuda/lower/store_matrices.hpp"
 #include "tile/backend/cuda/lower/warp_store.hpp"
@@ -59,7 +60,10 @@ struct CudaBackend {
                                                       : lower_warpgroup_gemm(*gemm, registers, layouts)};
     }
     if (const auto* store = stmt.as<WarpStore>()) return lower_warp_store(*store, registers);
-    if (const auto* loop = stmt.as<ParallelFor>()) return store_as_matrices(*loop, registers);
+    if (const auto* loop = stmt.as<ParallelFor>()) {
+      const Optional<Block> loads = load_as_matrices(*loop, registers);
+      return loads ? loads : store_as_matrices(*loop, registers);
+    }
     if (const auto* loop = stmt.as<For>(); loop != nullptr && OverlappedMmaLoop::suits(*loop))
       return OverlappedMmaLoop(*loop, registers).result();
     return std::nullopt;

@@ -61,8 +61,9 @@ class MoveModels {
       machine_.touch(thread, *to.storage, target, count, Touch::Atomic);
       for (int64_t i = 0; i < count; ++i) {
         const Datum term = machine_.get(thread, *from.storage, source + i);
-        const float sum = as_float(machine_.get(thread, *to.storage, target + i).bits) + as_float(term.bits);
-        machine_.set(thread, *to.storage, target + i, {to_bits(sum), term.unwritten});
+        const float sum =
+            to_float(to.type, machine_.get(thread, *to.storage, target + i).bits) + to_float(to.type, term.bits);
+        machine_.set(thread, *to.storage, target + i, {convert(DType::Float, to.type, to_bits(sum)), term.unwritten});
       }
     });
   }
@@ -72,7 +73,8 @@ class MoveModels {
     steps_.emit_together(warp_lanes, [this, &move, held = machine_.compile(move.registers),
                                       row = machine_.compile(move.row)](std::span<Thread> warp) {
       const int64_t per_word = 4 / bytes_of(row.type);
-      if (move.transposed && per_word != 2) fail(machine_.where(warp[0]), "only 16-bit matrices can be transposed");
+      if (move.transposed && per_word < 2) fail(machine_.where(warp[0]), "only 16-bit matrices can be transposed");
+      const int64_t per_half = std::max<int64_t>(per_word / 2, 1);
       std::array<int64_t, warp_lanes> rows{};
       for (int64_t lane = 0; lane < 8 * move.count; ++lane) {
         rows[lane] = machine_.locate_aligned(warp[lane], row, 4 * per_word);
@@ -83,8 +85,9 @@ class MoveModels {
         const int64_t first = machine_.locate_words(thread, held, per_word * move.count);
         for (int64_t i = 0; i < per_word * move.count; ++i) {
           const int64_t along = lane % 4 * per_word + i % per_word;
-          const int64_t element =
-              move.transposed ? rows[i / per_word * 8 + along] + lane / 4 : rows[i / per_word * 8 + lane / 4] + along;
+          const int64_t element = move.transposed
+                                      ? rows[i / per_word * 8 + along / per_half] + lane / 4 * per_half + i % per_half
+                                      : rows[i / per_word * 8 + lane / 4] + along;
           if (move.stores) machine_.set(thread, *row.storage, element, machine_.get(thread, *held.storage, first + i));
           if (!move.stores) machine_.set(thread, *held.storage, first + i, machine_.get(thread, *row.storage, element));
         }

@@ -41,26 +41,29 @@ class TmaModels {
 
   /// Only the reading of shared memory is ever waited for, so the tensor's elements stay in flight.
   void model(const TensorStore& store) {
-    steps_.emit([this, &store, from = machine_.compile(store.source),
-                 corner = machine_.compile(store.corner)](Thread& thread) {
-      const int64_t first = machine_.locate(thread, from, product(store.box));
-      const Box box = checked_box(thread, store.map(), corner, Machine::address_of(*from.storage, first));
-      if (*std::min_element(box.start.begin(), box.start.end()) < 0)
-        fail(machine_.where(thread), "this TMA copy to `{}` starts at a negative coordinate",
-             corner.storage->buffer->name);
-      Flight& flight = flights_.start(thread, true);
-      stores_[machine_.index_of(thread)].open.push_back(&flight);
-      machine_.touch(thread, *from.storage, first, product(store.box), Touch::Read, &flight);
-      for_box(box, *from.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
-        if (in_tensor == Machine::outside) return;
-        machine_.touch(thread, *corner.storage, in_tensor, 1, store.adds ? Touch::Atomic : Touch::Write,
-                       &never_landing_);
-        Datum datum = machine_.get(thread, *from.storage, in_tile);
-        if (store.adds)
-          datum.bits = to_bits(as_float(datum.bits) + as_float(machine_.get(thread, *corner.storage, in_tensor).bits));
-        machine_.set(thread, *corner.storage, in_tensor, datum);
-      });
-    });
+    steps_.emit(
+        [this, &store, from = machine_.compile(store.source), corner = machine_.compile(store.corner)](Thread& thread) {
+          const int64_t first = machine_.locate(thread, from, product(store.box));
+          const Box box = checked_box(thread, store.map(), corner, Machine::address_of(*from.storage, first));
+          if (*std::min_element(box.start.begin(), box.start.end()) < 0)
+            fail(machine_.where(thread), "this TMA copy to `{}` starts at a negative coordinate",
+                 corner.storage->buffer->name);
+          Flight& flight = flights_.start(thread, true);
+          stores_[machine_.index_of(thread)].open.push_back(&flight);
+          machine_.touch(thread, *from.storage, first, product(store.box), Touch::Read, &flight);
+          for_box(box, *from.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
+            if (in_tensor == Machine::outside) return;
+            machine_.touch(thread, *corner.storage, in_tensor, 1, store.adds ? Touch::Atomic : Touch::Write,
+                           &never_landing_);
+            Datum datum = machine_.get(thread, *from.storage, in_tile);
+            if (store.adds) {
+              const float sum = to_float(from.type, datum.bits) +
+                                to_float(from.type, machine_.get(thread, *corner.storage, in_tensor).bits);
+              datum.bits = convert(DType::Float, from.type, to_bits(sum));
+            }
+            machine_.set(thread, *corner.storage, in_tensor, datum);
+          });
+        });
   }
 
   void model(const StoreCommit& /*commit*/) {

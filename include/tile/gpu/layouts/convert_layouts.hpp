@@ -3,6 +3,7 @@
 
 #include "tile/analysis/computed_indices.hpp"
 #include "tile/analysis/fragment_use.hpp"
+#include "tile/gpu/layouts/lane_exchange.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/ops/operations.hpp"
 
@@ -24,10 +25,11 @@ inline bool numbers_registers(const For& loop) {
 
 class LayoutConverter {
  public:
-  LayoutConverter(const Launch& launch, List<Note>& report)
+  LayoutConverter(const Launch& launch, int64_t warp_width, List<Note>& report)
       : layouts_(fragment_layouts(launch.body)),
         unrolled_(short_loops(launch.body)),
         threads_(integer_of(launch.threads)),
+        warp_width_(warp_width),
         report_(report) {}
 
   Block convert(const Block& block) {
@@ -63,10 +65,12 @@ class LayoutConverter {
     const List<FragmentUse> uses = fragment_uses(loop);
     Uses own;
     for (const FragmentUse& use : uses) {
+      const bool is_written =
+          any_of(uses, [&](const FragmentUse& one) { return one.writes && one.fragment == use.fragment; });
       const FragmentLayout& held = layouts_.at(use.fragment);
       own.add(use.fragment,
-              loop.layout && (use.axes ? stays_in_registers(use, *loop.layout, held)
-                                       : reaches_own_registers(use, loop, *loop.layout, held, unrolled_)));
+              loop.layout && (uses_own_registers(use, loop, held, unrolled_) ||
+                              (!is_written && LaneExchange::plan(use.access, loop, held, unrolled_, warp_width_))));
     }
     // A fragment that moves to shared memory counts as memory in the test above.
     const bool moves_a_write = any_of(uses, [&](const FragmentUse& use) {
@@ -90,7 +94,7 @@ class LayoutConverter {
     }
     for_accesses({stmt}, [&](const Access& access, Use use) {
       if (access.buffer->scope != Scope::Fragment) return;
-      const bool is_operation = stmt.is<Gemm>() || stmt.is<Reduce>() || use == Use::ProxyRead;
+      const bool is_operation = KindList<Gemm, Reduce, Scan>::holds(stmt) || use == Use::ProxyRead;
       found.add(access.buffer,
                 is_operation || (!is_write(use) && held_by_all(access, layouts_.at(access.buffer), threads_)));
     });
@@ -141,11 +145,12 @@ class LayoutConverter {
   ShortLoops unrolled_;
 
   int64_t threads_;
+  int64_t warp_width_;
   List<Note>& report_;
 };
 
-/// Makes every remaining use of a fragment one that its own threads can do in registers. For any other, the fragment
-/// moves to shared memory for the statement, and the report says so.
+/// Makes every remaining use of a fragment one that its own threads can do in registers, or their warp by shuffles. For
+/// any other, the fragment moves to shared memory for the statement, and the report says so.
 ///
 ///   parallel i: G[i] = F[63 - i]     becomes     parallel i: F_staged[i] = F[i]
 ///                                                parallel i: G[i] = F_staged[63 - i]
@@ -156,15 +161,16 @@ struct ConvertLayouts {
 
   static Function run(Function function) {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
-    return map_roles(std::move(function), gpu, [](const Launch& launch, List<Note>& report) {
-      return rewrite(LayoutConverter(launch, report).convert(launch.body), [](const Stmt& stmt) -> Block {
-        if (const auto* serial = stmt.as<For>();
-            serial != nullptr && serial->kind == LoopKind::Serial && numbers_registers(*serial))
-          return {For{serial->variable, serial->extent, serial->body, LoopKind::Unrolled}};
-        const auto* loop = stmt.as<ParallelFor>();
-        if (loop == nullptr || !fragment_uses(*loop).empty()) return {stmt};
-        return {ParallelFor{loop->variables, loop->extents, loop->body}};
-      });
+    return map_roles(std::move(function), gpu, [&](const Launch& launch, List<Note>& report) {
+      return rewrite(LayoutConverter(launch, gpu.warp_width, report).convert(launch.body),
+                     [](const Stmt& stmt) -> Block {
+                       if (const auto* serial = stmt.as<For>();
+                           serial != nullptr && serial->kind == LoopKind::Serial && numbers_registers(*serial))
+                         return {For{serial->variable, serial->extent, serial->body, LoopKind::Unrolled}};
+                       const auto* loop = stmt.as<ParallelFor>();
+                       if (loop == nullptr || !fragment_uses(*loop).empty()) return {stmt};
+                       return {ParallelFor{loop->variables, loop->extents, loop->body}};
+                     });
     });
   }
 };

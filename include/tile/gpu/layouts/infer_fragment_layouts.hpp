@@ -78,6 +78,8 @@ class LayoutInference {
         reductions_[reduce->source.buffer].push_back(reduce);
         reduced_.insert(reduce->target.buffer);
         traffic_[integers_of(reduce->source.buffer->shape)].reduced_axis = static_cast<int>(reduce->axis);
+      } else if (const auto* scan = stmt.as<Scan>()) {
+        traffic_[integers_of(scan->source.buffer->shape)].reduced_axis = static_cast<int>(scan->axis);
       } else if (const auto* loop = stmt.as<ParallelFor>()) {
         collect(*loop);
       }

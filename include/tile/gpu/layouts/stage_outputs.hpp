@@ -68,7 +68,7 @@ class OutputStager final : public ContextRewriter {
     const auto* store = loop.body[position].as<Store>();
     const auto* atomic = loop.body[position].as<Atomic>();
     const bool adds =
-        atomic != nullptr && atomic->op == Op::Add && !atomic->result && atomic->value->type == DType::Float;
+        atomic != nullptr && atomic->op == Op::Add && !atomic->result && adds_in_vectors(atomic->value->type);
     if (store == nullptr && !adds) return std::nullopt;
     const Access& written = adds ? atomic->target : store->target;
     if (written.buffer->scope != Scope::Global || written.indices.empty()) return std::nullopt;
@@ -133,14 +133,16 @@ class OutputStager final : public ContextRewriter {
         (integer_of(loop.extents[axis]) * bytes_of(tensor->type) >= sector_bytes && span(loop.layout->registers) >= 4 &&
          step_of(output.target.indices.back(), loop.variables[axis]) == 1 && is_literal(strides_of(tensor).back(), 1));
     if (output.adds || !room_.whole_tiles || !gains) return std::nullopt;
-    return through_a_tile(output);
+    return through_a_tile(output, axis);
   }
 
-  /// The tile's rows are the layout's, so that threads write it in vectors.
-  static Block through_a_tile(const Output& output) {
+  /// The tile's rows are the layout's, so that threads write it in vectors, or where it has no runs the tensor's
+  /// `axis`.
+  static Block through_a_tile(const Output& output, int axis) {
     const ParallelFor& loop = output.loop;
     const auto in_tile = [&](Exprs at) {
-      if (!loop.layout->registers.empty()) std::swap(at[loop.layout->registers[0].axis], at.back());
+      const Digits& registers = loop.layout->registers;
+      std::swap(at[!registers.empty() && registers[0].stride == 1 ? registers[0].axis : axis], at.back());
       return at;
     };
     const Buffer tile = make_tile("staged", output.rounded->type, Scope::Shared, in_tile(loop.extents));

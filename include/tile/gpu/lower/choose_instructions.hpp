@@ -5,9 +5,9 @@
 #include "tile/arith/context.hpp"
 #include "tile/gpu/lower/gemm_operands.hpp"
 #include "tile/gpu/lower/gemm_planner.hpp"
-#include "tile/gpu/lower/split_scan.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/ops/operations.hpp"
+#include "tile/passes/stream_folds.hpp"
 
 namespace tile::detail {
 
@@ -21,8 +21,7 @@ class InstructionChooser final : public ContextRewriter {
     if (const auto* found = stmt.as<Launch>()) survey(found->body);
     if (const auto* gemm = stmt.as<Gemm>()) return choose(*gemm, stmt.location());
     if (const auto* reduce = stmt.as<Reduce>()) return between_fragments(*reduce);
-    if (const auto* scan = stmt.as<Scan>())
-      return scan_in_chunks(*scan, integer_of(launch().threads), gpu_.memory.limit.value());
+    if (const auto* scan = stmt.as<Scan>()) return within_a_fragment(*scan);
     return {has_blocks(stmt) ? descend(stmt) : stmt};
   }
 
@@ -49,6 +48,18 @@ class InstructionChooser final : public ContextRewriter {
     }
     append(block, reduce.through_whole_target());
     return block;
+  }
+
+  Block within_a_fragment(const Scan& scan) const {
+    const int64_t threads = integer_of(launch().threads);
+    const Exprs shape = shape_of(scan.source);
+    const bool is_held = scan.source.buffer->scope == Scope::Fragment || scan.target.buffer->scope == Scope::Fragment;
+    if (!is_held && (suits_a_line_for_each_thread(scan, threads) ||
+                     product(integers_of(shape)) / threads > gpu_.most_held_per_thread))
+      return expand_operations({scan}, [](const Stmt& stmt) { return stmt.is<Scan>(); });
+    const Region terms = whole(make_tile("scanned", scan.as_reduction().fold_type(), Scope::Fragment, shape));
+    return {Allocate{terms.buffer}, Copy{scan.source, terms}, Scan{scan.op, terms, terms, scan.axis, scan.reverse},
+            Copy{terms, scan.target}};
   }
 
   GemmPlanner planner_for(const Gemm& gemm) const {
@@ -173,7 +184,7 @@ class InstructionChooser final : public ContextRewriter {
 };
 
 /// Leaves only gemms that have an atom, a split over the warps and operands that the atom reads where they are, and
-/// reductions between whole fragments. A gemm too small for any atom becomes loops. The report gives each reason.
+/// reductions and scans of whole fragments. A gemm too small for any atom becomes loops. The report gives each reason.
 ///
 ///   gemm(A[0 +: 64, 4 +: 32], B, C)     becomes     copy(A[0 +: 64, 4 +: 32], A_part)
 ///                                                   gemm(A_part, B, C, instruction: warp_mma, 2 x 2 warps)

@@ -6,7 +6,7 @@
 
 namespace tile::detail {
 
-/// Expands to loops every operation but gemms, reductions and the copies that a pipeline may take over.
+/// Expands to loops every operation but gemms, reductions, scans and the copies that a pipeline may take over.
 ///
 ///   fill(F, 0)     becomes     parallel i, j: F[i, j] = 0
 struct ExpandElementwiseOperations {
@@ -16,7 +16,7 @@ struct ExpandElementwiseOperations {
     function.body = expand_operations(function.body, [](const Stmt& stmt) {
       if (const auto* copy = stmt.as<Copy>())
         return copy->source.buffer->scope != Scope::Global || copy->target.buffer->scope != Scope::Shared;
-      return !stmt.is<Gemm>() && !stmt.is<Reduce>();
+      return !KindList<Gemm, Reduce, Scan>::holds(stmt);
     });
     return function;
   }

@@ -74,7 +74,7 @@ class GemmPlanner {
     // Any other depth needs padded copies for either instruction.
     if (!atom.divides_depth(gemm_) && gpu_.atom_for(gemm_, MmaScope::Warp)->divides_depth(gemm_))
       return formatted("the depth is not a multiple of {}", atom.depth);
-    if (atom.mn_major && !gemm_.transpose_b && gemm_.columns() % 16 != 0)
+    if (atom.mn_major && !gemm_.transpose_b && gemm_.columns() % 16 != 0 && !starts_wider_rows(gemm_.b))
       return "B's rows are not a multiple of 32 bytes";
     if (best_plan(atom)) return "";
     return formatted("no split over the warpgroups gives each {} to {} aligned columns that fit its registers",
@@ -110,6 +110,13 @@ class GemmPlanner {
   }
 
  private:
+  /// Whether the operand is at the corner of a matrix whose rows can be swizzled.
+  static bool starts_wider_rows(const Region& operand) {
+    const Buffer& tile = operand.buffer;
+    return tile->scope == Scope::Shared && widest_swizzle(integer_of(tile->shape.back()) * bytes_of(tile->type)) != 0 &&
+           is_literal(operand.indices.back(), 0) && is_literal(operand.indices[operand.indices.size() - 2], 0);
+  }
+
   bool suits_warpgroups(const MatrixAtom& atom, const GemmPlan& plan) const {
     const WarpPiece& piece = *atom.piece;
     if (plan.row_warps % gpu_.warpgroup_warps != 0 || gemm_.rows() % (piece.rows * plan.row_warps) != 0 ||
@@ -119,8 +126,9 @@ class GemmPlanner {
     const int64_t operand_bytes = bytes_of(atom.operand);
     const int64_t sum_bytes = bytes_of(atom.sum);
     // A descriptor cannot start in the middle of a swizzled slab of B.
-    const bool starts_at_slab = gemm_.transpose_b || !atom.mn_major ||
-                                columns % (widest_swizzle(operand_bytes * gemm_.columns()) / operand_bytes) == 0;
+    const int64_t slab = widest_swizzle(operand_bytes * gemm_.columns()) / operand_bytes;
+    const bool starts_at_slab =
+        gemm_.transpose_b || !atom.mn_major || plan.column_warps == 1 || (slab != 0 && columns % slab == 0);
     // The registers of an asynchronous instruction cannot spill.
     const auto registers_for = [&](int64_t width, int64_t bytes) {
       return piece.rows * width * bytes / register_bytes / gpu_.warp_width;

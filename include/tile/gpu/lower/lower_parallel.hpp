@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/gpu/capabilities.hpp"
+#include "tile/gpu/lower/shuffled_read.hpp"
 #include "tile/gpu/lower/thread_mapping.hpp"
 #include "tile/gpu/lower/version_interior.hpp"
 #include "tile/gpu/vectorize/peel_rows.hpp"
@@ -150,8 +151,8 @@ class ParallelLowering {
     });
   }
 
-  Block in_registers(const Exprs& offset) const {
-    return map_accesses(loop_.body, [&](const Access& access) {
+  Block in_registers(const Block& body, const Exprs& offset) const {
+    return map_accesses(body, [&](const Access& access) {
       if (access.buffer->scope != Scope::Fragment) return access;
       // Every thread uses the register that thread 0 does, whose iteration is the offset itself.
       return registers_.at(access.buffer, substitute(access.indices, bindings_for(offset)));
@@ -182,16 +183,34 @@ class ParallelLowering {
       run = power_of_two_factor(std::gcd(digits[0].extent, layout.shape[fast]), longest_run);
       digits[0] = {digits[0].extent / run, fast, run};
     }
-    const Block block = for_each_register(digits, layout.shape.size(), [&](Exprs offset) {
+    const auto one_run = [&](const Block& statements, Exprs offset, const Lanes& lanes) {
       const Expr exists = registers_.exists(layout, offset);
       const Analyzer::Scope scope(analyzer_);
       assume_inside(registers_.coordinate(layout, offset));
-      const Lanes lanes{make_variable("lane"), run};
       offset[fast] = offset[fast] + lanes.variable;
-      const Block body = substitute(in_registers(offset), bindings_for(registers_.coordinate(layout, offset)));
+      const Block body =
+          substitute(in_registers(statements, offset), bindings_for(registers_.coordinate(layout, offset)));
       return only_if(exists, Vectorizer(analyzer_, facts_).over_lanes(body, lanes));
-    });
-    return once_per_element(block, layout);
+    };
+    const Lanes lanes{make_variable("lane"), run};
+    List<ShuffledRead> reads = shuffled_reads(loop_, registers_);
+    if (reads.empty()) {
+      return once_per_element(
+          for_each_register(digits, layout.shape.size(),
+                            [&](const Exprs& offset) { return one_run(loop_.body, offset, lanes); }),
+          layout);
+    }
+    // Each run has shuffles of its own, in which padding and replicas take part too.
+    Block block;
+    for (const ShuffledRead& read : reads) block.emplace_back(read.declaration());
+    for (int64_t first = 0; first < span(layout.registers); first += run) {
+      Replacements fetched;
+      for (ShuffledRead& read : reads)
+        fetched[load(read.access())] = load(read.fetch(first, run, lanes.variable, block));
+      const Block code = one_run(with_replaced(loop_.body, fetched), to_exprs(coordinate_of(layout, 0, first)), lanes);
+      append(block, with_new_names(once_per_element(code, layout), {}));
+    }
+    return block;
   }
 
   const VectorFacts& facts_;

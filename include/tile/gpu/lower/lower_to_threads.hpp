@@ -3,6 +3,7 @@
 
 #include "tile/gpu/lower/lower_parallel.hpp"
 #include "tile/gpu/lower/lower_reduce.hpp"
+#include "tile/gpu/lower/lower_scan.hpp"
 #include "tile/gpu/roles.hpp"
 
 namespace tile::detail {
@@ -78,6 +79,7 @@ class ThreadLowering final : public ContextRewriter {
       return {PerThread{Vectorizer(analyzer(), facts_in(region->body)).in_order(region->body)}};
     if (const auto* copy = stmt.as<Copy>()) return lower(copy->meaning()[0]);
     if (const auto* reduce = stmt.as<Reduce>()) return ReduceLowering(*reduce, *registers_).result();
+    if (const auto* scan = stmt.as<Scan>()) return ScanLowering(*scan, *registers_).result();
     if (const auto* merge = stmt.as<MergePartials>()) return ReduceLowering(*merge, *registers_).merged();
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) return lower_atomic(*atomic);
     const bool is_control_flow = stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>();

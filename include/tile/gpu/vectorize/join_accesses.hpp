@@ -97,7 +97,7 @@ class AccessJoiner {
     if (const auto* store = stmt.as<Store>()) add_site(store->target, Use::Write, position, certain, certain);
     if (const auto* atomic = stmt.as<Atomic>()) {
       const bool adds_floats = facts_.vector_atomics && atomic->op == Op::Add && !atomic->result &&
-                               atomic->value->type == DType::Float && atomic->target.buffer->scope == Scope::Global;
+                               adds_in_vectors(atomic->value->type) && atomic->target.buffer->scope == Scope::Global;
       add_site(atomic->target, Use::Update, position, certain, certain && adds_floats);
     }
     for_blocks(stmt, [&](const Block& block) {

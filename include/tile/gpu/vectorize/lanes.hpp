@@ -29,6 +29,8 @@ struct Lanes {
   }
 };
 
+inline bool adds_in_vectors(DType type) { return type == DType::Float || is_float16(type); }
+
 inline bool is_in_memory(const Buffer& buffer) {
   return buffer->scope == Scope::Global || buffer->scope == Scope::Shared;
 }

@@ -45,7 +45,7 @@ class SafeValues {
               Let{found->result, choose(inside, atomic.result, values_.at(atomic.target.buffer))}};
     }
     if (const auto* reduce = stmt.as<Reduce>(); reduce != nullptr && values_.contains(reduce->source.buffer))
-      return reduce->is_plain() ? through_copy(*reduce) : applied_to(as_plain_reductions(*reduce));
+      return reduce->magnitudes ? applied_to(as_plain_reductions(*reduce)) : through_copy(*reduce, reduce->position ? "viewed" : "terms");
     if (const auto* scan = stmt.as<Scan>()) return through_copy(*scan);
     if (const auto* found = stmt.as<Sort>()) {
       Sort sort = *found;
@@ -71,17 +71,17 @@ class SafeValues {
   }
 
   template <TileOperation Operation>
-  Block through_copy(Operation operation) const {
-    Block block = in_place_of(operation.source, operation.target);
+  Block through_copy(Operation operation, const char* name = "terms") const {
+    Block block = in_place_of(operation.source, operation.target, name);
     block.emplace_back(operation);
     return block;
   }
 
   /// If `source` has a safe value, makes it a padded copy, and gives the statements that fill that.
-  Block in_place_of(Region& source, const Region& target) const {
+  Block in_place_of(Region& source, const Region& target, const char* name = "terms") const {
     if (!values_.contains(source.buffer)) return {};
     const Scope scope = target.buffer->scope == Scope::Local ? Scope::Local : Scope::Fragment;
-    const Region given = std::exchange(source, whole(make_tile("terms", source.buffer->type, scope, shape_of(source))));
+    const Region given = std::exchange(source, whole(make_tile(name, source.buffer->type, scope, shape_of(source))));
     return {Allocate{source.buffer}, Copy{given, source, values_.at(given.buffer)}};
   }
 

@@ -299,13 +299,12 @@ static inline int32_t tile_run(const tile_call* call, tile_image* image, int num
   return tile_driver.cuLaunchKernelEx(&config, tile_find(image, call)->functions[number].handle, arguments, 0);
 }
 
-// The lists start at the fastest axis, and `pitches` are in bytes. Elements go as unsigned integers of their size,
-// but those of 4 bytes as floats, which TMA may add. An im2col map has a `walk`: for each spatial axis its lower
+// The lists start at the fastest axis, and `pitches` are in bytes. The type is a CUtensorMapDataType. An im2col map has a `walk`: for each spatial axis its lower
 // corner, its upper corner and its stride. The driver wants room for at least one window between the corners.
-static inline int32_t tile_encode(tile_tensor_map* map, const void* tensor, int element_bytes, unsigned rank,
+static inline int32_t tile_encode(tile_tensor_map* map, const void* tensor, int element_type, unsigned rank,
                                   const uint64_t* extents, const uint64_t* pitches, const uint32_t* box, int swizzle_bytes,
                                   const int* walk) {
-  const int type = element_bytes == 4 ? 7 : element_bytes / 2, swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
+  const int type = element_type, swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
   uint32_t steps[] = {1, 1, 1, 1, 1};
   int lower[3] = {0}, upper[3] = {0};
   if (!walk) return tile_driver.cuTensorMapEncodeTiled(map, type, rank, tensor, extents, pitches + 1, box, steps, 0, swizzle, 2, 0);

@@ -91,7 +91,7 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     }
     if (!walk.empty()) put(formatted("    const int {}_walk[] = {{{}}};", symbol, join(walk, ", ")));
     put(formatted("    TILE_TRY(tile_encode(&{0}, {1}, {2}, {3}, {0}_extents, {0}_pitches, {0}_box, {4}, {5}));",
-                  symbol, name(map.tensor), bytes, map.box.size(), map.swizzle_bytes,
+                  symbol, name(map.tensor), tensor_map_element(map.tensor->type), map.box.size(), map.swizzle_bytes,
                   walk.empty() ? "0" : symbol + "_walk"));
     return symbol;
   }

@@ -94,6 +94,16 @@ inline void spell(Printer& p, const WidenPair& pair) {
 }
 
 inline void spell(Printer& p, const AtomicAddVector& add) {
+  if (const DType type = add.target.buffer->type; is_float16(type)) {
+    const int64_t pairs = add.count / 2;
+    const std::string ptx = pairs == 1
+                                ? formatted("{}x2 [%0], %1", ptx_type(type))
+                                : formatted("v{}.{}x2 [%0], {{{}}}", pairs, ptx_type(type), numbered("%{}", 1, pairs));
+    return invoke(p, formatted("tile_atomic_add_{}x{}", name_of(type), add.count), "void* p, const unsigned* x",
+                  assembly(formatted("red.relaxed.gpu.global.add.noftz.{};", ptx), "",
+                           R"("l"(p), )" + numbered("\"r\"(x[{}])", 0, pairs)),
+                  {pointer(p, add.target), words(p, add.source)});
+  }
   invoke(
       p, formatted("tile_atomic_add_floatx{}", add.count), "float* p, const float* x",
       assembly(formatted("red.relaxed.gpu.global.add.v{}.f32 [%0], {{{}}};", add.count, numbered("%{}", 1, add.count)),

@@ -9,6 +9,15 @@ namespace tile::detail {
 /// Self-contained CUDA for a fully lowered function: one __global__ function per launch.
 TILE_API std::string print_cuda(const Function& function);
 
+/// The driver's CUtensorMapDataType. Elements go as unsigned integers of their size, or as the floats that TMA may add.
+inline int tensor_map_element(DType type) {
+  constexpr int float16 = 6;
+  constexpr int float32 = 7;
+  constexpr int brain_float16 = 9;
+  if (is_float16(type)) return type == DType::Half ? float16 : brain_float16;
+  return bytes_of(type) == 4 ? float32 : static_cast<int>(bytes_of(type) / 2);
+}
+
 /// The tensor maps that a launch takes after its dynamic extents, in order.
 inline List<TensorMap> tensor_maps(const Launch& launch) {
   List<TensorMap> maps;

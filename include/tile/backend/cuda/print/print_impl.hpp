@@ -48,6 +48,8 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
                        launch.rank ? formatted("__cluster_dims__({}, 1, 1) ", launch.cluster_size) : "", symbol,
                        join(parameters, ", ")));
   if (launch.memory_bytes > 0) p.out.line("extern __shared__ __align__(1024) unsigned char tile_shared[];");
+  // NVRTC does not learn this from the launch bounds, and would keep every test that only unrolling settles.
+  p.out.line(formatted("__builtin_assume(threadIdx.x < {});", kernel.threads));
   declare_if_used(p, launch, launch.blocks[0],
                   launch.rank ? formatted("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
   if (launch.rank) declare_if_used(p, launch, launch.rank, formatted("blockIdx.x % {}", launch.cluster_size));

@@ -99,6 +99,24 @@ inline std::string float16_bits(Printer& p, DType from, DType to) {
                 type_name(p, to)));
 }
 
+inline bool is_whole_bytes(const Expr& shift) {
+  if (shift->op == Op::Cast) return is_integer(shift->args[0]->type) && is_whole_bytes(shift->args[0]);
+  if (shift->op == Op::Add) return all_of(shift->args, is_whole_bytes);
+  return shift->op == Op::Mul ? any_of(shift->args, is_whole_bytes) : is_literal(shift) && shift->bits % 8 == 0;
+}
+
+/// One permutation takes a byte from a variable place in a word, where a shift and a mask are two instructions.
+inline std::string byte_of_word(Printer& p, const Expr& value) {
+  if (value->op != Op::BitAnd || bytes_of(value->type) != 4 || !is_literal(value->args[1], 255)) return "";
+  const Expr& shifted = value->args[0];
+  if (shifted->op != Op::ShiftRight || is_literal(shifted->args[1]) || !is_whole_bytes(shifted->args[1])) return "";
+  const std::string type = type_name(p, value->type);
+  return p.call(
+      p.out.helper(type, formatted("tile_byte_of_{}", name_of(value->type)), type + " word, unsigned shift",
+                   "asm(\"prmt.b32 %0, %0, 0, %1;\" : \"+r\"(word) : \"r\"(0x4440 + shift / 8));\nreturn word;"),
+      shifted->args);
+}
+
 inline std::string own_expression(Printer& p, const Expr& value) {
   if (value->op == Op::BitCast && is_float16(value->args[0]->type) && is_integer(value->type))
     return p.call(float16_bits(p, value->args[0]->type, value->type), value->args);
@@ -109,7 +127,7 @@ inline std::string own_expression(Printer& p, const Expr& value) {
     return p.call(dot_and_add(p, value->args[0]->type),
                   {value->args[0]->args[0], value->args[0]->args[1], value->args[1]});
   }
-  if (value->op != Op::Address) return "";
+  if (value->op != Op::Address) return byte_of_word(p, value);
   const std::string function = shared_address(p);
   return formatted("{}(&{})", function, p.element({value->buffer, value->args}));
 }
