@@ -159,3 +159,27 @@ TEST_CASE("a loop that reads what it added does not add by TMA", "[ways]") {
     check_elements(y, [&](int64_t i) { return product_element(a, a, i); });
   });
 }
+
+TILE_KERNEL(planes_of_pixels, Tensor<uint8_t, 4093, 3> X, Tensor<half, 4096, 2> Pairs, Tensor<half, 3, 4096> Y) {
+  for (auto block : Kernel(2)) {
+    for (auto [c, p] : Parallel(3, 2048)) Y(c, block * 2048 + p) = X(block * 2048 + p, c);
+    for (auto p : Parallel(2048)) {
+      const auto at = block * 2048 + p;
+      const auto first = Pairs(at, 0);
+      Pairs(at, 0) = Pairs(at, 1);
+      Pairs(at, 1) = first;
+    }
+  }
+}
+
+TEST_CASE("rows that are shorter than a vector move several at a time", "[ways]") {
+  check_contains(lower(specialize(planes_of_pixels), "cuda").report(),
+                 {"loads `X` by 8 bytes", "loads `Pairs` by 16 bytes", "stores `Pairs` by 16 bytes"});
+  on_every_way([](const Way& way) {
+    auto pairs = array_of<half>({4096, 2}, [](int64_t i) { return i % 1000; });
+    Array<half> y({3, 4096});
+    run(way, planes_of_pixels, array_of<uint8_t>({4093, 3}, [](int64_t i) { return i % 251; }), pairs, y);
+    check_elements(y, [](int64_t i) { return i % 4096 < 4093 ? (i % 4096 * 3 + i / 4096) % 251 : 0; });
+    check_elements(pairs, [](int64_t i) { return (i ^ 1) % 1000; });
+  });
+}

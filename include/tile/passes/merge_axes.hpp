@@ -162,8 +162,9 @@ class AccessRewriter final : public ContextRewriter, private Fields {
   Change change_;
 };
 
-/// Merges neighbouring axes of a contiguous tensor where indices are only split to fit them. Later passes then see
-/// boxes, which TMA can load and store. A tensor that tile operations use directly keeps its shape.
+/// Merges neighbouring axes of a contiguous tensor where indices are only split to fit them, or rows are shorter than a
+/// vector. Later passes then see boxes, which TMA can load and store. A tensor that tile operations use directly keeps
+/// its shape.
 ///
 ///   Y: half[B, 56, 56, F]                                becomes     Y: half[B * 3136, F]
 ///   Y[p / 3136, p / 56 % 56, p % 56, j] = x                          Y[p, j] = x
@@ -211,6 +212,12 @@ struct MergeAxes {
   }
 
  private:
+  /// Such as pairs or pixels. Several of them make up one vector.
+  static bool has_short_rows(const Buffer& tensor) {
+    return tensor->shape.size() > 1 && is_literal(tensor->shape.back()) &&
+           integer_of(tensor->shape.back()) * bytes_of(tensor->type) < widest_access_bytes;
+  }
+
   /// The tracer names long indices, and their parts.
   static void read_loop(const ParallelFor& loop, List<Variable>& counters, Bindings& named) {
     counters.insert(counters.end(), loop.variables.begin(), loop.variables.end());
@@ -234,7 +241,7 @@ struct MergeAxes {
     for_accesses(function.body, [&](const Access& access, Use) {
       const Buffer& tensor = access.buffer;
       if (tensor->scope == Scope::Global && tensor->strides.empty() && !tensor->nibbles && !tensor->may_alias &&
-          any_of(access.indices, has_remainder))
+          (any_of(access.indices, has_remainder) || has_short_rows(tensor)))
         gaining.insert(tensor, {});
     });
     if (gaining.empty()) return {};
@@ -244,8 +251,12 @@ struct MergeAxes {
       if (!gaining.contains(access.buffer)) return access;
       const TestedAccess tested(analyzer, access, named);
       for (size_t axis = 1; axis < access.indices.size(); ++axis) {
-        if (is_region || !tested.stays_in(axis) || (axis + 1 == access.indices.size() && tested.has_rows(counters))) {
+        const bool is_last = axis + 1 == access.indices.size();
+        const bool is_short = is_last && has_short_rows(access.buffer);
+        if (is_region || !tested.stays_in(axis) || (is_last && !is_short && tested.has_rows(counters))) {
           needed[access.buffer].insert(axis);
+        } else if (is_short && tested.has_rows(counters)) {
+          gaining[access.buffer].insert(axis);
         }
       }
       gaining[access.buffer].insert_all(tested.gaining_axes());

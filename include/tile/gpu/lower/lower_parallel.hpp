@@ -11,6 +11,33 @@
 
 namespace tile::detail {
 
+/// A short axis that interleaves with another along a tensor's row, such as the colours of pixels, becomes a loop of
+/// each iteration. A thread's run then covers whole vectors.
+inline ParallelFor with_interleaved_axis_inside(ParallelFor loop) {
+  constexpr int64_t longest = 4;
+  const Block body = loop.layout ? Block() : with_indices_written_out(loop.body);
+  for (size_t axis = loop.variables.size(); axis-- > 0 && loop.variables.size() > 1;) {
+    const Variable counter = loop.variables[axis];
+    const Expr extent = loop.extents[axis];
+    if (!is_literal(extent) || integer_of(extent) > longest) continue;
+    bool interleaves = false;
+    for_accesses(body, [&](const Access& access, Use) {
+      if (access.buffer->scope != Scope::Global || access.indices.empty()) return;
+      const Linear last = to_linear(access.indices.back());
+      interleaves =
+          interleaves || (last.coefficient_of(counter) == 1 && any_of(loop.variables, [&](const Variable& other) {
+                            return other != counter && last.coefficient_of(other) == integer_of(extent);
+                          }));
+    });
+    if (!interleaves) continue;
+    loop.body = Block{For{counter, extent, loop.body, LoopKind::Unrolled}};
+    loop.variables.erase(loop.variables.begin() + axis);
+    loop.extents.erase(loop.extents.begin() + axis);
+    break;
+  }
+  return loop;
+}
+
 /// Turns one Parallel loop into a per-thread region.
 class ParallelLowering {
  public:

@@ -74,7 +74,8 @@ class ThreadLowering final : public ContextRewriter {
     if (const auto* allocate = stmt.as<Allocate>(); allocate != nullptr && allocate->fragment)
       return {Allocate{registers_->array(allocate->buffer)}};
     if (const auto* loop = stmt.as<ParallelFor>())
-      return {ParallelLowering(facts_in(loop->body), *registers_, analyzer(), *loop).result()};
+      return {ParallelLowering(facts_in(loop->body), *registers_, analyzer(), with_interleaved_axis_inside(*loop))
+                  .result()};
     if (const auto* region = stmt.as<PerThread>(); region != nullptr && !has_instructions(region->body))
       return {PerThread{Vectorizer(analyzer(), facts_in(region->body)).in_order(region->body)}};
     if (const auto* copy = stmt.as<Copy>()) return lower(copy->meaning()[0]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/backend/cuda/print/inline_ptx.hpp"
+#include "tile/backend/cuda/print/two_products.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/visit.hpp"
 
@@ -56,6 +57,13 @@ inline void spell(Printer& p, const WidenPair& pair) {
   const auto above_power = [&](Bits mask) {
     return formatted("{}(word, {:#x}U, {})", merge_function, mask * 0x10001U, twice(power));
   };
+  if (const Optional<TwoProducts> cheaper = as_two_products(pair, power)) {
+    return invoke(p, formatted("tile_nibbles_to_{}_times", name_of(type)),
+                  "unsigned* pair, unsigned word, unsigned multiple, unsigned start, unsigned factor",
+                  formatted("*pair = {};", fma(fma(above_power(15), "multiple", "start"), "factor", twice(-0.0))),
+                  {words(p, pair.target), p.bare(pair.word), twice(cheaper->multiple),
+                   twice(-(power + offset) * cheaper->multiple), twice(cheaper->factor)});
+  }
   std::string x = fma(above_power((Bits{1} << pair.bits) - 1), twice(1), twice(-power - offset));
   // Flipping the top bits undoes the flip that made signed bytes unsigned, so that the compiler drops both.
   const bool flips = pair.bits == 8 && type == DType::BFloat16 && pair.offset == 128;
