@@ -69,6 +69,12 @@ constexpr auto two_words = [](const auto& w, const auto& s, Index i, Index k) {
 constexpr auto word_bytes = [](const auto& w, const auto&, Index i, Index k) {
   return field(w(i, k / 4), k % 4 * 8, 255);
 };
+constexpr auto less_a_byte = [](const auto& w, const auto& s, Index i, Index k) {
+  return (((w(i, k / 2) >> k % 2 * 4) & 15) - w(i, 0)) * s;
+};
+constexpr auto byte_less_byte = [](const auto& w, const auto& s, Index i, Index k) {
+  return (cast<float>(w(i, k)) - w(i, 1)) * s;
+};
 constexpr auto inexact = [](const auto& w, const auto&, Index i, Index k) {
   return (field(w(i, k / 8), k % 8 * 4, 15) - 8) * 0.37F;
 };
@@ -80,6 +86,9 @@ TEST_CASE("bytes become 16-bit floats in pairs", "[ways]") {
   check_spelling<uint8_t, 32, scaled>("unsigned and scaled");
   check_spelling<uint8_t, 32, centred>("less 128");
   check_spelling<uint32_t, 8, word_bytes>("in words");
+  check_spelling<int8_t, 32, byte_less_byte>("less a zero point");
+  check_spelling<float8_e4m3, 32, plain>("8-bit floats");
+  check_spelling<float8_e4m3, 32, scaled>("scaled 8-bit floats");
   check_spelling<uint8_t, 32, shifted>("less a fraction", false);
 }
 
@@ -89,5 +98,6 @@ TEST_CASE("nibbles become 16-bit floats in pairs", "[ways]") {
   check_spelling<uint32_t, 4, in_order>("neighbours in a word");
   check_spelling<uint32_t, 4, interleaved>("16 bits apart, times a constant");
   check_spelling<uint32_t, 4, two_words>("from two words");
+  check_spelling<uint8_t, 16, less_a_byte>("less a byte");
   check_spelling<uint32_t, 4, inexact>("times a constant of more bits");
 }

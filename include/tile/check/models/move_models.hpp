@@ -125,7 +125,7 @@ class MoveModels {
       for (const unsigned shift : {0U, 16U}) {
         const auto factor = [&](size_t i) { return to_double(to.type, words[i].bits >> shift & 0xffffU); };
         const Bits field = pair.bits == 4 ? words[0].bits >> shift & 15U : words[0].bits >> shift / 2 & 255U;
-        const double x = pair.floats ? to_double(DType::Float4E2M1, field)
+        const double x = pair.floats ? to_double(pair.bits == 4 ? DType::Float4E2M1 : DType::Float8E4M3, field)
                                      : static_cast<double>(as_integer(field) - pair.offset) -
                                            to_double(to.type, zero.bits >> shift & 0xffffU);
         const double addend = inputs.size() > 2 ? to_double(to.type, rounded(x * factor(2))) : -0.0;

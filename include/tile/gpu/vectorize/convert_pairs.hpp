@@ -80,7 +80,8 @@ class PairConverter {
     const Optional<Stmt> only = facts_.nibble_pairs && lanes_.count == 2 ? sole_statement(code.per_lane) : std::nullopt;
     if (!only || !analyzer_.proves(equal(only->as<Store>()->target.indices[0], start.indices[0] + lanes_.variable)))
       return false;
-    const Optional<WidenPair> pair = as_nibble_pair(analyzer_, start, only->as<Store>()->value, lanes_.variable);
+    const Optional<WidenPair> pair =
+        as_nibble_pair(analyzer_, start, only->as<Store>()->value, lanes_.variable, facts_.float8_pairs);
     if (!pair) return false;
     code.per_lane.clear();
     code.after.insert(code.after.begin(), *pair);

@@ -4,7 +4,7 @@
 //   (word >> shift & 15) - offset     or     a byte     and perhaps     less a zero point, times a narrow float or a
 //   constant
 //
-// Two float4_e2m1 go the same way.
+// Two float4_e2m1 or float8_e4m3 go the same way.
 #pragma once
 
 #include <cmath>
@@ -21,6 +21,8 @@ struct SmallInteger {
   int64_t bits;
   Bits flips;
   int64_t offset;
+
+  int64_t highest() const { return (int64_t{1} << bits) - 1 - offset; }
 
   static Optional<SmallInteger> of(Expr value) {
     const auto holds_bytes = [](DType type) { return (is_float(type) || is_signed(type)) && bits_of(type) >= 16; };
@@ -155,23 +157,30 @@ inline Expr narrow_source(DType type, const Expr& value) {
 
 /// Lanes 0 and 1 of a 16-bit `value`, if it has that form.
 inline Optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, const Expr& value,
-                                          const Variable& lane) {
+                                          const Variable& lane, bool has_float8) {
   if (!is_float16(value->type) || value->op != Op::Cast) return std::nullopt;
   const LanePacker packer(analyzer, lane);
   const auto widened = [&](const Expr& integer) -> Optional<WidenPair> {
     const Expr source = integer->op == Op::Cast ? integer->args[0] : integer;
     const bool floats = source->op == Op::BitCast && source->type == DType::Float4E2M1;
-    // The difference of two 4-bit integers is exact in either type.
-    const Optional<SmallInteger> zero =
-        integer->op == Op::Sub && integer->type == DType::Float && !is_literal(integer->args[1])
-            ? SmallInteger::of(integer->args[1])
-            : std::nullopt;
-    const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0] : zero ? integer->args[0] : integer);
-    if (!found || ((floats || zero) && found->bits != 4) || (floats && found->offset != 0) || (zero && zero->bits != 4))
-      return std::nullopt;
+    if (source->type == DType::Float8E4M3 && has_float8) {
+      WidenPair pair{target, packer.fields({make_op(Op::BitCast, DType::UInt8, {source}), 8, 0, 0}), 0, 8};
+      pair.floats = true;
+      return pair;
+    }
+    const Expr& difference = source->type == DType::Int32 && integer->type == DType::Float ? source : integer;
+    const bool subtracts = difference->op == Op::Sub && !is_literal(difference->args[1]) &&
+                           (difference->type == DType::Float || difference->type == DType::Int32);
+    const Optional<SmallInteger> zero = subtracts ? SmallInteger::of(difference->args[1]) : std::nullopt;
+    const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0]
+                                                          : zero ? difference->args[0]
+                                                                 : integer);
+    if (!found || (floats && (found->bits != 4 || found->offset != 0))) return std::nullopt;
+    // Either type holds every integer up to 256.
+    if (zero && std::max(found->highest() + zero->offset, zero->highest() + found->offset) > 256) return std::nullopt;
     WidenPair pair{target, packer.fields(*found), found->offset, found->bits};
     pair.floats = floats;
-    if (zero) pair.zero = packer.halves_as(value->type, integer->args[1]);
+    if (zero) pair.zero = packer.halves_as(value->type, cast_to(DType::Float, difference->args[1]));
     return pair;
   };
   const Expr& wide = value->args[0];

@@ -45,7 +45,8 @@ class SafeValues {
               Let{found->result, choose(inside, atomic.result, values_.at(atomic.target.buffer))}};
     }
     if (const auto* reduce = stmt.as<Reduce>(); reduce != nullptr && values_.contains(reduce->source.buffer))
-      return reduce->magnitudes ? applied_to(as_plain_reductions(*reduce)) : through_copy(*reduce, reduce->position ? "viewed" : "terms");
+      return reduce->magnitudes ? applied_to(as_plain_reductions(*reduce))
+                                : through_copy(*reduce, reduce->position ? "viewed" : "terms");
     if (const auto* scan = stmt.as<Scan>()) return through_copy(*scan);
     if (const auto* found = stmt.as<Sort>()) {
       Sort sort = *found;

@@ -33,6 +33,16 @@ inline void spell(Printer& p, const ConvertPair& pair) {
          {words(p, pair.target), p.text(pair.low), p.text(pair.high)});
 }
 
+/// Of a word's two low bytes. The instruction gives halves, which reach bfloat16 through float.
+inline std::string widen_float8s(Printer& p, DType type) {
+  const char* ptx = type == DType::Half
+                        ? "cvt.rn.f16x2.e4m3x2 %0, %1;"
+                        : "{ .reg .b16 a, b; .reg .f32 x, y; cvt.rn.f16x2.e4m3x2 %0, %1; mov.b32 {a, b}, %0; "
+                          "cvt.f32.f16 x, a; cvt.f32.f16 y, b; cvt.rn.bf16x2.f32 %0, y, x; }";
+  return p.out.helper("unsigned", formatted("tile_e4m3x2_to_{}x2", name_of(type)), "unsigned word",
+                      formatted("asm(\"{}\" : \"=r\"(word) : \"h\"((unsigned short)word));\nreturn word;", ptx));
+}
+
 /// The integers become the low bits of a power of two whose last place is 1, which is then taken away. bfloat16 has
 /// room for only seven. There the eighth goes into the exponent of what is taken away.
 ///
@@ -71,11 +81,15 @@ inline void spell(Printer& p, const WidenPair& pair) {
     x = flips ? fma(above_power(0x80), twice(-1), above_power(0x7f))
               : fma(above_power(0x7f), twice(1), fma(above_power(0x80), twice(1), twice(-256)));
   }
-  const std::string spread =
-      pair.bits == 8 ? formatted("word = __byte_perm(word{}, 0, 0x4140);\n", flips ? " ^ 0x8080U" : "") : "";
+  const std::string spread = pair.bits == 8 && !pair.floats
+                                 ? formatted("word = __byte_perm(word{}, 0, 0x4140);\n", flips ? " ^ 0x8080U" : "")
+                                 : "";
   std::string name =
       formatted("tile_{}_to_{}_less_{}", pair.bits == 4 ? "nibbles" : "bytes", name_of(type), pair.offset);
-  if (pair.floats) {
+  if (pair.floats && pair.bits == 8) {
+    name = formatted("tile_float8s_to_{}", name_of(type));
+    x = widen_float8s(p, type) + "(word)";
+  } else if (pair.floats) {
     name = formatted("tile_float4s_to_{}", name_of(type));
     x = type == DType::Half ? fma("(word << 9 & 0x0e000e00U) | (word << 12 & 0x80008000U)", twice(0x1p14), twice(-0.0))
                             : fma("(word & 0x000f000fU) * 0x1040U & 0x81c081c0U", twice(0x1p126), twice(-0.0));
