@@ -67,7 +67,7 @@ class Timestamps {
   /// These take a few cycles, and count as part of what comes before them.
   using Instant =
       KindList<Let, Allocate, BreakLoop, ExitBlock, MbarrierInit, MbarrierExpect, MbarrierArrive, TakeTurn, WarpBarrier,
-               ProxyFence, AsyncCommit, StoreCommit, WarpgroupCommit, SetRegisters, KeepPacked>;
+               ProxyFence, AsyncCommit, AsyncArrive, StoreCommit, WarpgroupCommit, SetRegisters, KeepPacked>;
 
   static Expr small(int64_t value) { return literal(DType::Int32, to_bits(value)); }
   int64_t words() const { return integer_of(log_->shape[0]); }
