@@ -1,6 +1,7 @@
 // The per-thread code of a LaneExchange.
 #pragma once
 
+#include "tile/analysis/dependence.hpp"
 #include "tile/gpu/layouts/lane_exchange.hpp"
 #include "tile/gpu/lower/thread_mapping.hpp"
 
