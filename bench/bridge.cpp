@@ -85,6 +85,32 @@ void* bridge_build(const char* kernel, const char* target, const char* constants
   return built.release();
 }
 
+/// The result's text has a line for the constants that the compiler chooses for this call, and one for each other
+/// candidate.
+void* bridge_candidates(const char* name, const char* target, const char* constants, const Operand* operands,
+                        size_t count) {
+  using namespace tile::detail;
+  auto built = std::make_unique<Built>();
+  try {
+    const Json fixed = parse_json(constants, "the constants");
+    tile::Arguments arguments = arguments_of(operands, count);
+    for (const tile::Keyword& keyword : keywords_of(fixed)) arguments.add(keyword);
+    const tile::PrimFunc kernel = tile::find_kernel(name);
+    const Function& traced = function_of(kernel);
+    const OpenConstants given = open_constants(traced, arguments);
+    const CallValues call = values_of_call(traced, arguments);
+    const std::string chosen = tile::describe(tile::estimate(kernel, target, arguments).constants);
+    built->text = chosen;
+    for (const ConstantValues& values : ranked_candidates(traced, given, {target}, {call.data(), call.size()})) {
+      const std::string line = tile::describe(open_keywords(traced, given, values));
+      if (line != chosen) built->text += "\n" + line;
+    }
+  } catch (const std::exception& error) {
+    built->text = std::string("error: ") + error.what();
+  }
+  return built.release();
+}
+
 bool bridge_is_built(const void* built) { return static_cast<const Built*>(built)->executable.has_value(); }
 const char* bridge_text(const void* built) { return static_cast<const Built*>(built)->text.c_str(); }
 

@@ -82,9 +82,26 @@ TEST_CASE("8-bit products take their scales by tensor and by block", "[ways]") {
 TEST_CASE("split-K adds its parts, also where one is empty", "[ways]") {
   const auto a = small_integers<bfloat16>({5, 72}, 1);
   const auto b = small_integers<bfloat16>({40, 72}, 2);
-  check_result("gemm_split_k", {5, 40}, Arguments::of(a, b),
-               Arguments::of(small_tiles(), set<"BM">(64), set<"warps">(4)),
+  check_result("gemm_nt", {5, 40}, Arguments::of(a, b),
+               Arguments::of(small_tiles(), set<"BM">(64), set<"warps">(4), set<"splits">(6)),
                [&](int64_t i) { return product_element(a, b, i); });
+}
+
+TEST_CASE("the variants that the compiler chooses are right", "[ways]") {
+  const auto b = small_integers<bfloat16>({72, 520}, 2);
+  for (const Way& way : ways()) {
+    if (way.kind == Way::Interpreter || (way.kind == Way::Simulator && way.target.architecture() != "sm_90")) continue;
+    INFO(way.name());
+    for (const int rows : {1, 20, 70}) {
+      const auto a = small_integers<bfloat16>({rows, 520}, 1);
+      auto c = filled<bfloat16>({rows, 72}, NAN);
+      const Arguments all = Arguments::of(a, b, c);
+      run_function(way, detail::specialized_for_call(detail::function_of(find_kernel("gemm_nt")), way.target, all),
+                   all);
+      check_elements(
+          c, [&](int64_t i) { return product_element(a, b, i); }, rounding);
+    }
+  }
 }
 
 TEST_CASE("the fused products are right", "[ways]") {

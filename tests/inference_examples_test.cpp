@@ -102,6 +102,13 @@ TEST_CASE("4-bit weights are packed within half a step, and multiply as what the
         set<"rows">(64), set<"tokens">(8), set<"splits">(2));
     check_elements(
         y, [&](int64_t i) { return product_element(wide_x, rounded, i); }, rounding, 1e-4);
+    // With more tokens each weight is scaled, and so rounded to bfloat16.
+    const auto scaled = array_of<double>({n, k}, [&](int64_t i) { return bfloat16(static_cast<float>(rounded[i])); });
+    y = filled<bfloat16>({3, n}, NAN);
+    run(way, find_kernel("gemm_int4"), x, View(packed.words.data(), {3, n, 16}), View(packed.scales.data(), {3, n}), y,
+        set<"rows">(64), set<"tokens">(32));
+    check_elements(
+        y, [&](int64_t i) { return product_element(wide_x, scaled, i); }, rounding, 1e-4);
   });
 }
 
@@ -148,7 +155,7 @@ TEST_CASE("no example spills or has its wgmma serialised", "[nvrtc][.]") {
       {"gemm_int4", Arguments::of(set<"N">(8192), set<"groups">(64))},
       {"grouped_gemm", Arguments::of(square, set<"experts">(8))}};
   for (const char* name : {"gemm_nt", "gemm_nn", "gemm_tn", "gemm_tt", "gemm_scheduled", "gemm_fp8", "gemm_fp8_blocks",
-                           "gemm_split_k", "gemm_batched", "gemm_bias_gelu", "gemm_residual", "swiglu"})
+                           "gemm_batched", "gemm_bias_gelu", "gemm_residual", "swiglu"})
     examples.emplace_back(name, square);
   for (const char* name : {"softmax_rows", "cross_entropy", "rms_norm", "add_norm_quantize"})
     examples.emplace_back(name, wide);

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from harness import Arguments, Case, Constants, Kernel, Work, expect_as_exact, floats, grid, normal, tensors, writes
@@ -11,7 +12,7 @@ SHAPES = [(4, 16, 4096, 128), (1, 16, 16384, 128), (4, 32, 4096, 64)]
 WIDE = (4, 8, 4096, 256)
 FORWARD_TILES: dict[int, list[Constants]] = {
     64: [{"BM": 192, "depth": 3}, {"BM": 192, "BN": 160}],
-    128: [{}, {"BN": 176}],
+    128: [{"BN": 128}, {"BN": 176}],
     256: [{"BN": 64}, {"BN": 80}],
 }
 
@@ -193,8 +194,8 @@ def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> t
     return (q.float() @ k.float().transpose(-1, -2) * scale).softmax(-1) @ v.float()
 
 
-def decode() -> Iterator[Case]:
-    batch, keys, heads, kv_heads, dim, page = 32, 8192, 32, 8, 128, 16
+def decode_case(batch: int, keys: int) -> Case:
+    heads, kv_heads, dim, page = 32, 8, 128, 16
     size = 4 * batch * keys * kv_heads * dim
 
     def make() -> Arguments:
@@ -210,26 +211,13 @@ def decode() -> Iterator[Case]:
     def parts(constants: Constants) -> Arguments:
         return [floats(batch, heads, constants["splits"], dim), floats(batch, heads, constants["splits"])]
 
-    blocks: list[Constants] = [
-        {},
-        {"BN": 16, "depth": 3},
-        {"BN": 32, "depth": 2},
-        {"BN": 64, "warps": 4},
-        {"BN": 64, "warps": 4, "depth": 2},
-    ]
-    space = grid(blocks, splits=(2, 4, 8))
+    label = f"paged decode {batch}, {keys}"
     peers = {"a copy": copy_of(size)}
-    yield Case(
-        "paged decode",
-        "paged_decode",
-        make,
-        writes(5, reference, 1 / 32),
-        peers,
-        {"GB/s": size / 1e9},
-        {},
-        space,
-        make_for=parts,
-    )
+    return Case(label, "paged_decode", make, writes(5, reference, 1 / 32), peers, {"GB/s": size / 1e9}, make_for=parts)
+
+
+def decode() -> Iterator[Case]:
+    yield replace(decode_case(32, 8192), make_for=None)
 
 
 def mla_case(heads: int) -> Case:

@@ -1,39 +1,24 @@
 """Products, beside cuBLAS, cuBLASLt and Triton."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
-from harness import Arguments, Case, Constants, Kernel, Work, floats, grid, normal, tensors, writes
+from harness import ROTATED_BYTES, Arguments, Case, Constants, Kernel, Work, floats, grid, normal, tensors, writes
 
 Shape = tuple[int, int, int]
 
 LARGE = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096), (4096, 4096, 14336)]
-TUNED = [(1024,) * 3, *LARGE, (4000, 4040, 4072), (128, 8192, 8192), (16, 8192, 8192)]
-UNSEEN = [(3072, 3072, 3072), (6000, 5120, 2048), (8192, 1280, 8192), (2500, 11008, 4096)]
-
-CLUSTERS: list[Constants] = [{"cluster_m": 2}, {"cluster_m": 1, "cluster_n": 2}]
+UNEVEN = [(4000, 4040, 4072), (3072, 3072, 3072), (6000, 5120, 2048), (8192, 1280, 8192), (2500, 11008, 4096)]
+SHAPES = [(1024,) * 3, *LARGE, *UNEVEN, (128, 8192, 8192), (16, 8192, 8192)]
 
 
 def name_of(shape: tuple[int, ...]) -> str:
     return " x ".join(map(str, shape))
-
-
-def space_for(m: int, n: int) -> list[Constants]:
-    if m <= 128:
-        tiles: list[Constants] = [{"BM": max(m, 64), "BN": 64, "warps": max(m, 64) // 16, "cluster_m": 1}]
-        return grid(
-            tiles,
-            [{"BK": 64, "depth": 8}, {"BK": 64, "depth": 12}, {"BK": 128, "depth": 6}, {"BK": 256, "depth": 3}],
-            cluster_n=(1, 2),
-        )
-    if m * n <= 1024 * 1024:
-        small: list[Constants] = [{"BM": 128, "BN": 64}, {"BM": 64, "BN": 128, "warps": 4}]
-        return grid(small, [*CLUSTERS, {"cluster_m": 1}], [{"BK": 64, "depth": 8}, {"BK": 128, "depth": 4}])
-    large: list[Constants] = [{}, {"BM": 256, "BN": 128}, {"BN": 192}, {"BN": 128, "depth": 6, "alternate": True}]
-    return grid(large, CLUSTERS, panel=(8, 16))
 
 
 def cublas(arguments: Arguments) -> None:
@@ -91,39 +76,24 @@ def product(label: str, kernel: str, shape: tuple[int, ...], **more: Any) -> Cas
 
 
 def gemm() -> Iterator[Case]:
-    for shape in TUNED:
-        yield product("gemm", "gemm_nt", shape, space=space_for(*shape[:2]))
-
-
-def unseen() -> Iterator[Case]:
-    for shape in UNSEEN:
-        yield product("default gemm", "gemm_nt", shape)
-        widths = grid([{"BM": 128, "BN": width} for width in (160, 192, 224, 256)] + [{"BM": 256, "BN": 128}], CLUSTERS)
-        yield product("autotuned gemm", "gemm_nt", shape, autotuned=widths)
+    return (product("gemm", "gemm_nt", shape) for shape in SHAPES)
 
 
 def beside_triton() -> Iterator[Case]:
-    for shape in TUNED:
+    for shape in SHAPES:
         tiles = [(128, 256, 8), (128, 128, 8)] if shape[0] * shape[1] > 2**21 else [(128, 64, 4), (64, 64, 4)]
         peers = {f"Triton {bm} x {bn}": triton_tile(bm, bn, warps) for bm, bn, warps in tiles}
-        yield product("gemm", "gemm_nt", shape, peers=peers, space=space_for(*shape[:2]))
+        yield product("gemm", "gemm_nt", shape, peers=peers)
 
 
 def variants() -> Iterator[Case]:
     yield product("matmul.cpp", "matmul", (4096,) * 3)
     yield product("matmul.cpp", "matmul", (8192,) * 3)
     yield product("matmul.cpp for sm_80", "matmul", (4096,) * 3, target="cuda -arch=sm_80")
-    pairs: list[Constants] = [{"BN": 128, "warps": 4, "blocks_per_sm": 2}]
-    tiles = [{"depth": 3}, {"depth": 4}, *grid(pairs, [{"depth": 3}, {"BK": 32, "depth": 4}])]
-    yield product("gemm for sm_80", "gemm_nt", (4096,) * 3, target="cuda -arch=sm_80", space=tiles)
+    yield product("gemm for sm_80", "gemm_nt", (4096,) * 3, target="cuda -arch=sm_80")
     explicit = product("explicit schedule", "gemm_scheduled", (4096,) * 3)
     explicit.peers["the automatic one"] = Kernel("gemm_nt", "cuda", {}, explicit.make())
     yield explicit
-    for m in (16, 128):
-        tile: Constants = {"BM": max(m, 64), "warps": max(m, 64) // 16}
-        space = grid([tile], [{"BN": 128, "splits": 2, "depth": 6}, {"BN": 256, "splits": 4}])
-        parts = lambda constants, m=m: [floats(constants["splits"], m, 8192)]  # noqa: E731
-        yield product("split-K", "gemm_split_k", (m, 8192, 8192), space=space, make_for=parts)
 
 
 def warp_mma() -> Iterator[Case]:
@@ -163,10 +133,9 @@ def float8_case(shape: tuple[int, ...], fast: bool) -> Case:
 
     # The tensor cores' own sums lose about one part in 2^14 of the total at each step.
     check = writes(4, lambda a, b, *_: a.bfloat16() @ b.bfloat16().T / 8, 1 / 16 if fast else 1 / 64)
-    tiles: list[Constants] = [{}, {"BM": 256, "BN": 128}, {"BN": 128, "depth": 6, "alternate": fast}]
     label = f"fp8, {'fast' if fast else 'accurate'} sums, {name_of(shape)}"
     amounts = {"TFLOP/s": 2e-12 * m * n * k}
-    return Case(label, "gemm_fp8", make, check, {"cuBLASLt": peer}, amounts, {"fast": fast}, grid(tiles, CLUSTERS))
+    return Case(label, "gemm_fp8", make, check, {"cuBLASLt": peer}, amounts, {"fast": fast})
 
 
 def float8() -> Iterator[Case]:
@@ -199,8 +168,7 @@ def swiglu() -> Iterator[Case]:
 
     check = writes(3, lambda x, g, u: torch.nn.functional.silu((x @ g.T).float()) * (x @ u.T), 1 / 32)
     peers: dict[str, Work] = {"cuBLAS and an elementwise kernel": peer}
-    space = grid(CLUSTERS, panel=(8, 16))
-    yield Case(f"SwiGLU {name_of((m, n, k))}", "swiglu", make, check, peers, {"TFLOP/s": 4e-12 * m * n * k}, {}, space)
+    yield Case(f"SwiGLU {name_of((m, n, k))}", "swiglu", make, check, peers, {"TFLOP/s": 4e-12 * m * n * k})
 
 
 def int4_case(m: int, n: int, k: int) -> Case:
@@ -217,29 +185,16 @@ def int4_case(m: int, n: int, k: int) -> Case:
         ) - 8
         return x.float() @ (steps * scales.float()[:, :, None]).transpose(0, 1).reshape(n, k).T
 
-    wide = [normal(n, k), normal(n, k)]
+    wide = deque(normal(n, k) for _ in range(math.ceil(ROTATED_BYTES / (2 * n * k)) + 1))
 
     def peer(arguments: Arguments) -> None:
         x, _, _, y = tensors(arguments)
-        wide.reverse()
+        wide.rotate()
         torch.mm(x, wide[0].T, out=y)
 
-    blocks: list[Constants] = [{}, {"rows": 64, "blocks_per_sm": 4, "depth": 6}]
-    space = grid(blocks, splits=(2, 4, 8), tokens=(max(m, 8),))
-    parts = lambda constants: [floats(constants["splits"], m, n)]  # noqa: E731
     label = f"4-bit weights {name_of((m, n, k))}"
     peers: dict[str, Work] = {"bf16 cuBLAS": peer}
-    return Case(
-        label,
-        "gemm_int4",
-        make,
-        writes(3, reference),
-        peers,
-        {"GB/s of 4-bit weights": n * k / 2e9},
-        {},
-        space,
-        make_for=parts,
-    )
+    return Case(label, "gemm_int4", make, writes(3, reference), peers, {"GB/s of 4-bit weights": n * k / 2e9})
 
 
 def int4() -> Iterator[Case]:

@@ -80,7 +80,7 @@ def operands(arguments: Arguments) -> tuple[ctypes.Array[Operand], ctypes.c_size
 
 
 bridge = ctypes.CDLL(os.environ["TILE_BRIDGE"])
-bridge.bridge_build.restype = ctypes.c_void_p
+bridge.bridge_build.restype = bridge.bridge_candidates.restype = ctypes.c_void_p
 bridge.bridge_text.restype = ctypes.c_char_p
 bridge.bridge_is_built.restype = bridge.bridge_run.restype = ctypes.c_bool
 
@@ -107,6 +107,15 @@ class Kernel:
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
         if not bridge.bridge_run(self.handle, *operands(arguments), stream):
             raise RuntimeError(self.text())
+
+
+def candidates(name: str, target: str, fixed: Constants, arguments: Arguments) -> list[Constants]:
+    """What the compiler chooses between for this call, its choice first."""
+    found = bridge.bridge_candidates(name.encode(), target.encode(), json.dumps(fixed).encode(), *operands(arguments))
+    text = bridge.bridge_text(ctypes.c_void_p(found)).decode()
+    if text.startswith("error: "):
+        raise RuntimeError(text)
+    return [{key: int(value) for key, value in re.findall(r"(\w+)=(-?\d+)", line)} for line in text.split("\n")]
 
 
 class Timer:
@@ -200,11 +209,15 @@ class Case:
             extra = self.make_for(constants) if self.make_for else []
             self.builds.append((pool.submit(Kernel, self.kernel, self.target, constants, [*self.first, *extra]), extra))
 
+    def rotation(self) -> list[Arguments]:
+        """Enough sets of arguments that none is still in the cache when its turn comes again."""
+        size = sum(value.nbytes for value in tensors(self.first))
+        more = math.ceil(ROTATED_BYTES / size) if size < ROTATED_BYTES else 0
+        return [self.first, *(self.make() for _ in range(more))]
+
     def run(self, verbose: bool) -> tuple[Constants, dict[str, float]]:
         """Gives the best constants, and their ratio to each peer."""
-        sets = [self.first]
-        size = sum(value.nbytes for value in sets[0] if isinstance(value, torch.Tensor))
-        sets += [self.make() for _ in range(math.ceil(ROTATED_BYTES / size) if size < ROTATED_BYTES else 0)]
+        sets = self.rotation()
         peers = {name: Timer(work, sets) for name, work in self.peers.items()}
         first_peer = next(iter(peers.values()))
         ranked = []
@@ -234,6 +247,7 @@ class Case:
             mine, theirs, ratios[name] = paired(timer, peer, PAIRS)
             rates = ", ".join(f"{n / mine:.0f} {unit} against {n / theirs:.0f}" for unit, n in self.amounts.items())
             print(f"{self.label}: {ratios[name]:.3f} of {name} ({mine * 1e6:.1f} us; {rates}){best.faults()}")
+        self.first = []  # sections of many large cases would fill the GPU's memory
         return {k: v for k, v in best.constants.items() if k not in self.constants}, ratios
 
 

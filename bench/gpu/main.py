@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attention
 import drafts
+import drawn
 import gemm
 import layers
 import operations
@@ -22,7 +23,9 @@ SECTIONS = {
     section.__name__: section
     for section in (
         gemm.gemm,
-        gemm.unseen,
+        drawn.drawn,
+        drawn.drawn_float8,
+        drawn.int4_layer,
         gemm.beside_triton,
         gemm.variants,
         gemm.warp_mma,
@@ -51,6 +54,8 @@ DRAFTS = {
     section.__name__: section
     for section in (drafts.drafts, drafts.draft_products, drafts.fused_products, drafts.spellings)
 }
+CHOICES = {section.__name__: section for section in (drawn.chosen_gemm, drawn.chosen_decode)}
+EVERY_SECTION = [*SECTIONS, *CHOICES, *DRAFTS]
 TUNED = Path(__file__).with_name("tuned.json")
 
 
@@ -63,20 +68,21 @@ def pattern(text: str) -> re.Pattern[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join([*SECTIONS, *DRAFTS])}; all by default")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(EVERY_SECTION)}; all by default")
     parser.add_argument("--tune", action="store_true", help=f"try every configuration, and rewrite {TUNED.name}")
     parser.add_argument("--only", type=pattern, default="", help="a regular expression to find in the cases' labels")
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS) - set(DRAFTS):
+    if unknown := set(options.sections) - set(EVERY_SECTION):
         parser.error(f"there is no section {', '.join(unknown)}")
     tuned = json.loads(TUNED.read_text())
     torch.manual_seed(1)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
-    names = options.sections or [*SECTIONS, *DRAFTS]
+    names = options.sections or EVERY_SECTION
     sections = {n: [c for c in SECTIONS[n]() if options.only.search(c.label)] for n in names if n in SECTIONS}
     untuned = {n: [d for d in DRAFTS[n]() if options.only.search(d.label)] for n in names if n in DRAFTS}
-    if not any(sections.values()) and not any(untuned.values()):
+    choices = {n: [c for c in CHOICES[n]() if options.only.search(c.label)] for n in names if n in CHOICES}
+    if not any([*sections.values(), *untuned.values(), *choices.values()]):
         parser.error(f"no case's label matches {options.only.pattern}")
     pool = ThreadPoolExecutor()
     for cases in sections.values():
@@ -100,8 +106,12 @@ def main() -> None:
             if len(each) > 1:
                 print(f"geometric mean against {peer}: {statistics.geometric_mean(each):.3f}, lowest {min(each):.3f}")
     if options.tune:
-        lines = (f"  {json.dumps(label)}: {json.dumps(constants)}" for label, constants in tuned.items())
+        lines = (f"  {json.dumps(label)}: {json.dumps(constants)}" for label, constants in tuned.items() if constants)
         TUNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for name, cases in choices.items():
+        if cases:
+            print(f"\n## {name}")
+            failures += drawn.run_choices(cases, pool)
     for name, chosen in untuned.items():
         if chosen:
             print(f"\n## {name}")

@@ -7,6 +7,7 @@ constexpr Const<"fast", bool> fast{false};  // leaves all the summing to the ten
 
 TILE_KERNEL(gemm_fp8, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N, K> B, Tensor<float, 1> a_scale,
             Tensor<float, 1> b_scale, Tensor<bfloat16, M, N> C) {
+  offer_tiles(true);
   for_each_tile(M, N, [&](Index row, Index column) {
     Shared<float8_e4m3, BM, step> a{"a"};
     Shared<float8_e4m3, BN, step> b{"b"};
@@ -14,7 +15,7 @@ TILE_KERNEL(gemm_fp8, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N, K> B, 
 
     const auto scale = a_scale(0) * b_scale(0);
     clear(acc);
-    for (auto k : Pipelined(ceildiv(K, step), stages(depth))) {
+    for (auto k : steps_along(K, step, (BM + BN) * step)) {
       copy(A(row, k * step), a);
       copy(B(column, k * step), b);
       If(
@@ -36,7 +37,7 @@ TILE_KERNEL(gemm_fp8_blocks, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N,
     Fragment<float, BM> scale{"scale"};
 
     clear(acc);
-    for (auto k : Pipelined(ceildiv(K, step), stages(depth))) {
+    for (auto k : Pipelined(ceildiv(K, step), stages(min(depth, 4)))) {
       copy(A(row, k * step), a);
       copy(B(column, k * step), b);
       gemm(a, b, part, transpose_b, clear_accum);

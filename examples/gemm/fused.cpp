@@ -9,7 +9,7 @@ void multiply_tile(const auto& A, const auto& B, Index row, Index column, const 
   Shared<bfloat16, BM, BK> a{"a"};
   Shared<bfloat16, BN, BK> b{"b"};
   clear(acc);
-  for (auto k : Pipelined(ceildiv(K, BK), stages(depth))) {
+  for (auto k : steps_along(K, BK, (BM + BN) * BK * 2)) {
     copy(A(row, k * BK), a);
     copy(B(column, k * BK), b);
     gemm(a, b, acc, transpose_b);
@@ -19,6 +19,7 @@ void multiply_tile(const auto& A, const auto& B, Index row, Index column, const 
 TILE_KERNEL(gemm_batched, Tensor<bfloat16, batch, M, K> A, Tensor<bfloat16, batch, N, K> B,
             Tensor<bfloat16, batch, M, N> C) {
   const auto rows_each = ceildiv(M, BM) * BM;
+  offer_tiles();
   for_each_tile(batch * rows_each, N, [&](Index stacked_row, Index column) {
     const auto b = stacked_row / rows_each;
     const auto row = stacked_row % rows_each;
@@ -31,6 +32,7 @@ TILE_KERNEL(gemm_batched, Tensor<bfloat16, batch, M, K> A, Tensor<bfloat16, batc
 // C = gelu(A * B^T + bias), with GELU's tanh form.
 TILE_KERNEL(gemm_bias_gelu, Tensor<bfloat16, M, K> A, Tensor<bfloat16, N, K> B, Tensor<bfloat16, N> bias,
             Tensor<bfloat16, M, N> C) {
+  offer_tiles();
   for_each_tile(M, N, [&](Index row, Index column) {
     Fragment<float, BM, BN> acc{"acc"};
     multiply_tile(A, B, row, column, acc);
@@ -44,6 +46,7 @@ TILE_KERNEL(gemm_bias_gelu, Tensor<bfloat16, M, K> A, Tensor<bfloat16, N, K> B, 
 // C = A * B^T + residual.
 TILE_KERNEL(gemm_residual, Tensor<bfloat16, M, K> A, Tensor<bfloat16, N, K> B, Tensor<bfloat16, M, N> residual,
             Tensor<bfloat16, M, N> C) {
+  offer_tiles();
   for_each_tile(M, N, [&](Index row, Index column) {
     Fragment<float, BM, BN> acc{"acc"};
     multiply_tile(A, B, row, column, acc);
@@ -63,7 +66,7 @@ TILE_KERNEL(swiglu, Tensor<bfloat16, M, K> X, Tensor<bfloat16, N, K> Gate, Tenso
 
     clear(gate);
     clear(up);
-    for (auto k : Pipelined(ceildiv(K, BK), stages(depth))) {
+    for (auto k : steps_along(K, BK, (BM + BN) * BK * 2)) {
       copy(X(row, k * BK), x);
       copy(Gate(column, k * BK), gate_weights);
       copy(Up(column, k * BK), up_weights);
@@ -73,5 +76,6 @@ TILE_KERNEL(swiglu, Tensor<bfloat16, M, K> X, Tensor<bfloat16, N, K> Gate, Tenso
     for (auto [i, j] : Parallel(BM, BN / 2))
       Y(row + i, column + j) = gate(i, j) * up(i, j) * fast_reciprocal(1 + fast_exp2(-1.44269504f * gate(i, j)));
   };
+  offer_tiles();
   for_each_tile(M, N, gated_tile, BN / 2);
 }

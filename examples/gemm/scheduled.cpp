@@ -11,7 +11,7 @@ TILE_KERNEL(gemm_scheduled, Tensor<bfloat16, M, K> A, Tensor<bfloat16, N, K> B, 
     annotate_ws_schedule({
         .warps = 12,
         .roles = {{"math", 0, 8, 232}, {"loader", 8, 12, 40}},
-        .pipelines = {{"operands", depth, {a, b}}},
+        .pipelines = {{"operands", min(depth, 4), {a, b}}},
         .scopes = {{ws_root, {{"loader", {"tiles"}}, {"math", {"tiles"}}}},
                    {"tiles", {{"loader", {"steps"}}, {"math", {"clear", "steps", "store"}}}},
                    // Releasing one trip late keeps a product in flight while the next is started.

@@ -72,6 +72,8 @@ using Keys = Tensor<bfloat16, batch, seq, kv_heads, dim>;
 
 TILE_KERNEL(attention_forward, Queries Q, Keys K, Keys V, Queries O, Tensor<float, batch, seq, heads> LogSums) {
   require(heads % kv_heads == 0);
+  annotate_candidates(
+      {{BM = 128, BN = 128}, {BM = 128, BN = 176}, {BM = 128, BN = 64}, {BM = 64, BN = 128}, {BM = 64, BN = 64}});
   const auto tiles = ceildiv(seq, BM);
   const auto blocks = select(persistent, sm_count(), ceildiv(tiles, sharing) * sharing * heads * batch);
   for (auto block : Kernel(blocks, threads(2 * BM), cluster(sharing), dependent_launch)) {

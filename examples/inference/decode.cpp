@@ -81,6 +81,8 @@ TILE_KERNEL(paged_decode, Tensor<bfloat16, batch, heads, dim> Q, Cache K, Cache 
             Tensor<int32_t, batch> lengths, Tensor<bfloat16, batch, heads, dim> O, Parts parts, LogSums log_sums) {
   constexpr auto group = heads / kv_heads;
   require(heads % kv_heads == 0);
+  annotate_candidates(splits, {1, 2, 4, 8, 16, 32, 64});
+  annotate_typical_value(lengths, pages_each * page);
   const auto scale = 1.44269504f * rsqrt(cast<float>(dim));
   for (auto [kv, split, b] : Kernel(kv_heads, splits, batch, threads(32 * warps))) {
     Shared<bfloat16, group, dim> q{"q"};

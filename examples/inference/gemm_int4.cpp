@@ -1,5 +1,5 @@
-// Y = X * W^T for a few tokens and 4-bit weights. The weights are widened in registers and are the left operand, so
-// that the tokens take the tensor cores' narrow side.
+// Y = X * W^T for 4-bit weights. They are widened in registers and are the left operand, so that the tokens take the
+// tensor cores' side that has any width.
 #include "int4_packing.hpp"
 using namespace tile;
 
@@ -9,43 +9,66 @@ constexpr Const<"groups"> groups;
 constexpr Const<"tokens"> tokens{16};
 constexpr Const<"rows"> rows{128};
 constexpr Const<"warps"> warps{4};
-constexpr Const<"splits"> splits{4};
-constexpr Const<"depth"> depth{4};
-constexpr Const<"blocks_per_sm"> blocks_per_sm{3};
+constexpr Const<"splits"> splits{1};
+constexpr Const<"depth"> depth{8};  // at most
+constexpr Const<"blocks_per_sm"> blocks_per_sm{2};
+constexpr Const<"sharing"> sharing{1};  // blocks that share their tokens' copies
+
+// As many stages as fit beside the other blocks' sums and the results.
+constexpr auto room = 227 * 1024 / blocks_per_sm - 2048 - rows * tokens * (4 * (splits - 1) + 2);
+constexpr auto stage_bytes = rows * (int4::group_size / 2 + 2) + tokens * int4::group_size * 2;
+
+void offer_tiles() {
+  std::vector<std::vector<Keyword>> all;
+  for (const int parts : {1, 2, 4, 8}) {
+    for (const int few : {8, 16, 32}) {
+      all.push_back({tokens = few, rows = 64, warps = 4, splits = parts, blocks_per_sm = few < 32 ? 4 : 3});
+      all.push_back({tokens = few, rows = 128, warps = 8, splits = parts, blocks_per_sm = 2});
+    }
+    all.push_back({tokens = 64, rows = 64, warps = 4, splits = parts, blocks_per_sm = 2});
+    for (const int more : {64, 128})
+      all.push_back({tokens = more, rows = 128, warps = 8, splits = parts, blocks_per_sm = 1});
+  }
+  all.push_back({tokens = 128, rows = 192, warps = 12, blocks_per_sm = 1});
+  all.push_back({tokens = 128, rows = 256, warps = 8, blocks_per_sm = 1});
+  all.push_back({tokens = 192, rows = 128, warps = 8, blocks_per_sm = 1, sharing = 2});
+  annotate_candidates(all);
+}
 
 TILE_KERNEL(gemm_int4, Tensor<bfloat16, M, groups * int4::group_size> X,
             Tensor<uint32_t, groups, N, int4::group_words> W, Tensor<bfloat16, groups, N> Scales,
-            Tensor<bfloat16, M, N> Y, Workspace<float, splits, M, N> Parts) {
-  const auto steps = ceildiv(groups, splits);
-  for (auto [bx, by, split] :
-       Kernel(ceildiv(N, rows), ceildiv(M, tokens), splits, threads(32 * warps), dependent_launch)) {
+            Tensor<bfloat16, M, N> Y) {
+  offer_tiles();
+  for (auto [bx, by] :
+       Kernel(ceildiv(N, rows), ceildiv(M, tokens), threads(32 * warps), cluster(sharing), dependent_launch)) {
     Shared<uint32_t, rows, int4::group_words> words{"words"};
     Shared<bfloat16, 1, rows> scales{"scales"};
     Shared<bfloat16, tokens, int4::group_size> x{"x"};
     Fragment<bfloat16, rows, int4::group_size> w{"w"};
-    Fragment<float, rows, tokens> part{"part"};
     Fragment<float, rows, tokens> acc{"acc"};
+    const auto steps = [&](Index i, Index k) {
+      return cast<int32_t>(words(i, int4::word_of(k)) >> cast<uint32_t>(int4::shift_of(k)) & 15U) - 8;
+    };
+    // With few tokens there are fewer sums to scale than weights.
+    const auto scale_sums = [&] {
+      Fragment<float, rows, tokens> part{"part"};
+      for (auto [i, k] : Parallel(rows, int4::group_size)) w(i, k) = steps(i, k);
+      gemm(w, x, part, transpose_b, clear_accum);
+      for (auto [i, j] : Parallel(rows, tokens)) acc(i, j) += part(i, j) * scales(0, i);
+    };
+    const auto scale_weights = [&] {
+      for (auto [i, k] : Parallel(rows, int4::group_size)) w(i, k) = steps(i, k) * scales(0, i);
+      gemm(w, x, acc, transpose_b);
+    };
 
     annotate_min_blocks_per_sm(blocks_per_sm);
     clear(acc);
-    for (auto step : Pipelined(steps, stages(depth))) {
-      const auto group = split * steps + step;
+    for (auto group : Pipelined(groups, stages(clamp(room / stage_bytes, 1, depth)), split_reduction(splits))) {
       copy(W(group, Slice(bx * rows, rows), All), words, evict_first);
       copy(Scales(group, bx * rows), scales);
       copy(X(by * tokens, group * int4::group_size), x);
-      for (auto [i, k] : Parallel(rows, int4::group_size))
-        w(i, k) = cast<int32_t>(words(i, int4::word_of(k)) >> cast<uint32_t>(int4::shift_of(k)) & 15U) - 8;
-      gemm(w, x, part, transpose_b, clear_accum);
-      for (auto [i, j] : Parallel(rows, tokens)) acc(i, j) += part(i, j) * scales(0, i);
+      If(tokens <= 16, scale_sums, scale_weights);
     }
-    for (auto [i, j] : Parallel(rows, tokens)) Parts(split, by * tokens + j, bx * rows + i) = acc(i, j);
-  }
-
-  for (auto [bx, token] : Kernel(ceildiv(N, 512), M, dependent_launch)) {
-    Fragment<float, 512> sum{"sum"};
-    clear(sum);
-    for (auto split : Unroll(splits))
-      for (auto j : Parallel(512)) sum(j) += Parts(split, token, bx * 512 + j);
-    copy(sum, Y(token, Slice(bx * 512, 512)));
+    for (auto [i, j] : Parallel(rows, tokens)) Y(by * tokens + j, bx * rows + i) = acc(i, j);
   }
 }

@@ -17,6 +17,8 @@ TILE_KERNEL(mla_decode, Tensor<bfloat16, batch, heads, dim> Q, Tensor<bfloat16, 
             Tensor<int32_t, batch> lengths, Scalar<float> softmax_scale, Tensor<bfloat16, batch, heads, dim> O,
             Workspace<float, batch, heads, splits, dim> Parts, Workspace<float, batch, heads, splits> LogSums) {
   const auto scale = 1.44269504f * softmax_scale;
+  annotate_candidates(splits, {1, 2, 4, 8, 16, 32});
+  annotate_typical_value(lengths, pages_each * page);
   for (auto [block, split, b] : Kernel(ceildiv(heads, 64), splits, batch, threads(256))) {
     Shared<bfloat16, 64, dim> q{"q"};
     Shared<bfloat16, 64, rope> q_rope{"q_rope"};

@@ -10,6 +10,7 @@
 #include "tile/runtime/array.hpp"
 #include "tile/runtime/autotune.hpp"
 #include "tile/runtime/cpu_threads.hpp"
+#include "tile/runtime/estimate.hpp"
 #include "tile/runtime/executable.hpp"
 #include "tile/runtime/pack_weights.hpp"
 #include "tile/runtime/timeline.hpp"

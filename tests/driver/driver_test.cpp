@@ -136,7 +136,7 @@ TEST_CASE("--emit gives the API's views", "[tools][driver]") {
       {"script:specialized", module.script()},
       {"script:legalized", LowerAndLegalize(module, "cuda -arch=sm_90").script()},
       {"script", lowered.script()},
-      {"report", lowered.report()},
+      {"report", lowered.report() + describe_estimates(tile::detail::ir_of(module), {"cuda -arch=sm_90"})},
       {"backend_config", lowered.inspect_source("backend_config")},
       {"layout:" + lowered.tiles().at(1), lowered.layout_svg(lowered.tiles().at(1))}};
   for (const auto& [view, expected] : views) {

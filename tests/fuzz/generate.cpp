@@ -1,5 +1,6 @@
 // Which family of kernels a seed belongs to.
 #include "fuzz.hpp"
+#include "tile/ir/visit.hpp"
 
 namespace tile::testing {
 
@@ -20,6 +21,26 @@ const Family& family_of(uint64_t seed) {
   });
 }
 
-Case generate(uint64_t seed) { return family_of(seed).generate(seed); }
+/// Any loop may ask to be split and any tiles may be called uneven, since that changes speed only. The families whose
+/// sums are exact get both, for one seed in three.
+Case generate(uint64_t seed) {
+  using namespace detail;
+  Case made = family_of(seed).generate(seed);
+  const bool is_exact = family_of(seed).name == "pipelines" || family_of(seed).name == "tiles";
+  if (!is_exact || seed / family_period % 3 != 2) return made;
+  Random random(seed);
+  made.function.body = rewrite(made.function.body, [&](const Stmt& stmt) -> Block {
+    if (const auto* found = stmt.as<For>(); found != nullptr && found->kind != LoopKind::Unrolled) {
+      For loop = *found;
+      loop.parts = random.between(2, 4);
+      return {loop};
+    }
+    if (!stmt.is<PersistentFor>()) return {stmt};
+    PersistentFor tiles = *stmt.as<PersistentFor>();
+    tiles.uneven = random.chance(50);
+    return {tiles};
+  });
+  return made;
+}
 
 }  // namespace tile::testing

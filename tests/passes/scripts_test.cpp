@@ -78,6 +78,7 @@ std::vector<TestedPass> tested_passes() {
       tested<RestrictTensors>(),
 
       tested<SplitTf32<Gpu>>(),
+      tested<SplitReductions<Gpu>>(),
       tested<CheckRegisters<Gpu>>(),
       tested<WidenSpreadBlocks<Gpu>>(),
       tested<Canonicalize>(true),
@@ -102,6 +103,7 @@ std::vector<TestedPass> tested_passes() {
       tested<LowerToThreads<Gpu>>(),
       tested<AvoidBankConflicts<Gpu>>(SharedLayouts()),
       tested<ExchangePartials>(),
+      tested<OpenInboxes>(),
       tested<HoistLookUps>(),
       tested<AwaitPreviousLaunches<Gpu>>(),
       tested<InsertBarriers<Gpu>>(),

@@ -3,6 +3,7 @@
 
 #include "tile/data/outputs.hpp"
 #include "tile/engine/module.hpp"
+#include "tile/engine/variant_plan.hpp"
 
 namespace tile {
 namespace detail {
@@ -19,7 +20,8 @@ TILE_API void simulate_lowered(const Function& specialized, const Function& lowe
 template <class... Args>
 Outputs simulate(const PrimFunc& kernel, const Target& target, Args&&... args) {
   const Arguments arguments = Arguments::of(args...);
-  return detail::simulate_function(detail::ir_of(Module(kernel, arguments)), target, arguments);
+  return detail::simulate_function(detail::specialized_for_call(detail::function_of(kernel), target, arguments), target,
+                                   arguments);
 }
 
 }  // namespace tile

@@ -26,9 +26,12 @@ inline void verify_call(const Function& function, const Target& target, const Ar
 }
 
 TILE_API void verify_kernel(const PrimFunc& kernel, const Target& target, const Arguments& arguments) {
-  if (!arguments.positional().empty()) return verify_call(ir_of(Module(kernel, arguments)), target, arguments);
-  const RandomCall call(function_of(kernel), arguments);
-  verify_call(call.function(), target, call.arguments());
+  const Function& traced = function_of(kernel);
+  if (!arguments.positional().empty())
+    return verify_call(specialized_for_call(traced, target, arguments), target, arguments);
+  const RandomCall call(traced, arguments);
+  verify_call(traced.choices.empty() ? call.function() : specialized_for_call(traced, target, call.arguments()), target,
+              call.arguments());
 }
 
 }  // namespace tile::detail

@@ -7,7 +7,7 @@
 #include "tile/driver/request.hpp"
 #include "tile/engine/launch_parts.hpp"
 #include "tile/engine/module.hpp"
-#include "tile/ir/binding.hpp"
+#include "tile/engine/variant_plan.hpp"
 #include "tile/runtime/c_compiler.hpp"
 #ifndef TILE_NO_CUDA
 #include "tile/backend/cuda/launcher/launcher.hpp"
@@ -66,10 +66,14 @@ class Exporter {
       for (const ConstantSetting& setting : settings) {
         if (has_constant(exported.declared, setting.name)) keywords.add(setting.keyword());
       }
-      const List<Bits> values = resolve_constants(exported.declared, keywords);
+      const OpenConstants given = open_constants(exported.declared, keywords);
+      const List<Bits> values = given.defaults();
       if (std::find(seen.begin(), seen.end(), values) != seen.end()) continue;
       seen.push_back(values);
       exported.specializations.push_back({specialized(exported.declared, values)});
+      for (size_t i = 0; i < given.open.size(); ++i) {
+        if (given.open[i] != 0) exported.specializations.back().open.push_back(i);
+      }
     }
     return exported;
   }
@@ -97,9 +101,21 @@ class Exporter {
     return present;
   }
 
+  static ExportedPlan plan_for(const Function& declared, const ExportedSpecialization& one, const Target& target) {
+    OpenConstants given;
+    for (size_t i = 0; i < declared.constants.size(); ++i) {
+      given.values.push_back(one.function.constants[i].value->bits);
+      given.open.push_back(one.is_open(i) ? 1 : 0);
+    }
+    const VariantPlan plan = plan_lowerable_variants(declared, given, {target});
+    ExportedPlan exported{plan.rule};
+    for (const ConstantValues& constants : plan.variants) exported.chosen.push_back({specialized(declared, constants)});
+    return exported;
+  }
+
   /// The kernels with each variant for each of the platform's targets, after `finish` has seen each unit.
   List<ExportedKernel> lowered_for(Platform platform, FunctionRef<void(ExportedUnit&)> finish) const {
-    const auto add = [&](ExportedSpecialization& one, const Target& target, Variant variant) {
+    const auto add_variant = [&](ExportedSpecialization& one, const Target& target, Variant variant) {
       ExportedVariant added{ir_of(lower_variant(one.function, target, variant)), {}};
       for (Function& unit : compilation_units(added.lowered)) {
         added.units.push_back({std::move(unit)});
@@ -107,13 +123,21 @@ class Exporter {
       }
       one.variants.push_back(std::move(added));
     };
+    const auto add_code = [&](ExportedSpecialization& one, const Target& target) {
+      add_variant(one, target, Variant::Fast);
+      if (assumes_anything(one.variants.back().lowered)) add_variant(one, target, Variant::General);
+    };
     List<ExportedKernel> kernels = kernels_;
     for (ExportedKernel& kernel : kernels) {
       for (ExportedSpecialization& one : kernel.specializations) {
         for (const Target& target : targets_) {
           if (platform_of(target) != platform) continue;
-          add(one, target, Variant::Fast);
-          if (assumes_anything(one.variants.back().lowered)) add(one, target, Variant::General);
+          if (one.open.empty()) {
+            add_code(one, target);
+            continue;
+          }
+          for (ExportedSpecialization& chosen : one.plans.emplace_back(plan_for(kernel.declared, one, target)).chosen)
+            add_code(chosen, target);
         }
       }
     }

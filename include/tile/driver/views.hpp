@@ -40,6 +40,7 @@ inline Stage requested_stage(const DriverRequest& request) {
 inline std::string view_of_module(const DriverRequest& request, Module module) {
   const Target target = requested_target(request, ir_of(module));
   const Stage wanted = requested_stage(request);
+  const Module start = module;
   if (ir_of(module).stage > wanted)
     fail({}, "the script is past the stage `{}`, and lowering has no way back", request.subject);
   if (ir_of(module).stage == Stage::Specialized && wanted > Stage::Specialized)
@@ -47,7 +48,10 @@ inline std::string view_of_module(const DriverRequest& request, Module module) {
   if (ir_of(module).stage == Stage::Legalized && wanted > Stage::Legalized) module = OptimizeForTarget(module, target);
 
   if (request.view == "script") return module.script();
-  if (request.view == "report") return module.report();
+  if (request.view == "report") {
+    const bool has_operations = ir_of(start).stage == Stage::Specialized && !is_mid_phase(start);
+    return module.report() + (has_operations ? describe_estimates(ir_of(start), {target}) : "");
+  }
   if (request.view == "layout") {
     const std::vector<std::string> tiles = module.tiles();
     return module.layout_svg(request.subject.empty() && !tiles.empty() ? tiles[0] : request.subject);
@@ -92,7 +96,12 @@ inline std::string view_of_kernel(const DriverRequest& request, const PrimFunc& 
     verify(kernel, request.target.with(configured({}, request.options.pass_config)), all);
   }
   if (request.view == "timeline") return view_of_timeline(request, kernel, all);
-  return requested_stage(request) == Stage::Traced ? kernel.script() : view_of_module(request, {kernel, constants});
+  if (requested_stage(request) == Stage::Traced) return kernel.script();
+  std::string view = view_of_module(request, {kernel, constants});
+  const OpenConstants given = open_constants(traced, constants);
+  if (request.view != "report" || !given.any()) return view;
+  const TargetMachine machine{request.target.with(configured({}, request.options.pass_config))};
+  return view + describe_plan(traced, plan_lowerable_variants(traced, given, machine), machine);
 }
 
 inline std::string view_of_registered_kernels(const DriverRequest& request) {

@@ -11,6 +11,7 @@
 namespace tile::detail {
 
 class PassRunner;
+struct GpuCapabilities;
 
 /// A back end's type, and the order of its passes, as plain functions.
 struct BackendEntry {
@@ -21,6 +22,7 @@ struct BackendEntry {
   void (*optimize)(PassRunner&);
   Form legalized;  // what its first phase gives beyond the stage's forms
   std::string (*print_launcher)(const List<ExportedKernel>&) = nullptr;  // if its code runs on a device
+  GpuCapabilities (*gpu_capabilities)(const Target&, const PassSwitches&) = nullptr;
 
   template <Backend B>
   static BackendEntry of(decltype(legalize) first_phase, decltype(optimize) second_phase, Form forms) {

@@ -12,6 +12,7 @@ TILE_API BackendEntry cuda_backend() {
   BackendEntry entry = BackendEntry::of<CudaBackend>(legalize_for_gpu<CudaBackend>, optimize_for_gpu<CudaBackend>,
                                                      Form::NoParallelLoops);
   entry.print_launcher = print_cuda_launcher;
+  entry.gpu_capabilities = CudaBackend::capabilities;
   return entry;
 }
 

@@ -15,9 +15,11 @@
 #include "tile/gpu/lower/expand_elementwise_operations.hpp"
 #include "tile/gpu/lower/fold_clears.hpp"
 #include "tile/gpu/lower/lower_to_threads.hpp"
+#include "tile/gpu/lower/open_inboxes.hpp"
 #include "tile/gpu/lower/orient_gemms.hpp"
 #include "tile/gpu/lower/pad_operands.hpp"
 #include "tile/gpu/lower/skip_masks.hpp"
+#include "tile/gpu/lower/split_reductions.hpp"
 #include "tile/gpu/lower/split_tf32.hpp"
 #include "tile/gpu/lower/widen_spread_blocks.hpp"
 #include "tile/gpu/schedule/await_previous_launches.hpp"
@@ -126,6 +128,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   make_loops_plain(run, capabilities);
   run(MergeAxes());
   run(SplitTf32<Gpu>());
+  run(SplitReductions<Gpu>());
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
   run(Canonicalize(), gpu.warp_specialization);
@@ -140,6 +143,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());
+  run(OpenInboxes());
   run(HoistLookUps());
   run(AwaitPreviousLaunches<Gpu>());
   run(AddGuards());

@@ -36,6 +36,14 @@ struct MergePartials {
   }
 };
 
-using GpuStatements = KindList<WarpStore, MergePartials>;
+/// The first block of the cluster adds every other block's `sums`, a whole fragment, to its own, in the order of their
+/// ranks.
+struct SumOverCluster {
+  static constexpr const char* keyword = "sum_over_cluster";
+  Region sums;
+  void fields(Fields& f) { f.region("sums", sums, Use::Update); }
+};
+
+using GpuStatements = KindList<WarpStore, MergePartials, SumOverCluster>;
 
 }  // namespace tile::detail

@@ -15,6 +15,7 @@ struct Parameter {
   Buffer tensor{};
   Variable scalar{};
   Provision provision = Provision::Caller;
+  Expr typical{};  // what the cost model takes the elements to be; only until lowering
 
   const std::string& name() const { return tensor ? tensor->name : scalar->name; }
 };
@@ -23,6 +24,11 @@ struct Constant {
   Variable variable;
   Expr value{};  // its default, if it has one, until specialisation fixes it
 };
+
+/// Values of some constants that go together.
+using Candidate = List<Constant>;
+/// Candidates of which the compiler takes one.
+using Choice = List<Candidate>;
 
 struct Requirement {
   Expr condition;
@@ -62,6 +68,7 @@ struct Function {
   Variable sm_count{};           // the last of `dynamic`, if the kernel uses it; the runtime gives its value
   size_t first_launch = 0;       // the number of body[0], in a part of a kernel
   bool line_directives = false;  // whether printed source names the line of each statement
+  List<Choice> choices{};        // only until specialisation
 };
 
 }  // namespace tile::detail

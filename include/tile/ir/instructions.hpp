@@ -319,6 +319,24 @@ struct ClusterStore {
   }
 };
 
+/// Starts a Move of 32-bit registers to a shared tile in the cluster's block `rank`. Its bytes count on that block's
+/// `barrier`.
+struct ClusterMove {
+  static constexpr const char* keyword = "cluster_move";
+  Access target;
+  Access source;
+  int64_t count;
+  Expr rank;
+  Access barrier;
+  void fields(Fields& f) {
+    f.access("target", target, Use::Write);
+    f.access("source", source, Use::Read);
+    f.number("count", count);
+    f.value("rank", rank);
+    f.access("barrier", barrier, Use::Read);
+  }
+};
+
 /// Does nothing, but the compiler must hold these 16-bit registers as they are, and not what it has widened them to.
 struct KeepPacked {
   static constexpr const char* keyword = "keep_packed";
@@ -439,10 +457,11 @@ struct WarpgroupWait {
   }
 };
 
-using GpuInstructions = KindList<Move, ConvertPair, WidenPair, OneLane, ClusterStore, KeepPacked, TakeTurn, AsyncMove,
-                                 AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
-                                 MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, TensorStore, StoreCommit,
-                                 StoreWait, WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp,
-                                 AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
+using GpuInstructions =
+    KindList<Move, ConvertPair, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn, AsyncMove,
+             AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit, MbarrierExpect,
+             MbarrierArrive, MbarrierWait, TensorLoad, TensorStore, StoreCommit, StoreWait, WarpBarrier, ClusterBarrier,
+             SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence, WarpgroupMma,
+             WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail

@@ -77,11 +77,13 @@ struct For {
   Block body{};
   LoopKind kind = LoopKind::Serial;
   Expr stages{};
+  Expr parts{};  // if defined, that many blocks may share the iterations, and add up their sums
 
   void fields(Fields& f) {
     f.value("extent", extent);
     f.word("kind", kind, {"serial", "unrolled", "pipelined", "persistent"});
     f.value("stages", stages);
+    f.value("parts", parts);
     f.binds("variable", variable);
     f.block("body", body);
   }
@@ -260,10 +262,12 @@ struct PersistentFor {
   Expr columns;
   Expr group;
   Block body{};
+  bool uneven = false;  // the tiles are better handed out as blocks become free
   void fields(Fields& f) {
     f.value("rows", rows);
     f.value("columns", columns);
     f.value("group", group);
+    f.flag("uneven", uneven);
     f.binds("row", row);
     f.binds("column", column);
     f.block("body", body);

@@ -1,6 +1,9 @@
 // What a kernel can say about its tensors, tiles and launch.
 #pragma once
 
+#include <vector>
+
+#include "tile/lang/constant.hpp"
 #include "tile/lang/loops.hpp"
 #include "tile/lang/tiles.hpp"
 
@@ -41,6 +44,31 @@ void annotate_safe_value(const detail::Indexable<T, scope, extents...>& tensor, 
 /// Limits the registers of a thread so that this many blocks fit on a multiprocessor.
 inline void annotate_min_blocks_per_sm(const detail::IndexArgument& blocks) {
   detail::recorder().set_min_blocks(blocks.value, blocks.location);
+}
+
+/// Lets the compiler choose among these sets of constants, for each call. Several such choices combine in every way
+/// that the kernel's requirements allow.
+inline void annotate_candidates(const std::vector<std::vector<Keyword>>& candidates,
+                                SourceLocation where = SourceLocation::here()) {
+  if (candidates.empty()) detail::fail(where, "annotate_candidates has no candidates. Give it at least one");
+  for (const std::vector<Keyword>& one : candidates)
+    detail::recorder().add_candidate(one.data(), one.size(), &one == candidates.data(), where);
+}
+
+/// The same for the values of one constant.
+template <detail::FixedString name, class T>
+void annotate_candidates(const Const<name, T>& constant, std::initializer_list<std::type_identity_t<T>> values,
+                         SourceLocation where = SourceLocation::here()) {
+  std::vector<std::vector<Keyword>> candidates;
+  for (const T value : values) candidates.emplace_back(1, constant = value);
+  annotate_candidates(candidates, where);
+}
+
+/// What the cost model takes this tensor's integers to be, where they decide how long a loop runs.
+template <class T, detail::Scope scope, int64_t... extents>
+void annotate_typical_value(const detail::Indexable<T, scope, extents...>& tensor, const detail::IndexArgument& value) {
+  static_assert(scope == detail::Scope::Global, "tile: annotate_typical_value takes a tensor. Name the one it is from");
+  detail::recorder().set_typical_value(tensor.region(), value.value, value.location);
 }
 
 namespace detail {

@@ -28,6 +28,8 @@ class TracedScope {
     options_.ping_pong = option_among<PingPongOption>(args...).value;
     options_.spread = option_among<SpreadOption>(args...).value;
     options_.dependent = has_option<DependentLaunch, Args...>;
+    options_.parts = option_among<PartsOption>(args...).value;
+    options_.uneven = has_option<UnevenTiles, Args...>;
     has_id_ = has_option<IdOption, Args...>;
     text_ =
         option_among<std::conditional_t<has_option<IdOption, Args...>, IdOption, BackendConfigOption>>(args...).value;
@@ -97,8 +99,8 @@ class CountedLoop : public TracedRange<1> {
 
  public:
   CountedLoop(SourceLocation where, const Args&... args) : TracedRange(where) {
-    std::conditional_t<kind == Construct::Pipelined, OptionSet<StagesOption, IdOption>,
-                       OptionSet<IdOption>>::template check<true, Args...>();
+    std::conditional_t<kind == Construct::Pipelined, OptionSet<StagesOption, PartsOption, IdOption>,
+                       OptionSet<PartsOption, IdOption>>::template check<true, Args...>();
     describe<StagesOption>(kind, args...);
   }
 };
@@ -165,7 +167,7 @@ struct Persistent : detail::TracedRange<2> {
   static_assert(detail::extent_count<Args...> == 2, "tile: Persistent takes (rows, columns[, group(n)])");
 
   explicit Persistent(const Args&... args, SourceLocation where = SourceLocation::here()) : TracedRange(where) {
-    detail::OptionSet<detail::GroupOption, detail::IdOption>::check<true, Args...>();
+    detail::OptionSet<detail::GroupOption, detail::UnevenTiles, detail::IdOption>::check<true, Args...>();
     describe<detail::GroupOption>(detail::Construct::Persistent, args...);
   }
 };

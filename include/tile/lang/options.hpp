@@ -24,6 +24,8 @@ struct NoOption {};
 using ThreadsOption = Option<struct ThreadsTag>;
 using StagesOption = Option<struct StagesTag>;
 using GroupOption = Option<struct GroupTag>;
+using PartsOption = Option<struct PartsTag>;
+using UnevenTiles = Flag<struct UnevenTilesTag>;
 using PadOption = Option<struct PadTag>;
 using TransposeA = Flag<struct TransposeATag>;
 using TransposeB = Flag<struct TransposeBTag>;
@@ -104,6 +106,8 @@ void record_with_id(SourceLocation where, const Record& record, const Options&..
 inline detail::ThreadsOption threads(const detail::IndexArgument& count) { return {count.value}; }
 inline detail::StagesOption stages(const detail::IndexArgument& count) { return {count.value}; }
 inline detail::GroupOption group(const detail::IndexArgument& columns) { return {columns.value}; }
+/// Lets that many blocks share a loop's iterations, and add up what they have summed (split-K).
+inline detail::PartsOption split_reduction(const detail::IndexArgument& parts) { return {parts.value}; }
 inline detail::PadOption pad(const detail::Located& value) { return {value.value}; }
 
 /// The blocks per axis of the grid, or per axis of a Persistent loop's tiles, that may share what they copy.
@@ -122,6 +126,8 @@ inline detail::BackendConfigOption backend_config(std::string json) { return {st
 inline detail::IdOption ws_id(std::string id) { return {std::move(id)}; }
 
 inline constexpr detail::DependentLaunch dependent_launch;
+/// A Persistent loop's tiles differ in their work, so each goes to the first multiprocessor that has room.
+inline constexpr detail::UnevenTiles uneven_tiles;
 inline constexpr detail::EvictionOption evict_first{detail::Eviction::First};
 inline constexpr detail::EvictionOption evict_last{detail::Eviction::Last};
 inline constexpr detail::Reversed reversed;

@@ -13,8 +13,9 @@
 #include "tile/support/function_ref.hpp"
 
 namespace tile {
+struct Keyword;
 struct WSSchedule;
-}
+}  // namespace tile
 
 namespace tile::detail {
 
@@ -48,6 +49,8 @@ struct LoopOptions {
   ExprRef spread{};
   const char* backend_config = "";
   bool dependent = false;
+  ExprRef parts{};
+  bool uneven = false;
 };
 
 /// A user's function. `call_host` calls `host` with its arguments' bits.
@@ -112,6 +115,9 @@ class Recorder {
   virtual void set_safe_value(RegionRef tensor, ExprRef value, SourceLocation where) = 0;
   virtual void set_min_blocks(ExprRef blocks, SourceLocation where) = 0;
   virtual void set_layout(RegionRef element, LayoutKind kind, ExprRefs values, SourceLocation where) = 0;
+  virtual void set_typical_value(RegionRef tensor, ExprRef value, SourceLocation where) = 0;
+  /// Adds a candidate to the latest choice, or starts a choice with it.
+  virtual void add_candidate(const Keyword* first, size_t count, bool starts_choice, SourceLocation where) = 0;
   virtual void set_schedule(const WSSchedule& schedule, SourceLocation where) = 0;
 
   virtual RegionRef allocate(const char* name, DType type, Scope scope, ExprRefs shape, bool reducer,

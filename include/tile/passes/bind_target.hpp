@@ -21,6 +21,7 @@ struct BindTarget {
 
   static Function run(Function function, const Target& target, const Capabilities& capabilities) {
     function.target = target;
+    for (Parameter& parameter : function.parameters) parameter.typical = {};
     if (!capabilities.has_fast_variant || function.variant == Variant::General) return function;
 
     function.aligned_tensors = true;

@@ -57,6 +57,7 @@ class MemoryPlan {
     int64_t last = -1;
     int64_t offset = 0;
     bool in_loop = false;
+    bool is_remote = false;  // other blocks write it, at any time
     int user = 0;  // of a tile that roles share: the one that does more than load it asynchronously, or -1 for several
     int64_t last_use = -1;  // by that one
   };
@@ -79,6 +80,7 @@ class MemoryPlan {
       for_own_accesses(stmt, [&](const Access& access, Use use) {
         if (!index_.contains(access.buffer)) return;
         Tile& tile = tiles_[index_.at(access.buffer)];
+        tile.is_remote = tile.is_remote || KindList<ClusterMove, ClusterStore>::holds(stmt);
         if (use == Use::ProxyWrite) tile.alignment = std::max(tile.alignment, box_alignment);
         tile.first = std::min(tile.first, now_);
         tile.last = now_;
@@ -101,7 +103,7 @@ class MemoryPlan {
   /// Whether `tile` is only used once its role is done with `other` for good. Loads into a ring have landed by the
   /// consumer's last wait.
   bool comes_after(const Tile& tile, const Tile& other) const {
-    if (!epilogue_reuses_ || tile.in_loop) return false;
+    if (!epilogue_reuses_ || tile.in_loop || tile.is_remote) return false;
     if (other.role == tile.role) return !other.pinned && other.last < tile.first;
     const int64_t* last_wait = last_waits_.find(tile.role);
     return other.role == 0 && other.user == tile.role && other.last_use < tile.first && last_wait != nullptr &&

@@ -21,7 +21,9 @@ class Specializer {
   void run() {
     for (Parameter& parameter : function_.parameters) {
       if (parameter.tensor) parameter.tensor = resize(parameter.tensor);
+      if (parameter.typical.defined()) parameter.typical = substitute(parameter.typical, constants_);
     }
+    function_.choices.clear();
     walk(function_.body, [&](const Stmt& stmt) {
       if (const auto* allocate = stmt.as<Allocate>()) resize(allocate->buffer);
     });
@@ -113,9 +115,11 @@ class Specializer {
              product(integers_of(launch.cluster)));
       return {std::move(launch), where};
     }
-    if (const auto* found = stmt.as<For>(); found != nullptr && found->stages.defined()) {
+    if (const auto* found = stmt.as<For>(); found != nullptr && (found->stages.defined() || found->parts.defined())) {
       For loop = *found;
-      loop.stages = bounded(loop.stages, "the number of stages", stage_limit, where);
+      if (loop.stages.defined()) loop.stages = bounded(loop.stages, "the number of stages", stage_limit, where);
+      if (loop.parts.defined()) loop.parts = bounded(loop.parts, "split_reduction's parts", cluster_limit, where);
+      if (loop.parts.defined() && integer_of(loop.parts) == 1) loop.parts = {};
       return {std::move(loop), where};
     }
     if (const auto* pipeline = stmt.as<SchedulePipeline>()) {

@@ -4,14 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "tile/runtime/estimate.hpp"
 #include "tile/runtime/executable.hpp"
 #include "tile/runtime/timing.hpp"
 
 namespace tile {
 
-using Configuration = std::vector<Keyword>;
-
-/// What to try, and how.
+/// What to try, and how. With no choices or configurations, the best few of the kernel's own candidates.
 struct TuningSpace {
   /// Every way to take one value from each list: `{{BM = 64, BM = 128}, {depth = 2, depth = 3}}` has four.
   std::vector<std::vector<Keyword>> choices{};
@@ -37,9 +36,6 @@ struct Tuned : Executable {
   Outputs outputs;                  // of the call that autotune() made
 };
 
-/// As in "BM=128 depth=3".
-TILE_API std::string describe(const Configuration& constants);
-
 namespace detail {
 TILE_API Tuned autotune_call(const PrimFunc& kernel, const TuningSpace& space, const Arguments& arguments);
 }
@@ -49,6 +45,13 @@ TILE_API Tuned autotune_call(const PrimFunc& kernel, const TuningSpace& space, c
 template <class... Args>
 Tuned autotune(const PrimFunc& kernel, const TuningSpace& space, Args&&... args) {
   return detail::autotune_call(kernel, space, Arguments::of(args...));
+}
+
+/// The same for the candidates that the cost model likes best. Later specialisations take the winner for such calls.
+template <class First, class... Args>
+  requires(!std::same_as<std::remove_cvref_t<First>, TuningSpace>)
+Tuned autotune(const PrimFunc& kernel, First&& first, Args&&... args) {
+  return detail::autotune_call(kernel, {}, Arguments::of(first, args...));
 }
 
 }  // namespace tile

@@ -1,28 +1,18 @@
 #pragma once
 
-#include <future>
 #include <thread>
 
+#include "tile/engine/in_parallel.hpp"
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/strides_first.hpp"
 #include "tile/ops/plain_reductions.hpp"
 #include "tile/runtime/autotune.hpp"
-#include "tile/runtime/cache_folder.hpp"
-#include "tile/runtime/cpu_threads.hpp"
-#include "tile/runtime/cuda_context.hpp"
+#include "tile/runtime/measured_winners.hpp"
 #include "tile/runtime/scratch_call.hpp"
 #include "tile/runtime/tuning_records.hpp"
 #include "tile/support/sha256.hpp"
 
 namespace tile {
-
-TILE_API std::string describe(const Configuration& constants) {
-  return detail::join(constants, " ", [](const Keyword& keyword) {
-    if (detail::is_float(keyword.type))
-      return detail::formatted("{}={}", keyword.name, detail::to_double(keyword.type, keyword.bits));
-    return detail::formatted("{}={}", keyword.name, detail::as_integer(keyword.bits));
-  });
-}
 
 namespace detail {
 
@@ -56,14 +46,18 @@ class Tuner {
     if (target_.is_cuda()) {
       const ContextGuard guard(CudaDriver::instance().context_of(arguments.stream().handle));
       CudaDriver::instance().context_device(&device_.ordinal);
-      target_ = with_detected_architecture(target_);
+      machine_ = machine_for(target_);
+      target_ = machine_.target;
+    } else {
+      machine_ = machine_for(target_);
     }
-    list_configurations();
+    if (space.choices.empty() && space.configurations.empty()) list_candidates();
+    if (trials_.empty()) list_configurations();
   }
 
   Tuned run() {
     const std::optional<TuningRecords> records = open_records();
-    const TuningKey key = make_key(function_of(kernel_));
+    const TuningKey key = key_of_candidates_ ? *key_of_candidates_ : make_key(function_of(kernel_));
     std::optional<std::string> recorded = records ? records->find(key) : std::nullopt;
     if (records && !recorded) recorded = records->find(make_key(with_strides_declared_first(function_of(kernel_))));
     for (const TuningTrial& trial : trials_) {
@@ -82,6 +76,19 @@ class Tuner {
   }
 
  private:
+  void list_candidates() {
+    constexpr size_t most = 8;
+    const Function& traced = function_of(kernel_);
+    const OpenConstants given = traced.choices.empty() ? OpenConstants() : open_constants(traced, arguments_);
+    if (!given.any()) return;
+    const CallValues call = values_of_call(traced, arguments_);
+    for (const ConstantValues& constants : ranked_candidates(traced, given, machine_, {call.data(), call.size()})) {
+      if (trials_.size() < most) trials_.push_back({open_keywords(traced, given, constants)});
+    }
+    key_of_candidates_ = {kernel_.name(), digest_of_candidates(traced, given, machine_.target),
+                          spelled_call(traced, call), device_name(target_, arguments_.stream())};
+  }
+
   void list_configurations() {
     constexpr size_t most = 10000;
     std::vector<Configuration> all =
@@ -101,30 +108,7 @@ class Tuner {
 
   std::optional<TuningRecords> open_records() const {
     if (space_.records) return space_.records->empty() ? std::nullopt : std::optional(TuningRecords(*space_.records));
-    const std::optional<std::filesystem::path> folder = cache_folder();
-    return folder ? std::optional(TuningRecords(*folder / "tuning-1.txt")) : std::nullopt;
-  }
-
-  std::string device_name() const {
-    if (device_.is_cuda()) {
-      const CudaDriver& driver = CudaDriver::instance();
-      char name[256]{};
-      driver.device_name(name, sizeof name - 1, device_.ordinal);
-      const ContextGuard guard(driver.context_of(arguments_.stream().handle));
-      const int share = KnownContext::current().multiprocessors();
-      if (share == driver.attribute(cu::multiprocessor_count, device_.ordinal)) return name;
-      return formatted("{}, {} multiprocessors", static_cast<const char*>(name), share);
-    }
-    const OpenFile info("/proc/cpuinfo", O_RDONLY);
-    const std::string text = info.is_open() ? info.contents() : "";
-    const size_t line = text.find("model name");
-    const size_t start = line != std::string::npos ? text.find(": ", line) : line;
-    const std::string model =
-        start != std::string::npos ? text.substr(start + 2, text.find('\n', start) - start - 2) : "a processor";
-    return formatted("{}, {} threads", model,
-                     cpu_threads() != 0
-                         ? std::to_string(cpu_threads())
-                         : environment_or("OMP_NUM_THREADS", std::to_string(std::thread::hardware_concurrency())));
+    return default_records();
   }
 
   TuningKey make_key(Function kernel) const {
@@ -146,7 +130,7 @@ class Tuner {
     const Target target = is_native ? with_architecture(target_, target_.architecture()) : target_;
     const std::string text =
         formatted("{}\n{}\n{}\n{}\n{}", to_script(kernel), target.str(), describe(fixed), space_.cold_cache, tried);
-    return {kernel_.name(), sha256(text).substr(0, 32), shapes, device_name()};
+    return {kernel_.name(), sha256(text).substr(0, 32), shapes, device_name(target_, arguments_.stream())};
   }
 
   Arguments arguments_for(const TuningTrial& trial) const {
@@ -162,22 +146,15 @@ class Tuner {
   }
 
   void build_all() {
-    std::atomic<size_t> next = 0;
-    const auto work = [&](bool shows) {
-      for (size_t i = 0; (i = next++) < trials_.size();) {
-        if (shows) progress_.show("building", i, trials_.size());
-        try {
-          built_[i] = build(trials_[i]);
-        } catch (const Error& error) {
-          trials_[i].dropped = error.what();
-        }
+    const std::thread::id caller = std::this_thread::get_id();
+    in_parallel(trials_.size(), [&](size_t i) {
+      if (std::this_thread::get_id() == caller) progress_.show("building", i, trials_.size());
+      try {
+        built_[i] = build(trials_[i]);
+      } catch (const Error& error) {
+        trials_[i].dropped = error.what();
       }
-    };
-    std::vector<std::future<void>> others;
-    while (others.size() + 1 < std::min<size_t>(std::thread::hardware_concurrency(), trials_.size()))
-      others.push_back(std::async(std::launch::async, work, false));
-    work(true);
-    for (std::future<void>& other : others) other.get();
+    });
   }
 
   /// Gives the result of the first call, and times the later ones. Each starts from the caller's values.
@@ -248,6 +225,8 @@ class Tuner {
   const TuningSpace& space_;
   const Arguments& arguments_;
   Target target_;
+  TargetMachine machine_;
+  std::optional<TuningKey> key_of_candidates_;  // if those are the space
   Device device_;
   Progress progress_;
   std::vector<TuningTrial> trials_;

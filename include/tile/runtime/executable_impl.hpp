@@ -2,96 +2,15 @@
 
 #include <atomic>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <shared_mutex>
 
-#include <memory>
-#include "tile/runtime/build_program.hpp"
 #include "tile/runtime/executable.hpp"
-#include "tile/runtime/remembered_call.hpp"
-#include "tile/support/list.hpp"
-#include "tile/support/optional.hpp"
+#include "tile/runtime/variants.hpp"
 
 namespace tile {
 namespace detail {
-
-/// A value that its first user builds, and that later ones reach without a lock. After a failure the next tries again.
-template <class T>
-class BuiltOnce {
- public:
-  template <std::invocable Build>
-  const T& get(const Build& build) {
-    if (ready_.load(std::memory_order_acquire)) return *value_;
-    const std::lock_guard lock(mutex_);
-    if (!value_) value_.emplace(build());
-    ready_.store(true, std::memory_order_release);
-    return *value_;
-  }
-
- private:
-  std::atomic<bool> ready_ = false;
-  std::mutex mutex_;
-  Optional<T> value_;
-};
-
-/// The fast variant of a specialisation, and the general one once a call needs it.
-class Variants {
- public:
-  Variants(const Module& module, const Target& target)
-      : module_(module),
-        target_(with_detected_architecture(target)),
-        written_(written_parameters(ir_of(module))),
-        fast_(build(Variant::Fast)),
-        remembered_(ir_of(module_), fast_->function()) {}
-
-  const Target& target() const { return target_; }
-  Program& fast() { return *fast_; }
-  Program& general() {
-    return *general_.get([&] { return build(Variant::General); });
-  }
-
-  Outputs run(const Arguments& given) {
-    if (given.positional().size() == ir_of(module_).parameters.size()) return run_complete(given), Outputs();
-    const CompletedCall completed = complete_call(ir_of(module_), given, [&](Provision provision, size_t bytes) {
-      return provide_for(target_, given.stream(), provision, bytes);
-    });
-    run_complete(completed.arguments);
-    return completed.outputs;
-  }
-
-  /// False, having done nothing, unless the call is like the remembered one. No thread waits for that.
-  bool run_again(const Arguments& arguments) {
-    const std::unique_lock lock(remembering_, std::try_to_lock);
-    Call* call = lock ? remembered_.updated(arguments) : nullptr;
-    if (call != nullptr) remembered_program_->run(*call, arguments);
-    return call != nullptr;
-  }
-
- private:
-  void run_complete(const Arguments& arguments) {
-    if (run_again(arguments)) return;
-    Call call = bind_call(ir_of(module_), written_, arguments);
-    Program& program = can_run(fast_->function(), call) ? fast() : general();
-    program.run(call, arguments);
-    if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(arguments, call, program.function().variant);
-      remembered_program_ = &program;
-    }
-  }
-
-  std::shared_ptr<Program> build(Variant variant) const {
-    return build_program(lower_variant(ir_of(module_), target_, variant));
-  }
-
-  Module module_;
-  Target target_;
-  List<bool> written_;
-  std::shared_ptr<Program> fast_;
-  BuiltOnce<std::shared_ptr<Program>> general_;
-  std::mutex remembering_;
-  RememberedCall remembered_;
-  Program* remembered_program_ = nullptr;
-};
 
 class Specializations {
  public:
@@ -102,69 +21,110 @@ class Specializations {
     // The same shapes and keywords give the same constants.
     if (Variants* latest = latest_.load(std::memory_order_acquire); latest != nullptr && latest->run_again(arguments))
       return {};
-    const CallValues constants = constant_values(function_, arguments);
-    // Building one specialisation does not hold up calls of the others.
-    Variants& variants = *entry_for(constants).get([&] {
-      auto built =
-          std::make_shared<Variants>(module_of(specialized(function_, {constants.begin(), constants.end()})), target_);
-      ++built_;
-      return built;
-    });
+    Variants& variants = *variants_for(constants_of(arguments));
     latest_.store(&variants, std::memory_order_release);
     return variants.run(arguments);
   }
 
+  OpenConstants constants_of(const Arguments& arguments) const { return open_constants(function_, arguments); }
+
+  /// Building one specialisation does not hold up calls of the others.
+  const std::shared_ptr<Variants>& variants_for(const OpenConstants& given) {
+    return entry_for(given).get([&] {
+      auto made = std::make_shared<Variants>(kernel_, given, target_);
+      if (!given.any()) made->variant(0);
+      ++built_;
+      return made;
+    });
+  }
+
+  const Target& target() const { return target_; }
   size_t count() const { return built_; }
 
  private:
-  BuiltOnce<std::shared_ptr<Variants>>& entry_for(const CallValues& constants) {
+  BuiltOnce<std::shared_ptr<Variants>>& entry_for(const OpenConstants& given) {
     {
       const std::shared_lock reading(mutex_);
-      if (const auto found = entries_.find(constants); found != entries_.end()) return found->second;
+      if (const auto found = entries_.find(given); found != entries_.end()) return found->second;
     }
     const std::lock_guard writing(mutex_);
-    return entries_[constants];
+    return entries_[given];
   }
 
   PrimFunc kernel_;
   const Function& function_;
   Target target_;
   std::shared_mutex mutex_;
-  std::map<CallValues, BuiltOnce<std::shared_ptr<Variants>>> entries_;
+  std::map<OpenConstants, BuiltOnce<std::shared_ptr<Variants>>> entries_;
   std::atomic<size_t> built_ = 0;
   std::atomic<Variants*> latest_ = nullptr;
 };
 
+inline void expect_same_kind(const Target& target, Device device) {
+  if (device.is_cuda() == target.is_cuda()) return;
+  fail({}, "an executable for `{}` cannot be loaded on {}", target.str(), device.is_cuda() ? "a GPU" : "the host");
+}
+
+inline void load_variant(BuiltVariant& variant, Device device) {
+  variant.fast().load(device);
+  if (assumes_anything(variant.fast().function())) variant.general().load(device);
+}
+
 }  // namespace detail
 
 TILE_API Executable::Executable(const Module& module, const Target& target)
-    : variants_(std::make_shared<detail::Variants>(module, target)) {}
+    : variants_(std::make_shared<detail::Variants>(module, target)) {
+  variants_->variant(0);
+}
+
+TILE_API Executable::Executable(const PrimFunc& kernel, const Target& target, const Arguments& arguments)
+    : variants_(std::make_shared<detail::Variants>(
+          kernel, detail::open_constants(detail::function_of(kernel), arguments), target)) {
+  variants_->variant(0);
+}
 
 TILE_API Outputs Executable::run(const Arguments& arguments) const { return variants_->run(arguments); }
 
 TILE_API void Executable::load(Device device) const {
-  if (device.is_cuda() != target().is_cuda()) {
-    detail::fail({}, "an executable for `{}` cannot be loaded on {}", target().str(),
-                 device.is_cuda() ? "a GPU" : "the host");
-  }
-  variants_->fast().load(device);
-  if (assumes_anything(variants_->fast().function())) variants_->general().load(device);
+  detail::expect_same_kind(target(), device);
+  variants_->build_all();
+  for (size_t i = 0; i < variants_->size(); ++i) detail::load_variant(variants_->variant(i), device);
 }
 
-TILE_API Module Executable::module() const { return variants_->fast().module(); }
+TILE_API Module Executable::module() const { return variants_->variant(0).shown(); }
 
 TILE_API std::string Executable::inspect_source(std::string_view kind, std::string_view device_function) const {
   const Module shown = device_function.empty() ? module() : module().device_function(device_function);
   if (kind != "ptx" || !target().is_cuda()) return shown.inspect_source(kind);
-  return device_function.empty() ? variants_->fast().ptx() : detail::compile_to_ptx(shown);
+  return device_function.empty() ? variants_->variant(0).fast().ptx() : detail::compile_to_ptx(shown);
 }
 
-TILE_API std::string Executable::build_log() const { return variants_->fast().build_log(); }
+TILE_API std::string Executable::report() const { return module().report() + variants_->estimates(); }
+TILE_API std::string Executable::build_log() const { return variants_->variant(0).fast().build_log(); }
 TILE_API Target Executable::target() const { return variants_->target(); }
+TILE_API size_t Executable::variant_count() const { return variants_->size(); }
 
 TILE_API JitKernel::JitKernel(const PrimFunc& kernel, const Target& target)
     : cache_(std::make_shared<detail::Specializations>(kernel, target)) {}
 TILE_API size_t JitKernel::specialization_count() const { return cache_->count(); }
 TILE_API Outputs JitKernel::run(const Arguments& arguments) const { return cache_->run(arguments); }
+
+TILE_API void load_all(const std::vector<JitCall>& calls, Device device) {
+  using namespace detail;
+  for (const JitCall& call : calls) expect_same_kind(call.kernel.cache_->target(), device);
+  List<std::shared_ptr<Variants>> planned(calls.size(), nullptr);
+  in_parallel(calls.size(), [&](size_t i) {
+    // The thread's context says which GPU a plain "cuda" means.
+    std::optional<ContextGuard> guard;
+    if (device.is_cuda()) guard.emplace(CudaDriver::instance().primary_context(device.ordinal));
+    Specializations& cache = *calls[i].kernel.cache_;
+    planned[i] = cache.variants_for(cache.constants_of(calls[i].arguments));
+  });
+  List<std::pair<Variants*, size_t>> all;
+  for (const std::shared_ptr<Variants>& variants : planned) {
+    for (size_t number = 0; number < variants->size(); ++number) all.emplace_back(variants.get(), number);
+  }
+  in_parallel(all.size(), [&](size_t i) { load_variant(all[i].first->variant(all[i].second), device); });
+}
 
 }  // namespace tile

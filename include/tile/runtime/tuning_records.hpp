@@ -6,6 +6,7 @@
 
 #include "tile/support/algorithms.hpp"
 #include "tile/support/files.hpp"
+#include "tile/support/function_ref.hpp"
 #include "tile/support/json.hpp"
 
 namespace tile::detail {
@@ -34,23 +35,31 @@ class TuningRecords {
     }
   }
 
-  /// The last winner for the key. A line that was cut short, or is not understood, is passed over.
-  std::optional<std::string> find(const TuningKey& key) const {
-    std::optional<std::string> found;
+  /// Shows the shapes and the winner of each record. A line that was cut short, or is not understood, is passed over.
+  void for_each(const std::string& digest, const std::string& device,
+                FunctionRef<void(const std::string&, const std::string&)> visit) const {
     for (const std::string_view line : split_text(text_, "\r\n")) {
-      if (line.find(key.digest) == std::string_view::npos) continue;
+      if (line.find(digest) == std::string_view::npos) continue;
       try {
         const Json record = JsonReader(line).read_document();
         const auto has = [&](const char* name, const std::string& value) {
           return record.member(name) != nullptr && record.member(name)->text == value;
         };
-        if (has("digest", key.digest) && has("shapes", key.shapes) && has("device", key.device) &&
+        if (has("digest", digest) && has("device", device) && record.member("shapes") != nullptr &&
             record.member("winner") != nullptr)
-          found = record.member("winner")->text;
+          visit(record.member("shapes")->text, record.member("winner")->text);
       } catch (const SyntaxFault&) {
         continue;
       }
     }
+  }
+
+  /// The last winner for the key.
+  std::optional<std::string> find(const TuningKey& key) const {
+    std::optional<std::string> found;
+    for_each(key.digest, key.device, [&](const std::string& shapes, const std::string& winner) {
+      if (shapes == key.shapes) found = winner;
+    });
     return found;
   }
 

@@ -3,7 +3,7 @@ find_path(TILE_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUF
 
 add_executable(tile_runtime_tests main.cpp)
 target_link_libraries(tile_runtime_tests PRIVATE tile_testing)
-set(sources cache_test.cpp export_test.cpp host_test.cpp)
+set(sources cache_test.cpp choices_test.cpp export_test.cpp host_test.cpp)
 add_test(NAME runtime COMMAND tile_runtime_tests "~[stand-in]~[.]")
 
 if(TILE_CUDA_HEADERS)

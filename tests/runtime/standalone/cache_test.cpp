@@ -117,7 +117,7 @@ TEST_CASE("each instruction set has its own entry") {
   compile(stepped, "c -march=generic", step = 7);
   const size_t portable = cache.files().size();
   compile(stepped, "c", step = 7);
-  CHECK(cache.files().size() == portable + (detail::host_cpu().name == "generic" ? 0 : 1));
+  CHECK(cache.files().size() == (detail::host_cpu().name == "generic" ? 1 : 2) * portable);
 }
 
 TEST_CASE("16 processes that race on one entry all get the right result") {
@@ -135,7 +135,7 @@ TEST_CASE("16 processes that race on one entry all get the right result") {
   close(gate[1]);
   close(gate[0]);
   for (const pid_t child : children) CHECK(detail::wait_for_process(child).succeeded());
-  CHECK(cache.files().size() == 2);
+  CHECK(cache.files().size() == 3);
   CHECK_FALSE(builds("large", 200000));
   CHECK(kernel_is_right());
 }

@@ -18,7 +18,8 @@ class ExportHeaderPrinter final : SignaturePrinter {
   }
 
  private:
-  std::string describe(const Parameter& parameter) {
+  std::string describe(const Parameter& parameter, bool has_open_shape) {
+    if (has_open_shape) return formatted("// {}: scratch, which must be NULL\n", name(parameter.tensor));
     const Buffer& tensor = parameter.tensor;
     const auto list = [&](const Exprs& values) { return join(values, ", ", [&](const Expr& e) { return bare(e); }); };
     if (!tensor)
@@ -33,9 +34,12 @@ class ExportHeaderPrinter final : SignaturePrinter {
   std::string declare_kernel(const ExportedKernel& kernel, const List<Platform>& platforms) {
     std::string text = "\n";
     enter(kernel, kernel.declared);
-    for (const Parameter& parameter : kernel.declared.parameters) text += describe(parameter);
+    for (const Parameter& parameter : kernel.declared.parameters)
+      text += describe(parameter, kernel.has_open_shape(parameter));
     List<size_t> constants;
-    while (constants.size() < kernel.declared.constants.size()) constants.push_back(constants.size());
+    for (size_t i = 0; i < kernel.declared.constants.size(); ++i) {
+      if (!kernel.specializations.at(0).is_open(i)) constants.push_back(i);
+    }
     for (const ExportedSpecialization& one : kernel.specializations) {
       if (!constants.empty()) text += "// Built for " + spell_constants(one.function, constants) + ".\n";
     }

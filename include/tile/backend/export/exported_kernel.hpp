@@ -1,7 +1,8 @@
 // What an export is printed from.
 #pragma once
 
-#include "tile/ir/function.hpp"
+#include "tile/ir/variant_rule.hpp"
+#include "tile/ir/visit.hpp"
 
 namespace tile::detail {
 
@@ -21,14 +22,35 @@ struct ExportedVariant {
   List<ExportedUnit> units;
 };
 
+struct ExportedSpecialization;
+
+/// The sets of constants that the compiler chose for one target.
+struct ExportedPlan {
+  VariantRule rule;
+  List<ExportedSpecialization> chosen{};
+};
+
 struct ExportedSpecialization {
   Function function;
   List<ExportedVariant> variants{};  // for one platform; a call takes the first that suits it
+  // If some constants are open, `function` has their defaults, and the code is in the plans.
+  List<size_t> open{};
+  List<ExportedPlan> plans{};
+
+  bool is_open(size_t constant) const { return find_item(open, constant) != open.end(); }
 };
 
 struct ExportedKernel {
   Function declared;  // as its author wrote it
   List<ExportedSpecialization> specializations{};
+
+  /// Whether the compiler chooses its shape, which no caller can then know.
+  bool has_open_shape(const Parameter& parameter) const {
+    const auto is_open = [&](const Expr& extent) {
+      return any_of(specializations.at(0).open, [&](size_t i) { return uses(extent, declared.constants[i].variable); });
+    };
+    return parameter.tensor && any_of(parameter.tensor->shape, is_open);
+  }
 };
 
 enum class Platform : uint8_t { Cpu, Cuda };

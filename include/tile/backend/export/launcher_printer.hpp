@@ -34,6 +34,16 @@ static inline int64_t tile_times(int64_t blocks, int64_t extent) {
   return extent > INT32_MAX / blocks ? (int64_t)INT32_MAX + 1 : blocks * extent;
 }
 
+// How many of the sorted `ends` are below `value`.
+static inline int tile_range(const int64_t* ends, int count, int64_t value) {
+  int low = 0;
+  while (low < count) {
+    const int middle = (low + count) / 2;
+    if (ends[middle] < value) low = middle + 1; else count = middle;
+  }
+  return low;
+}
+
 static inline bool tile_overlap(const void* a, uint64_t a_bytes, const void* b, uint64_t b_bytes) {
   if (!a || !b || a_bytes == 0 || b_bytes == 0) return false;
   return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
@@ -285,7 +295,50 @@ class LauncherPrinter : protected SignaturePrinter {
     return formatted("{}({})", symbol, join(arguments, ", "));
   }
 
+  /// Prints the rule's tables, and gives the expression for the number that it picks.
+  std::string print_rule(const VariantRule& rule, const Function& function, size_t number) {
+    std::string cell = "0";
+    for (size_t i = 0; i < rule.axes.size(); ++i) {
+      const VariantRule::Axis& axis = rule.axes[i];
+      put(formatted("  static const int64_t tile_ends_{}_{}[] = {{{}}};", number, i, join(axis.ends, ", ")));
+      cell = formatted("({}) * {} + tile_range(tile_ends_{}_{}, {}, (int64_t){})", cell, axis.ranges(), number, i,
+                       axis.ends.size(), name(variable_in(function, axis.slot)));
+    }
+    put(formatted("  static const uint16_t tile_picks_{}[] = {{{}}};", number, join(rule.table, ", ")));
+    return formatted("tile_picks_{}[{}]", number, cell);
+  }
+
+  /// A function that hands the call to the variant that the first suitable target's rule picks.
+  std::string print_plans(const ExportedSpecialization& specialization) {
+    List<std::string> symbols;
+    for (const ExportedPlan& plan : specialization.plans) {
+      for (const ExportedSpecialization& one : plan.chosen) symbols.push_back(print_specialization(one));
+    }
+    const Function& function = specialization.function;
+    const Signature signature = enter(*kernel_, function);
+    put("");
+    std::string symbol = open_function("choice", function, signature);
+    for (size_t i = 0; i < function.parameters.size(); ++i) {
+      if (!kernel_->has_open_shape(kernel_->declared.parameters[i])) continue;
+      refuse_if(name(function.parameters[i].tensor),
+                formatted("the compiler chooses the shape of `{}`. Pass NULL", function.parameters[i].name()));
+    }
+    const std::string* next = symbols.begin();
+    size_t number = 0;
+    for (const ExportedPlan& plan : specialization.plans) {
+      put(formatted("  switch ({}) {{", print_rule(plan.rule, function, number++)));
+      for (size_t i = 0; i < plan.chosen.size(); ++i) {
+        put(formatted("    case {}:\n      if ({}) return {};\n      break;", i,
+                      can_run(plan.chosen[i].variants.at(0).lowered), call_of(*next++, signature.names, "tile_on")));
+      }
+      put("  }");
+    }
+    put(formatted("  return {};\n}}", status_for("none of its code can run this call here")));
+    return symbol;
+  }
+
   std::string print_specialization(const ExportedSpecialization& specialization) {
+    if (!specialization.plans.empty()) return print_plans(specialization);
     std::vector<std::string> variants;
     std::vector<std::string> architectures;
     for (const ExportedVariant& variant : specialization.variants) {

@@ -100,6 +100,25 @@ class MbarrierModels {
     });
   }
 
+  void model(const ClusterMove& move) {
+    steps_.emit([this, to = machine_.compile(move.target), from = machine_.compile(move.source), count = move.count,
+                 rank = machine_.compile(move.rank), barrier = machine_.compile(move.barrier)](Thread& thread) {
+      const int64_t receiver = machine_.decide(thread, rank);
+      if (machine_.ordering().now(thread).meetings == 0)
+        fail(machine_.where(thread), "this stores to block {} of the cluster, which may not have started", receiver);
+      Flight& flight = flights_.start(thread, false);
+      note_sent(thread, receiver, &flight);
+      const Storage tile = machine_.in_block(thread, *to.storage, receiver);
+      const int64_t element = machine_.locate_aligned(thread, to, count);
+      const int64_t first = machine_.locate_aligned(thread, from, count);
+      machine_.touch(thread, *from.storage, first, count, Touch::Read);
+      machine_.touch(thread, tile, element, count, Touch::Write, &flight);
+      for (int64_t i = 0; i < count; ++i)
+        machine_.set(thread, tile, element + i, machine_.get(thread, *from.storage, first + i));
+      land(mbarrier_at(thread, barrier, receiver, &flight), flight, count * bytes_of(to.type));
+    });
+  }
+
   /// The one in the cluster's block `rank`, for `thread` or a `flight` of its own to use.
   Mbarrier& mbarrier_at(Thread& thread, const Code& barrier, int64_t rank, Flight* flight = nullptr) {
     note_sent(thread, rank, flight);

@@ -5,6 +5,7 @@
 #include "tile/analysis/fragment_use.hpp"
 #include "tile/gpu/layouts/lane_exchange.hpp"
 #include "tile/gpu/roles.hpp"
+#include "tile/gpu/statements.hpp"
 #include "tile/ops/operations.hpp"
 
 namespace tile::detail {
@@ -94,7 +95,7 @@ class LayoutConverter {
     }
     for_accesses({stmt}, [&](const Access& access, Use use) {
       if (access.buffer->scope != Scope::Fragment) return;
-      const bool is_operation = KindList<Gemm, Reduce, Scan>::holds(stmt) || use == Use::ProxyRead;
+      const bool is_operation = KindList<Gemm, Reduce, Scan, SumOverCluster>::holds(stmt) || use == Use::ProxyRead;
       found.add(access.buffer,
                 is_operation || (!is_write(use) && held_by_all(access, layouts_.at(access.buffer), threads_)));
     });

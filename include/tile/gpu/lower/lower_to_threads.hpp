@@ -1,6 +1,7 @@
 // From code for a block to code for each thread. The back end lowers what it has instructions for, and this the rest.
 #pragma once
 
+#include "tile/gpu/lower/lower_cluster_sum.hpp"
 #include "tile/gpu/lower/lower_parallel.hpp"
 #include "tile/gpu/lower/lower_reduce.hpp"
 #include "tile/gpu/lower/lower_scan.hpp"
@@ -82,6 +83,7 @@ class ThreadLowering final : public ContextRewriter {
     if (const auto* reduce = stmt.as<Reduce>()) return ReduceLowering(*reduce, *registers_).result();
     if (const auto* scan = stmt.as<Scan>()) return ScanLowering(*scan, *registers_).result();
     if (const auto* merge = stmt.as<MergePartials>()) return ReduceLowering(*merge, *registers_).merged();
+    if (const auto* sum = stmt.as<SumOverCluster>()) return lower_cluster_sum(*sum, *registers_);
     if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->result) return lower_atomic(*atomic);
     const bool is_control_flow = stmt.is<For>() || stmt.is<Loop>() || stmt.is<Branch>();
     if ((is_control_flow || KindList<Store, Atomic, Print>::holds(stmt)) && is_serial_work(stmt))

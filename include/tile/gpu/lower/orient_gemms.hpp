@@ -27,8 +27,11 @@ class GemmOrienter {
       const auto* gemm = stmt.as<Gemm>();
       if (gemm == nullptr) return {stmt};
       if (swaps) {
-        report_.push_back({stmt.location(), formatted("gemm swaps its operands, so that `{}` goes through registers",
-                                                      gemm->b.buffer->name)});
+        report_.push_back(
+            {stmt.location(),
+             !gains_registers(*gemm)
+                 ? formatted("gemm swaps its operands, since {} rows do not fill a warpgroup's MMA", gemm->rows())
+                 : formatted("gemm swaps its operands, so that `{}` goes through registers", gemm->b.buffer->name)});
       }
       return with_a_in_registers(swaps ? gemm->with_operands_swapped() : *gemm, stmt.location());
     });
@@ -110,11 +113,28 @@ class GemmOrienter {
            GemmPlanner(gemm, gpu_, threads, registers, false).can_use(MmaScope::Warpgroup);
   }
 
-  bool gains_from_swap(const Gemm& gemm) const {
+  /// A warpgroup's MMA has a fixed number of rows, and almost any number of columns.
+  bool has_awkward_rows(const Gemm& gemm) const {
+    const auto suits_warpgroups = [&](const Gemm& one) {
+      return GemmPlanner(one, gpu_, integer_of(launch_.threads), 0, false).can_use(MmaScope::Warpgroup);
+    };
+    const MatrixAtom* atom = gpu_.atom_for(gemm, MmaScope::Warpgroup);
+    return atom != nullptr && gemm.rows() % (atom->piece->rows * gpu_.warpgroup_warps) != 0 &&
+           gemm.b.buffer->scope == Scope::Shared && gemm.a.buffer->type == gemm.b.buffer->type &&
+           gemm.accumulator.buffer->type == gemm.sum_type() &&
+           (atom->mn_major || (gemm.transpose_b && !gemm.transpose_a)) &&
+           suits_warpgroups(gemm.with_operands_swapped());
+  }
+
+  bool gains_registers(const Gemm& gemm) const {
     const Gemm swapped = gemm.with_operands_swapped();
-    return gemm.a.buffer->scope == Scope::Shared && !a_wants_registers(gemm) && a_wants_registers(swapped) &&
-           is_whole(gemm.accumulator) && !fragment_layouts(launch_.body).contains(gemm.accumulator.buffer) &&
-           has_room(swapped);
+    return !a_wants_registers(gemm) && a_wants_registers(swapped) && has_room(swapped);
+  }
+
+  bool gains_from_swap(const Gemm& gemm) const {
+    return gemm.a.buffer->scope == Scope::Shared && is_whole(gemm.accumulator) &&
+           !fragment_layouts(launch_.body).contains(gemm.accumulator.buffer) &&
+           (has_awkward_rows(gemm) || gains_registers(gemm));
   }
 
   Block with_a_in_registers(Gemm gemm, SourceLocation where) {
@@ -139,7 +159,8 @@ class GemmOrienter {
 };
 
 /// Feeds a warpgroup's MMA from registers where that saves a trip through shared memory. If the operand in question is
-/// B, the gemm computes C^T = B^T A^T. A launch with a schedule of the user's keeps its tiles and operations.
+/// B, or if only the columns fill the MMA's rows, the gemm computes C^T = B^T A^T. A launch with a schedule of the
+/// user's keeps its tiles and operations.
 ///
 ///   shared W;  parallel i, k: W[i, k] = Q[i, k]     becomes     fragment W;  parallel i, k: W[i, k] = Q[i, k]
 ///   gemm(A, W, C, transpose_b: true)                            gemm(W, A, C, transpose_b: true, swapped: true)

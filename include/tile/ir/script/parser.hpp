@@ -24,7 +24,7 @@ class ScriptParser {
     check_settings();
     read_signature();
     in_.expect("{");
-    while (read_condition()) in_.expect_line_end();
+    while (read_typical_value() || read_condition()) in_.expect_line_end();
     function_.body = statements();
     if (!in_.at_end()) in_.expected("the end of the script, which holds one kernel");
     return function_;
@@ -68,6 +68,10 @@ class ScriptParser {
           !is_literal(space.buffer->shape[1]))
         ScriptCursor::refuse_at(space.offset,
                                 "an address space is an `addressed` tensor with one row of constant length");
+    } else if (function_.stage == Stage::Traced && in_.take_word("choose")) {
+      Choice& choice = function_.choices.emplace_back();
+      do choice.push_back(read_candidate());
+      while (in_.take(","));
     } else if (in_.take_word("dyn")) {
       function_.dynamic.push_back(values_.variable_of(values_.declaration()));
     } else if (!function_.sm_count && in_.take_word("sm_count")) {
@@ -90,7 +94,23 @@ class ScriptParser {
     Constant& constant = function_.constants.emplace_back(Constant{values_.variable_of(values_.declaration())});
     // Past tracing it is only a record of the value that took its place.
     if (function_.stage > Stage::Traced) values_.close_scope(scope);
-    if (!in_.take("=")) return;
+    if (in_.take("=")) read_value(constant);
+  }
+
+  Candidate read_candidate() {
+    Candidate candidate;
+    in_.list("[]", [&] {
+      const size_t offset = in_.start();
+      const Variable named = values_.expression()->variable;
+      if (!any_of(function_.constants, [&](const Constant& constant) { return constant.variable == named; }))
+        ScriptCursor::refuse_at(offset, "this must be a const");
+      in_.expect(":");
+      read_value(candidate.emplace_back(Constant{named}));
+    });
+    return candidate;
+  }
+
+  void read_value(Constant& constant) {
     const size_t offset = in_.start();
     constant.value = values_.expression();
     if (!is_literal(constant.value) || constant.value->type != constant.variable->type)
@@ -121,6 +141,20 @@ class ScriptParser {
         ScriptCursor::refuse_at(declared.offset, "a parameter is a tensor or a scalar");
       if (!in_.next_word().empty()) parameter.provision = static_cast<Provision>(in_.one_of(provision_words));
     });
+  }
+
+  /// The parameter's number, and then the value.
+  bool read_typical_value() {
+    if (function_.parameters.empty() || !in_.take_word_before("typical", "(")) return false;
+    in_.expect("(");
+    Parameter& parameter = function_.parameters[in_.integer(0, std::ssize(function_.parameters) - 1)];
+    in_.expect(",");
+    const size_t offset = in_.start();
+    parameter.typical = values_.expression();
+    if (parameter.typical->type != index_type || parameter.typical->reads_memory)
+      ScriptCursor::refuse_at(offset, "a typical value is an index that reads no memory");
+    in_.expect(")");
+    return true;
   }
 
   bool read_condition() {

@@ -82,12 +82,18 @@ class ScriptPrinter {
       const std::string value = constant.value.defined() ? " = " + values_.text(constant.value) : "";
       line("const " + values_.declare(constant.variable, true) + value);
     }
+    for (const Choice& choice : function.choices)
+      line("choose " + join(choice, ", ", [&](const Candidate& candidate) { return spell(candidate); }));
     for (const Variable& variable : function.dynamic)
       line((variable == function.sm_count ? "sm_count " : "dyn ") + values_.declare(variable, true));
     for (const Buffer& space : address_spaces_in(function.body)) line("address_space " + values_.declare(space));
     line(formatted("kernel {}({}) {{", ScriptValuePrinter::aliased(to_identifier(function.name), function.name),
                    join(function.parameters, ", ", [&](const Parameter& parameter) { return declare(parameter); })));
     ++depth_;
+    for (size_t i = 0; i < function.parameters.size(); ++i) {
+      const Expr& typical = function.parameters[i].typical;
+      if (typical.defined()) line(formatted("typical({}, {})", i, values_.text(typical)));
+    }
     for (const Requirement& requirement : function.requirements) {
       line(formatted("require({}{})", values_.text(requirement.condition),
                      requirement.reason.empty() ? "" : ", " + json_string(requirement.reason)));
@@ -109,6 +115,13 @@ class ScriptPrinter {
     if (function.variant == Variant::General) line("general_variant");
     if (function.aligned_tensors) line("aligned_tensors");
     if (function.first_launch > 0) line(formatted("first_launch {}", function.first_launch));
+  }
+
+  std::string spell(const Candidate& candidate) {
+    const auto setting = [&](const Constant& one) {
+      return values_.text(Expr(one.variable)) + ": " + values_.text(one.value);
+    };
+    return "[" + join(candidate, ", ", setting) + "]";
   }
 
   std::string declare(const Parameter& parameter) {

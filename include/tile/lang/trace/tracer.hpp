@@ -6,6 +6,7 @@
 #include "tile/ir/host_functions.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/lang/schedule.hpp"
+#include "tile/lang/trace/declared_choices.hpp"
 #include "tile/lang/trace/operation_tracer.hpp"
 #include "tile/lang/trace/safe_values.hpp"
 
@@ -23,6 +24,7 @@ class Tracer final : public OperationTracer {
   Function finish() {
     Function function = trace().finish();
     function.body = safe_values_.applied_to(function.body);
+    choices_.add_to(function);
     return function;
   }
 
@@ -51,6 +53,13 @@ class Tracer final : public OperationTracer {
     trace().emit(
         {LayoutOf{{real_buffer(element, "annotate_layout", where), get(element).indices}, kind, indices(values)},
          where});
+  }
+  void set_typical_value(RegionRef tensor, ExprRef value, SourceLocation where) override {
+    choices_.set_typical_value(real_buffer(tensor, "annotate_typical_value", where),
+                               trace().host_value(get(value), "a typical value", where));
+  }
+  void add_candidate(const Keyword* first, size_t count, bool starts_choice, SourceLocation where) override {
+    choices_.add_candidate({first, count}, starts_choice, where);
   }
   void set_schedule(const WSSchedule& given, SourceLocation where) override {
     Schedule schedule{given.warps};
@@ -190,6 +199,7 @@ class Tracer final : public OperationTracer {
 
   Exprs open_construct(Construct construct, const Exprs& bounds, const LoopOptions& options, SourceLocation where) {
     const Expr amount = get(options.amount);
+    const Expr parts = get(options.parts);
     switch (construct) {
       case Construct::Kernel: return open_launch(bounds, options, where);
       case Construct::Parallel: {
@@ -197,14 +207,15 @@ class Tracer final : public OperationTracer {
         trace().open(FrameKind::Parallel, {loop, where});
         return to_exprs(loop.variables);
       }
-      case Construct::Serial: return {open_counted(bounds, LoopKind::Serial, {}, where)};
-      case Construct::Unrolled: return {open_counted(bounds, LoopKind::Unrolled, {}, where)};
+      case Construct::Serial: return {open_counted(bounds, LoopKind::Serial, {}, parts, where)};
+      case Construct::Unrolled: return {open_counted(bounds, LoopKind::Unrolled, {}, parts, where)};
       case Construct::Pipelined:
-        return {open_counted(bounds, LoopKind::Pipelined, amount.defined() ? amount : 2, where)};
+        return {open_counted(bounds, LoopKind::Pipelined, amount.defined() ? amount : 2, parts, where)};
       case Construct::Persistent: {
         const Expr group = amount.defined() ? maximum(trace().evaluate_once(amount, where), 1) : 8;
-        const PersistentFor loop{make_variable("row"), make_variable("column"), maximum(bounds[0], 0),
-                                 maximum(bounds[1], 0), group};
+        const PersistentFor loop{
+            make_variable("row"), make_variable("column"), maximum(bounds[0], 0), maximum(bounds[1], 0), group, {},
+            options.uneven};
         trace().open(FrameKind::Loop, {loop, where});
         return {loop.row, loop.column};
       }
@@ -217,17 +228,18 @@ class Tracer final : public OperationTracer {
   }
 
   /// `bounds` is (count), (begin, end) or (begin, end, step).
-  Expr open_counted(Exprs bounds, LoopKind kind, const Expr& stages, SourceLocation where) {
+  Expr open_counted(Exprs bounds, LoopKind kind, const Expr& stages, const Expr& parts, SourceLocation where) {
     if (bounds.size() == 1) bounds.insert(bounds.begin(), 0);
     if (bounds.size() == 2) bounds.emplace_back(1);
     if (is_literal(bounds[2], 0)) fail(where, "this loop's step is 0. Use While for a loop that need not end");
     const Variable iteration = make_variable("k");
     trace().open(FrameKind::Loop,
-                 {For{iteration, ceil_div(bounds[1] - bounds[0], bounds[2]), {}, kind, stages}, where});
+                 {For{iteration, ceil_div(bounds[1] - bounds[0], bounds[2]), {}, kind, stages, parts}, where});
     return bounds[0] + iteration * bounds[2];
   }
 
   SafeValues safe_values_;
+  DeclaredChoices choices_;
   Recorder* outer_;
 };
 

@@ -272,6 +272,23 @@ inline void spell(Printer& p, const Timestamp& stamp) {
          {pointer(p, stamp.target), std::to_string(stamp.event), p.text(stamp.when)});
 }
 
+inline void spell(Printer& p, const ClusterMove& move) {
+  std::string values;
+  std::string operands;
+  for (int64_t word = 0; word < move.count; ++word) {
+    values += formatted("{}%{}", word > 0 ? ", " : "", word + 3);
+    operands += formatted(R"(, "r"(words[{}]))", word);
+  }
+  invoke(p, formatted("tile_send_{}_words", move.count),
+         "unsigned target, const unsigned* words, unsigned barrier, int rank",
+         assembly("{ .reg .b32 to, on; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 on, %1, %2; "
+                  "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" +
+                      (move.count > 1 ? formatted(".v{}.b32 [to], {{{}}}", move.count, values) : ".b32 [to], %3") +
+                      ", [on]; }",
+                  "", R"("r"(target), "r"(barrier), "r"(rank))" + operands),
+         {address(p, move.target), words(p, move.source), address(p, move.barrier), p.bare(move.rank)});
+}
+
 inline void spell(Printer& p, const ClusterStore& store) {
   const std::string type = p.type_name(store.target.buffer->type);
   if (store.barrier.buffer) {
