@@ -46,6 +46,7 @@ SECTIONS = {
         rows.rows,
         operations.microscaled,
         operations.three_products,
+        operations.float8_attention,
         operations.sorting,
         operations.sequences,
     )

@@ -1,4 +1,4 @@
-"""Microscaled and three-product gemms, sorting, dropout and a recurrence, beside cuBLAS, PyTorch and a copy."""
+"""Microscaled and three-product gemms, 8-bit attention, sorting, dropout and a recurrence, beside their peers."""
 
 from collections.abc import Iterator
 
@@ -77,6 +77,39 @@ def three_products() -> Iterator[Case]:
     )
 
 
+def float8_attention() -> Iterator[Case]:
+    heads, length, dim = 16, 16384, 128
+    wide = [*(normal(1, length, heads, dim) for _ in range(4)), floats(1, length, heads)]
+    ours = Kernel("attention_forward", "cuda -arch=sm_90", {"BN": 176, "persistent": True}, wide)
+
+    def make() -> Arguments:
+        given = [normal(heads, length, dim, dtype=torch.float8_e4m3fn) for _ in range(3)]
+        return [*given, dim**-0.5, 1.0, normal(heads, length, dim)]
+
+    def check(kernel: Kernel, arguments: Arguments) -> None:
+        """Rounding a weight to 3 bits moves it by up to 1/16, and by 1/37 in the root mean square."""
+        q, k, v, out = tensors(arguments)[:4]
+        out.zero_()
+        kernel(arguments)
+        meant = torch.nn.functional.scaled_dot_product_attention(*(x.bfloat16()[None] for x in (q, k, v)))[0].float()
+        apart = float(((out - meant).norm(dim=(1, 2)) / meant.norm(dim=(1, 2))).max())
+        if not apart <= 1 / 16:
+            raise RuntimeError(f"wrong result: {apart:.3g} apart")
+
+    tiles: list[Constants] = [{}, {"BN": 192}, {"BN": 224, "depth": 2}, {"BM": 192}, {"BM": 192, "BN": 96}]
+    peers: dict[str, Work] = {"tile's bfloat16": lambda _: ours(wide)}
+    yield Case(
+        f"8-bit attention {heads}, {length}, {dim}",
+        "attention_float8",
+        make,
+        check,
+        peers,
+        {"TFLOP/s": 4e-12 * heads * length * length * dim},
+        space=tiles,
+        make_for=lambda _: [normal(heads, dim, length, dtype=torch.float8_e4m3fn)],
+    )
+
+
 def order_case(rows: int, width: int, kept: int) -> Case:
     sorts = kept == width
 
@@ -148,7 +181,7 @@ def sequences() -> Iterator[Case]:
         f"dropout {count}",
         "dropout",
         lambda: [seed, p, normal(count), normal(count)],
-        writes(1, lambda x: x.float() * (random_words(seed, count) >= p * 2**32) / (1 - p)),
+        writes(1, lambda x: x.float() * (random_words(seed, count) >= int(p * 2**32)) / (1 - p)),
         peers,
         {"GB/s": 4e-9 * count},
         space=grid(span=(1024, 2048, 4096), warps=(4,)),

@@ -10,13 +10,23 @@
 namespace tile::detail {
 
 /// The accumulators of a block's gemms, and the fragments that meet them in a statement, directly or through others.
-/// All of these lie as an accumulator does, or else pay for a conversion.
+/// All of these lie as an accumulator does, or else pay for a conversion. A read by computed indices ties nothing: it
+/// may be just the order that brings an accumulator to an operand's layout.
 inline BufferSet tied_to_accumulators(const Block& block) {
   BufferSet tied;
   List<List<Buffer>> meetings;
-  walk(block, [&](const Stmt& stmt) {
+  const Block without_bodies = rewrite(block, [&](const Stmt& stmt) -> Block {
+    const auto* loop = stmt.as<ParallelFor>();
+    if (loop == nullptr) return {stmt};
+    List<Buffer>& met = meetings.emplace_back();
+    for (const FragmentUse& use : fragment_uses(*loop)) {
+      if (use.axes || use.writes) met.push_back(use.fragment);
+    }
+    return {};
+  });
+  walk(without_bodies, [&](const Stmt& stmt) {
     if (const auto* gemm = stmt.as<Gemm>()) tied.insert(gemm->accumulator.buffer);
-    if (stmt.is<Gemm>() || (has_blocks(stmt) && !stmt.is<ParallelFor>())) return;
+    if (stmt.is<Gemm>() || has_blocks(stmt)) return;
     List<Buffer>& met = meetings.emplace_back();
     for_accesses({stmt}, [&](const Access& access, Use) {
       if (access.buffer->scope == Scope::Fragment) met.push_back(access.buffer);
