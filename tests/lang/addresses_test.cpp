@@ -13,26 +13,26 @@ TILE_KERNEL(products, Tensor<uint64_t, groups, 3> Pointers, Tensor<int32_t, grou
   for (auto g : Kernel(groups)) {
     const auto from = Pointers(g, 0);
     assume(from % 16 == 0);
-    const auto A = tensor_at<tile::half>(from, Rows(g), 64);
-    const auto B = tensor_at<tile::half>(Pointers(g, 1), 16, 64);
-    const auto C = tensor_at<float>(Pointers(g, 2), Rows(g), 16);
+    const auto left = tensor_at<tile::half>(from, Rows(g), 64);
+    const auto right = tensor_at<tile::half>(Pointers(g, 1), 16, 64);
+    const auto product = tensor_at<float>(Pointers(g, 2), Rows(g), 16);
     Shared<tile::half, 32, 32> a;
     Shared<tile::half, 16, 32> b;
     Fragment<float, 32, 16> acc;
     clear(acc);
     for (auto k : Pipelined(2)) {
-      copy(A(0, k * 32), a);
-      copy(B(0, k * 32), b);
+      copy(left(0, k * 32), a);
+      copy(right(0, k * 32), b);
       gemm(a, b, acc, transpose_b);
     }
-    copy(acc, C(0, 0));
+    copy(acc, product(0, 0));
   }
 }
 
 TILE_KERNEL(doubled, Tensor<int64_t, 2> Pointers, Tensor<float, 8> Other) {
   for (auto g : Kernel(2)) {
-    const auto X = tensor_at<float>(Pointers(g), 8);
-    for (auto i : Parallel(8)) X(i) = 2 * X(i) + Other(i);
+    const auto x = tensor_at<float>(Pointers(g), 8);
+    for (auto i : Parallel(8)) x(i) = 2 * x(i) + Other(i);
   }
 }
 
@@ -77,9 +77,9 @@ TEST_CASE("the checkers find bad addresses, and races through them", "[addresses
   };
   for (const Way& way : {Way{Way::Interpreter}, Way{Way::Simulator, "cuda -arch=sm_90"}}) {
     CHECK(outcome(way, address_of(x) + 32) == "no error");
-    check_contains(outcome(way, address_of(x) + 28), {line_of(doubled, "X(i) = 2"), "conflict between blocks"});
-    check_contains(outcome(way, address_of(other)), {line_of(doubled, "X(i) = 2"), "lies in `Other`"});
-    check_contains(outcome(way, 8192), {line_of(doubled, "X(i) = 2"), "0x2000", "not the host's memory"});
+    check_contains(outcome(way, address_of(x) + 28), {line_of(doubled, "x(i) = 2"), "conflict between blocks"});
+    check_contains(outcome(way, address_of(other)), {line_of(doubled, "x(i) = 2"), "lies in `Other`"});
+    check_contains(outcome(way, 8192), {line_of(doubled, "x(i) = 2"), "0x2000", "not the host's memory"});
   }
   check_contains(outcome({Way::Interpreter}, address_of(x) + 33),
                  {line_of(doubled, "tensor_at"), "assumption is false"});

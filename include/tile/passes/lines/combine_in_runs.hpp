@@ -101,7 +101,7 @@ class RunCombiner {
     Block after;
     const auto held = [&](const Region& region, bool is_source) -> Buffer {
       if (!region.buffer || (is_fragment(region) && is_whole(region))) return region.buffer;
-      const Buffer tile = make_tile("chunk", region.buffer->type, Scope::Fragment, shape_with(size));
+      Buffer tile = make_tile("chunk", region.buffer->type, Scope::Fragment, shape_with(size));
       before.emplace_back(Allocate{tile});
       (is_source ? before : after).emplace_back(make_parallel(tile->shape, [&](const Exprs& at) {
         const Access outer = element_of(region, with_position(at, first + at[combine_.axis]));
@@ -112,7 +112,7 @@ class RunCombiner {
     };
     Tiles sources;
     Tiles targets;
-    int64_t run = std::clamp<int64_t>(std::bit_floor(to_bits(lines_ * size / threads_)), 2, first_run);
+    int64_t run = lines_ * size >= first_run * threads_ ? first_run : 2;
     for (const Terms& one : terms_) {
       sources.push_back(held(one.source, true));
       if (combine_.scans()) targets.push_back(held(one.target, false));
@@ -179,6 +179,19 @@ class RunCombiner {
     return block;
   }
 
+  static Block stored(const List<Access>& totals, const Tiles& tiles, const Exprs& place) {
+    Block stores;
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      if (tiles[i]) stores.emplace_back(Store{{tiles[i], place}, cast_to(tiles[i]->type, load(totals[i]))});
+    }
+    return stores;
+  }
+
+  /// Of a run, after its first step. A reversed one may have begun past the end of the line.
+  Expr has_started(const Level& level, const Expr& primed, const Expr& position) const {
+    return is_reversed() ? binary(Op::Or, primed, level.has(position + 1)) : truth(true);
+  }
+
   /// Folds each run, beginning with its element of `starts` where it `follows` something, and ending in that of `ends`.
   Stmt sweep(const Level& level, const Tiles& starts, const Tiles& ends, bool writes,
              FunctionRef<Expr(const Expr&)> follows) const {
@@ -187,13 +200,6 @@ class RunCombiner {
       const Expr primed = follows(at[combine_.axis]);
       Block block;
       const List<Access> totals = combine_.add_totals(block);
-      const auto stored = [&](const Tiles& tiles, const Exprs& place) {
-        Block stores;
-        for (size_t i = 0; i < tiles.size(); ++i) {
-          if (tiles[i]) stores.emplace_back(Store{{tiles[i], place}, cast_to(tiles[i]->type, load(totals[i]))});
-        }
-        return stores;
-      };
       for (size_t i = 0; i < totals.size(); ++i) {
         const Expr zero = number(totals[i].buffer->type, 0);
         block.emplace_back(Store{totals[i], starts.empty() ? zero : choose(primed, load(starts[i], at), zero)});
@@ -206,19 +212,17 @@ class RunCombiner {
         const int64_t offset = is_reversed() ? level.run - 1 - step : step;
         const Expr position = first + offset;
         const Exprs place = is_held ? Exprs{offset} : with_position(at, position);
-        const Expr started = step == 0       ? primed
-                             : is_reversed() ? binary(Op::Or, primed, level.has(position + 1))
-                                             : truth(true);
+        const Expr started = step == 0 ? primed : has_started(level, primed, position);
         Block one;
         Exprs values;
         for (const Buffer& tile : held) values.push_back(add_let(one, "term", load(tile, place)));
-        if (writes && is_held) append(one, stored(held, place));
+        if (writes && is_held) append(one, stored(totals, held, place));
         append(one, combine_.take_in(totals, values, started));
-        if (writes) append(one, stored(level.targets, place));
+        if (writes) append(one, stored(totals, level.targets, place));
         append(block, only_if(level.has(position), one));
       }
       if (writes && is_held) append(block, moves(level, held, at, true));
-      append(block, stored(ends, at));
+      append(block, stored(totals, ends, at));
       return only_if(level.has(first), block);
     });
   }

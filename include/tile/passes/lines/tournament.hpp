@@ -24,8 +24,8 @@ class Tournament {
                  ? widest_access_bytes / std::max<int64_t>(bytes_of(sort.source.buffer->type), 2)
                  : 1),
         groups_(static_cast<int64_t>(std::bit_ceil(to_bits(std::max(2 * k_, threads / lines_))))),
-        parts_(std::max<int64_t>(std::bit_floor(to_bits(groups_ / k_)), 4)),
-        final_runs_(std::max<int64_t>(std::bit_floor(to_bits(groups_ / (k_ * run_))), 1)),
+        parts_(power_within(groups_ / k_, 4)),
+        final_runs_(power_within(groups_ / (k_ * run_), 1)),
         length_(maximum(sort.length(), 0)),
         runs_(floor_div(length_, run_)),
         winners_(make_tile("winners", DType::Int32, Scope::Shared, {lines_, k_})) {}
@@ -57,6 +57,10 @@ class Tournament {
 
  private:
   static constexpr int64_t loads_in_flight = 4;
+
+  static int64_t power_within(int64_t most, int64_t least) {
+    return static_cast<int64_t>(std::bit_floor(to_bits(std::max(most, least))));
+  }
 
   /// The number of a winner's run, which is past the last if there is no such winner.
   Expr run_of_winner(const Expr& line, const Expr& winner, const Expr& modulus, const Expr& which) const {
