@@ -157,5 +157,5 @@ TEST_CASE("a combining function with an effect is an error", "[combine]") {
                  }),
                  {line(-2), "needs the whole block"});
   check_contains(misuse([](const Row& x) { scan_with<0>(x(Slice(0, 4)), x, [](auto a, auto b) { return a * b; }); }),
-                 {line(0), "the target needs"});
+                 {line(-1), "the target needs"});
 }

@@ -126,7 +126,7 @@ TEST_CASE("sorting takes fragments, any axis, and a thread's own Local", "[ways]
 TEST_CASE("sorting into the wrong shape is an error", "[sort]") {
   check_contains(misuse([](const Row& x) { sort<0>(x, x(Slice(0, 4))); }), {line(0), "the extents disagree"});
   check_contains(misuse([](const Row& x) { reduce_topk<0>(x(Slice(0, 4)), x, std::ignore); }),
-                 {line(0), "the extents disagree"});
+                 {line(-1), "the extents disagree"});
   const std::string script =
       specialize(prim_func("sorting", in_tiles<float, up>, {"X", "V", "I"}), lines = 2, n = 8, k = 2).script();
   CHECK(parse_script(script).script() == script);
