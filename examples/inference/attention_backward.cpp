@@ -11,6 +11,7 @@ constexpr Const<"causal", bool> causal{false};
 constexpr Const<"BM"> BM{64};   // queries per iteration
 constexpr Const<"BN"> BN{128};  // keys per block
 constexpr Const<"depth"> depth{2};
+constexpr Const<"heads_in_l2"> heads_in_l2{4};  // heads whose blocks start together, the longest first
 
 using Queries = Tensor<bfloat16, batch, seq, heads, dim>;
 using Keys = Tensor<bfloat16, batch, seq, kv_heads, dim>;
@@ -25,7 +26,7 @@ TILE_KERNEL(attention_backward, Queries Q, Keys K, Keys V, Queries O, Queries dO
   const auto tiles = ceildiv(seq, BM);
 
   // For each query, its log sum and the product of its output and that output's gradient.
-  for (auto [h, tile, b] : Kernel(heads, tiles, batch, threads(256))) {
+  for (auto [h, tile, b] : Kernel(heads, tiles, batch, threads(256), dependent_launch)) {
     Fragment<float, BM, dim> product{"product"};
     Fragment<float, BM> delta{"delta"};
     for (auto [i, j] : Parallel(BM, dim)) product(i, j) = O(b, tile * BM + i, h, j) * dO(b, tile * BM + i, h, j);
@@ -36,7 +37,8 @@ TILE_KERNEL(attention_backward, Queries Q, Keys K, Keys V, Queries O, Queries dO
   }
 
   // Scores are computed transposed, so that they feed the products for dK and dV from registers.
-  for (auto [block, kv, b] : Kernel(ceildiv(seq, BN), kv_heads, batch, threads(2 * BN))) {
+  for (auto [block, head] : Kernel(ceildiv(seq, BN), batch * kv_heads, threads(2 * BN))) {
+    use_swizzle(heads_in_l2);
     Shared<bfloat16, BN, dim> k{"k"};
     Shared<bfloat16, BN, dim> v{"v"};
     Shared<bfloat16, BM, dim> q{"q"};
@@ -51,6 +53,8 @@ TILE_KERNEL(attention_backward, Queries Q, Keys K, Keys V, Queries O, Queries dO
     Fragment<float, BN, dim> dv{"dv"};
     Fragment<float, BM, dim> dq{"dq"};
 
+    const auto b = head / kv_heads;
+    const auto kv = head % kv_heads;
     const auto keys = block * BN;
     const auto first_tile = select(causal, keys / BM, 0);
     copy(K(b, Slice(keys, BN), kv, All), k);
@@ -76,11 +80,16 @@ TILE_KERNEL(attention_backward, Queries Q, Keys K, Keys V, Queries O, Queries dO
       gemm(d_score, q, dk);
       atomic_add(Sums(b, h, Slice(tile * BM, BM), All), dq);
     }
-    for (auto [i, j] : Parallel(BN, dim)) dK(b, keys + i, kv, j) = dk(i, j) * scale;
-    copy(dv, dV(b, Slice(keys, BN), kv, All));
+
+    // These leave through a tile that can share the loop's bytes, so that dq has all the room for staging outputs.
+    Shared<bfloat16, BN, dim> leaving{"leaving"};
+    for (auto [i, j] : Parallel(BN, dim)) leaving(i, j) = dk(i, j) * scale;
+    copy(leaving, dK(b, Slice(keys, BN), kv, All));
+    copy(dv, leaving);
+    copy(leaving, dV(b, Slice(keys, BN), kv, All));
   }
 
-  for (auto [h, tile, b] : Kernel(heads, tiles, batch, threads(256))) {
+  for (auto [h, tile, b] : Kernel(heads, tiles, batch, threads(256), dependent_launch)) {
     for (auto [i, j] : Parallel(BM, dim)) dQ(b, tile * BM + i, h, j) = Sums(b, h, tile * BM + i, j) * scale;
   }
 }
