@@ -56,6 +56,10 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
   return reads;
 }
 
+/// On Zen 4, prefetching costs a loop that only reads and reduces up to two fifths of its bandwidth. These features
+/// are the nearest that a target comes to naming that family.
+inline bool streams_best_alone(const CpuArchitecture& cpu) { return cpu.has(Avx512Bf16) && !cpu.has(Amx); }
+
 /// A thread runs neighbouring blocks in turn. Where a block loads its data and then works on it, memory would stand
 /// idle during the work, so the busiest loop of the same shape, or else the last, prefetches the next block's data.
 ///
@@ -65,7 +69,8 @@ struct PrefetchNextBlock {
   static constexpr Contract contract{.name = "prefetch_next_block", .needs = Form::NoTileOperations};
 
   static Function run(Function function) {
-    return map_launches(std::move(function), [](const Launch& launch) {
+    const CpuArchitecture cpu = cpu_of(function.target.value());
+    return map_launches(std::move(function), [&](const Launch& launch) {
       Block body = launch.body;
       if (launch.panel.defined() || is_literal(launch.grid[0], 1)) return body;
       for (size_t reader = 0; reader < body.size(); ++reader) {
@@ -79,6 +84,7 @@ struct PrefetchNextBlock {
             busiest = later;
           }
         }
+        if (busiest == reader && contains<Fold>(loop->body) && streams_best_alone(cpu)) continue;
         ParallelFor ahead{loop->variables, loop->extents};
         for (const Access& read : streamed_reads(*loop, launch.blocks[0]))
           ahead.body.emplace_back(
