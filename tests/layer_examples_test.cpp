@@ -25,7 +25,8 @@ struct DeltaRule {
 
   Array<float> uniform(double end, uint64_t seed) const {
     detail::Random random(seed);
-    return array_of<float>({batch, seq, heads}, [&](int64_t) { return end * random.between(0, 1000) / 1000; });
+    return array_of<float>({batch, seq, heads},
+                           [&](int64_t) { return end * static_cast<double>(random.between(0, 1000)) / 1000; });
   }
 
   Array<bfloat16> unit_keys() const {

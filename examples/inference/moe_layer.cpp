@@ -20,18 +20,11 @@ constexpr int routed = 64;  // tokens that one block routes
 // Each expert's tokens fill tiles of BM rows, of which the last may be partly empty.
 constexpr auto most_tiles = tokens * top / BM + experts;
 
-TILE_KERNEL(moe_layer, Tensor<bfloat16, tokens, width> X, Tensor<bfloat16, experts, width> Router,
-            Tensor<bfloat16, experts, inner, width> Gate, Tensor<bfloat16, experts, inner, width> Up,
-            Tensor<bfloat16, experts, width, inner> Down, Tensor<bfloat16, tokens, width> Y,
-            Workspace<int32_t, experts> Counts, Workspace<int32_t, experts, tokens> Members,
-            Workspace<int32_t, tokens, top, 2> Choices, Workspace<float, tokens, top> Weights,
-            Workspace<int32_t, experts + 1> FirstTiles, Workspace<int32_t, most_tiles> Owners,
-            Workspace<bfloat16, most_tiles, BM, inner> Hidden, Workspace<bfloat16, most_tiles, BM, width> Results) {
-  require(top <= experts);
-
+/// Each token joins the members of its experts, and notes which they are and its place among them.
+void route(const auto& X, const auto& Router, const auto& Counts, const auto& Members, const auto& Choices,
+           const auto& Weights) {
   for (auto block : Kernel(1, dependent_launch)) clear(Counts);
 
-  // Each token joins the members of its experts, and notes which they are and its place among them.
   for (auto block : Kernel(ceildiv(tokens, routed), dependent_launch)) {
     Shared<bfloat16, routed, BK> x{"x"};
     Shared<bfloat16, experts, BK> router{"router"};
@@ -64,6 +57,17 @@ TILE_KERNEL(moe_layer, Tensor<bfloat16, tokens, width> X, Tensor<bfloat16, exper
       Weights(token, choice) = exp(logit(i, choice) - logit(i, 0)) / total;
     }
   }
+}
+
+TILE_KERNEL(moe_layer, Tensor<bfloat16, tokens, width> X, Tensor<bfloat16, experts, width> Router,
+            Tensor<bfloat16, experts, inner, width> Gate, Tensor<bfloat16, experts, inner, width> Up,
+            Tensor<bfloat16, experts, width, inner> Down, Tensor<bfloat16, tokens, width> Y,
+            Workspace<int32_t, experts> Counts, Workspace<int32_t, experts, tokens> Members,
+            Workspace<int32_t, tokens, top, 2> Choices, Workspace<float, tokens, top> Weights,
+            Workspace<int32_t, experts + 1> FirstTiles, Workspace<int32_t, most_tiles> Owners,
+            Workspace<bfloat16, most_tiles, BM, inner> Hidden, Workspace<bfloat16, most_tiles, BM, width> Results) {
+  require(top <= experts);
+  route(X, Router, Counts, Members, Choices, Weights);
 
   // The experts' tiles are numbered through.
   for (auto block : Kernel(1, dependent_launch)) {
