@@ -113,7 +113,7 @@ class WaitPlacer {
   }
 
   /// ptxas serialises MMAs whose registers it must move where paths join. So only those that nothing else disturbs in
-  /// the `loop` around the block stay in flight after it.
+  /// the `loop` around the block stay in flight after it. An operand in registers is always written again.
   Block placed(const Block& block, InFlight& in_flight, const Optional<Effects>& loop) const {
     Block out;
     BufferSet declared;
@@ -122,8 +122,8 @@ class WaitPlacer {
       add(stmt, in_flight, loop, out);
     }
     const auto must_end = [&](const Mma& mma) {
-      return !loop || is_disturbed(mma, *loop) || declared.contains(mma.accumulator) || declared.contains(mma.a) ||
-             declared.contains(mma.b);
+      return !loop || is_disturbed(mma, *loop) || mma.a->scope == Scope::Fragment ||
+             declared.contains(mma.accumulator) || declared.contains(mma.a) || declared.contains(mma.b);
     };
     if (!block.empty()) retire(in_flight, must_end, out, block.back().location());
     return out;
@@ -151,7 +151,9 @@ class WaitPlacer {
                               ? stmt.is<Branch>() && !loop
                               : stmt.is<Gemm>() || may_jump_out({stmt}) || (frees_tiles_ && takes_bytes(stmt, effects));
     if (is_scope && stmt.is<Branch>() && loop) effects = *loop;
-    end([&](const Mma& mma) { return ends_all || is_disturbed(mma, effects); });
+    end([&](const Mma& mma) {
+      return ends_all || is_disturbed(mma, effects) || (is_scope && mma.a->scope == Scope::Fragment);
+    });
     if (!is_scope) return out.push_back(stmt);
     if (stmt.is<Branch>()) return out.push_back(placed_branch(stmt, in_flight, loop));
     const bool was_idle = in_flight.empty();

@@ -26,7 +26,8 @@ class IterationGraph {
     const Task* task;
     Cost cost{};
     List<Gemm> mmas{};  // if it does nothing but start these
-    /// Only MMAs use its registers, so it can stay in flight from one iteration into the next.
+    /// Its only registers are sums that nothing but MMAs use, so it can stay in flight from one iteration into the
+    /// next.
     bool accumulates = false;
     bool follows_barrier = false;  // it reads a shared tile that the iteration's threads write
     Mask conflicts{};              // the operations that it cannot pass
@@ -110,7 +111,8 @@ class IterationGraph {
   void add_edges(size_t i) {
     Operation& own = operations_[i];
     const bool pinned = is_pinned(*own.task);
-    own.accumulates = own.is_asynchronous();
+    own.accumulates =
+        own.is_asynchronous() && all_of(own.mmas, [](const Gemm& gemm) { return is_shared(gemm.a.buffer); });
     for (size_t j = 0; j < size(); ++j) {
       Operation& other = operations_[j];
       if (j != i && (pinned || conflict(own.task->effects, other.task->effects))) {

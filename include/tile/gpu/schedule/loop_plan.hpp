@@ -88,9 +88,9 @@ class LoopPlan {
       const size_t next = (place + 1) % size();
       const bool waits = next == 0 || graph_[schedule_.order[next]].awaits[own];
       const auto* user = find_if(schedule_.order, [&](size_t other) { return graph_[other].awaits[own]; });
-      return waits ? formatted("line {} needs its registers",
-                               (next == 0 ? *graph_[*user].task : task_at(next)).where.line)
-                   : "";
+      if (!waits) return "";
+      if (user == schedule_.order.end()) return "its left operand is in registers";
+      return formatted("line {} needs its registers", (next == 0 ? *graph_[*user].task : task_at(next)).where.line);
     }
     return depth_ < 3 ? "the loop has fewer than three stages" : "";
   }

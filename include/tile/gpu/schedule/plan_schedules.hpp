@@ -52,10 +52,6 @@ class LaunchPlanner {
       return stays == notes.end() || depth_limit_ == 1 ? without_roles(launch_)
                                                        : refused(formatted("for a producer, the {}", stays->text));
     }
-    bool ends_unseen = false;
-    work.tree().root().for_all(
-        [&](const Task& task) { ends_unseen = ends_unseen || (!task.is_scope && may_jump_out(task.body)); });
-    if (ends_unseen) return refused("a producer could not follow its Break() or Return()");
     choose_sets(work);
     const List<BlockShape> shapes = shapes_for(work, blocks_together(launch_));
     if (shapes.empty())
@@ -82,7 +78,10 @@ class LaunchPlanner {
     try {
       ScheduleChecker(schedule, work.tree(), planned, gpu_, {}).check();
     } catch (const Error& error) {
-      return refused(error.what());
+      const auto jumps = [](const Task& task) { return may_jump_out(task.body); };
+      bool leaves_early = false;
+      work.tree().root().for_all([&](const Task& scope) { leaves_early = leaves_early || any_of(scope.tasks, jumps); });
+      return refused(leaves_early ? "a producer could not follow its Break() or Return()" : error.what());
     }
     if (shape) note(formatted("{} blocks share each multiprocessor", shape->blocks));
     for (const List<Note>& notes : {work.notes(), written.notes()})
@@ -92,7 +91,7 @@ class LaunchPlanner {
   }
 
  private:
-  /// The registers that a thread needs beside its fragments where reductions and masks keep values for each row, and
+  /// The registers that a thread needs beside its fragments where reductions or Threads() keep values of their own, and
   /// those that it is worth taking from a producer.
   static constexpr int64_t headroom_for_rows = 64;
   static constexpr int64_t generous_headroom = 72;
@@ -132,7 +131,9 @@ class LaunchPlanner {
   }
 
   int64_t headroom() const {
-    return contains<Reduce>(launch_.body) || contains<Scan>(launch_.body) ? headroom_for_rows : registers_beside_mma;
+    return contains<Reduce>(launch_.body) || contains<Scan>(launch_.body) || contains<PerThread>(launch_.body)
+               ? headroom_for_rows
+               : registers_beside_mma;
   }
 
   BlockShape even_shape(const ProducerWork& work, int64_t blocks) const {
