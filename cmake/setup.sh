@@ -38,6 +38,23 @@ install_nvrtc() {
   export CUDA_HOME LD_LIBRARY_PATH=$CUDA_HOME/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
+# PyTorch for the CPU, with its own Python, pip and libtorch, in the folder $pytorch. conda-forge's is a download of
+# 200 MB, and PyPI's, which is for CUDA, of gigabytes. The version is the oldest that tile's operators support.
+install_pytorch() {
+  pytorch=$build/pytorch
+  mkdir -p "$build"
+  # Scripts that run side by side may both ask for it.
+  (
+    flock 9
+    [ ! -f "$pytorch/complete" ] || exit 0
+    command -v micromamba >/dev/null || { echo "PyTorch is installed with micromamba. Install that first" >&2; exit 1; }
+    echo "Installing PyTorch into $pytorch"
+    rm -rf "$pytorch"
+    micromamba create --quiet --yes --no-pyc --prefix "$pytorch" --override-channels --channel conda-forge \
+      python=3.12 'pytorch=2.10.0=cpu_generic*' numpy pip >/dev/null && touch "$pytorch/complete"
+  ) 9>"$pytorch.lock"
+}
+
 # Installs the build's packages and those given, and configures the build folder.
 configure() {
   install_packages g++ cmake ninja-build libboost-dev libfmt-dev catch2 "$@"
