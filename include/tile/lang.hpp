@@ -6,6 +6,7 @@
 #include "tile/lang/combine.hpp"
 #include "tile/lang/control.hpp"
 #include "tile/lang/device_function.hpp"
+#include "tile/lang/extents.hpp"
 #include "tile/lang/loops.hpp"
 #include "tile/lang/packed_tensor.hpp"
 #include "tile/lang/prim_func.hpp"
