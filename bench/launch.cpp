@@ -162,9 +162,8 @@ void cluster_cost(void* own_stream) {
 void launch() {
   if (!cuda_device_available()) throw Unavailable("there is no GPU");
   CudaDriver::instance().context_of(nullptr);
-  void* own_stream = nullptr;
-  if (open_cuda_driver().find<int(void**, unsigned)>("cuStreamCreate")(&own_stream, 1) != 0)
-    throw std::runtime_error("cuStreamCreate failed");
+  const CudaStream queue;
+  void* const own_stream = queue.handle();
   launch_cost<half>("add", {64}, own_stream);
   launch_cost<bfloat16>("matmul", {256, 256}, own_stream);
   workspace_cost(own_stream);

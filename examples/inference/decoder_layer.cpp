@@ -1,8 +1,6 @@
 // One decoder layer in the manner of Llama, from the example kernels: decoder_layer TARGET [FOLDER]
 // On a GPU it is captured as a CUDA graph and replayed. The result is checked in float64, and with a FOLDER the tensors
 // are also written there for check_decoder_layer.py.
-#include <dlfcn.h>
-
 #include <fstream>
 #include <random>
 #include <tile/tile.hpp>
@@ -79,28 +77,10 @@ class Layer {
   std::vector<std::pair<Executable, Arguments>> steps_;
 };
 
-/// Calls the CUDA driver by name, so that this builds without CUDA's headers.
-template <class... Args>
-void driver(const char* name, Args... args) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-  auto* const function = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));
-  if (function == nullptr || function(args...) != 0) throw std::runtime_error(fmt::format("{} failed", name));
-}
-
 void run_as_graph(const Layer& layer) {
-  void* context = nullptr;
-  void* queue = nullptr;
-  void* graph = nullptr;
-  void* replay = nullptr;
-  driver("cuDevicePrimaryCtxRetain", &context, 0);
-  driver("cuCtxSetCurrent", context);
-  driver("cuStreamCreate", &queue, 0U);
-  driver("cuStreamBeginCapture_v2", queue, 0);
-  layer.run(stream(queue));
-  driver("cuStreamEndCapture", queue, &graph);
-  driver("cuGraphInstantiateWithFlags", &replay, graph, 0ULL);
-  const Timing timing =
-      measure(Device::cuda(), [&] { driver("cuGraphLaunch", replay, queue); }, {.stream = stream(queue)});
+  const CudaStream queue;
+  const CudaGraph graph(queue, [&] { layer.run(queue); });
+  const Timing timing = measure(Device::cuda(), [&] { graph.launch(queue); }, {.stream = queue});
   fmt::print("the graph takes {:.1f} us\n", timing.median * 1e6);
 }
 

@@ -13,6 +13,7 @@
 #include "tile/runtime/estimate.hpp"
 #include "tile/runtime/executable.hpp"
 #include "tile/runtime/pack_weights.hpp"
+#include "tile/runtime/streams.hpp"
 #include "tile/runtime/timeline.hpp"
 #include "tile/runtime/timing.hpp"
 #include "tile/support/version.hpp"

@@ -99,6 +99,49 @@ TEST_CASE("a graph captures both variants, tensor maps and workspaces", "[gpu][r
   check_elements(c.to_host(), [&](int64_t i) { return product_element(a, b, i); });
 }
 
+TEST_CASE("streams, events, graphs and copies make a whole program", "[gpu][runtime][.]") {
+  const CudaStream first;
+  const CudaStream second;
+  const CudaEvent start;
+  const CudaEvent forked;
+  const CudaEvent joined;
+  const CudaEvent stop;
+  const JitKernel advance = jit(stepped, "cuda");
+  Array<float> x({1000}, Device::cuda());
+  Array<float> y({1000}, Device::cuda());
+  Array<float> z({1000}, Device::cuda());
+  const CudaGraph graph(first, [&] {
+    y.copy_from(x, first);
+    forked.record(first);
+    second.wait(forked);
+    advance(y, step = 10, second);
+    joined.record(second);
+    z.zero(first);
+    advance(z, first);
+    advance(x, first);
+    first.wait(joined);
+  });
+  check_elements(z.to_host(), [](int64_t) { return 0; });
+  x.copy_from(counting<float>({1000}), first);
+  start.record(first);
+  for (int round = 0; round < 3; ++round) graph.launch(first);
+  stop.record(first);
+  Array<float> result({1000});
+  y.copy_to(result, first);
+  first.synchronize();
+  CHECK(stop.done());
+  CHECK(stop.seconds_since(start) > 0);
+  check_elements(result, [](int64_t i) { return i + 12; });
+  check_elements(z.to_host(), [](int64_t) { return 1; });
+
+  check_contains(error_of([&] { CudaGraph(first, [&] { advance(x); }); }), {"Give each call the graph's stream"});
+  check_contains(error_of([&] { CudaGraph(first, [&] { x.to_host(); }); }), {"before the capture"});
+  const OwnStream callers;
+  graph.launch(stream(callers.handle));
+  CudaStream::borrow(static_cast<CUstream_st*>(callers.handle)).synchronize();
+  check_elements(x.to_host(), [](int64_t i) { return i + 4; });
+}
+
 TEST_CASE("threads without a context share a cold kernel, each on its own stream", "[gpu][runtime][.]") {
   const JitKernel advance = jit(stepped, "cuda");
   const OwnStream streams[8];

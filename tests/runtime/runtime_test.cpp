@@ -66,3 +66,22 @@ TEST_CASE("L2 is set aside while a kernel that asks for it is loaded", "[gpu][.]
   }
   CHECK(set_aside() == before);
 }
+
+TEST_CASE("an Array copies from and to tensors like itself, and a refused copy changes nothing", "[runtime]") {
+  Array<float> x({2, 3});
+  std::vector<float> flat{1, 2, 3, 4, 5, 6};
+  x.copy_from(flat);
+  const auto from = [&](const View& view) { return error_of([&] { x.copy_from(view); }); };
+  check_contains(from({flat.data(), {3, 2}}), {"cannot copy float[3, 2] to float[2, 3]: the shapes differ"});
+  check_contains(from({flat.data(), {5}}), {"the shapes differ"});
+  check_contains(from({flat.data(), DType::Int32, {6}}), {"the element types differ"});
+  check_contains(from({flat.data(), {2, 3}, {1, 2}}), {"not contiguous"});
+  check_contains(from({static_cast<float*>(nullptr), {6}}), {"null pointer"});
+  check_contains(from({x.data() + 5, {6}}), {"they overlap"});
+  check_contains(error_of([&] { x.copy_to(std::as_const(flat)); }), {"points to const"});
+  Array<float> y({2, 3});
+  x.copy_to(y);
+  x.zero();
+  check_elements(x, [](int64_t) { return 0; });
+  check_elements(y, [](int64_t i) { return i + 1; });
+}

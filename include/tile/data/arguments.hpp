@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tile/data/dlpack.hpp"
+#include "tile/data/held_tensors.hpp"
 #include "tile/data/keyword.hpp"
 #include "tile/data/view.hpp"
 #include "tile/support/small_vector.hpp"
@@ -41,12 +41,6 @@ struct Argument {
   bool provided = false;  // and once it has
 };
 
-template <class T>
-concept ContiguousRange = requires(T& range) {
-  requires ViewElement<std::remove_reference_t<decltype(*std::data(range))>>;
-  std::size(range);
-};
-
 }  // namespace detail
 
 /// A call's arguments. Calls build one themselves; fill one with add() where the list is only known at run time.
@@ -71,24 +65,17 @@ class Arguments {
       step_limit_ = argument.steps;
     } else if constexpr (std::same_as<Plain, Keyword>) {
       keywords_.push_back(argument);
-    } else if constexpr (std::same_as<Plain, Stream>) {
+    } else if constexpr (std::convertible_to<Plain, Stream>) {
       stream_ = argument;
-    } else if constexpr (std::same_as<Plain, View>) {
-      positional_.push_back({argument});
     } else if constexpr (ElementType<Plain>) {
       positional_.push_back({std::nullopt, dtype_of<Plain>, detail::to_bits(argument)});
-    } else if constexpr (requires { View(argument.view()); }) {
-      add(argument.view());
-    } else if constexpr (detail::DLPackTensor<Plain>) {
-      add(detail::dlpack_view(argument));
-    } else if constexpr (requires { requires detail::DLPackTensor<decltype(Plain::dl_tensor)>; }) {
-      add(detail::managed_dlpack_view(argument, positional_.size()));
-    } else if constexpr (detail::ContiguousRange<std::remove_reference_t<T>>) {
-      add(View(std::data(argument), {std::size(argument)}));
+    } else if constexpr (detail::HeldTensor<std::remove_reference_t<T>>) {
+      positional_.push_back({detail::view_of_held(argument, positional_.size())});
     } else {
       static_assert(sizeof(Plain) == 0,
-                    "tile: an argument must be a View, an Array, a DLTensor, a contiguous range, a scalar, a keyword "
-                    "or stream(s). Wrap a pointer as View{pointer, {extents...}}");
+                    "tile: an argument must be a View, an Array, a DLTensor, an at::Tensor, an mdspan, a matrix in "
+                    "memory, a contiguous range, a scalar, a keyword or stream(s). Wrap a pointer as "
+                    "View{pointer, {extents...}}");
     }
     return *this;
   }

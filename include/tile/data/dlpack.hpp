@@ -36,18 +36,15 @@ template <DLPackTensor Tensor>
 View dlpack_view(const Tensor& tensor, bool read_only = false) {
   const auto rank = static_cast<size_t>(tensor.ndim);
   char* const data = static_cast<char*>(tensor.data) + tensor.byte_offset;
-  Dims shape = std::span(tensor.shape, rank);
-  Dims strides = std::span(tensor.strides, tensor.strides != nullptr ? rank : 0);
+  const Dims shape = std::span(tensor.shape, rank);
+  const Dims strides = std::span(tensor.strides, tensor.strides != nullptr ? rank : 0);
   // A producer may count 4-bit elements in pairs along the last axis.
   const bool pairs = tensor.dtype.bits == 4 && tensor.dtype.lanes == 2 && rank > 0 &&
                      (tensor.strides == nullptr || strides[rank - 1] == 1);
   const DType type = dlpack_type(tensor.dtype.code, tensor.dtype.bits, pairs ? 1 : tensor.dtype.lanes);
-  if (pairs) {
-    shape[rank - 1] *= 2;
-    for (size_t axis = 0; axis + 1 < strides.size(); ++axis) strides[axis] *= 2;
-  }
-  const View view =
+  const View given =
       read_only ? View(static_cast<const void*>(data), type, shape, strides) : View(data, type, shape, strides);
+  const View view = pairs ? with_pairs_apart(given) : given;
   if constexpr (requires { tensor.device.device_type; }) {
     return on_device(view, dlpack_device(static_cast<int>(tensor.device.device_type), tensor.device.device_id));
   } else {

@@ -54,9 +54,14 @@ class View;
 
 namespace detail {
 
+/// CUDA's 16-bit floats, and Eigen's, which are known by their base classes.
 template <class T>
-using HostElement =
-    std::conditional_t<std::same_as<T, __half>, half, std::conditional_t<std::same_as<T, __nv_bfloat16>, bfloat16, T>>;
+concept OthersHalf = std::same_as<T, __half> || requires { typename T::half_base; };
+template <class T>
+concept OthersBFloat16 = std::same_as<T, __nv_bfloat16> || requires { typename T::bfloat16_base; };
+
+template <class T>
+using HostElement = std::conditional_t<OthersHalf<T>, half, std::conditional_t<OthersBFloat16<T>, bfloat16, T>>;
 template <class T>
 concept ViewElement = ElementType<HostElement<std::remove_const_t<T>>>;
 
@@ -131,6 +136,30 @@ inline int device_of(const View& view) { return view.device_; }
 inline View on_device(View view, int device) {
   view.device_ = device;
   return view;
+}
+
+/// With no gaps, and row-major.
+inline bool is_contiguous(const View& view) {
+  int64_t expected = 1;
+  for (size_t axis = view.shape().size(); axis-- > 0;) {
+    if (view.size() > 0 && view.shape()[axis] > 1 && view.strides()[axis] != expected) return false;
+    expected *= view.shape()[axis];
+  }
+  return true;
+}
+
+/// Other libraries count 4-bit elements in pairs along the last axis.
+inline bool has_pairs_in_rows(const View& pairs) {
+  const size_t rank = pairs.shape().size();
+  return rank > 0 && pairs.strides()[rank - 1] == 1;
+}
+inline View with_pairs_apart(const View& pairs) {
+  Dims shape = pairs.shape();
+  Dims strides = pairs.strides();
+  shape[shape.size() - 1] *= 2;
+  for (size_t axis = 0; axis + 1 < strides.size(); ++axis) strides[axis] *= 2;
+  return pairs.writable() ? View(pairs.data(), pairs.dtype(), shape, strides)
+                          : View(static_cast<const void*>(pairs.data()), pairs.dtype(), shape, strides);
 }
 
 }  // namespace detail

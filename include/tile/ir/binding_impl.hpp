@@ -166,13 +166,16 @@ TILE_API List<bool> written_parameters(const Function& function) {
   return flags;
 }
 
-inline bool is_contiguous(const View& view) {
-  int64_t expected = 1;
-  for (size_t axis = view.shape().size(); axis-- > 0;) {
-    if (view.size() > 0 && view.shape()[axis] > 1 && view.strides()[axis] != expected) return false;
-    expected *= view.shape()[axis];
-  }
-  return true;
+/// What to tell the caller of a tensor that should have been contiguous.
+inline std::string remedy_for_strides(const Buffer& tensor, const View& view) {
+  const size_t rank = view.shape().size();
+  if (rank < 2 || view.strides()[0] != 1) return "is not contiguous. Declare the parameter as a StridedTensor";
+  std::string strides = "1";
+  for (size_t axis = 1; axis < rank; ++axis) strides += formatted(", {}_stride{}", tensor->name, axis);
+  return formatted(
+      "is not contiguous and row-major, but column-major. Declare the parameter as a StridedTensor with Strides<{}>, "
+      "of Dyn strides, or pass its transpose",
+      strides);
 }
 
 inline void check_tensor(const Function& function, const Call& call, const Buffer& tensor, const View& view,
@@ -195,8 +198,7 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
     if (written && stride == 0)
       refuse(formatted("is written, but its stride 0 on axis {} makes elements coincide", axis));
   }
-  if (tensor->strides.empty() && !is_contiguous(view))
-    refuse("is not contiguous. Declare the parameter as a StridedTensor");
+  if (tensor->strides.empty() && !is_contiguous(view)) refuse(remedy_for_strides(tensor, view));
   if (view.size() == 0) return;
   if (view.data() == nullptr) refuse("is a null pointer");
   double span = 0;

@@ -6,6 +6,7 @@
 #include "tile/data/outputs.hpp"
 #include "tile/data/view.hpp"
 #include "tile/runtime/device.hpp"
+#include "tile/runtime/streams.hpp"
 
 namespace tile {
 
@@ -59,6 +60,19 @@ class Array {
     return copy;
   }
   Array to_host() const { return to(Device::host()); }
+
+  // These are queued on the stream, and the other tensor is any that a call takes. One of rank 1 may stand for any
+  // shape of its size.
+  template <detail::HeldTensor Source>
+  void copy_from(const Source& source, Stream on = {}) {
+    detail::copy_on_stream(view_, detail::view_of_held(source), on);
+  }
+  template <class Target>
+    requires detail::HeldTensor<std::remove_reference_t<Target>>
+  void copy_to(Target&& target, Stream on = {}) const {
+    detail::copy_on_stream(detail::view_of_held(target), view_, on);
+  }
+  void zero(Stream on = {}) { detail::zero_on_stream(view_, on); }
 
  private:
   friend class Outputs;

@@ -16,7 +16,7 @@ if(TILE_CUDA_HEADERS)
   target_link_libraries(tile_runtime_tests PRIVATE tile_stand_in)
   # Its folder must come before LD_LIBRARY_PATH, which may hold a real driver.
   target_link_options(tile_runtime_tests PRIVATE "LINKER:--disable-new-dtags")
-  list(APPEND sources cuda_test.cpp launcher_test.cpp platform_test.cpp)
+  list(APPEND sources cuda_test.cpp launcher_test.cpp platform_test.cpp streams_test.cpp)
   add_test(NAME runtime_on_cuda COMMAND tile_runtime_tests "[stand-in]")
   find_library(TILE_NVTX_LIBRARY NAMES nvtx3interop nvToolsExt HINTS "${TILE_CUDA_HEADERS}/.." PATH_SUFFIXES lib64 lib)
   if(TILE_NVTX_LIBRARY)

@@ -29,6 +29,13 @@ struct CUmemPoolHandle_st {
 struct CUstream_st {
   CUcontext context;
 };
+struct CUgraph_st {
+  int launches;
+};
+struct CUgraphExec_st {
+  int launches;
+  CUcontext context;
+};
 struct CUfunc_st {
   std::string name;
   CUcontext context;
@@ -55,6 +62,8 @@ std::list<CUmemPoolHandle_st> pools;
 unsigned long long last_id = 2;
 int second_version = 86;
 CUstream captured = nullptr;
+bool capture_is_spoilt = false;
+int launches_before_capture = 0;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 struct Allocation {
@@ -194,7 +203,41 @@ CUresult cuCtxGetLimit(size_t* value, CUlimit) { return give(value, 0); }
 CUresult cuCtxSetLimit(CUlimit limit, size_t) {
   return limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE ? outcome() : CUDA_ERROR_INVALID_VALUE;
 }
-CUresult cuCtxSynchronize() { return note("synchronize"), outcome(); }
+CUresult cuCtxSynchronize() {
+  if (captured != nullptr) return capture_is_spoilt = true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return note("synchronize"), outcome();
+}
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  if (flags != CU_STREAM_DEFAULT) return CUDA_ERROR_INVALID_VALUE;
+  if (fails("cuStreamCreate")) return CUDA_ERROR_LAUNCH_FAILED;
+  return note(fmt::format("create a stream on {}", current->device)), give(stream, new CUstream_st{current});
+}
+CUresult cuStreamDestroy(CUstream stream) { return delete stream, note("destroy a stream"), CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream) { return note("wait for a stream"), outcome(); }
+CUresult cuStreamWaitEvent(CUstream, CUevent event, unsigned flags) {
+  if (flags != CU_EVENT_WAIT_DEFAULT) return CUDA_ERROR_INVALID_VALUE;
+  return note(fmt::format("hold {} launches behind", launch_count - *reinterpret_cast<int*>(event))), outcome();
+}
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  if (captured != nullptr || mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) return CUDA_ERROR_ILLEGAL_STATE;
+  return launches_before_capture = launch_count, give(&captured, stream);
+}
+/// A graph is the count of its launches.
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  if (std::exchange(captured, nullptr) != stream) return CUDA_ERROR_ILLEGAL_STATE;
+  if (std::exchange(capture_is_spoilt, false)) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  return *graph = new CUgraph_st{launch_count - launches_before_capture}, CUDA_SUCCESS;
+}
+CUresult cuGraphDestroy(CUgraph graph) { return delete graph, note("destroy a graph"), CUDA_SUCCESS; }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph, unsigned long long) {
+  if (fails("cuGraphInstantiate")) return CUDA_ERROR_LAUNCH_FAILED;
+  return *instance = new CUgraphExec_st{graph->launches, current}, CUDA_SUCCESS;
+}
+CUresult cuGraphExecDestroy(CUgraphExec instance) { return delete instance, note("destroy an instance"), CUDA_SUCCESS; }
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream) {
+  if (instance->context != current) return CUDA_ERROR_INVALID_CONTEXT;
+  return note(fmt::format("replay {} on {}", instance->launches, current->device)), outcome();
+}
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) { return give(context, stream->context); }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return give(status, stream != nullptr && stream == captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE
@@ -324,7 +367,10 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPoo
 }
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream) { return note("free on the stream"), outcome(); }
 CUresult cuMemsetD8(CUdeviceptr, unsigned char, size_t) { return outcome(); }
-CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) { return outcome(); }
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char, size_t, CUstream) {
+  const auto found = allocations.find(address);
+  return found == allocations.end() || found->second.context == current ? outcome() : CUDA_ERROR_INVALID_CONTEXT;
+}
 CUresult cuMemcpy(CUdeviceptr, CUdeviceptr, size_t) { return outcome(); }
 CUresult cuMemcpyAsync(CUdeviceptr, CUdeviceptr, size_t bytes, CUstream) {
   return note(fmt::format("copy {} on the stream", bytes)), outcome();
@@ -355,6 +401,10 @@ CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, reinterpre
 CUresult cuEventDestroy(CUevent event) { return delete reinterpret_cast<int*>(event), CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream) { return give(reinterpret_cast<int*>(event), launch_count.load()); }
 CUresult cuEventSynchronize(CUevent) { return outcome(); }
+/// The GPU is always one launch behind.
+CUresult cuEventQuery(CUevent event) {
+  return *reinterpret_cast<int*>(event) == launch_count ? CUDA_ERROR_NOT_READY : outcome();
+}
 #undef cuEventElapsedTime  // CUDA 12.8 added a second version, which earlier drivers lack
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
   return give(milliseconds, static_cast<float>(*reinterpret_cast<int*>(stop) - *reinterpret_cast<int*>(start)) / 4);
