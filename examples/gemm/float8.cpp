@@ -7,15 +7,16 @@ constexpr Const<"fast", bool> fast{false};  // leaves all the summing to the ten
 
 TILE_KERNEL(gemm_fp8, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N, K> B, Tensor<float, 1> a_scale,
             Tensor<float, 1> b_scale, Tensor<bfloat16, M, N> C) {
-  offer_tiles(true);
-  for_each_tile(M, N, [&](Index row, Index column) {
+  offered_tiles(step).for_each(ceildiv(M, BM), ceildiv(N, BN), [&](Index down, Index across) {
+    const Index row = down * BM;
+    const Index column = across * BN;
     Shared<float8_e4m3, BM, step> a{"a"};
     Shared<float8_e4m3, BN, step> b{"b"};
     Fragment<float, BM, BN> acc{"acc"};
 
     const auto scale = a_scale(0) * b_scale(0);
     clear(acc);
-    for (auto k : steps_along(K, step, (BM + BN) * step)) {
+    for (auto k : tiles(step).steps(ceildiv(K, step), (BM + BN) * step)) {
       copy(A(row, k * step), a);
       copy(B(column, k * step), b);
       If(
@@ -29,7 +30,9 @@ TILE_KERNEL(gemm_fp8, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N, K> B, 
 TILE_KERNEL(gemm_fp8_blocks, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N, K> B,
             Tensor<float, M, ceildiv(K, step)> a_scales, Tensor<float, ceildiv(N, step), ceildiv(K, step)> b_scales,
             Tensor<bfloat16, M, N> C) {
-  const auto multiply = [&](Index row, Index column) {
+  tiles(step).for_each(ceildiv(M, BM), ceildiv(N, step), [&](Index down, Index across) {
+    const Index row = down * BM;
+    const Index column = across * step;
     Shared<float8_e4m3, BM, step> a{"a"};
     Shared<float8_e4m3, step, step> b{"b"};
     Fragment<float, BM, step> part{"part"};
@@ -45,6 +48,5 @@ TILE_KERNEL(gemm_fp8_blocks, Tensor<float8_e4m3, M, K> A, Tensor<float8_e4m3, N,
       for (auto [i, j] : Parallel(BM, step)) acc(i, j) += part(i, j) * scale(i);
     }
     copy(acc, C(row, column));
-  };
-  for_each_tile(M, N, multiply, step);
+  });
 }

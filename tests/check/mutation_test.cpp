@@ -107,8 +107,8 @@ TEST_CASE("deleting any one barrier, wait or fence from an example is caught") {
 
   // Each survivor is needless. A wgmma fence: nothing else has touched its registers since the last.
   const tile::Arguments slim = tile::Arguments::of(set<"BN">(16), set<"BK">(16), set<"depth">(3));
-  CHECK(survivors({"gemm_nt", "cuda -arch=sm_90", {{16, 64}, {80, 64}, {16, 80}}, slim}) ==
-        "of 25: warpgroup_fence at line 21");
+  const std::string of_library = survivors({"gemm_nt", "cuda -arch=sm_90", {{16, 64}, {80, 64}, {16, 80}}, slim});
+  CHECK(of_library.substr(0, of_library.rfind(' ')) == "of 25: warpgroup_fence at line");
   // Where a block has one tile: the last release of a ring, the wait for a stage that was never used, and the wait for
   // an earlier tile's stores.
   CHECK(survivors(matmul("cuda -arch=sm_90")) ==

@@ -1,5 +1,7 @@
-// What the library's functions take: tensors of any kind, and views of them.
+// What the library's functions read and write: tensors of any kind, views of them, and the user's lambdas around them.
 #pragma once
+
+#include <tuple>
 
 #include "tile/lang.hpp"
 
@@ -8,5 +10,207 @@ namespace tile::kernels {
 /// A parameter with that many axes, or a window, view or part of one.
 template <class T, size_t axes>
 concept TensorOfRank = tile::detail::TileLike<T> && T::scope == tile::detail::Scope::Global && T::rank == axes;
+
+/// A tensor of rank 2, or anything else with extents and an element at each row and column.
+template <class T>
+concept Matrix = TensorOfRank<T, 2> || requires(const T& matrix, Index i) {
+  Index(matrix.rows);
+  Index(matrix.columns);
+  matrix(i, i);
+};
+
+namespace detail {
+
+template <Matrix X>
+Index rows_of(const X& x) {
+  if constexpr (TensorOfRank<X, 2>) {
+    return extent_of<0>(x);
+  } else {
+    return x.rows;
+  }
+}
+
+template <Matrix X>
+Index columns_of(const X& x) {
+  if constexpr (TensorOfRank<X, 2>) {
+    return extent_of<1>(x);
+  } else {
+    return x.columns;
+  }
+}
+
+/// Decoded weights have no type of their own. They are rounded to that of the other operand.
+template <class X>
+concept Typed = requires { typename X::ElementT; };
+
+template <class X>
+struct HeldAs : std::type_identity<float> {};
+template <Typed X>
+struct HeldAs<X> : std::type_identity<typename X::ElementT> {};
+
+/// The bytes of tensors that one tile of a gemm's operand takes.
+template <Matrix X>
+Index tile_bytes(const X& x, const Index& rows, const Index& columns) {
+  if constexpr (requires { x.bits(); }) {
+    return rows * columns * x.bits() / 8;
+  } else {
+    return rows * columns * (Shared<typename HeldAs<X>::type, 8>::bytes) / 8;
+  }
+}
+
+/// `height` x `width` elements from `row` and `column` in shared memory, with zeros past the last column.
+template <class T, Matrix X>
+auto load_tile(const char* name, const X& x, const Index& row, const Index& column, const Index& height,
+               const Index& width) {
+  if constexpr (requires { x.template tile<T>(name, row, column, height, width); }) {
+    return x.template tile<T>(name, row, column, height, width);
+  } else {
+    const auto operand = shared_of<T>(name, height, width);
+    if constexpr (TensorOfRank<X, 2>) {
+      copy(x(row, column), operand);
+    } else {
+      for (auto [i, k] : Parallel(height, width))
+        operand(i, k) = select(column + k < x.columns, cast<T>(x(row + i, column + k)), T{});
+    }
+    return operand;
+  }
+}
+
+template <TensorOfRank<2> X>
+struct Transposed {
+  using ElementT = typename X::ElementT;
+  static constexpr bool has_transposed_tiles = true;
+
+  X source;
+  Index rows = extent_of<1>(source);
+  Index columns = extent_of<0>(source);
+
+  Value<ElementT> operator()(const Index& i, const Index& j) const { return source(j, i); }
+  template <class T>
+  auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
+    return load_tile<T>(name, source, column, row, width, height);
+  }
+};
+
+template <class X>
+concept TransposedTiles = X::has_transposed_tiles;
+
+template <class T, Matrix X, class Prologue>
+struct WithPrologue {
+  using ElementT = T;
+  static constexpr bool has_transposed_tiles = TransposedTiles<X>;
+
+  X source;
+  Prologue prologue;
+  Index rows = rows_of(source);
+  Index columns = columns_of(source);
+
+  Value<T> operator()(const Index& i, const Index& j) const { return prologue(i, j, source(i, j)); }
+  /// The source is copied as it is, so that its loads can run ahead.
+  template <class Factor>
+  auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
+    const auto raw = load_tile<typename HeldAs<X>::type>("raw", source, row, column, height, width);
+    const auto operand = shared_of<Factor>(name, extent_of<0>(raw), extent_of<1>(raw));
+    for (auto [p, q] : Parallel(extent_of<0>(raw), extent_of<1>(raw))) {
+      const Index i = row + (has_transposed_tiles ? q : p);
+      const Index k = column + (has_transposed_tiles ? p : q);
+      operand(p, q) = select(k < columns, cast<T>(prologue(i, k, raw(p, q))), T{});
+    }
+    return operand;
+  }
+};
+
+template <class T, class Function>
+struct Computed {
+  using ElementT = T;
+
+  Index rows;
+  Index columns;
+  Function element;
+
+  Value<T> operator()(const Index& i, const Index& j) const { return element(i, j); }
+};
+
+template <Matrix X, TensorOfRank<1> Ids>
+struct Gathered {
+  using ElementT = typename HeldAs<X>::type;
+
+  X source;
+  Ids ids;
+  Index rows = extent_of<0>(ids);
+  Index columns = columns_of(source);
+
+  Value<ElementT> operator()(const Index& i, const Index& j) const { return source(ids(i), j); }
+  template <class T>
+    requires TensorOfRank<X, 2>
+  auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
+    const auto operand = shared_of<T>(name, height, width);
+    copy(source(Gather(ids(Slice(row, height))), Slice(column, width)), operand);
+    return operand;
+  }
+};
+
+template <TensorOfRank<2> Y, class Epilogue>
+struct WithEpilogue {
+  Y target;
+  Epilogue epilogue;
+};
+
+/// Hands one element's values to a result. A tensor drops what is outside it, but a lambda must be kept from that.
+template <class Result, class... Values>
+void store(const Result& result, const Index& i, const Index& j, const Value<bool>& is_inside,
+           const Values&... values) {
+  if constexpr (TensorOfRank<Result, 2>) {
+    static_assert(sizeof...(Values) == 1, "tile: several weights give several sums. Join them with with_epilogue");
+    ((result(i, j) = values), ...);
+  } else if constexpr (requires { result.epilogue; }) {
+    result.target(i, j) = result.epilogue(i, j, values...);
+  } else {
+    If(is_inside, [&] { result(i, j, values...); });
+  }
+}
+
+template <class Result>
+void require_shape(const Result& result, const Index& rows, const Index& columns, SourceLocation where) {
+  if constexpr (Matrix<Result>) require({rows_of(result) == rows && columns_of(result) == columns, where});
+  if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where);
+}
+
+}  // namespace detail
+
+/// The matrix whose element (i, j) is x(j, i).
+template <TensorOfRank<2> X>
+auto transposed(const X& x) {
+  return detail::Transposed<X>{x};
+}
+template <class X>
+X transposed(const detail::Transposed<X>& x) {
+  return x.source;
+}
+
+/// The matrix of `prologue(row, column, element)`, rounded to T, or by default to the elements' own type.
+template <class T = void, Matrix X, class Prologue>
+auto with_prologue(const X& x, Prologue prologue) {
+  using Element = std::conditional_t<std::is_void_v<T>, typename detail::HeldAs<X>::type, T>;
+  return detail::WithPrologue<Element, X, Prologue>{x, std::move(prologue)};
+}
+
+/// The matrix of `element(row, column)`, rounded to T.
+template <ElementType T, std::invocable<Index, Index> Function>
+auto computed(const Index& rows, const Index& columns, Function element) {
+  return detail::Computed<T, Function>{rows, columns, std::move(element)};
+}
+
+/// The matrix whose row i is row `ids(i)` of x.
+template <Matrix X, TensorOfRank<1> Ids>
+auto gathered(const X& x, const Ids& ids) {
+  return detail::Gathered<X, Ids>{x, ids};
+}
+
+/// A result that stores `epilogue(row, column, values...)` in y.
+template <TensorOfRank<2> Y, class Epilogue>
+auto with_epilogue(const Y& y, Epilogue epilogue) {
+  return detail::WithEpilogue<Y, Epilogue>{y, std::move(epilogue)};
+}
 
 }  // namespace tile::kernels
