@@ -36,7 +36,7 @@ endforeach()
 
 # The sanitizers' run has no time for the large examples. With "-#", a file's name is a tag.
 set(large "[#attention_examples_test]" "[#gemm_examples_test]" "[#inference_examples_test]"
-          "[#layer_examples_test]")
+          "[#layer_examples_test]" "[#attention_test]" "[#attention_backward_test]")
 list(JOIN large "~" without_large)
 list(JOIN large ",[ways]" only_large)
 add_test(NAME kernels COMMAND tile_tests "-#" "[ways]~${without_large}")

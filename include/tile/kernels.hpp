@@ -2,5 +2,6 @@
 #pragma once
 
 #include "tile/kernels/activations.hpp"
+#include "tile/kernels/attention.hpp"
 #include "tile/kernels/gemm.hpp"
 #include "tile/kernels/operands.hpp"

@@ -14,11 +14,11 @@ struct TileName {
   SourceLocation location;
 };
 
-template <class T, Scope scope, class... Extents>
+template <class T, Scope scope, bool reducer = false, class... Extents>
 auto allocated(const TileName& name, const Extents&... extents) {
   static_assert(sizeof...(Extents) > 0, "tile: a tile needs at least one extent. Use a Var for a scalar");
   const RegionRef tile =
-      recorder().allocate(name.text, dtype_of<T>, scope, {IndexArgument(extents).value...}, false, name.location);
+      recorder().allocate(name.text, dtype_of<T>, scope, {IndexArgument(extents).value...}, reducer, name.location);
   return indexable<T, scope>(tile, std::index_sequence_for<Extents...>());
 }
 
@@ -35,6 +35,12 @@ Index extent_of(const Tile& tile) {
 template <ElementType T, detail::IntegerOperand... Extents>
 auto fragment_of(const detail::TileName& name, const Extents&... extents) {
   return detail::allocated<T, detail::Scope::Fragment>(name, extents...);
+}
+
+/// Likewise a Reducer.
+template <ElementType T, detail::IntegerOperand... Extents>
+auto reducer_of(const detail::TileName& name, const Extents&... extents) {
+  return detail::allocated<T, detail::Scope::Fragment, true>(name, extents...);
 }
 
 /// Likewise a Shared tile.

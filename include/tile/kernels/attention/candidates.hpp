@@ -1,0 +1,48 @@
+// The tiles that the compiler chooses among, for each form of attention.
+#pragma once
+
+#include "tile/kernels/attention/options.hpp"
+
+namespace tile::kernels {
+
+/// The blocks that share the keys of one sequence and head in decode_attention.
+inline constexpr Const<"decode_splits"> decode_splits{1};
+
+/// Declares decode_attention's candidates for constants of your own, and gives the option `tiles` that uses them.
+template <class Splits, class Keys, class Stages, class Warps>
+AttentionTiles choose_decode_tiles(const Splits& splits, const Keys& keys, const Stages& stages, const Warps& warps) {
+  annotate_candidates(splits, {1, 2, 4, 8, 16, 32, 64});
+  return {.keys = keys, .stages = stages, .warps = warps};
+}
+
+namespace detail::flash {
+
+inline constexpr Const<"decode_keys"> decode_keys{32};
+inline constexpr Const<"decode_stages"> decode_stages{3};
+inline constexpr Const<"decode_warps"> decode_warps{1};
+
+inline AttentionTiles decode_tiles(const AttentionOptions& options) {
+  return options.tiles ? *options.tiles : choose_decode_tiles(decode_splits, decode_keys, decode_stages, decode_warps);
+}
+
+inline constexpr Const<"attention_queries"> forward_queries{128};
+inline constexpr Const<"attention_keys"> forward_keys{128};
+inline constexpr Const<"attention_stages"> forward_stages{2};
+
+inline AttentionTiles forward_tiles(const AttentionOptions& options) {
+  if (options.tiles) return *options.tiles;
+  std::vector<std::vector<Keyword>> candidates{{forward_queries = 192, forward_keys = 128, forward_stages = 3}};
+  for (const auto& [queries, keys] :
+       {std::pair(128, 128), {128, 176}, {128, 64}, {64, 128}, {64, 64}, {64, 32}, {32, 32}, {16, 16}})
+    candidates.push_back({forward_queries = queries, forward_keys = keys});
+  annotate_candidates(candidates);
+  // Blocks that stay resident take equal numbers of tiles, which suits only tiles of equal length.
+  const bool skips = options.blocks || options.filter;
+  return {.queries = forward_queries,
+          .keys = forward_keys,
+          .stages = forward_stages,
+          .persistent = !options.causal && options.window == 0 && !skips};
+}
+
+}  // namespace detail::flash
+}  // namespace tile::kernels
