@@ -115,4 +115,21 @@ TILE_DETAIL_STEP(operator++, Add)  // NOLINT(bugprone-macro-repeated-side-effect
 TILE_DETAIL_STEP(operator--, Sub)  // NOLINT(bugprone-macro-repeated-side-effects)
 #undef TILE_DETAIL_STEP
 
+/// Exchanges two elements or Vars.
+template <class A, class B>
+  requires detail::KernelValue<std::remove_cvref_t<A>> && detail::KernelValue<std::remove_cvref_t<B>>
+void swap(A&& a, B&& b, SourceLocation where = SourceLocation::here()) {
+  const Value<typename std::remove_cvref_t<A>::ValueType> first(a);
+  const Value<typename std::remove_cvref_t<B>::ValueType> second(b);
+  const auto store = [&]<class Target>(Target&& target, const auto& value) {
+    if constexpr (requires { std::forward<Target>(target) = detail::Located(value); }) {
+      std::forward<Target>(target) = detail::Located(value, where);
+    } else {
+      static_assert(detail::never<Target>, "tile: a value is immutable. Declare it as a Var to assign to it");
+    }
+  };
+  store(std::forward<A>(a), second);
+  store(std::forward<B>(b), first);
+}
+
 }  // namespace tile

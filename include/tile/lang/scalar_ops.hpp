@@ -214,6 +214,21 @@ template <detail::KernelValue A, detail::Operand Low, detail::Operand High>
 auto clamp(const A& a, const Low& low, const High& high) {
   return min(max(a, low), high);
 }
+
+// For operands of one type, std's functions would otherwise be the better match after `using namespace std`.
+template <detail::KernelValue A>
+constexpr auto min(const A& a, const A& b) {
+  return detail::apply<detail::Op::Min>(a, b);
+}
+template <detail::KernelValue A>
+constexpr auto max(const A& a, const A& b) {
+  return detail::apply<detail::Op::Max>(a, b);
+}
+template <detail::KernelValue A>
+auto clamp(const A& a, const A& low, const A& high) {
+  return min(max(a, low), high);
+}
+
 template <detail::KernelValue A>
 auto sigmoid(const A& a) {
   return 1 / (1 + exp(-detail::as_real(a)));

@@ -260,6 +260,19 @@ void copy(const Source& source, const Target& target, const O1& o1 = {}, const O
   record_with_id(where, record, o1, o2, o3);
 }
 
+// With two operands of one type and an option, std::copy would otherwise be the better match after `using namespace
+// std`.
+template <detail::RegionOperand Tile, class Tag, class T>
+void copy(const Tile& source, const Tile& target, const detail::Option<Tag, T>& option,
+          SourceLocation where = SourceLocation::here()) {
+  copy(source, target, option, detail::NoOption{}, detail::NoOption{}, where);
+}
+template <detail::RegionOperand Tile>
+void copy(const Tile& source, const Tile& target, const detail::IdOption& option,
+          SourceLocation where = SourceLocation::here()) {
+  copy(source, target, option, detail::NoOption{}, detail::NoOption{}, where);
+}
+
 /// A source for copy, or an operand for gemm. Each element stands for (element - zero point) * scale of its block.
 /// `scales` and `zeros` have an element for each block, so their extents divide those of `elements`.
 template <detail::RegionOperand Elements, detail::RegionOperand Scales, detail::RegionOperand... Zeros>

@@ -98,7 +98,9 @@ struct IndexArgument {
 template <class Self>
 struct NotAHostValue {
   explicit operator bool() const {
-    static_assert(never<Self>, "tile: a kernel value is not known while tracing. Use If, While or select");
+    static_assert(never<Self>,
+                  "tile: a kernel value is not known while tracing. Use If, While or select, and min, max or clamp "
+                  "without std::");
     return false;
   }
 };
