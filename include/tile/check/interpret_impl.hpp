@@ -8,6 +8,7 @@
 #include "tile/passes/run_as_written.hpp"
 #include "tile/passes/truncate_tf32.hpp"
 #include "tile/passes/unpack_nibbles.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile::detail {
 
@@ -174,6 +175,7 @@ class Interpreter {
 };
 
 TILE_API Outputs interpret_function(const Function& specialized, const Arguments& given) {
+  if (stack_is_short()) return on_own_stack([&] { return interpret_function(specialized, given); });
   const CompletedCall completed = complete_call(specialized, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
   const Call call = bind_checked_call(specialized, arguments);

@@ -11,6 +11,7 @@
 #include "tile/check/models/move_models.hpp"
 #include "tile/check/models/tma_models.hpp"
 #include "tile/check/simulate.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile::detail {
 
@@ -105,6 +106,7 @@ TILE_API void simulate_lowered(const Function& specialized, const Function& lowe
 }
 
 TILE_API Outputs simulate_function(const Function& specialized, const Target& target, const Arguments& given) {
+  if (stack_is_short()) return on_own_stack([&] { return simulate_function(specialized, target, given); });
   const CompletedCall completed = complete_call(specialized, given, provide_on_host);
   const Arguments& arguments = completed.arguments;
   if (!target.is_cuda())

@@ -6,6 +6,7 @@
 #include "tile/check/random_call.hpp"
 #include "tile/check/simulate.hpp"
 #include "tile/check/verify.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile::detail {
 
@@ -26,6 +27,7 @@ inline void verify_call(const Function& function, const Target& target, const Ar
 }
 
 TILE_API void verify_kernel(const PrimFunc& kernel, const Target& target, const Arguments& arguments) {
+  if (stack_is_short()) return on_own_stack([&] { return verify_kernel(kernel, target, arguments); });
   const Function& traced = function_of(kernel);
   if (!arguments.positional().empty())
     return verify_call(specialized_for_call(traced, target, arguments), target, arguments);

@@ -8,6 +8,7 @@
 #include "tile/engine/report.hpp"
 #include "tile/layout/picture.hpp"
 #include "tile/support/json.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 namespace detail {
@@ -31,7 +32,10 @@ inline std::string applied_backend_config(const Function& lowered) {
 
 TILE_API std::string Module::script() const { return detail::to_script(*function_, mid_phase_); }
 TILE_API void Module::show() const { std::fputs(script().c_str(), stdout); }
-TILE_API std::string Module::report() const { return detail::compile_report(*this); }
+TILE_API std::string Module::report() const {
+  if (detail::stack_is_short()) return detail::on_own_stack([&] { return report(); });
+  return detail::compile_report(*this);
+}
 
 TILE_API std::vector<std::string> Module::tiles() const {
   std::vector<std::string> names;

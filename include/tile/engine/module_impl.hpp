@@ -7,10 +7,12 @@
 #include "tile/ir/verify.hpp"
 #include "tile/passes/check_tile_use.hpp"
 #include "tile/passes/specialize.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 
 TILE_API detail::Function detail::specialized(const Function& traced, const List<Bits>& constants) {
+  if (stack_is_short()) return on_own_stack([&] { return specialized(traced, constants); });
   verify_ir(traced, "tracing");
   return check_tile_use(specialize_constants(traced, constants));
 }
@@ -21,6 +23,7 @@ TILE_API Module::Module(const PrimFunc& kernel, const Arguments& arguments)
              false) {}
 
 TILE_API std::string print_source(const Module& lowered, PrintOptions options) {
+  if (detail::stack_is_short()) return detail::on_own_stack([&] { return print_source(lowered, options); });
   detail::Function function = detail::ir_of(lowered);
   function.line_directives = options.line_directives;
   if (function.stage != detail::Stage::Optimized) {

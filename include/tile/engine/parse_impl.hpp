@@ -10,6 +10,7 @@
 #include "tile/engine/statement_kinds.hpp"
 #include "tile/ir/script/parser.hpp"
 #include "tile/ir/verify_input.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 namespace detail {
@@ -40,6 +41,7 @@ TILE_API bool looks_like_script(std::string_view text) {
 }  // namespace detail
 
 TILE_API Module parse_script(std::string_view text, const std::string& file) {
+  if (detail::stack_is_short()) return detail::on_own_stack([&] { return parse_script(text, file); });
   using namespace detail;
   static const Block blanks = blank_statements();
   const std::string plain = plain_text(text);

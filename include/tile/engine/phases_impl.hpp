@@ -5,10 +5,12 @@
 #include "tile/engine/launch_parts.hpp"
 #include "tile/engine/module.hpp"
 #include "tile/engine/pass_runner.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 
 TILE_API Module LowerAndLegalize(const Module& module, const Target& target) {
+  if (detail::stack_is_short()) return detail::on_own_stack([&] { return LowerAndLegalize(module, target); });
   using namespace detail;
   if (ir_of(module).stage != Stage::Specialized)
     fail({}, "LowerAndLegalize takes a module that is specialised and not lowered yet. Make one with specialize()");
@@ -20,6 +22,7 @@ TILE_API Module LowerAndLegalize(const Module& module, const Target& target) {
 }
 
 TILE_API Module OptimizeForTarget(const Module& module, const Target& target) {
+  if (detail::stack_is_short()) return detail::on_own_stack([&] { return OptimizeForTarget(module, target); });
   using namespace detail;
   const Function& legalized = ir_of(module);
   if (legalized.stage != Stage::Legalized || !same_instructions(legalized.target.value(), target) ||

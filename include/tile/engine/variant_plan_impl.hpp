@@ -6,6 +6,7 @@
 #include "tile/engine/module.hpp"
 #include "tile/engine/variant_plan.hpp"
 #include "tile/ir/shape_sources.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile::detail {
 
@@ -50,6 +51,7 @@ TILE_API OpenConstants open_constants(const Function& traced, const Arguments& a
 /// With no candidate that works the defaults stand, and building them gives the reason.
 TILE_API VariantPlan plan_variants(const Function& traced, const OpenConstants& given, const TargetMachine& machine,
                                    VariantCheck can_build, const List<MeasuredWinner>& winners) {
+  if (stack_is_short()) return on_own_stack([&] { return plan_variants(traced, given, machine, can_build, winners); });
   const VariantPlan as_declared{{given.defaults()}};
   if (!given.any()) return as_declared;
   return VariantPlanner(traced, modelled_candidates(traced, given, machine), winners)
@@ -117,6 +119,7 @@ inline std::string describe_cost(const CostModel& model, const CallValues& call)
 }
 
 TILE_API std::string describe_estimates(const Function& specialized, const TargetMachine& machine) {
+  if (stack_is_short()) return on_own_stack([&] { return describe_estimates(specialized, machine); });
   const CostModel model(specialized, machine);
   CallValues call = ample_call(specialized);
   List<size_t> slots;
@@ -136,6 +139,7 @@ TILE_API std::string describe_estimates(const Function& specialized, const Targe
 }
 
 TILE_API std::string describe_plan(const Function& traced, const VariantPlan& plan, const TargetMachine& machine) {
+  if (stack_is_short()) return on_own_stack([&] { return describe_plan(traced, plan, machine); });
   List<size_t> chosen;
   for (size_t i = 0; i < traced.constants.size(); ++i) {
     const auto has_it = [&](const Candidate& candidate) {

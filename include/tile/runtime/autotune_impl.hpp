@@ -11,6 +11,7 @@
 #include "tile/runtime/scratch_call.hpp"
 #include "tile/runtime/tuning_records.hpp"
 #include "tile/support/sha256.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 
@@ -234,6 +235,7 @@ class Tuner {
 };
 
 TILE_API Tuned autotune_call(const PrimFunc& kernel, const TuningSpace& space, const Arguments& arguments) {
+  if (stack_is_short()) return on_own_stack([&] { return autotune_call(kernel, space, arguments); });
   return Tuner(kernel, space, arguments).run();
 }
 

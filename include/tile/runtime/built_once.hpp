@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "tile/support/optional.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile::detail {
 
@@ -16,7 +17,7 @@ class BuiltOnce {
   const T& get(const Build& build) {
     if (ready_.load(std::memory_order_acquire)) return *value_;
     const std::lock_guard lock(mutex_);
-    if (!value_) value_.emplace(build());
+    if (!value_) value_.emplace(stack_is_short() ? on_own_stack(build) : build());
     ready_.store(true, std::memory_order_release);
     return *value_;
   }

@@ -5,6 +5,7 @@
 
 #include "tile/support/files.hpp"
 #include "tile/support/shared_library.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile::detail {
 
@@ -156,6 +157,7 @@ class CudaDriver {
 
   /// A module in the thread's context, from machine code or PTX.
   void* load(const std::string& image) const {
+    if (stack_is_short()) return on_own_stack([&] { return load(image); });
     char log[4096]{};
     int options[] = {cu::jit_error_log, cu::jit_error_log_bytes};
     void* values[] = {log, reinterpret_cast<void*>(sizeof log - 1)};  // NOLINT(performance-no-int-to-ptr)

@@ -2,6 +2,7 @@
 
 #include "tile/runtime/estimate.hpp"
 #include "tile/runtime/measured_winners.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 
@@ -14,6 +15,7 @@ TILE_API std::string describe(const Configuration& constants) {
 }
 
 TILE_API Estimate detail::estimate_of(const PrimFunc& kernel, const Target& target, const Arguments& arguments) {
+  if (stack_is_short()) return on_own_stack([&] { return estimate_of(kernel, target, arguments); });
   const Function& traced = function_of(kernel);
   Arguments constants = Arguments().with_positional(arguments.positional());
   Map<size_t, Bits> named;

@@ -60,6 +60,14 @@ class Specializations {
   std::atomic<Variants*> latest_ = nullptr;
 };
 
+template <class... Sources>
+std::shared_ptr<Variants> with_first_built(const Sources&... sources) {
+  if (stack_is_short()) return on_own_stack([&] { return with_first_built(sources...); });
+  auto variants = std::make_shared<Variants>(sources...);
+  variants->variant(0);
+  return variants;
+}
+
 inline void expect_same_kind(const Target& target, Device device) {
   if (device.is_cuda() == target.is_cuda()) return;
   fail({}, "an executable for `{}` cannot be loaded on {}", target.str(), device.is_cuda() ? "a GPU" : "the host");
@@ -73,15 +81,11 @@ inline void load_variant(BuiltVariant& variant, Device device) {
 }  // namespace detail
 
 TILE_API Executable::Executable(const Module& module, const Target& target)
-    : variants_(std::make_shared<detail::Variants>(module, target)) {
-  variants_->variant(0);
-}
+    : variants_(detail::with_first_built(module, target)) {}
 
 TILE_API Executable::Executable(const PrimFunc& kernel, const Target& target, const Arguments& arguments)
-    : variants_(std::make_shared<detail::Variants>(
-          kernel, detail::open_constants(detail::function_of(kernel), arguments), target)) {
-  variants_->variant(0);
-}
+    : variants_(
+          detail::with_first_built(kernel, detail::open_constants(detail::function_of(kernel), arguments), target)) {}
 
 TILE_API Outputs Executable::run(const Arguments& arguments) const { return variants_->run(arguments); }
 

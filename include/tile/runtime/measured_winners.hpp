@@ -2,7 +2,6 @@
 // a kernel's own candidates.
 #pragma once
 
-#include <charconv>
 #include <thread>
 
 #include "tile/data/convert.hpp"
@@ -13,6 +12,7 @@
 #include "tile/runtime/cuda_context.hpp"
 #include "tile/runtime/device.hpp"
 #include "tile/runtime/tuning_records.hpp"
+#include "tile/support/numbers.hpp"
 #include "tile/support/sha256.hpp"
 
 namespace tile::detail {
@@ -87,9 +87,9 @@ inline Optional<Bits> value_named(std::string_view list, const std::string& name
     double real = 0;
     const char* first = part.data() + name.size() + 1;
     const char* last = part.data() + part.size();
-    if (is_float(type) && std::from_chars(first, last, real).ptr == last)
+    if (is_float(type) && read_number(first, last, real).ptr == last)
       return convert(DType::Double, type, to_bits(real));
-    if (!is_float(type) && std::from_chars(first, last, integer).ptr == last) return to_bits(integer);
+    if (!is_float(type) && read_number(first, last, integer).ptr == last) return to_bits(integer);
   }
   return std::nullopt;
 }

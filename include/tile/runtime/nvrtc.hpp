@@ -8,6 +8,7 @@
 #include "tile/support/files.hpp"
 #include "tile/support/list.hpp"
 #include "tile/support/shared_library.hpp"
+#include "tile/support/stack.hpp"
 #include "tile/support/text.hpp"
 #include "tile/target/target.hpp"
 
@@ -50,6 +51,7 @@ class Nvrtc {
   int version() const { return version_; }
 
   DeviceCode compile(const std::string& source, const Target& target) const {
+    if (stack_is_short()) return on_own_stack([&] { return compile(source, target); });
     if (version_ < gpu_of(target).nvrtc) {
       refuse_as_too_old(target.architecture(), gpu_of(target).nvrtc,
                         "compile for an earlier architecture, whose PTX later GPUs run");

@@ -5,6 +5,7 @@
 #include "tile/runtime/timed_kernel.hpp"
 #include "tile/runtime/timeline.hpp"
 #include "tile/runtime/timeline_picture.hpp"
+#include "tile/support/stack.hpp"
 
 namespace tile {
 namespace detail {
@@ -36,6 +37,7 @@ inline Timeline record_call(const Function& specialized, const Target& target, c
 
 TILE_API Timeline record_kernel(const PrimFunc& kernel, const Target& target, const TimelineOptions& options,
                                 const Arguments& arguments) {
+  if (stack_is_short()) return on_own_stack([&] { return record_kernel(kernel, target, options, arguments); });
   if (!target.is_cuda()) fail({}, "a timeline is of a run on a GPU, but the target is `{}`. Use cuda", target.str());
   if (options.runs < 1) fail({}, "a timeline needs at least one run, and not {}", options.runs);
   if (!cuda_device_available())

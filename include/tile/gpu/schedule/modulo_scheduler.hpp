@@ -170,14 +170,15 @@ class ModuloScheduler {
         while (waits > 0 && !graph_[i].awaits[in_flight[waits - 1]]) --waits;
         return std::tuple{waits, !graph_[i].is_asynchronous(), !urgent[i], bool(late[i])};
       };
-      Optional<size_t> next;
+      Optional<size_t> best;
       for (size_t i = 0; i < graph_.size(); ++i) {
-        if (!placed[i] && ((*ancestors)[i] & ~placed).count() == 1 && (!next || rank(i) < rank(*next))) next = i;
+        if (!placed[i] && ((*ancestors)[i] & ~placed).count() == 1 && (!best || rank(i) < rank(*best))) best = i;
       }
-      in_flight.erase(in_flight.begin(), in_flight.begin() + std::get<0>(rank(*next)));
-      if (graph_[*next].is_asynchronous()) in_flight.push_back(*next);
-      placed.set(*next);
-      schedule.order.push_back(*next);
+      const size_t next = best.value();
+      in_flight.erase(in_flight.begin(), in_flight.begin() + std::get<0>(rank(next)));
+      if (graph_[next].is_asynchronous()) in_flight.push_back(next);
+      placed.set(next);
+      schedule.order.push_back(next);
     }
     evaluate(schedule);
     return schedule;

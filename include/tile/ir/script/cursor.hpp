@@ -1,11 +1,11 @@
 // A place in a script, and its smallest pieces. Faults are thrown as SyntaxFault.
 #pragma once
 
-#include <charconv>
 #include <span>
 
 #include "tile/support/json.hpp"
 #include "tile/support/list.hpp"
+#include "tile/support/numbers.hpp"
 
 namespace tile::detail {
 
@@ -95,11 +95,11 @@ class ScriptCursor {
     return one_of(words) == 1;
   }
 
-  /// `base` is passed on to from_chars, for an integer.
+  /// `base` is for an integer.
   template <class Number, std::same_as<int>... Base>
   Number number(Base... base) {
     Number value{};
-    const auto [end, error] = std::from_chars(text_.data() + start(), text_.data() + text_.size(), value, base...);
+    const auto [end, error] = read_number(text_.data() + start(), text_.data() + text_.size(), value, base...);
     if (error == std::errc::result_out_of_range) refuse_at(start(), "this number is out of its type's range");
     if (error != std::errc()) expected(std::is_integral_v<Number> ? "an integer" : "a number");
     at_ = static_cast<size_t>(end - text_.data());

@@ -5,6 +5,7 @@
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/script/value_printer.hpp"
 #include "tile/layout/algebra.hpp"
+#include "tile/support/stack.hpp"
 #include "tile/target/pass_context.hpp"
 
 namespace tile::detail {
@@ -164,6 +165,7 @@ class ScriptPrinter {
 };
 
 TILE_API std::string to_script(const Function& function, bool mid_phase) {
+  if (stack_is_short()) return on_own_stack([&] { return to_script(function, mid_phase); });
   return ScriptPrinter().print(function, mid_phase);
 }
 TILE_API std::string to_script(const Expr& value) { return ScriptValuePrinter().text(value); }

@@ -7,6 +7,7 @@
 #include "tile/ir/script/script.hpp"
 #include "tile/lang/trace/traced.hpp"
 #include "tile/lang/trace/tracer.hpp"
+#include "tile/support/stack.hpp"
 #include "tile/support/text.hpp"
 
 namespace tile::detail {
@@ -42,6 +43,7 @@ TILE_API const Function& function_of(const PrimFunc& handle) {
   KernelDefinition& kernel = definition_of(handle);
   const std::lock_guard lock(mutex);
   if (!kernel.traced) {
+    if (stack_is_short()) return *on_own_stack([&] { return &function_of(handle); });
     if (kernel.parameter_list != nullptr) kernel.parameter_names = parameter_names(kernel.parameter_list);
     if (kernel.parameter_names.size() != kernel.parameter_count) {
       fail(kernel.location, "kernel `{}` has {} parameters but {} names. Give prim_func one name for each", kernel.name,
