@@ -10,7 +10,10 @@ set(tile_package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/tile")
 install(EXPORT tile NAMESPACE tile:: FILE tile-targets.cmake DESTINATION "${tile_package_folder}")
 write_basic_package_version_file("${PROJECT_BINARY_DIR}/tile-config-version.cmake" COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_SOURCE_DIR}/cmake/tile-config.cmake" "${PROJECT_BINARY_DIR}/tile-config-version.cmake"
-              "${PROJECT_SOURCE_DIR}/cmake/tile_add_kernels.cmake" DESTINATION "${tile_package_folder}")
+              "${PROJECT_SOURCE_DIR}/cmake/tile_add_kernels.cmake" "${PROJECT_SOURCE_DIR}/cmake/tile_add_torch_operators.cmake"
+        DESTINATION "${tile_package_folder}")
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/cmake/generator" "${PROJECT_SOURCE_DIR}/integrations/torch"
+        DESTINATION "${tile_package_folder}")
 install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" TYPE DOC)
 
 file(RELATIVE_PATH tile_prefix_from_pkgconfig "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_PREFIX}")
@@ -21,7 +24,7 @@ list(JOIN tile_extra_flags "" tile_extra_flags)
 if(TILE_NO_CUDA)
   string(APPEND tile_extra_flags " -DTILE_NO_CUDA")
 endif()
-foreach(module IN ITEMS tile tile-compiled)
+foreach(module IN ITEMS tile tile-compiled tile-main)
   configure_file("${PROJECT_SOURCE_DIR}/cmake/${module}.pc.in" "${PROJECT_BINARY_DIR}/${module}.pc" @ONLY)
   install(FILES "${PROJECT_BINARY_DIR}/${module}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 endforeach()

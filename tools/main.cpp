@@ -1,4 +1,4 @@
-// tile::main. It is linked with --wrap=main, so the input may have a main of its own, which never runs.
+// tile::main. If it is linked with --wrap=main, the input may have a main of its own, which never runs.
 #include "tile/driver/driver.hpp"
 
 namespace {
@@ -12,3 +12,5 @@ namespace {
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): the linker's name
 extern "C" [[gnu::used]] int __wrap_main() { return tile::detail::finish_driver(); }
+
+[[gnu::weak]] int main() { return tile::detail::finish_driver(); }

@@ -1,10 +1,10 @@
-// The views that ship kernels: header, launcher and object.
+// The views that ship kernels: header, launcher, object and torch.
 #pragma once
 
 #include <vector>
 
 #include "tile/backend/export/export.hpp"
-#include "tile/driver/request.hpp"
+#include "tile/driver/export_choices.hpp"
 #include "tile/engine/launch_parts.hpp"
 #include "tile/engine/module.hpp"
 #include "tile/engine/variant_plan.hpp"
@@ -18,7 +18,8 @@ namespace tile::detail {
 
 class Exporter {
  public:
-  Exporter(const DriverRequest& request, const std::vector<PrimFunc>& kernels) : view_(request.view) {
+  Exporter(const DriverRequest& request, const std::vector<PrimFunc>& kernels)
+      : view_(request.view), subject_(request.subject) {
     const PassContext context = configured({}, request.options.pass_config);
     for (const std::string& text : request.options.targets) targets_.push_back(resolve_target(text).with(context));
     if (targets_.empty()) targets_.push_back(request.target.with(context));
@@ -33,12 +34,12 @@ class Exporter {
     // A call takes the first that its machine can run.
     std::stable_sort(targets_.begin(), targets_.end(),
                      [](const Target& a, const Target& b) { return rank(a) > rank(b); });
-    for (const PrimFunc& kernel : kernels) kernels_.push_back(specializations_of(kernel, request.combinations));
-    check_names(request.combinations.at(0));
+    kernels_ = ExportChoices(request, kernels).kernels();
   }
 
   std::string result() const {
     if (view_ == "header") return print_export_header(kernels_, platforms());
+    if (view_ == "torch") return print_torch_operators(kernels_, platforms(), subject_);
     if (view_ == "object") return object();
     if (platforms() != List{Platform::Cuda})
       fail({}, "--emit launcher is for CUDA. For the CPU use --emit object, or the source, which needs no launcher");
@@ -51,46 +52,6 @@ class Exporter {
     return cpu_of(target).vector_bytes << 32U | cpu_of(target).features;
   }
   static Platform platform_of(const Target& target) { return target.is_cuda() ? Platform::Cuda : Platform::Cpu; }
-
-  static bool has_constant(const Function& function, const std::string& name) {
-    return std::any_of(function.constants.begin(), function.constants.end(),
-                       [&](const Constant& constant) { return constant.variable->name == name; });
-  }
-
-  /// A kernel takes the constants that it has, so combinations that differ only in others are one to it.
-  static ExportedKernel specializations_of(const PrimFunc& kernel, const List<ConstantSettings>& combinations) {
-    ExportedKernel exported{function_of(kernel)};
-    List<List<Bits>> seen;
-    for (const ConstantSettings& settings : combinations) {
-      Arguments keywords;
-      for (const ConstantSetting& setting : settings) {
-        if (has_constant(exported.declared, setting.name)) keywords.add(setting.keyword());
-      }
-      const OpenConstants given = open_constants(exported.declared, keywords);
-      const List<Bits> values = given.defaults();
-      if (std::find(seen.begin(), seen.end(), values) != seen.end()) continue;
-      seen.push_back(values);
-      exported.specializations.push_back({specialized(exported.declared, values)});
-      for (size_t i = 0; i < given.open.size(); ++i) {
-        if (given.open[i] != 0) exported.specializations.back().open.push_back(i);
-      }
-    }
-    return exported;
-  }
-
-  void check_names(const ConstantSettings& settings) const {
-    for (const ConstantSetting& setting : settings) {
-      if (std::none_of(kernels_.begin(), kernels_.end(),
-                       [&](const ExportedKernel& kernel) { return has_constant(kernel.declared, setting.name); }))
-        fail({}, "--const {}: no exported kernel has such a constant", printable(setting.name));
-    }
-    std::vector<std::string> names;
-    for (const ExportedKernel& kernel : kernels_) {
-      names.push_back(to_identifier(kernel.declared.name));
-      if (std::count(names.begin(), names.end(), names.back()) > 1)
-        fail({}, "two kernels would both be `{}` in C. Rename one, or choose with --kernel", names.back());
-    }
-  }
 
   List<Platform> platforms() const {
     List<Platform> present;
@@ -182,6 +143,7 @@ class Exporter {
   }
 
   std::string view_;
+  std::string subject_;
   List<Target> targets_;
   List<ExportedKernel> kernels_;
 };

@@ -16,6 +16,8 @@ struct DriverOptions {
   std::string emit = "source";
   std::vector<std::string> constants;
   std::vector<std::string> targets;  // every --target, for an export
+  std::vector<std::string> gradients;
+  std::vector<std::string> overwrites;
   std::vector<std::string> pass_config;
   std::vector<std::string> timeline;
   bool no_line_directives = false;
@@ -60,10 +62,17 @@ inline constexpr DriverFlag driver_flags[] = {
     {"--kernel", "NAME", "the kernel, if not the first; for an export A,B, if not all", {}, &DriverOptions::kernel},
     {"--const",
      "NAME=VALUE",
-     "a constant's value, or for an export N=1,2; may be repeated",
+     "a constant's value, or for an export N=1,2 or KERNEL.N=1,2; may be repeated",
      {},
      {},
      &DriverOptions::constants},
+    {"--gradient", "KERNEL=OTHER", "an operator's gradient; may be repeated", {}, {}, &DriverOptions::gradients},
+    {"--overwrites",
+     "KERNEL",
+     "an operator whose Outputs need no zeroing; may be repeated",
+     {},
+     {},
+     &DriverOptions::overwrites},
     {"--pass-config", "KEY=VALUE", "sets a pass switch; may be repeated", {}, {}, &DriverOptions::pass_config},
     {"--emit", "VIEW", "what to print, from the list below", {}, &DriverOptions::emit},
     {"--timeline",

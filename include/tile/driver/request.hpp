@@ -2,13 +2,13 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <vector>
 
 #include "tile/data/keyword.hpp"
 #include "tile/driver/options.hpp"
 #include "tile/ir/script/words.hpp"
 #include "tile/runtime/timeline.hpp"
+#include "tile/support/numbers.hpp"
 #include "tile/target/pass_context.hpp"
 #include "tile/target/target.hpp"
 
@@ -26,6 +26,7 @@ inline constexpr ViewKind view_kinds[] = {
     {"header", "", "an export: the C declarations of the launchers"},
     {"launcher", "", "an export: C that launches the CUDA, and holds what NVRTC makes of it"},
     {"object", "", "an export: the launchers and all their code, built with $CC"},
+    {"torch", "NAMESPACE", "an export: C++ that makes PyTorch operators of the object's kernels"},
     {"backend_config", "FUNCTION", "the compiler options of each launch"},
     {"script", "STAGE", "the IR: traced, specialized, legalized or optimized (the default)"},
     {"report", "", "layouts, instructions, vector widths, shared memory and fallbacks"},
@@ -55,7 +56,7 @@ inline ConstantSetting parse_constant(const std::string& setting) {
   const auto [name, value] = split_setting(setting, "--const takes NAME=VALUE");
   if (value == "true" || value == "false") return {name, {"", value == "true"}};
   const auto parsed = [&text = value](auto& number) {
-    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    const auto [stop, error] = read_number(text.data(), text.data() + text.size(), number);
     return error == std::errc() && stop == text.data() + text.size();
   };
   if (int64_t integer = 0; parsed(integer)) return {name, {"", integer}};
@@ -66,28 +67,23 @@ inline ConstantSetting parse_constant(const std::string& setting) {
 
 using ConstantSettings = List<ConstantSetting>;
 
-/// Every combination of the values of settings such as N=1,2. In N:K=1:3,2:4, the constants change together.
-inline List<ConstantSettings> parse_combinations(const std::vector<std::string>& settings) {
-  constexpr size_t most = 1024;
-  List<ConstantSettings> combinations(1);
-  for (const std::string& setting : settings) {
-    const auto [left, right] = split_setting(setting, "--const takes NAME=VALUE");
-    const List<std::string_view> names = split_text(left, ":");
-    List<ConstantSettings> longer;
-    for (const std::string_view choice : split_text(right, ", ")) {
-      const List<std::string_view> values = split_text(choice, ":");
-      if (values.size() != names.size()) fail({}, "--const {}: give one value for each name", printable(setting));
-      for (ConstantSettings combination : combinations) {
-        for (size_t i = 0; i < names.size(); ++i)
-          combination.push_back(parse_constant(formatted("{}={}", names[i], values[i])));
-        longer.push_back(std::move(combination));
-      }
-      if (longer.size() > most) fail({}, "the values of --const make more than {} combinations. Give fewer", most);
-    }
-    if (longer.empty()) fail({}, "--const {}: give a value", printable(setting));
-    combinations = std::move(longer);
+/// The values that one --const offers an export: N=1,2, or N:K=1:3,2:4 for constants that change together.
+using ConstantChoice = List<ConstantSettings>;
+
+inline ConstantChoice parse_choice(const std::string& setting) {
+  const auto [left, right] = split_setting(setting, "--const takes NAME=VALUE");
+  const List<std::string_view> names = split_text(left, ":");
+  ConstantChoice choice;
+  for (const std::string_view alternative : split_text(right, ", ")) {
+    const List<std::string_view> values = split_text(alternative, ":");
+    if (names.empty() || values.size() != names.size())
+      fail({}, "--const {}: give one value for each name", printable(setting));
+    ConstantSettings& together = choice.emplace_back();
+    for (size_t i = 0; i < names.size(); ++i)
+      together.push_back(parse_constant(formatted("{}={}", names[i], values[i])));
   }
-  return combinations;
+  if (choice.empty()) fail({}, "--const {}: give a value", printable(setting));
+  return choice;
 }
 
 /// `context` with the switches that --pass-config sets.
@@ -121,7 +117,7 @@ struct TimelineRequest {
       fail({}, "unknown key `{}` for --timeline. The valid ones are {}", printable(key),
            join(known, ", ", [](const auto& one) { return one.first; }));
     }
-    const auto [stop, error] = std::from_chars(value.data(), value.data() + value.size(), *found->second);
+    const auto [stop, error] = read_number(value.data(), value.data() + value.size(), *found->second);
     if (error != std::errc() || stop != value.data() + value.size() || *found->second < 0)
       fail({}, "--timeline {}: the value must be a whole number such as 0 or 12", printable(setting));
   }
@@ -140,18 +136,23 @@ struct DriverRequest {
       fail({}, "from and to choose the stretch that a picture enlarges. Use --emit timeline:svg");
     if (is_export()) {
       if (options.verify) fail({}, "--verify checks one specialisation for one target. Run it apart from the export");
-      combinations = parse_combinations(options.constants);
+      for (const std::string& setting : options.constants) choices.push_back(parse_choice(setting));
+      for (const std::string& pair : options.gradients)
+        gradients.push_back(split_setting(pair, "--gradient takes KERNEL=GRADIENT"));
       return;
     }
+    if (!options.gradients.empty() || !options.overwrites.empty())
+      fail({}, "--gradient and --overwrites are for an export. Add --emit torch:NAMESPACE");
     for (const std::string& setting : options.constants) constants.push_back(parse_constant(setting));
   }
 
-  bool is_export() const { return view == "header" || view == "launcher" || view == "object"; }
+  bool is_export() const { return view == "header" || view == "launcher" || view == "object" || view == "torch"; }
 
   DriverOptions options;
   Target target;
   ConstantSettings constants;
-  List<ConstantSettings> combinations;  // in their place, for an export
+  List<ConstantChoice> choices;  // in their place, for an export
+  List<std::pair<std::string, std::string>> gradients;
   std::string view;
   std::string subject;
   TimelineRequest timeline;
@@ -167,6 +168,7 @@ struct DriverRequest {
            join(view_kinds, ", ", [](const ViewKind& known) { return known.name; }));
     }
     if (kind->subject.empty() && view != options.emit) fail({}, "--emit {} takes nothing after a colon", view);
+    if (view == "torch" && subject.empty()) fail({}, "--emit torch needs the operators' namespace, as in torch:layers");
     if (view == "timeline" && !subject.empty() && subject != "json" && subject != "svg" && subject != "summary")
       fail({}, "unknown form `{}` of a timeline. The valid ones are json, svg, summary", printable(subject));
     if (view == "script" && !subject.empty() &&

@@ -113,6 +113,10 @@ inline std::string view_of_registered_kernels(const DriverRequest& request) {
     std::vector<PrimFunc> chosen;
     for (const std::string_view name : split_text(request.options.kernel, ","))
       chosen.push_back(find_kernel(std::string(name)));
+    for (const auto& pair : chosen.empty() ? decltype(request.gradients)() : request.gradients) {
+      if (!any_of(chosen, [&](const PrimFunc& kernel) { return kernel.name() == pair.second; }))
+        chosen.push_back(find_kernel(pair.second));
+    }
     return Exporter(request, chosen.empty() ? kernels : chosen).result();
   }
   return view_of_kernel(request,

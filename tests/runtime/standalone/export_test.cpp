@@ -15,6 +15,13 @@ TILE_KERNEL(widened, Tensor<int4_t, M> X, StridedTensor<int32_t, Shape<M - 1>, S
     for (auto i : Parallel(M - 1)) Y(i) = cast<int32_t>(X(i));
 }
 
+TILE_KERNEL(scaled, Tensor<float, N> X, Output<float, N> Y) {
+  for (auto block : Kernel(N)) Y(block) = X(block) * step;
+}
+TILE_KERNEL(scaled_back, Tensor<float, N> dY, Output<float, N> dX) {
+  for (auto block : Kernel(N)) dX(block) = dY(block) * step;
+}
+
 constexpr Dyn<"x_step"> x_step;
 constexpr Dyn<"y_pitch"> y_pitch;
 constexpr Dyn<"y_step"> y_step;
@@ -95,6 +102,64 @@ TEST_CASE("an export for the CPU picks the specialisation, provides workspaces, 
   check_contains(widen(4, 0), {"a stride of 0"});
   CHECK(widen(4, 2) == "success");
   CHECK(wide == std::vector{3, 0, -1, 0, 5});
+}
+
+TEST_CASE("each kernel of an export may have constants of its own, which its gradient shares") {
+  const auto header = [](const Command& words) {
+    return exported({stepped, multiplied, scaled, scaled_back}, "header", words);
+  };
+  const auto built = [&](const Command& words) {
+    std::string lines;
+    const std::string text = header(words);
+    for (const std::string_view line : detail::split_text(text, "\n")) {
+      if (line.starts_with("// Built for ")) lines += std::string(line.substr(13)) + " ";
+    }
+    return lines;
+  };
+  CHECK(built({"--const=N=8", "--const=multiplied.N=16,32", "--const=stepped.step=2"}) ==
+        "step = float(2). N = 16. N = 32. N = 8, step = float(1). N = 8, step = float(1). ");
+  CHECK(built({"--const=N=8", "--const=scaled.N:step=2:3,4:5", "--const=scaled_back.step=7",
+               "--gradient=scaled=scaled_back"}) ==
+        "step = float(1). N = 8. N = 2, step = float(3). N = 4, step = float(5). N = 2, step = float(7). "
+        "N = 4, step = float(7). ");
+  check_contains(error_of([&] { header({"--const=stepped.N=8"}); }), {"kernel `stepped` has no constant `N`"});
+  check_contains(error_of([&] { header({"--const=steped.N=8"}); }), {"no exported kernel is named `steped`"});
+}
+
+TEST_CASE("names beyond ASCII stay distinct, and one that was distinct without them keeps its short form too") {
+  const auto fills = [](const char* name) {
+    const auto body = [](Tensor<float, 1> X, Scalar<float> a, Scalar<float> b) {
+      for (auto block : Kernel(1)) X(0) = a - b;
+    };
+    return prim_func(name, +body, {"甲", "α", "𝛽"});
+  };
+  const ExportedLibrary library({fills("α"), fills("β"), fills("größe")}, {});
+  check_contains(library.header, {"int32_t u03b1_run(void* u7532, float u03b1, float u1d6fd);"});
+  CHECK(occurrences(library.header, " v_run") == 0);
+  float x = 0;
+  for (const char* name : {"u03b1_run", "u03b2_run", "gr_u00f6_u00df_e_run", "gr_e_run"})
+    CHECK(library.call(name, &x, x, -1.0F) == "success");
+  CHECK(x == 4);
+}
+
+TEST_CASE("an operator's schema follows from its kernel, and a gradient that does not fit is named") {
+  const auto operators = [](const std::vector<PrimFunc>& kernels, const Command& words) {
+    return exported(kernels, "torch:layers", words);
+  };
+  check_contains(operators({stepped, mirrored, scaled, scaled_back}, {"--const=N=8,16", "--const=scaled.step=1,2"}),
+                 {"\"(Tensor(a0!) X) -> ()\"", "\"(Tensor X, Tensor(a1!) Y, SymInt chunk) -> ()\"",
+                  "\"(Tensor X, *, float step) -> Tensor\""});
+  const auto mistake = [&](const char* pair) {
+    return error_of([&] {
+      operators({stepped, scaled, scaled_back}, {"--const=N=8", std::string("--gradient=") + pair});
+    });
+  };
+  CHECK(mistake("scaled=scaled_back") == "no error");
+  check_contains(mistake("scaled_back=scaled"), {"nothing there stands for its `X`"});
+  check_contains(mistake("scaled=scaled"), {"it takes no gradient"});
+  check_contains(mistake("stepped=scaled_back"), {"write only what they declare as Outputs"});
+  check_contains(mistake("scaled=other"), {"no exported kernel is named `other`"});
+  check_contains(error_of([] { exported({stepped}, "torch:my-ops", {}); }), {"cannot be the operators' namespace"});
 }
 
 TEST_CASE("an export's constants combine, or change together, and mistakes in them are named") {

@@ -1,6 +1,8 @@
 // How an exported kernel is called.
 #pragma once
 
+#include <bit>
+
 #include "tile/backend/c/print/dialect.hpp"
 #include "tile/backend/export/exported_kernel.hpp"
 #include "tile/backend/print/kernel_file.hpp"
@@ -18,8 +20,26 @@ inline List<size_t> selectors_of(const ExportedKernel& kernel) {
   return places;
 }
 
+/// As to_identifier, but a character beyond ASCII is spelled by its code point, so that α is u03b1 and β is u03b2.
+inline std::string exported_identifier(std::string_view name) {
+  std::string ascii;
+  for (size_t i = 0; i < name.size();) {
+    const auto first = static_cast<unsigned char>(name[i++]);
+    const int bytes = std::countl_one(first);
+    uint32_t point = first & 0x7fU >> bytes;
+    for (int taken = 1; taken < bytes && i < name.size(); ++taken)
+      point = point << 6U | (static_cast<unsigned char>(name[i++]) & 0x3fU);
+    ascii += bytes == 0 ? std::string(1, name[i - 1]) : formatted("_u{:04x}_", point);
+  }
+  return to_identifier(ascii);
+}
+
+inline const char* launcher_suffix(Platform platform) { return platform == Platform::Cuda ? "_launch" : "_run"; }
 inline std::string launcher_name(const ExportedKernel& kernel, Platform platform) {
-  return to_identifier(kernel.declared.name) + (platform == Platform::Cuda ? "_launch" : "_run");
+  return exported_identifier(kernel.declared.name) + launcher_suffix(platform);
+}
+inline std::string short_launcher_name(const ExportedKernel& kernel, Platform platform) {
+  return to_identifier(kernel.declared.name) + launcher_suffix(platform);
 }
 
 /// C for a file that the user's program includes or links, whatever its processor.
@@ -65,8 +85,9 @@ class SignaturePrinter {
     for (size_t i = 0; i < function.parameters.size(); ++i) {
       const Parameter& p = function.parameters[i];
       if (p.tensor) {
-        const bool writable = is_written(kernel, i) || p.provision == Provision::Workspace;
-        signature.add(writable ? "void*" : "const void*", names().declare(p.tensor.get(), p.name()));
+        const bool writable = kernel.is_written(i) || p.provision == Provision::Workspace;
+        signature.add(writable ? "void*" : "const void*",
+                      names().declare(p.tensor.get(), exported_identifier(p.name())));
       } else {
         add_variable(signature, p.scalar);
       }
@@ -89,20 +110,14 @@ class SignaturePrinter {
   static std::string spell_constants(const Function& function, const List<size_t>& places) {
     return join(places, ", ", [&](size_t place) {
       const Constant& constant = function.constants[place];
-      return to_identifier(constant.variable->name) + " = " + to_script(constant.value);
-    });
-  }
-
-  static bool is_written(const ExportedKernel& kernel, size_t parameter) {
-    return any_of(kernel.specializations, [&](const auto& one) {
-      return effects_of(one.function.body).written.contains(one.function.parameters[parameter].tensor);
+      return exported_identifier(constant.variable->name) + " = " + to_script(constant.value);
     });
   }
 
  private:
   void add_variable(Signature& signature, const Variable& variable) {
     const std::string type = printer_.type_name(variable->type);
-    signature.add(type, names().declare(variable.get(), variable->name));
+    signature.add(type, names().declare(variable.get(), exported_identifier(variable->name)));
   }
 
   HostDialect dialect_;

@@ -1,6 +1,7 @@
 // What an export is printed from.
 #pragma once
 
+#include "tile/analysis/effects.hpp"
 #include "tile/ir/variant_rule.hpp"
 #include "tile/ir/visit.hpp"
 
@@ -43,6 +44,15 @@ struct ExportedSpecialization {
 struct ExportedKernel {
   Function declared;  // as its author wrote it
   List<ExportedSpecialization> specializations{};
+  bool has_short_name = false;  // it is also called by its name's ASCII characters alone, as release 0.1.0 called it
+  Optional<size_t> gradient{};  // that kernel's place in the export
+  bool overwrites = false;      // on the user's word, it writes all of its Outputs and reads none
+
+  bool is_written(size_t parameter) const {
+    return any_of(specializations, [&](const ExportedSpecialization& one) {
+      return effects_of(one.function.body).written.contains(one.function.parameters[parameter].tensor);
+    });
+  }
 
   /// Whether the compiler chooses its shape, which no caller can then know.
   bool has_open_shape(const Parameter& parameter) const {

@@ -201,7 +201,7 @@ class LauncherPrinter : protected SignaturePrinter {
       if (!stride->args.empty()) refuse("(" + checked(stride) + ") < 0", "has a negative stride");
     }
     put(formatted("  const uint64_t tile_bytes_{} = {};", place, bytes_spanned(tensor)));
-    for (size_t axis = 0; axis < tensor->strides.size() && is_written(*kernel_, place); ++axis) {
+    for (size_t axis = 0; axis < tensor->strides.size() && kernel_->is_written(place); ++axis) {
       refuse(formatted("tile_bytes_{} != 0 && {} > 1 && {} == 0", place, unsigned_text(tensor->shape[axis]),
                        unsigned_text(tensor->strides[axis])),
              "is written, but a stride of 0 makes elements coincide");
@@ -242,7 +242,7 @@ class LauncherPrinter : protected SignaturePrinter {
       const auto only_accumulates = [&](const ExportedSpecialization& one) {
         return is_only_accumulated(one.function, one.function.parameters[b].tensor);
       };
-      if (is_strided(all[b]) && is_written(*kernel_, b) && !all_of(kernel_->specializations, only_accumulates)) {
+      if (is_strided(all[b]) && kernel_->is_written(b) && !all_of(kernel_->specializations, only_accumulates)) {
         refuse_if(formatted("tile_bytes_{0} != 0 && tile_coincide(tile_form_{0})", b),
                   formatted("argument `{}` is written, but its strides make elements coincide", all[b].name()));
       }
@@ -287,7 +287,7 @@ class LauncherPrinter : protected SignaturePrinter {
     const Buffer& first = all[a].tensor;
     const Buffer& second = all[b].tensor;
     return first && second && !(first->may_alias && second->may_alias) &&
-           (is_written(*kernel_, a) || is_written(*kernel_, b));
+           (kernel_->is_written(a) || kernel_->is_written(b));
   }
 
   static std::string call_of(const std::string& symbol, std::vector<std::string> arguments, const char* machine) {
@@ -390,6 +390,12 @@ class LauncherPrinter : protected SignaturePrinter {
     }
     put(formatted("}}\n{}const char* {}_error(int32_t status) {{ return tile_message(status); }}", linkage,
                   launcher_name(kernel, platform_)));
+    if (!kernel.has_short_name) return;
+    put(
+        formatted("{0}int32_t {1}({2}) {{ return {3}({4}); }}\n"
+                  "{0}const char* {1}_error(int32_t status) {{ return tile_message(status); }}",
+                  linkage, short_launcher_name(kernel, platform_), signature.list(), launcher_name(kernel, platform_),
+                  join(signature.names, ", ")));
   }
 
   Platform platform_;
