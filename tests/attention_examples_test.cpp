@@ -255,9 +255,10 @@ TEST_CASE("latent decoding takes keys and values from one cache", "[ways]") {
   const auto q = normal<bfloat16>({2, 3, dim}, 1);
   const auto q_rope = normal<bfloat16>({2, 3, rope}, 2);
   const auto latents = paged.cache({10, 16, dim + rope}, 3);
-  on_every_way([&](const Way& way) {
+  const auto check = [&](const Way& way, int64_t splits) {
     auto o = filled<bfloat16>(q.shape(), NAN);
-    run(way, find_kernel("mla_decode"), q, q_rope, latents, paged.table, paged.lengths, 0.125F, o, set<"splits">(2));
+    run(way, find_kernel("mla_decode"), q, q_rope, latents, paged.table, paged.lengths, 0.125F, o,
+        set<"splits">(splits));
     check_elements(
         o,
         [&](int64_t i) {
@@ -270,5 +271,6 @@ TEST_CASE("latent decoding takes keys and values from one cache", "[ways]") {
           return paged.attend(i / dim / 3, score, [&](int64_t row) { return latents[row * (dim + rope) + i % dim]; });
         },
         relative, absolute);
-  });
+  };
+  for (const int64_t splits : {1, 2}) on_every_way([&](const Way& way) { check(way, splits); });
 }

@@ -23,11 +23,23 @@ struct Softmax {
   /// Turns `score` into weights that are not yet divided by `total`. `visible(i, j)` says which count.
   template <std::invocable<Index, Index> Visible>
   void weigh(const Visible& visible) const {
+    find_decay(visible);
+    exponentiate();
+    add_up();
+  }
+
+  // The steps of `weigh`, for a schedule that hands on each result as soon as it is known.
+  template <std::invocable<Index, Index> Visible>
+  void find_decay(const Visible& visible) const {
     for (auto [i, j] : Parallel(rows, keys)) score(i, j) = select(visible(i, j), score(i, j), -infinity<float>);
     copy(peak, decay);
     reduce_max<1>(score, peak, accumulate);
     for (auto i : Parallel(rows)) decay(i) = fast_exp2((decay(i) - peak(i)) * scale);
+  }
+  void exponentiate() const {
     for (auto [i, j] : Parallel(rows, keys)) score(i, j) = fast_exp2(score(i, j) * scale - peak(i) * scale);
+  }
+  void add_up() const {
     for (auto i : Parallel(rows)) total(i) *= decay(i);
     reduce_sum<1>(score, total, accumulate);
   }
