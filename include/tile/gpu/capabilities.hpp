@@ -27,6 +27,7 @@ struct UnitRates {
 };
 
 struct GpuCapabilities : Capabilities {
+  int version = 0;  // by which the cost model finds its rates
   int64_t warp_width = 0;
   int64_t warpgroup_warps = 0;
   int64_t most_threads = 0;

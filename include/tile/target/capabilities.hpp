@@ -29,6 +29,7 @@ struct Capabilities {
   std::optional<int64_t> largest_register_array{};
   /// The elements of a reduction's source that each thread may hold. A longer one is read in chunks.
   int64_t most_held_per_thread = INT64_MAX;
+  int64_t vector_bytes = 0;  // of a core's registers
 };
 
 }  // namespace tile::detail

@@ -15,7 +15,8 @@ struct CBackend {
     // Tiles share no bytes, since using them for another type would break C's aliasing rules.
     return {.architecture = target.architecture(),
             .memory = {.title = "Scratch memory", .alignment = cache_line, .largest_local = stack_bytes},
-            .no_grid_barrier = "in C"};
+            .no_grid_barrier = "in C",
+            .vector_bytes = cpu_of(target).vector_bytes};
   }
 
   static std::string print(const Function& lowered) { return print_c(lowered); }

@@ -8,6 +8,9 @@
 
 namespace tile::detail {
 
+/// In elements, of which two 16-bit ones share each of a thread's 255 registers.
+inline constexpr int64_t largest_register_array = 510;
+
 /// The sums of every MMA instruction lie alike.
 inline constexpr WarpPiece mma_piece{16, 8, {{{4, 1, 2}, {8, 0, 1}}}, {{{2, 1, 1}, {2, 0, 8}}}};
 

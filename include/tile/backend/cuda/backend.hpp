@@ -30,6 +30,7 @@ struct CudaBackend {
     gpu.l2_persistence = has.l2_persistence;
     if (!switches.allow_global_thread_synchronization)
       gpu.no_grid_barrier = "without allow_global_thread_synchronization";
+    gpu.version = has.version;
     gpu.warp_width = 32;
     gpu.warpgroup_warps = 4;
     gpu.most_threads = 1024;
@@ -41,7 +42,7 @@ struct CudaBackend {
                  .shared_bytes = 128,
                  .load_bytes = 64,
                  .memory_latency = 700};
-    gpu.largest_register_array = 2 * gpu.registers.per_thread;  // of 16-bit elements
+    gpu.largest_register_array = largest_register_array;
     gpu.most_held_per_thread = 64;
     add_atoms(gpu, has, switches);
     gpu.warp_specialization = has.mbarriers && gpu.has(CopyKind::Box) && switches.allow_warp_specialized;

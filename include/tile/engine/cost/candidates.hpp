@@ -84,7 +84,7 @@ inline List<ModelledCandidate> modelled_candidates(const Function& traced, const
   for (const ConstantValues& constants : combined_candidates(traced, given)) {
     try {
       CostModel model(specialize_constants(traced, constants), machine);
-      const bool trusted = machine.target.is_cuda() || constants == given.defaults();
+      const bool trusted = model.is_of_gpu() || constants == given.defaults();
       if (model.fits()) modelled.push_back({constants, std::move(model), trusted ? 1 : doubt_on_cpu});
     } catch (const Error&) {
       continue;

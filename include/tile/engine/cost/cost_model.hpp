@@ -13,10 +13,11 @@ class CostModel {
  public:
   CostModel(Function specialized, const TargetMachine& machine) : function_(std::move(specialized)), machine_(machine) {
     const BackendEntry& backend = backend_for(machine.target);
+    vector_bytes_ = backend.capabilities(machine.target, machine.target.pass_context()).vector_bytes;
     Optional<GpuCapabilities> gpu;
     if (backend.gpu_capabilities != nullptr) {
       gpu = backend.gpu_capabilities(machine.target, machine.target.pass_context());
-      rates_ = rates_for(gpu_of(machine.target).version);
+      rates_ = rates_for(gpu->version);
       if (machine.processors > 0) resize(*rates_, static_cast<double>(machine.processors));
     }
     Map<Buffer, Expr> typical;
@@ -27,6 +28,7 @@ class CostModel {
       launches_.push_back(std::make_shared<LaunchSurvey>(*launch.as<Launch>(), gpu ? &*gpu : nullptr, typical));
   }
 
+  bool is_of_gpu() const { return rates_.has_value(); }
   bool fits() const {
     return all_of(launches_, [](const auto& launch) { return launch->fits(); });
   }
@@ -51,8 +53,7 @@ class CostModel {
     TimeEstimate total;
     double longest = 0;
     for (const Workload& work : workloads(values)) {
-      const TimeEstimate cost =
-          rates_ ? time_on_gpu(work, *rates_) : time_on_cpu(work, cpu_of(machine_.target), processors());
+      const TimeEstimate cost = rates_ ? time_on_gpu(work, *rates_) : time_on_cpu(work, vector_bytes_, processors());
       total.seconds += cost.seconds;
       if (cost.seconds > longest) longest = cost.seconds, total.bound = cost.bound;
     }
@@ -75,6 +76,7 @@ class CostModel {
 
   Function function_;
   TargetMachine machine_;
+  int64_t vector_bytes_ = 0;
   Optional<GpuRates> rates_;
   List<std::shared_ptr<const LaunchSurvey>> launches_;
 };

@@ -21,9 +21,9 @@ struct CpuRates {
   static constexpr double iteration = 10;
 };
 
-inline TimeEstimate time_on_cpu(const Workload& work, const CpuArchitecture& cpu, double threads) {
+inline TimeEstimate time_on_cpu(const Workload& work, int64_t vector_bytes, double threads) {
   if (work.tiles <= 0 || work.blocks <= 0) return {};
-  const double lanes = static_cast<double>(cpu.vector_bytes) / sizeof(float);
+  const double lanes = static_cast<double>(vector_bytes) / sizeof(float);
   double arithmetic = 0;
   double copies = 0;
   for (const LoopWork& loop : work.loops) {
