@@ -360,7 +360,7 @@ TEST_CASE("blocks share a multiprocessor as far as their tiles and registers all
     return lowered_for(hopper, kernel, set<"M">(m), set<"N">(m), set<"K">(k), set<"team">(threads));
   };
   const PrimFunc doubles = prim_func("doubles", looped<double, false, false>, {"A", "B", "C"});
-  check_contains(lowered(doubles, 64, 16, 128).source, {"__launch_bounds__(160, 3)", "mma.sync"});
+  check_contains(lowered(doubles, 64, 16, 128).source, {"__launch_bounds__(256, 3)", "mma.sync"});
   const PrimFunc swapped = prim_func("swapped", looped<float, false, false, true>, {"A", "B", "C"});
   check_contains(lowered(swapped, 128, 32, 256).source, {"__launch_bounds__(256, 2)", "wgmma"});
   check_contains(lowered(swapped, 128, 64, 256).source, {"__launch_bounds__(384, 1)"});

@@ -119,7 +119,17 @@ TEST_CASE("deleting any one barrier, wait or fence from an example is caught") {
   // The barrier after the mbarriers' set-up: only their maker uses them before the first iteration, which starts with
   // one.
   CHECK(survivors({"matmul_float", "cuda -arch=sm_90", {{16, 32}, {32, 32}, {16, 32}}, small}) ==
-        "of 11: barrier at line 19");
+        "of 12: barrier at line 19");
+}
+
+TEST_CASE("a stage that threads have loaded from is fenced before TMA refills it") {
+  const Subject by_threads("gemm_nt", "cuda -arch=sm_120", {{16, 64}, {80, 64}, {16, 80}},
+                           tile::Arguments::of(set<"BN">(16), set<"BK">(16), set<"depth">(2)));
+  bool is_first = true;  // which is that of the mbarriers' set-up
+  const std::string report = by_threads.report_on([&](const Stmt& stmt) {
+    return stmt.is<ProxyFence>() && !std::exchange(is_first, false) ? Block() : Block{stmt};
+  });
+  check_contains(report, {"missing proxy fence", "tensor_load", " loaded at "});
 }
 
 TEST_CASE("each kind of fault in a lowered program has its own report") {

@@ -16,12 +16,16 @@ using namespace tile::detail;
 
 namespace {
 
-/// By enumeration, with none of the algebra that inference relies on.
-bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, const FragmentLayout& held) {
+/// By enumeration, with none of the algebra that inference relies on. `lanes` neighbours can share what they hold.
+bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, const FragmentLayout& held,
+                                int64_t lanes) {
   const FragmentLayout& layout = loop.layout.value();
   for (int64_t thread = 0; thread < span(layout.threads); thread += 5) {
     std::vector<List<int64_t>> own;
-    for (int64_t reg = 0; reg < span(held.registers); ++reg) own.push_back(coordinate_of(held, thread, reg));
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      for (int64_t reg = 0; reg < span(held.registers); ++reg)
+        own.push_back(coordinate_of(held, thread / lanes * lanes + lane, reg));
+    }
     for (int64_t reg = 0; reg < span(layout.registers); ++reg) {
       const List<int64_t> at = coordinate_of(layout, thread, reg);
       if (!std::equal(at.begin(), at.end(), layout.shape.begin(), std::less())) continue;
@@ -31,6 +35,8 @@ bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, c
       };
       List<int64_t> element;
       for (const Expr& index : access.indices) element.push_back(as_integer(evaluate(index, counter)));
+      const auto is_inside = [](int64_t index, int64_t extent) { return index >= 0 && index < extent; };
+      if (!std::equal(element.begin(), element.end(), held.shape.begin(), is_inside)) continue;  // under a guard
       if (std::find(own.begin(), own.end(), element) == own.end()) return false;
     }
   }
@@ -39,7 +45,7 @@ bool threads_hold_what_they_use(const ParallelFor& loop, const Access& access, c
 
 }  // namespace
 
-TEST_CASE("layout inference always succeeds, and threads hold what they use") {
+TEST_CASE("layout inference always succeeds, and threads hold what they write, and warps what they read") {
   int64_t checked = 0;
   for (uint64_t seed = 0; seed < 20 * tile::testing::family_period; ++seed) {
     INFO("seed " << seed);
@@ -54,9 +60,11 @@ TEST_CASE("layout inference always succeeds, and threads hold what they use") {
     const FragmentLayouts layouts = fragment_layouts(function.body);
     walk(function.body, [&](const Stmt& stmt) {
       const auto* loop = stmt.as<ParallelFor>();
-      for_accesses(loop != nullptr ? loop->body : Block(), [&](const Access& access, Use) {
+      for_accesses(loop != nullptr ? loop->body : Block(), [&](const Access& access, Use use) {
         if (access.buffer->scope != Scope::Fragment) return;
-        CHECK(threads_hold_what_they_use(*loop, access, layouts.at(access.buffer)));
+        const bool is_own = threads_hold_what_they_use(*loop, access, layouts.at(access.buffer), 1);
+        CHECK((is_own || (use == Use::Read &&
+                          threads_hold_what_they_use(*loop, access, layouts.at(access.buffer), gpu.warp_width))));
         ++checked;
       });
     });

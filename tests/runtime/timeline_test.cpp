@@ -15,15 +15,15 @@ constexpr Const<"partners"> partners{1};
 
 const Target hopper = "cuda -arch=sm_90";
 
-TILE_KERNEL(doubled_product, Tensor<half, M, 192> A, Tensor<half, 64, 192> B, Tensor<float, M, 64> C) {
+TILE_KERNEL(timed_product, Tensor<half, M, 384> A, Tensor<half, 64, 384> B, Tensor<float, M, 64> C) {
   for (auto block : Kernel(ceildiv(M, 128), threads(256), cluster(partners))) {
-    Shared<half, 128, 32> a;
-    Shared<half, 64, 32> b;
+    Shared<half, 128, 64> a;
+    Shared<half, 64, 64> b;
     Fragment<float, 128, 64> sum;
     clear(sum);
     for (auto k : Pipelined(6, stages(3))) {
-      copy(A(block * 128, k * 32), a);
-      copy(B(0, k * 32), b);
+      copy(A(block * 128, k * 64), a);
+      copy(B(0, k * 64), b);
       gemm(a, b, sum, transpose_b);
     }
     for (auto [i, j] : Parallel(128, 64)) sum(i, j) *= 2;
@@ -66,8 +66,8 @@ void check_spans_follow_each_other(const Timeline& timeline) {
 }
 
 struct Product {
-  Array<half> a = small_integers<half>({200, 192}, 1);
-  Array<half> b = small_integers<half>({64, 192}, 2);
+  Array<half> a = small_integers<half>({200, 384}, 1);
+  Array<half> b = small_integers<half>({64, 384}, 2);
   Array<float> c{Dims{200, 64}};
 
   void check(const Array<float>& result) const {
@@ -98,7 +98,7 @@ void check_roles(const Timeline& timeline) {
 TEST_CASE("a timeline has each role's operations and waits, and leaves the result as it is", "[timeline]") {
   for (const int64_t blocks : {1, 2}) {
     Product p;
-    const Timeline timeline = simulated(doubled_product, hopper, {.block = 1}, p.a, p.b, p.c, partners = blocks);
+    const Timeline timeline = simulated(timed_product, hopper, {.block = 1}, p.a, p.b, p.c, partners = blocks);
     p.check(p.c);
     check_roles(timeline);
     const auto first = [&](size_t track, Timeline::Operation::Kind kind) {
@@ -109,12 +109,12 @@ TEST_CASE("a timeline has each role's operations and waits, and leaves the resul
     };
     CHECK(first(2, Timeline::Operation::Kind::Copy) < first(0, Timeline::Operation::Kind::Gemm));
   }
-  CHECK(occurrences(compile_kernel_source(doubled_product, hopper), "clock") == 0);
+  CHECK(occurrences(compile_kernel_source(timed_product, hopper), "clock") == 0);
 }
 
 TEST_CASE("without roles a timeline has a track for every four warps", "[timeline]") {
   Product p;
-  const Timeline timeline = simulated(doubled_product, "cuda -arch=sm_80", {}, p.a, p.b, p.c);
+  const Timeline timeline = simulated(timed_product, "cuda -arch=sm_80", {}, p.a, p.b, p.c);
   p.check(p.c);
   INFO(timeline.summary());
   REQUIRE(timeline.tracks.size() == 2);
@@ -159,7 +159,7 @@ TEST_CASE("a timeline is of the chosen launch and block, until that ends or the 
 
 TEST_CASE("the clock may wrap around during a timeline", "[timeline]") {
   Product p;
-  const detail::TimedKernel timed(detail::ir_of(specialize(doubled_product)), "cuda -arch=sm_80", {.capacity = 3},
+  const detail::TimedKernel timed(detail::ir_of(specialize(timed_product)), "cuda -arch=sm_80", {.capacity = 3},
                                   Arguments::of(p.a, p.b, p.c));
   // The second track starts first.
   const Timeline timeline = timed.read({0x2'00000002, 0x2'fffffffd, 0x3'f0000002, 0x1'00000007, 0x1'10000002, 0});
@@ -199,7 +199,7 @@ TEST_CASE("timestamps do not serialise wgmma", "[nvrtc][.][timeline]") {
   const std::pair<const char*, Arguments> cases[] = {
       {"attention_forward", Arguments::of(set<"heads">(2), set<"kv_heads">(2), set<"dim">(128))},
       {"gemm_fp8", Arguments::of(set<"N">(256), set<"K">(1024))},
-      {"doubled_product", {}}};
+      {"timed_product", {}}};
   for (const auto& [name, keywords] : cases) {
     const detail::RandomCall call(detail::function_of(find_kernel(name)), keywords);
     const detail::TimedKernel timed(call.function(), hopper, {}, call.arguments());
@@ -216,11 +216,11 @@ TEST_CASE("a timeline is recorded on the GPU", "[gpu][.][timeline]") {
   const Product p;
   Array<float> c(Dims{200, 64}, Device::cuda());
   const Timeline timeline =
-      record_timeline(doubled_product, "cuda", {.block = 1}, p.a.to(Device::cuda()), p.b.to(Device::cuda()), c);
+      record_timeline(timed_product, "cuda", {.block = 1}, p.a.to(Device::cuda()), p.b.to(Device::cuda()), c);
   p.check(c.to_host());
   check_spans_follow_each_other(timeline);
   if (detail::gpu_of(detail::with_detected_architecture("cuda")).wgmma) check_roles(timeline);
-  CHECK(count(record_timeline(doubled_product, "cuda", {.block = 7, .runs = 2}, set<"M">(1000)), 0, "gemm") >= 6);
+  CHECK(count(record_timeline(timed_product, "cuda", {.block = 7, .runs = 2}, set<"M">(1000)), 0, "gemm") >= 6);
 }
 
 }  // namespace

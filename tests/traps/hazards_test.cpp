@@ -228,3 +228,44 @@ TEST_CASE("threads keep their own values across barriers and across Threads loop
     });
   });
 }
+
+namespace {
+
+constexpr Dyn<"rows"> some_rows;
+
+template <int partners>
+void shallow_steps(Tensor<half, some_rows, depth> A, Tensor<half, depth, 64> B, Tensor<float, some_rows, 64> C) {
+  require(depth % 8 == 0);
+  for (auto [across, down] : Kernel(2, ceildiv(some_rows, 128), cluster(partners))) {
+    Shared<half, 128, 32> a;
+    Shared<half, 32, 32> b;
+    Fragment<float, 128, 32> sum;
+    clear(sum);
+    for (auto k : Pipelined(ceildiv(depth, 32), stages(2))) {
+      copy(A(down * 128, k * 32), a);
+      copy(B(k * 32, across * 32), b);
+      gemm(a, b, sum);
+    }
+    copy(sum, C(down * 128, across * 32));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("joined steps end anywhere along K, and a last tile may have any number of rows", "[ways]") {
+  for (const PrimFunc& kernel : {prim_func("alone", shallow_steps<1>, {"A", "B", "C"}),
+                                 prim_func("paired", shallow_steps<2>, {"A", "B", "C"})}) {
+    check_contains(compile_kernel_source(kernel, "cuda -arch=sm_90"), {"_zeros(", "step < 4"});
+    for (const auto& sizes : {std::pair{1, 1}, {130, 20}, {48, 21}, {113, 8}}) {
+      const int64_t length = int64_t{8} * sizes.second;
+      const auto a = small_integers<half>({sizes.first, length}, 1);
+      const auto turned = small_integers<half>({64, length}, 2);
+      const auto b = array_of<half>({length, 64}, [&](int64_t i) { return turned[i % 64 * length + i / 64]; });
+      on_every_way([&](const Way& way) {
+        Array<float> c({sizes.first, 64});
+        run(way, kernel, a, b, c);
+        check_elements(c, [&](int64_t i) { return product_element(a, turned, i); });
+      });
+    }
+  }
+}

@@ -161,3 +161,72 @@ TEST_CASE("two kernels with one name each give their own result", "[ways]") {
   });
   check_contains(error_of([] { find_kernel("same_name"); }), {"numbers_test.cpp", "regions_test.cpp"});
 }
+
+TILE_KERNEL(obvious_comparisons, Tensor<float, 4> X, Tensor<bool, 4, 4> holds,
+            Tensor<float8_e5m2, 4> signed_by_itself) {
+  for (auto block : Kernel(1)) {
+    for (auto i : Parallel(4)) {
+      holds(i, 0) = X(i) * X(i) >= 0;
+      holds(i, 1) = abs(X(i)) > -1;
+      holds(i, 2) = copysign(X(i), -2.5f) < 2.75f;
+      holds(i, 3) = exp(X(i)) > -1;
+      signed_by_itself(i) = copysign(X(i), X(i));
+    }
+  }
+}
+
+TEST_CASE("no comparison holds for a NaN, however obvious it is, and a number keeps its own sign", "[ways]") {
+  const auto x = array_of<float>({4}, [](int64_t i) { return i == 1 ? NAN : 2 * float(i) - 6; });
+  on_every_way([&](const Way& way) {
+    Array<bool> holds({4, 4});
+    Array<float8_e5m2> same({4});
+    run(way, obvious_comparisons, x, holds, same);
+    check_elements(holds, [](int64_t i) { return i / 4 != 1; });
+    check_elements(same, [&](int64_t i) { return x[i]; });
+  });
+}
+
+TILE_KERNEL(divided_rows, Tensor<float, M, 512> X, Tensor<float, M> divisors, Tensor<float, M, 512> Y,
+            Tensor<float, M, 512> Z) {
+  for (auto row : Kernel(M, threads(32))) {
+    Fragment<float, 512> x;
+    const auto divisor = divisors(row);
+    copy(X(row, All), x);
+    for (auto j : Parallel(512)) Z(row, j) = -x(j) / 0.9f;
+    for (auto j : Parallel(512)) x(j) /= divisor;
+    copy(x, Y(row, All));
+  }
+}
+
+TEST_CASE("divisions that share a divisor are correctly rounded, at every size", "[ways]") {
+  constexpr int64_t rows = 192;
+  detail::Random random(1);
+  // Each row keeps to a few exponents, so that some lie on either side of each limit of the quick way.
+  const auto near = [&](int64_t exponent) {
+    const auto field = static_cast<uint32_t>(std::clamp<int64_t>(exponent + random.between(-1, 1), 0, 255));
+    const int64_t kind = random.between(0, 15);
+    const auto fraction = static_cast<uint32_t>(kind == 0 ? 0 : kind == 1 ? 0x7fffff : random.between(0, 0x7fffff));
+    return std::bit_cast<float>(field << 23U | fraction);
+  };
+  constexpr std::array<int64_t, 12> sizes{0, 2, 30, 45, 49, 100, 127, 160, 205, 209, 250, 255};
+  constexpr std::array<int64_t, 8> divisor_sizes{0, 60, 85, 89, 127, 165, 169, 255};
+  const auto x = array_of<float>({rows, 512}, [&](int64_t i) {
+    return (random.between(0, 1) == 0 ? 1.0f : -1.0f) * (i % 61 == 0 ? 0.0f : near(sizes.at(i / 512 % 12)));
+  });
+  const auto divisors =
+      array_of<float>({rows}, [&](int64_t i) { return (i % 7 == 6 ? -1.0f : 1.0f) * near(divisor_sizes.at(i / 24)); });
+  const auto differs = [](float a, float b) {
+    return detail::to_bits(a) != detail::to_bits(b) && !(std::isnan(a) && std::isnan(b));
+  };
+  on_every_way([&](const Way& way) {
+    Array<float> y({rows, 512});
+    Array<float> z({rows, 512});
+    run(way, divided_rows, x, divisors, y, z);
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < x.size(); ++i)
+      wrong += differs(y[i], x[i] / divisors[i / 512]) || differs(z[i], -x[i] / 0.9f) ? 1 : 0;
+    CHECK(wrong == 0);
+  });
+  const std::string source = compile_kernel_source(divided_rows, "cuda -arch=sm_90");
+  CHECK(occurrences(source, "tile_divide_16(&") == 2);
+}

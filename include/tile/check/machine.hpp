@@ -275,9 +275,9 @@ class Machine {
     const Event event{&site(thread), storage.buffer.get(), flight, ordering_.now(thread), fence_count(thread),
                       kind,          storage.restricted};
     storage.memory->touch(place_of(thread, storage, element), count * bytes_of(storage.buffer->type), thread, event,
-                          agent_noun_, [&](const Event& write) {
+                          agent_noun_, [&](const Event& before) {
                             if (flight != nullptr && flight->by_proxy && storage.memory == block_memory_)
-                              expect_fenced(thread, write);
+                              expect_fenced(thread, before);
                           });
   }
 
@@ -379,24 +379,25 @@ class Machine {
     return used;
   }
 
-  /// An ordinary store reaches the other proxy by its thread's next fence, and another thread by a barrier after that.
-  /// An asynchronous one counts as the store of any thread that has waited for it.
-  void expect_fenced(const Thread& thread, const Event& write) const {
-    if (write.flight != nullptr && write.flight->by_proxy) return;
+  /// An ordinary access reaches the other proxy by its thread's next fence, and another thread by a barrier after that.
+  /// An asynchronous one counts as the access of any thread that has waited for it.
+  void expect_fenced(const Thread& thread, const Event& before) const {
+    if (before.flight != nullptr && before.flight->by_proxy) return;
     const auto is_fenced = [&](const Moment& by, uint32_t next) {
       const List<Moment>& fences = proxy_fences_[static_cast<size_t>(by.block - thread.block + thread.rank) * threads_ +
                                                  static_cast<size_t>(by.agent)];
       return next < fences.size() && (ordering_.precedes(fences[next], thread) ||
-                                      (write.site->is<MbarrierInit>() && ordering_.has_met_since(fences[next])));
+                                      (before.site->is<MbarrierInit>() && ordering_.has_met_since(fences[next])));
     };
-    if (write.flight == nullptr && is_fenced(write.when, write.fences)) return;
-    for (size_t i = 0; write.flight != nullptr && i < write.flight->waits.size(); ++i) {
-      if (is_fenced(write.flight->waits[i], write.flight->fences[i])) return;
+    if (before.flight == nullptr && is_fenced(before.when, before.fences)) return;
+    for (size_t i = 0; before.flight != nullptr && i < before.flight->waits.size(); ++i) {
+      if (is_fenced(before.flight->waits[i], before.flight->fences[i])) return;
     }
     fail(where(thread),
-         "missing proxy fence: this {} uses bytes of `{}` that thread {} stored at {}, with no fence and barrier "
+         "missing proxy fence: this {} uses bytes of `{}` that thread {} {} at {}, with no fence and barrier "
          "between",
-         site(thread).keyword(), write.buffer->name, write.when.agent, to_string(write.site->location()));
+         site(thread).keyword(), before.buffer->name, before.when.agent,
+         before.touch == Touch::Read ? "loaded" : "stored", to_string(before.site->location()));
   }
 
   bool lowered_;

@@ -117,9 +117,11 @@ class Memory {
     events_.resize(1);
   }
 
-  /// Checks an access against the earlier ones, and records it. `on_write` sees each earlier write that it meets.
-  template <std::invocable<const Event&> OnWrite>
-  void touch(int64_t address, int64_t bytes, const Agent& who, Event now, const char* agent, const OnWrite& on_write) {
+  /// Checks an access against the earlier ones, and records it. `on_conflict` sees the earlier write that it meets, and
+  /// if it writes, the reads since.
+  template <std::invocable<const Event&> OnConflict>
+  void touch(int64_t address, int64_t bytes, const Agent& who, Event now, const char* agent,
+             const OnConflict& on_conflict) {
     if (cells_.empty() && !is_sparse_) return;
     who_ = &who;
     History previous{UINT32_MAX};
@@ -131,9 +133,11 @@ class Memory {
         previous = history;
         if (history.write != 0) {
           check(events_[history.write], now, agent);
-          on_write(events_[history.write]);
+          on_conflict(events_[history.write]);
         }
         updated = extended(history, now, agent);
+        for (uint32_t read = now.touch == Touch::Write ? history.reads : 0; read != 0; read = events_[read].earlier)
+          on_conflict(events_[read]);
       }
       history = updated;
     }

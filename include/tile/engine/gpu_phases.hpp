@@ -14,6 +14,7 @@
 #include "tile/gpu/lower/exchange_partials.hpp"
 #include "tile/gpu/lower/expand_elementwise_operations.hpp"
 #include "tile/gpu/lower/fold_clears.hpp"
+#include "tile/gpu/lower/group_divisions.hpp"
 #include "tile/gpu/lower/lower_to_threads.hpp"
 #include "tile/gpu/lower/open_inboxes.hpp"
 #include "tile/gpu/lower/orient_gemms.hpp"
@@ -23,7 +24,9 @@
 #include "tile/gpu/lower/split_tf32.hpp"
 #include "tile/gpu/lower/widen_spread_blocks.hpp"
 #include "tile/gpu/schedule/await_previous_launches.hpp"
+#include "tile/gpu/schedule/deepen_steps.hpp"
 #include "tile/gpu/schedule/delay_waits.hpp"
+#include "tile/gpu/schedule/fill_missing_rows.hpp"
 #include "tile/gpu/schedule/hoist_look_ups.hpp"
 #include "tile/gpu/schedule/insert_barriers.hpp"
 #include "tile/gpu/schedule/lower_roles.hpp"
@@ -134,6 +137,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(Canonicalize(), gpu.warp_specialization);
   run(Simplify());
   run(OrderBlocks());
+  run(DeepenSteps<Gpu>());
   run(NarrowSwizzles<Gpu>());
   run(StageLoads<Gpu>());
   run(PadOperands<Gpu>());
@@ -146,6 +150,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(OpenInboxes());
   run(HoistLookUps());
   run(AwaitPreviousLaunches<Gpu>());
+  run(FillMissingRows());
   run(AddGuards());
   run(Simplify());
 }
@@ -157,6 +162,7 @@ void optimize_for_gpu(PassRunner& run) {
   run(InsertBarriers<Gpu>());
   run(TakeTurns<Gpu>());
   run(RefreshOperands());
+  run(GroupDivisions());
   run(LowerRoles<Gpu>());
   run(CutSpreadBlocks());
   run(FlattenBuffers());

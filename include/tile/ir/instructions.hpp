@@ -35,6 +35,20 @@ struct ConvertPair {
   }
 };
 
+/// Divides each float of one array of registers by its counterpart in another, correctly rounded.
+struct DivideAll {
+  static constexpr const char* keyword = "divide_all";
+  Access values;
+  Access divisors;
+  int64_t count = 0;
+
+  void fields(Fields& f) {
+    f.access("values", values, Use::Update);
+    f.access("divisors", divisors, Use::Read);
+    f.number("count", count);
+  }
+};
+
 /// Two unsigned fields of `word`, each less `offset`, as floats x in two neighbouring 16-bit registers. Fields of 4
 /// bits start at bits 0 and 16. Those of 8 are the two low bytes, and their offset is 0 or 128. The halves of `scale`
 /// and `scale_rest` are such floats too, and make the result x * scale, or fma(x, scale, x * scale_rest). Those of
@@ -172,9 +186,12 @@ struct MbarrierArrive {
   static constexpr const char* keyword = "mbarrier_arrive";
   Access barrier;
   Expr rank{};
+  List<Access> released{};  // rings of which it hands a stage back to the copy engine
+
   void fields(Fields& f) {
     f.access("barrier", barrier, Use::Read);
     f.value("rank", rank);
+    f.accesses("released", released, Use::Name);
   }
 };
 
@@ -246,6 +263,24 @@ struct TensorLoad {
     f.numbers("upper", walk.upper);
     f.numbers("steps", walk.steps);
     f.values("offsets", offsets);
+  }
+};
+
+/// TMA: starts copying zeros to `count` elements of shared memory, which are at most a box's. Their bytes count as a
+/// TensorLoad's do.
+struct BulkClear {
+  static constexpr const char* keyword = "bulk_clear";
+  static constexpr int64_t most_bytes = 32768;
+  Access target;
+  Access barrier;
+  Expr count;
+  Expr receivers{};
+
+  void fields(Fields& f) {
+    f.access("target", target, Use::ProxyWrite);
+    f.access("barrier", barrier, Use::ProxyRead);
+    f.value("count", count);
+    f.value("receivers", receivers);
   }
 };
 
@@ -458,10 +493,10 @@ struct WarpgroupWait {
 };
 
 using GpuInstructions =
-    KindList<Move, ConvertPair, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn, AsyncMove,
-             AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit, MbarrierExpect,
-             MbarrierArrive, MbarrierWait, TensorLoad, TensorStore, StoreCommit, StoreWait, WarpBarrier, ClusterBarrier,
-             SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence, WarpgroupMma,
-             WarpgroupCommit, WarpgroupWait>;
+    KindList<Move, ConvertPair, DivideAll, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn,
+             AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
+             MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait, WarpBarrier,
+             ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
+             WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail

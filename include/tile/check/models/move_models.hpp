@@ -106,6 +106,20 @@ class MoveModels {
     });
   }
 
+  void model(const DivideAll& division) {
+    steps_.emit([this, count = division.count, values = machine_.compile(division.values),
+                 divisors = machine_.compile(division.divisors)](Thread& thread) {
+      const int64_t first = machine_.locate(thread, values, count);
+      const int64_t first_divisor = machine_.locate(thread, divisors, count);
+      for (int64_t i = 0; i < count; ++i) {
+        const Datum a = machine_.get(thread, *values.storage, first + i);
+        const Datum b = machine_.get(thread, *divisors.storage, first_divisor + i);
+        machine_.set(thread, *values.storage, first + i,
+                     {to_bits(as_float(a.bits) / as_float(b.bits)), std::max(a.unwritten, b.unwritten)});
+      }
+    });
+  }
+
   void model(const WidenPair& pair) {
     List<Code> inputs;
     for (const Expr& input : {pair.word, pair.scale, pair.scale_rest}) {

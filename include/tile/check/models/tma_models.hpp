@@ -22,20 +22,29 @@ class TmaModels {
                  receivers = machine_.compile(load.receivers.defined() ? load.receivers : 0)](Thread& thread) {
       const int64_t first = machine_.locate(thread, to, product(load.box));
       const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first), offsets);
-      const Bits blocks =
-          load.receivers.defined() ? to_bits(machine_.decide(thread, receivers)) : Bits{1} << thread.rank;
-      for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
-        if ((blocks >> rank & 1U) == 0) continue;
-        Flight& flight = flights_.start(thread, true);
-        MbarrierModels::Mbarrier& state = mbarriers_.mbarrier_at(thread, barrier, rank, &flight);
-        const Storage tile = machine_.in_block(thread, *to.storage, rank);
-        machine_.touch(thread, tile, first, product(load.box), Touch::Write, &flight);
+      const Delivery delivery{*to.storage, first, product(load.box), barrier, load.receivers.defined() ? &receivers : nullptr};
+      deliver(thread, delivery, [&](const Storage& tile) {
         for_box(box, *to.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
           machine_.set(thread, tile, in_tile,
                        in_tensor != Machine::outside ? machine_.read(thread, *corner.storage, in_tensor) : Datum());
         });
-        mbarriers_.land(state, flight, product(load.box) * bytes_of(to.type));
-      }
+      });
+    });
+  }
+
+  void model(const BulkClear& clear) {
+    steps_.emit([this, &clear, to = machine_.compile(clear.target), length = machine_.compile(clear.count),
+                 barrier = machine_.compile(clear.barrier),
+                 receivers = machine_.compile(clear.receivers.defined() ? clear.receivers : 0)](Thread& thread) {
+      const int64_t count = machine_.decide(thread, length);
+      const int64_t first = machine_.locate(thread, to, count);
+      const int64_t bytes = count * bytes_of(to.type);
+      if (bytes <= 0 || bytes > BulkClear::most_bytes || (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
+        fail(machine_.where(thread), "this bulk copy has {} bytes, or is not aligned to 16", bytes);
+      const Delivery delivery{*to.storage, first, count, barrier, clear.receivers.defined() ? &receivers : nullptr};
+      deliver(thread, delivery, [&](const Storage& tile) {
+        for (int64_t i = 0; i < count; ++i) machine_.set(thread, tile, first + i, Datum());
+      });
     });
   }
 
@@ -83,6 +92,28 @@ class TmaModels {
     List<int64_t> start;
     List<int64_t> pixels{};  // in the im2col mode, each row's first element, or `outside`
   };
+
+  /// Elements of a tile that a copy writes, in this block or in those of `receivers`.
+  struct Delivery {
+    const Storage& tile;
+    int64_t first;
+    int64_t count;
+    const Code& barrier;
+    const Code* receivers;
+  };
+
+  void deliver(Thread& thread, const Delivery& to, FunctionRef<void(const Storage&)> write) {
+    const Bits blocks = to.receivers != nullptr ? to_bits(machine_.decide(thread, *to.receivers)) : Bits{1} << thread.rank;
+    for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
+      if ((blocks >> rank & 1U) == 0) continue;
+      Flight& flight = flights_.start(thread, true);
+      MbarrierModels::Mbarrier& state = mbarriers_.mbarrier_at(thread, to.barrier, rank, &flight);
+      const Storage tile = machine_.in_block(thread, to.tile, rank);
+      machine_.touch(thread, tile, to.first, to.count, Touch::Write, &flight);
+      write(tile);
+      mbarriers_.land(state, flight, to.count * bytes_of(tile.buffer->type));
+    }
+  }
 
   Box checked_box(Thread& thread, const TensorMap& map, const Code& corner, int64_t shared_address,
                   const List<Code>& offsets = {}) {

@@ -25,18 +25,21 @@ class BarrierPlanner {
   }
 
  private:
-  /// What some thread may have done since the last barrier, and which shared stores have seen no proxy fence.
+  /// What some thread may have done since the last barrier, and which shared accesses have seen no proxy fence.
   struct Pending {
     BufferSet read;
     BufferSet written;
     BufferSet unfenced;
-
+    BufferSet loading;      // a barrier can overtake these loads, so the copy engine could overwrite them first
     bool acquired = false;  // a MemoryFence, which the other threads must not get ahead of
-    size_t size() const { return read.size() + written.size() + unfenced.size() + (acquired ? 1 : 0); }
+
+    size_t size() const { return read.size() + written.size() + unfenced.size() + loading.size() + (acquired ? 1 : 0); }
+    void pass_barrier() { *this = {{}, {}, unfenced, loading}; }
     void merge(const Pending& other) {
       read.insert_all(other.read);
       written.insert_all(other.written);
       unfenced.insert_all(other.unfenced);
+      loading.insert_all(other.loading);
       acquired = acquired || other.acquired;
     }
   };
@@ -60,6 +63,29 @@ class BarrierPlanner {
     // Others learn of the fence only at the next barrier.
     pending.written.insert_all(pending.unfenced);
     pending.unfenced.clear();
+    pending.read.insert_all(pending.loading);
+    pending.loading.clear();
+  }
+
+  /// Whether `stmt` lets another role refill a tile that this one has accessed since its last fence.
+  bool releases_unfenced(const Stmt& stmt, const Pending& pending) const {
+    bool found = false;
+    walk({stmt}, [&](const Stmt& inner) {
+      for (const Access& ring : inner.is<MbarrierArrive>() ? inner.as<MbarrierArrive>()->released : List<Access>())
+        found = found || meets(pending.loading, ring.buffer) || meets(pending.unfenced, ring.buffer);
+    });
+    return found;
+  }
+
+  /// Waits name what they wait for, and load nothing.
+  void record_loads(const Stmt& stmt, Pending& pending) const {
+    walk({stmt}, [&](const Stmt& inner) {
+      if (KindList<MbarrierWait, WarpgroupWait, StoreWait, AsyncWait>::holds(inner)) return;
+      for_own_accesses(inner, [&](const Access& access, Use use) {
+        if (use == Use::Read && bytes_.contains(access.buffer) && !self_ordered_.contains(access.buffer))
+          pending.loading.insert(access.buffer);
+      });
+    });
   }
 
   /// Adds to `out` what must stand between the pending accesses and `stmt`.
@@ -69,23 +95,25 @@ class BarrierPlanner {
     bool barrier = contains<MemoryFence>({stmt}) && !(pending.read.empty() && pending.written.empty());
     for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
       if (use == Use::FinishWrite) return;
-      fence = fence || ((use == Use::ProxyRead || use == Use::ProxyWrite) && meets(pending.unfenced, buffer));
+      fence = fence || ((use == Use::ProxyRead || use == Use::ProxyWrite) && meets(pending.unfenced, buffer)) ||
+              (use == Use::ProxyWrite && meets(pending.loading, buffer));
       barrier = barrier || (pending.acquired && !self_ordered_.contains(buffer)) || meets(pending.written, buffer) ||
                 (is_write(use) && meets(pending.read, buffer));
     });
-    if (fence) {
+    if (fence || releases_unfenced(stmt, pending)) {
       out.emplace_back(ProxyFence{}, stmt.location());
       apply_fence(pending);
     }
     if (fence || barrier) {
       out.emplace_back(Barrier{}, stmt.location());
-      pending = {{}, {}, pending.unfenced};
+      pending.pass_barrier();
     }
   }
 
   void record(const Stmt& stmt, Pending& pending) const {
     if (contains<MemoryFence>({stmt})) pending.acquired = true;
     if (stmt.is<ProxyFence>()) apply_fence(pending);
+    record_loads(stmt, pending);
     for (const Access& ring : stmt.is<MbarrierWait>() ? stmt.as<MbarrierWait>()->acquired : List<Access>()) {
       pending.read.erase(ring.buffer);
       pending.written.erase(ring.buffer);
@@ -98,9 +126,9 @@ class BarrierPlanner {
     });
   }
 
-  static int64_t barrier_count(const Block& block) {
+  static int64_t protections_in(const Block& block) {
     int64_t count = 0;
-    walk(block, [&](const Stmt& stmt) { count += stmt.is<Barrier>() ? 1 : 0; });
+    walk(block, [&](const Stmt& stmt) { count += KindList<Barrier, ProxyFence>::holds(stmt) ? 1 : 0; });
     return count;
   }
 
@@ -127,7 +155,7 @@ class BarrierPlanner {
         grew = carried.size() != before;
       }
       Pending first_iteration = pending;
-      if (pending.size() > 0 && barrier_count(plan(planned, first_iteration, at_breaks)) > barrier_count(planned))
+      if (pending.size() > 0 && protections_in(plan(planned, first_iteration, at_breaks)) > protections_in(planned))
         protect(loop, pending, out);
       pending.merge(carried);
       pending.merge(at_breaks);
@@ -156,7 +184,7 @@ class BarrierPlanner {
       }
       protect(stmt, pending, out);
       if (stmt.is<BreakLoop>()) at_breaks.merge(pending);
-      if (stmt.is<Barrier>() || stmt.is<GridBarrier>()) pending = {{}, {}, pending.unfenced};
+      if (stmt.is<Barrier>() || stmt.is<GridBarrier>()) pending.pass_barrier();
       record(stmt, pending);
       out.push_back(stmt);
     }
@@ -169,7 +197,8 @@ class BarrierPlanner {
 };
 
 /// Makes each block-level statement complete before the next: a barrier goes between two that touch the same memory,
-/// one of them writing, and a proxy fence between ordinary shared stores and the tensor cores or the copy engine.
+/// one of them writing. A proxy fence goes between ordinary shared stores and the tensor cores or the copy engine, and
+/// between ordinary shared loads and the copy engine's next write.
 /// Tiles are compared by their packed bytes. Nothing is put inside a per-thread region, so every barrier is uniform.
 ///
 ///   threads: S[thread] = x          becomes     threads: S[thread] = x

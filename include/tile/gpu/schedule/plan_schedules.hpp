@@ -92,7 +92,7 @@ class LaunchPlanner {
 
  private:
   /// The registers that a thread needs beside its fragments where reductions or Threads() keep values of their own, and
-  /// those that it is worth taking from a producer.
+  /// those that it is worth taking from a producer, or that operands take where the threads load them.
   static constexpr int64_t headroom_for_rows = 64;
   static constexpr int64_t generous_headroom = 72;
 
@@ -131,6 +131,8 @@ class LaunchPlanner {
   }
 
   int64_t headroom() const {
+    const auto loads_operands = [&](const Gemm& gemm) { return gpu_.atom_for(gemm, MmaScope::Warpgroup) == nullptr; };
+    if (any_of(gemms_, loads_operands)) return generous_headroom;
     return contains<Reduce>(launch_.body) || contains<Scan>(launch_.body) || contains<PerThread>(launch_.body)
                ? headroom_for_rows
                : registers_beside_mma;

@@ -38,9 +38,11 @@ inline AsyncPlan plan_async(const Task& task, const TaskTree& tree, const Launch
 }
 
 /// Each warp arrives once, after all its lanes: at `barrier` in this block, or in each of the cluster's `blocks`.
-inline Stmt warp_arrival(const GpuCapabilities& gpu, const Expr& thread, const Access& barrier, int64_t blocks = 1) {
+inline Stmt warp_arrival(const GpuCapabilities& gpu, const Expr& thread, const Access& barrier, int64_t blocks = 1,
+                         const List<Access>& released = {}) {
   const Expr lane = floor_mod(thread, gpu.warp_width);
-  return PerThread{{WarpBarrier{}, Branch{less(lane, blocks), {MbarrierArrive{barrier, blocks > 1 ? lane : Expr()}}}}};
+  return PerThread{
+      {WarpBarrier{}, Branch{less(lane, blocks), {MbarrierArrive{barrier, blocks > 1 ? lane : Expr(), released}}}}};
 }
 
 inline Buffer make_mbarriers(std::string name, int64_t count) {
@@ -144,7 +146,8 @@ struct Ring {
   Block release(const Expr& thread, const Expr& version, bool spares_latest) const {
     RetireTiles retire{{}, spares_latest};
     for (const Tile& tile : tiles) retire.tiles.push_back(origin(tile.versions));
-    return {retire, warp_arrival(*gpu, thread, {empty, {slot(version)}}, sharing_blocks)};
+    return {retire, warp_arrival(*gpu, thread, {empty, {slot(version)}}, sharing_blocks,
+                                 has_tma() ? retire.tiles : List<Access>())};
   }
 
   Block start(const Load& own, const Launch& role, const Expr& version) const {

@@ -244,6 +244,25 @@ inline void spell(Printer& p, const TensorLoad& load, const List<TensorMap>& map
                       (shared ? R"(, "h"(receivers))" : "") + hint.input),
          arguments);
 }
+/// There are several sources, so that the blocks do not all ask the same few slices of the cache.
+inline void spell(Printer& p, const BulkClear& clear) {
+  constexpr int64_t sources = 8;
+  const bool shared = clear.receivers.defined();
+  p.out.define("tile_zeros", formatted("static __device__ __align__(128) unsigned char tile_zeros[{}][{}];", sources,
+                                       BulkClear::most_bytes));
+  Texts arguments{address(p, clear.target), address(p, clear.barrier),
+                  formatted("({}) * {}", p.bare(clear.count), bytes_of(clear.target.buffer->type))};
+  if (shared) arguments.push_back(p.bare(clear.receivers));
+  const std::string ptx =
+      formatted("cp.async.bulk.shared::{}.global.mbarrier::complete_tx::bytes{} [%0], [%1], %2, [%3]{};",
+                shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", shared ? ", %4" : "");
+  invoke(p, shared ? "tile_multicast_zeros" : "tile_load_zeros",
+         formatted("unsigned target, unsigned barrier, unsigned bytes{}", shared ? ", unsigned short receivers" : ""),
+         assembly(ptx, "",
+                  formatted(R"("r"(target), "l"(__cvta_generic_to_global(tile_zeros[blockIdx.x % {}])), "r"(bytes), "r"(barrier){})",
+                            sources, shared ? R"(, "h"(receivers))" : "")),
+         arguments);
+}
 inline void spell(Printer& p, const TensorStore& store, const List<TensorMap>& maps) {
   const int64_t rank = std::ssize(store.box);
   const CacheHint hint = cache_hint(p, store.eviction, 2 + rank);

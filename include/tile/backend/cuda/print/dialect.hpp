@@ -5,6 +5,7 @@
 #include "tile/backend/cuda/print/copies.hpp"
 #include "tile/backend/cuda/print/mma.hpp"
 #include "tile/backend/cuda/print/scalars.hpp"
+#include "tile/passes/limit_unrolling.hpp"
 
 namespace tile::detail::ptx {
 
@@ -45,9 +46,11 @@ class CudaDialect final : public Dialect {
   }
 
   bool print_own_statement(Printer& p, const Stmt& stmt) const override {
-    // Unrolling a loop that waits only makes the code longer.
-    if (const auto* loop = stmt.as<For>();
-        loop != nullptr && loop->kind == LoopKind::Serial && contains<MbarrierWait>(loop->body))
+    // Unrolling a loop that waits or starts TMA only makes the code longer. One over an array in memory would spill by
+    // the kilobyte.
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Serial &&
+                                           (contains<MbarrierWait>(loop->body) || contains<TensorLoad>(loop->body) ||
+                                            uses_spilled_array(loop->body, largest_register_array)))
       p.out.line("#pragma unroll 1");
     if (const auto* tile = stmt.as<Allocate>()) {
       print_allocation(p, *tile);

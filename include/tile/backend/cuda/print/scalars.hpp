@@ -23,6 +23,57 @@ inline std::string type_name(Printer& p, DType type) {
   return p.out.define(alias, formatted("typedef unsigned {} {};", is_float16(type) ? "short" : "char", alias));
 }
 
+/// ptxas 13 loses the sign where its own instruction has the same register twice.
+inline std::string sign_by_bits(Printer& p, DType type) {
+  const DType word = integer_type(false, bytes_of(type));
+  const std::string from_bits = p.reinterpretation(word, type);
+  const std::string to_bits = p.reinterpretation(type, word);
+  return p.out.helper(type_name(p, type), formatted("tile_copysign_{}", name_of(type)),
+                      formatted("{0} a, {0} b", type_name(p, type)),
+                      formatted("const {0} sign = {1:#x}U;\nreturn {2}(({3}(a) & ~sign) | ({3}(b) & sign));",
+                                type_name(p, word), Bits{1} << (8 * bytes_of(type) - 1), from_bits, to_bits));
+}
+
+/// ptxas 13 folds x * x >= 0, abs(x) > -1 and their like to true, which is wrong for a NaN. It leaves the negation of
+/// the opposite, unordered comparison alone, and that is the same one instruction.
+inline std::string ordered_comparison(Printer& p, Op op) {
+  return p.out.helper(
+      "bool", formatted("tile_{}_float", info(op).name), "float a, float b",
+      formatted("int holds;\nasm(\"{{ .reg .pred p; setp.{}.f32 p, %1, %2; selp.b32 %0, 0, 1, p; }}\" : "
+                "\"=r\"(holds) : \"f\"(a), \"f\"(b));\nreturn holds;",
+                op == Op::Less ? "geu" : "gtu"));
+}
+
+/// A division is a reciprocal, a product, one correction by the exact remainder, and a branch for the operands that
+/// this does not suit. Here a group shares the branch, and NVRTC finds the reciprocals that are the same. Given the
+/// rounded reciprocal, the result is correctly rounded (Brisebarre, Muller and Raina, 2004) unless a step overflows or
+/// underflows, which divisors from 2^-40 to 2^40 and sizes from 2^-80 to 2^80 rule out. A zero keeps its sign.
+inline void spell(Printer& p, const DivideAll& division) {
+  invoke(p, formatted("tile_divide_{}", division.count), "float* x, const float* divisor",
+         formatted(R"(float reciprocal[{0}], most = 0;
+unsigned least = ~0U;
+bool usual = true;
+#pragma unroll
+for (int i = 0; i < {0}; ++i) {{
+  reciprocal[i] = __frcp_rn(divisor[i]);
+  usual &= __float_as_uint(divisor[i]) - (87U << 23) < (80U << 23);
+  least = min(least, __float_as_uint(x[i]) * 2 - 1);
+  most = fmaxf(most, fabsf(x[i]));
+}}
+if (__builtin_expect(usual & (least >= (47U << 24)) & (__float_as_uint(most) < (207U << 23)), 1)) {{
+  #pragma unroll
+  for (int i = 0; i < {0}; ++i) {{
+    const float near = __fmul_rn(x[i], reciprocal[i]);
+    x[i] = __fmaf_rn(-__fmaf_rn(divisor[i], near, -x[i]), reciprocal[i], near);
+  }}
+}} else {{
+  #pragma unroll
+  for (int i = 0; i < {0}; ++i) x[i] /= divisor[i];
+}})",
+                   division.count),
+         {pointer(p, division.values), pointer(p, division.divisors)});
+}
+
 inline std::string float_function(Printer& p, Op op, DType type) {
   const char* approximation = op == Op::FastExp2         ? "ex2.approx.ftz"
                               : op == Op::FastLog2       ? "lg2.approx.ftz"
@@ -35,6 +86,7 @@ inline std::string float_function(Printer& p, Op op, DType type) {
                         formatted("asm(\"{}.f32 %0, %0;\" : \"+f\"(x));\nreturn x;", approximation));
   }
   if (op == Op::FastReciprocal) return p.out.helper("double", own, "double x", "return 1 / x;");
+  if (op == Op::CopySign) return sign_by_bits(p, type);
   const std::string_view name = info(op).name;
   return formatted("{}{}{}", is_math_function(op) ? "" : "f",
                    approximation != nullptr ? name.substr(std::size("fast")) : name, type == DType::Float ? "f" : "");
@@ -79,7 +131,6 @@ inline std::string conversion(Printer& p, DType from, DType to) {
   return p.out.helper(type_name(p, to), formatted("tile_{}_to_{}", name_of(from), name_of(to)), source + " x", body);
 }
 
-/// A dot product with its addend, or a shared address. "" for any other expression.
 /// The instruction for this runs at a quarter of the rate or less. So the byte becomes the low bits of 2^23, whose last
 /// place is 1, and which is then taken away. A signed byte first gets 128 added, by a flip of its top bit.
 inline std::string byte_to_float(Printer& p, DType from) {
@@ -117,7 +168,10 @@ inline std::string byte_of_word(Printer& p, const Expr& value) {
       shifted->args);
 }
 
+/// "" for an expression that CUDA spells as C does.
 inline std::string own_expression(Printer& p, const Expr& value) {
+  if ((value->op == Op::Less || value->op == Op::LessEqual) && value->args[0]->type == DType::Float)
+    return p.call(ordered_comparison(p, value->op), value->args);
   if (value->op == Op::BitCast && is_float16(value->args[0]->type) && is_integer(value->type))
     return p.call(float16_bits(p, value->args[0]->type, value->type), value->args);
   if (value->op == Op::Cast && value->type == DType::Float &&
