@@ -1,7 +1,7 @@
 // Attention and its gradients in float64, one score at a time.
 #pragma once
 
-#include "testing.hpp"
+#include "../testing.hpp"
 
 namespace tile::testing {
 
