@@ -77,7 +77,9 @@ class UnmaskedLoop {
       target_ = stmt.is<Store>() ? load(stmt.as<Store>()->target) : Expr();
       const Stmt plain = map_own_exprs(stmt, [&](const Expr& value) { return unmasked(value); });
       if (const auto* let = plain.as<Let>(); let != nullptr && !is_float(let->value->type)) {
-        if (const Expr full = in_full(let->value); full->size <= largest_inlined_expr && !may_fault(full))
+        // Of a condition, holds_throughout takes only the parts that cannot fault.
+        const Expr full = in_full(let->value);
+        if (full->size <= largest_inlined_expr && (full->type == DType::Bool || !may_fault(full)))
           names_[let->variable] = full;
       }
       if (!plain.is<Store>() || !keeps(plain.as<Store>()->value)) out.push_back(plain);
