@@ -26,6 +26,18 @@ TILE_KERNEL(estimated_walk, Tensor<float, 4096, 1024> X, Tensor<int32_t, 1> coun
       for (auto row : Serial(count(0))) copy(X(row, All), Y);
 }
 
+TILE_KERNEL(bounded_walk, Tensor<float, M, 1024> X, Tensor<int32_t, 1> count, Tensor<float, 1024> Y) {
+  for (auto block : Kernel(1))
+    for (auto row : Serial(min(count(0), M))) copy(X(row, All), Y);
+}
+
+TILE_KERNEL(cleared_twice, Tensor<float, M> X, Tensor<float, M> Y) {
+  for (const auto* tensor : {&X, &Y}) {
+    annotate_candidates(BN, {64, 4096});
+    for (auto block : Kernel(ceildiv(M, BN))) clear((*tensor)(Slice(block * BN, BN)));
+  }
+}
+
 TILE_KERNEL(chosen_product, Tensor<half, M, 64> A, Tensor<half, 128, 64> B, Tensor<float, M, 128> C) {
   annotate_candidates({{BM = 128, BN = 128}, {BM = 16}, {BM = 4096, BN = 128}});
   for (auto [x, y] : Kernel(ceildiv(128, BN), ceildiv(M, BM))) {
@@ -83,6 +95,16 @@ TEST_CASE("a loop runs as long as the scalars and the typical values say") {
   CHECK(std::abs(seconds(10, 4) / seconds(10, 1) - 4) < 0.2);
   CHECK(std::abs(seconds(40, 1) / seconds(10, 1) - 4) < 0.2);
   check_contains(error_of([] { estimate(estimated_copy, hopper); }), {"needs `M`"});
+}
+
+TEST_CASE("a loop that the data end is taken to reach its bound") {
+  const auto seconds = [](int rows) { return estimate(bounded_walk, hopper, set<"M">(rows)).seconds; };
+  CHECK(std::abs(seconds(4000) / seconds(1000) - 4) < 0.2);
+}
+
+TEST_CASE("a choice that is declared twice counts once") {
+  CHECK(occurrences(cleared_twice.script(), "choose") == 1);
+  CHECK(describe(estimate(cleared_twice, hopper, set<"M">(1 << 26)).constants) == "BN=4096");
 }
 
 TEST_CASE("every generated kernel has an estimate") {

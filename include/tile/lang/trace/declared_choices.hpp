@@ -26,6 +26,9 @@ class DeclaredChoices {
     }
     Map<std::string, const Declared*> owners;
     for (const Declared& declared : choices_) {
+      // A function that chooses its constants may be called twice.
+      const auto is_same = [&](const Declared& other) { return other.candidates == declared.candidates; };
+      if (find_if(choices_, is_same) != &declared) continue;
       Choice& choice = function.choices.emplace_back();
       for (const List<Setting>& settings : declared.candidates) {
         Candidate& candidate = choice.emplace_back();
@@ -45,6 +48,8 @@ class DeclaredChoices {
     std::string name;
     DType type;
     Bits bits;
+
+    bool operator==(const Setting&) const = default;
   };
   struct Declared {
     List<List<Setting>> candidates;
