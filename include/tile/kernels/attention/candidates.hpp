@@ -29,19 +29,32 @@ inline constexpr Const<"attention_queries"> forward_queries{128};
 inline constexpr Const<"attention_keys"> forward_keys{128};
 inline constexpr Const<"attention_stages"> forward_stages{2};
 
-inline AttentionTiles forward_tiles(const AttentionOptions& options) {
+inline AttentionTiles forward_tiles(const AttentionOptions& options, const Index& value_dim) {
   if (options.tiles) return *options.tiles;
   std::vector<std::vector<Keyword>> candidates{{forward_queries = 192, forward_keys = 128, forward_stages = 3}};
   for (const auto& [queries, keys] :
        {std::pair(128, 128), {128, 176}, {128, 64}, {64, 128}, {64, 64}, {64, 32}, {32, 32}, {16, 16}})
     candidates.push_back({forward_queries = queries, forward_keys = keys});
   annotate_candidates(candidates);
+  require(forward_queries <= 128 || value_dim <= 64);  // three warpgroups have registers only for narrow results
   // Blocks that stay resident take equal numbers of tiles, which suits only tiles of equal length.
   const bool skips = options.blocks || options.filter;
   return {.queries = forward_queries,
           .keys = forward_keys,
           .stages = forward_stages,
           .persistent = !options.causal && options.window == 0 && !skips};
+}
+
+inline constexpr Const<"gradient_queries"> gradient_queries{64};
+inline constexpr Const<"gradient_keys"> gradient_keys{128};
+
+inline AttentionTiles backward_tiles(const AttentionOptions& options) {
+  if (options.tiles) return *options.tiles;
+  std::vector<std::vector<Keyword>> candidates;
+  for (const auto& [queries, keys] : {std::pair(64, 128), {128, 128}, {64, 64}, {32, 64}, {32, 32}, {16, 16}})
+    candidates.push_back({gradient_queries = queries, gradient_keys = keys});
+  annotate_candidates(candidates);
+  return {.queries = gradient_queries, .keys = gradient_keys};
 }
 
 }  // namespace detail::flash

@@ -16,7 +16,7 @@ void forward(const Q& q, const K& k, const V& v, const O& o, const LogSums& log_
   const auto batches = checked_batches(q, k, v, o, options, where);
   const auto& queries = batches.first;
   const auto& keys = batches.second;
-  const AttentionTiles tiles = forward_tiles(options);
+  const AttentionTiles tiles = forward_tiles(options, dim_of(v));
   const Value<float> scale = checked_scale(options, queries.dim, where);
   if constexpr (!std::same_as<LogSums, NoLogSums>) require_same_extents<Q::rank - 1>(q, log_sums, where);
   require_blocks_fit(options, tiles, queries.count, queries.heads,

@@ -90,7 +90,7 @@ void paged_attention(const Q& q, const K& k, const V& v, const Table& table, con
   using namespace detail::flash;
   if (options.keys) tile::detail::fail(where, "a paged cache has its own lengths. Leave the option `keys` out");
   const auto queries = batch_of(q, options.queries, where);
-  const AttentionTiles tiles = forward_tiles(options);
+  const AttentionTiles tiles = forward_tiles(options, dim_of(v));
   const Value<float> scale = checked_scale(options, queries.dim, where);
   const Index page = extent_of<1>(k);
   const Index run = common_run(page, tiles.keys);

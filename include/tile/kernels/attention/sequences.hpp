@@ -45,6 +45,17 @@ struct Sequence {
     }
   }
 
+  /// Calls `work` with each tile of `size` rows that falls to block `place` of `blocks`. That is at most one, unless a
+  /// ragged sequence is longer than its caller said.
+  template <std::invocable<Index> Work>
+  void for_tiles(const Index& place, const Index& blocks, const Index& size, const Work& work) const {
+    if constexpr (ragged) {
+      for (auto round : Serial(ceildiv(ceildiv(length, size) - place, blocks))) work(place + round * blocks);
+    } else {
+      work(place);
+    }
+  }
+
   /// The first row of a tile, counted from the last, since the last queries see the most keys and should start first.
   Index from_end(const Index& tile, const Index& size) const { return (ceildiv(length, size) - 1 - tile) * size; }
 };
@@ -68,19 +79,18 @@ struct Batch {
     }
   }
 
-  /// A launch that calls `work(sequence, head, tile)` for each tile of `size` rows. Each has a block of its own, unless
-  /// a ragged sequence is longer than its caller said.
+  /// The blocks for the tiles of one sequence and head.
+  Index blocks(const Index& size) const {
+    return ceildiv(ragged ? Index(clamp(longest, 1, max(rows, 1))) : rows, size);
+  }
+
+  /// A launch that calls `work(sequence, head, tile)` for each tile of `size` rows.
   template <std::invocable<Sequence<ragged>, Index, Index> Work, class... Options>
   void launch(const Index& size, const Work& work, const Options&... options) const {
-    const Index blocks = ceildiv(ragged ? Index(clamp(longest, 1, max(rows, 1))) : rows, size);
-    for (auto [place, head, b] : Kernel(blocks, heads, count, options...)) {
+    for (auto [place, head, b] : Kernel(blocks(size), heads, count, options...)) {
+      const Index h = head;
       const Sequence<ragged> sequence = (*this)[b];
-      if constexpr (ragged) {
-        for (auto round : Serial(ceildiv(ceildiv(sequence.length, size) - place, blocks)))
-          work(sequence, head, place + round * blocks);
-      } else {
-        work(sequence, head, place);
-      }
+      sequence.for_tiles(place, blocks(size), size, [&](const Index& tile) { work(sequence, h, tile); });
     }
   }
 };

@@ -13,7 +13,7 @@ inline Value<bool> in_band(const AttentionOptions& options, const ScoreIndex& at
 /// A tile of queries or keys that a loop visits.
 struct Step {
   Index first;
-  std::optional<Value<bool>> needs_mask{};  // if it is known that some tiles do not
+  Value<bool> needs_mask = true;
 };
 
 /// The tiles that a loop visits.
@@ -31,15 +31,18 @@ enum ListKind : uint8_t { ListOfKeys, ListOfQueries };
 
 /// A list starts with its length. Each entry is twice the number of a square, plus one if the mask hides some of it.
 inline Steps listed_steps(const BlockLists& blocks, ListKind kind, const Index& b, const Index& head,
-                          const Index& first, const Index& size) {
+                          const Index& first, const Index& size, const Index& length) {
   const auto entry = [=](const Index& place) -> Index {
     return blocks.lists(select(extent_of<0>(blocks.lists) == 1, 0, b), select(extent_of<1>(blocks.lists) == 1, 0, head),
                         int{kind}, first / blocks.side, place);
   };
   const Index each = blocks.side / size;
-  return {entry(0) * each, [=](const Index& step) {
+  const Index past_end =
+      max(((entry(entry(0)) >> 1) + 1) * each - ceildiv(length, size), 0);  // of the last square's tiles
+  return {entry(0) * each - past_end, [=](const Index& step) {
             const Index found = entry(1 + step / each);
-            return Step{(found >> 1) * blocks.side + step % each * size, (found & 1) != 0};
+            return Step{clamp(found >> 1, 0, extent_of<3>(blocks.lists) - 1) * blocks.side + step % each * size,
+                        (found & 1) != 0};
           }};
 }
 
@@ -93,7 +96,7 @@ struct QueryTile {
 
   /// The tiles of keys that these queries may see. They start at a multiple of `alignment`.
   Steps steps(const AttentionOptions& options, const AttentionTiles& tiles, const Index& alignment) const {
-    if (options.blocks) return listed_steps(*options.blocks, ListOfKeys, batch, head, first, tiles.keys);
+    if (options.blocks) return listed_steps(*options.blocks, ListOfKeys, batch, head, first, tiles.keys, keys);
     const Index multiple = options.filter ? tiles.keys : alignment;
     const Index start =
         select(options.window > 0, max(first + offset - options.window + 1, 0) / multiple * multiple, 0);
@@ -113,11 +116,10 @@ void if_wanted(const AttentionOptions& options, const ScoreTile& corner, const W
 template <class Scores, std::invocable<Index, Index> Place>
 void apply_mask(const AttentionOptions& options, const Step& step, const Scores& scores, const Place& index) {
   if (!options.mask) return;
-  const auto apply = [&] {
-    for (auto [i, j] : Parallel(extent_of<0>(scores), extent_of<1>(scores)))
-      scores(i, j) = select(options.mask(index(i, j)), scores(i, j), -infinity<float>);
-  };
-  step.needs_mask ? If(*step.needs_mask, apply) : apply();
+  // With no branch, the loop stays one operation that can overlap the products, and what the mask reads is loaded
+  // ahead.
+  for (auto [i, j] : Parallel(extent_of<0>(scores), extent_of<1>(scores)))
+    scores(i, j) = select(options.mask(index(i, j)) || !step.needs_mask, scores(i, j), -infinity<float>);
 }
 
 }  // namespace tile::kernels::detail::flash
