@@ -8,7 +8,7 @@ target_compile_definitions(tile_bench PRIVATE TILE_SOURCE_FOLDER="${PROJECT_SOUR
 add_dependencies(tile_bench tile-compile tile_main)
 
 # What bench/gpu loads.
-add_library(tile_bridge MODULE bridge.cpp drafts.cpp spellings.cpp drafts/elementwise.cpp drafts/exchanges.cpp
+add_library(tile_bridge MODULE bridge.cpp drafts.cpp spellings.cpp flex_attention.cpp drafts/elementwise.cpp drafts/exchanges.cpp
                                drafts/fused_products.cpp drafts/movement.cpp
                                drafts/norms.cpp drafts/products.cpp drafts/quantisers.cpp drafts/reductions.cpp)
 target_link_libraries(tile_bridge PRIVATE gemm_kernels inference_kernels numbers_kernels matmul_kernels attention_kernels)

@@ -12,6 +12,7 @@ from pathlib import Path
 import attention
 import drafts
 import drawn
+import flex
 import gemm
 import layers
 import operations
@@ -38,6 +39,7 @@ SECTIONS = {
         attention.plain,
         attention.prefill,
         attention.sparse,
+        flex.flex,
         attention.backward,
         attention.decode,
         attention.mla,
