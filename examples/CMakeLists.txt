@@ -27,6 +27,7 @@ add_subdirectory(basics)
 add_subdirectory(gemm)
 add_subdirectory(inference)
 add_subdirectory(numbers)
+add_subdirectory(parallel)
 
 add_executable(run_matmul run_matmul.cpp)
 target_link_libraries(run_matmul PRIVATE matmul_kernels)

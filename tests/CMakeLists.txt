@@ -53,6 +53,13 @@ foreach(tag IN ITEMS standalone clang neon neon_dot amx_model avx2 avxvnni avx51
 endforeach()
 add_test(NAME run_matmul COMMAND run_matmul)
 add_test(NAME decoder_layer COMMAND decoder_layer c)
+if(TARGET tensor_parallel)
+  # The cache starts empty, so that both ranks fill it at once.
+  set(cache "${PROJECT_BINARY_DIR}/ranks-cache")
+  add_test(NAME tensor_parallel
+           COMMAND sh -c [[rm -rf "$TILE_CACHE_DIR" && "$@"]] - "${MPIEXEC_EXECUTABLE}" -n 2 $<TARGET_FILE:tensor_parallel> c)
+  set_tests_properties(tensor_parallel PROPERTIES ENVIRONMENT "TILE_CACHE_DIR=${cache}" TIMEOUT 300)
+endif()
 add_test(NAME nvrtc COMMAND tile_tests --needs nvrtc "[nvrtc]")
 add_test(NAME gpu COMMAND tile_tests --needs gpu "[ways],[gpu]")
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,0 +1,18 @@
+# Built where there is MPI, and for GPUs too where there is NCCL.
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(NOT MPI_FOUND)
+  return()
+endif()
+add_executable(tensor_parallel tensor_parallel.cpp)
+target_link_libraries(tensor_parallel PRIVATE tile::compiled MPI::MPI_CXX)
+target_compile_options(tensor_parallel PRIVATE -O0)
+
+find_package(CUDAToolkit QUIET)
+find_path(TILE_NCCL_HEADERS nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(TILE_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(TARGET CUDA::cudart AND TILE_NCCL_HEADERS AND TILE_NCCL_LIBRARY)
+  target_compile_definitions(tensor_parallel PRIVATE WITH_NCCL)
+  target_include_directories(tensor_parallel SYSTEM PRIVATE "${TILE_NCCL_HEADERS}")
+  target_link_libraries(tensor_parallel PRIVATE CUDA::cudart "${TILE_NCCL_LIBRARY}")
+endif()
