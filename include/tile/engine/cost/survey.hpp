@@ -213,7 +213,10 @@ class LaunchSurvey {
       if (const auto* let = stmt.as<Let>()) {
         named_[let->variable] = known(let->value);
         definitions_[let->variable] = let->value;
+        const double round_trips = loops_[at].each.round_trips;
         count_elements({stmt}, {}, at, times);
+        // The producer looks up where a tile is, as in a table of pages, iterations ahead.
+        if (has_producer_ && loops_[at].stages > 1) loops_[at].each.round_trips = round_trips;
       } else if (const auto* tiles = stmt.as<PersistentFor>()) {
         named_[tiles->row] = named_[tiles->column] = 0;
         if (tile_axes_.empty())
