@@ -115,6 +115,11 @@ TEST_CASE("attention's gradients take unequal lengths and head sizes, with the c
   check_gradients<Plain>(Problem{.queries = {21, 21}, .keys = {40, 40}, .value_dim = 32, .causal = true}, {});
 }
 
+TEST_CASE("attention's gradients take heads that need two warps for each 16 keys", "[ways]") {
+  check_gradients<Plain>(Problem{.queries = {10}, .keys = {18}, .heads = 1, .dim = 192, .value_dim = 128},
+                         gradient_tiles(16, 16));
+}
+
 TEST_CASE("attention's gradients follow a window, where some queries see nothing", "[ways]") {
   check_gradients<Plain>(Problem{.queries = {140}, .keys = {90}, .heads = 1, .causal = true, .window = 34},
                          gradient_tiles(32, 64));

@@ -28,6 +28,24 @@ void ragged(Tensor<bfloat16, queries, heads, dim> Q, Tensor<bfloat16, keys, kv_h
   kernels::attention(Q, K, V, O, LogSums, options);
 }
 
+/// Hides keys by adding to their scores, as models that pad on the left do.
+struct Biased {
+  static AttentionOptions options() {
+    return {.causal = causal, .window = reach, .score = [](const Score& x, const ScoreIndex& at) {
+              return x + select(at.key < 16, -infinity<float>, select(at.key < 40, -1.234e20F, 0.0F));
+            }};
+  }
+  static void apply_to(Problem& p) {
+    p.mask = [](const ScorePlace& at) { return at.key >= 40; };
+  }
+};
+
+/// Two heads of Q, then one of K and one of V, each with its rows together.
+void fused(StridedTensor<bfloat16, Shape<1, 20, 4, 16>, Strides<1280, 16, 320, 1>> X,
+           Tensor<bfloat16, 1, 20, 2, 16> O) {
+  kernels::attention(window<2>(X, 0, 2), window<2>(X, 2, 1), window<2>(X, 3, 1), O);
+}
+
 using Table = Tensor<int32_t, batch, pages_each>;
 template <auto width, class T = bfloat16>
 using Cache = Tensor<T, pages, page, kv_heads, width>;
@@ -162,6 +180,25 @@ TEST_CASE("attention applies the user's score and mask", "[ways]") {
   check_even<Flexible>(Problem{.queries = {30, 30}, .keys = {50, 50}}, tiles_of(64, 32));
 }
 
+TEST_CASE("a huge negative bias on whole tiles hides them", "[ways]") {
+  check_even<Biased>(Problem{.queries = {9}, .keys = {48}, .heads = 1}, tiles_of(64, 16));
+}
+
+TEST_CASE("attention takes windows of a strided tensor", "[ways]") {
+  const Problem p{.queries = {20}, .keys = {20}};
+  const auto x = array_of<bfloat16>({4, 20, 16}, [&](int64_t i) {
+    const int64_t head = i / 320;
+    return head < 2 ? p.q[(i / 16 % 20 * 2 + head) * 16 + i % 16] : (head == 2 ? p.k : p.v)[i % 320];
+  });
+  const auto expected = p.forward().o;
+  on_every_way([&](const Way& way) {
+    auto o = filled<bfloat16>(expected.shape(), NAN);
+    run(way, kernel_from(fused), View(x.data(), {1, 20, 4, 16}, {1280, 16, 320, 1}), p.batched(o.view()),
+        tiles_of(64, 32));
+    check_attended(o, expected);
+  });
+}
+
 TEST_CASE("attention visits the squares that find_blocks lists", "[ways]") {
   check_even<Documents>(Problem{.queries = {140}, .keys = {140}}, tiles_of(64, 32));
   check_ragged<Documents>({.queries = {70, 30}, .keys = {130, 100}, .heads = 1, .causal = true}, 70);
@@ -218,6 +255,16 @@ TEST_CASE("find_blocks lists the squares that are not empty, and marks those tha
   CHECK(list(1, 0, 1) == std::vector{1, 3});
   CHECK(list(1, 0, 2) == std::vector{3, 4});
   CHECK(list(1, 1, 1) == std::vector{3, 5});
+}
+
+TEST_CASE("the cost model does not wait for each page's look-up") {
+  const auto seconds = [](int64_t rows) {
+    return estimate(kernel_from(prefill<Plain>), "cuda -arch=sm_90", page = rows, heads = 32, kv_heads = 8, dim = 128,
+                    value_dim = 128, set<"batch">(1), set<"bounds">(2), set<"queries">(4096), set<"pages">(4096 / rows),
+                    set<"pages_each">(4096 / rows), set<"listed_batch">(1), set<"listed_heads">(1), tiles_of(128, 128))
+        .seconds;
+  };
+  CHECK(seconds(16) < 1.1 * seconds(128));
 }
 
 TEST_CASE("attention refuses what does not fit, at the caller's line") {

@@ -74,7 +74,9 @@ class Backward {
 
   void pass_keys() const {
     const Index blocks = keys_.blocks(tiles_.keys);
-    for (auto [place, head] : Kernel(blocks, keys_.count * keys_.heads, threads(2 * tiles_.keys))) {
+    // A warp has registers for the gradients of 16 keys and values, unless heads are wider than 128.
+    const Index workers = 2 * tiles_.keys * select(queries_.dim + value_dim_ > 256, 2, 1);
+    for (auto [place, head] : Kernel(blocks, keys_.count * keys_.heads, threads(workers))) {
       use_swizzle(tiles_.heads_in_l2);
       const Index kv = head % keys_.heads;
       const Asking asking = queries_[head / keys_.heads];
@@ -173,8 +175,14 @@ class Backward {
           const auto exists = at.key < asked.length && (!options_.score || at.query < asking.length);
           score(i, j) = select(exists && in_band(options_, at), score(i, j), -infinity<float>);
         }
-        weigh(score, d_weight, rows, index, d_score);
-        copy(score, weight);
+        if (options_.score) {
+          weigh_changed(score, rows, index, weight);
+        } else {
+          for (auto [i, j] : Parallel(height, width))
+            score(i, j) = fast_exp2(score(i, j) * (scale_ * log2_e) - rows(0, j));
+        }
+        for (auto [i, j] : Parallel(height, width)) d_score(i, j) = score(i, j) * (d_weight(i, j) - rows(1, j));
+        if (!options_.score) copy(score, weight);
         copy(d_score, d_score_shared);
         gemm(weight, d_out, dv);
         gemm(d_score_shared, k, dq, transpose_a, clear_accum);
@@ -194,24 +202,17 @@ class Backward {
     leave(dv, 1, v_.gradient);
   }
 
-  /// Turns the products in `score` into weights, and gives the gradient of the scaled products.
+  /// Turns products into weights, and leaves in their place each weight times the score function's slope. What that
+  /// function makes of a hidden score may be NaN.
   template <class Place>
-  void weigh(const FragmentMatrix<float>& score, const FragmentMatrix<float>& d_weight, const SharedMatrix<float>& rows,
-             const Place& index, const FragmentMatrix<T>& d_score) const {
-    if (!options_.score) {
-      for (auto [i, j] : Parallel(tiles_.keys, tiles_.queries))
-        score(i, j) = fast_exp2(score(i, j) * (scale_ * log2_e) - rows(0, j));
-      for (auto [i, j] : Parallel(tiles_.keys, tiles_.queries))
-        d_score(i, j) = score(i, j) * (d_weight(i, j) - rows(1, j));
-      return;
-    }
-    // One loop, since no registers are left for the slopes. What the function makes of a hidden score may be NaN.
+  void weigh_changed(const FragmentMatrix<float>& score, const SharedMatrix<float>& rows, const Place& index,
+                     const FragmentMatrix<T>& weight) const {
     for (auto [i, j] : Parallel(tiles_.keys, tiles_.queries)) {
       const Value<float> product = score(i, j);
       const ChangedScore changed = ChangedScore::by(options_.score, product * scale_, index(i, j));
       const Value<float> share = select(product == -infinity<float>, 0, fast_exp2(changed.value * log2_e - rows(0, j)));
-      d_score(i, j) = select(share == 0, 0, share * (d_weight(i, j) - rows(1, j)) * changed.slope);
-      score(i, j) = share;
+      weight(i, j) = share;
+      score(i, j) = select(share == 0, 0, share * changed.slope);
     }
   }
 
