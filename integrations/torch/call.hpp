@@ -49,10 +49,8 @@ class Call {
     for_inputs([&](size_t place) { check_shape(place); });
   }
 
-  /// The value of a slot that is not a result.
-  c10::IValue value(size_t place) const {
-    return values_[place].given != nullptr ? *values_[place].given : c10::IValue(*values_[place].number);
-  }
+  /// The value of an integer's slot.
+  c10::SymInt number(size_t place) const { return *values_[place].number; }
 
   /// On the meta device this only gives the results' shapes.
   c10::SmallVector<at::Tensor, 4> run() {

@@ -67,7 +67,7 @@ struct Gradient {
     bool is_gradient;
   };
 
-  const char* name = nullptr;  // of an operator in the same namespace
+  const char* name = nullptr;  // of another operator, with its namespace
   std::vector<Source> arguments;
   std::vector<size_t> results;  // the slot whose gradient each is
 };

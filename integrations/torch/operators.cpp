@@ -49,44 +49,58 @@ size_t result_number(const Operator& op, size_t place) {
   return std::count_if(op.slots.begin(), op.slots.begin() + static_cast<ptrdiff_t>(place), is_result);
 }
 
+/// The value of a slot that is not a result.
+c10::IValue value_of(const Dispatch& dispatch, size_t place) {
+  const std::vector<size_t>& passed = dispatch.op.arguments;
+  const auto found = std::find(passed.begin(), passed.end(), place);
+  if (found != passed.end()) return dispatch.arguments()[found - passed.begin()];
+  return Call(dispatch.op, dispatch.arguments()).number(place);
+}
+
 struct TileOperator : torch::autograd::Function<TileOperator> {
+  /// It saves the tensors that the gradient takes, and a tuple of the operator's address and the numbers.
   static variable_list forward(AutogradContext* context, at::TensorList /*inputs*/, const Dispatch& dispatch) {
     const Operator& op = dispatch.op;
-    const std::vector<c10::IValue> arguments = dispatch.arguments().vec();
-    const Call call(op, arguments);
+    std::vector<c10::IValue> numbers{reinterpret_cast<int64_t>(&op)};
+    variable_list tensors;
+    tensors.reserve(op.gradient.arguments.size());
+    for (const auto [place, is_gradient] : op.gradient.arguments) {
+      const Slot& slot = op.slots[place];
+      if (slot.role == Role::Number) {
+        numbers.push_back(value_of(dispatch, place));
+      } else if (!is_gradient) {
+        tensors.push_back(is_result(slot) ? at::Tensor() : value_of(dispatch, place).toTensor());
+      }
+    }
+    context->saved_data["numbers"] = c10::ivalue::Tuple::create(std::move(numbers));
+
     skip_autograd(dispatch);
     variable_list results(result_number(op, op.slots.size()));
     for (size_t i = results.size(); i-- > 0;) results[i] = torch::jit::pop(dispatch.stack).toTensor();
-
-    context->saved_data["operator"] = reinterpret_cast<int64_t>(&op);
     if (op.gradient.name == nullptr) return results;
-    variable_list tensors;
-    std::vector<c10::IValue> numbers;
-    variable_list constant = results;
+
+    c10::SmallVector<bool, 8> has_gradient(results.size(), false);
+    auto saved = tensors.begin();
     for (const auto [place, is_gradient] : op.gradient.arguments) {
-      if (is_gradient) {
-        constant[result_number(op, place)].reset();
-      } else if (op.slots[place].role == Role::Number) {
-        numbers.push_back(call.value(place));
-      } else {
-        tensors.push_back(is_result(op.slots[place]) ? results[result_number(op, place)]
-                                                     : call.value(place).toTensor());
-      }
+      if (is_gradient) has_gradient[result_number(op, place)] = true;
+      if (is_gradient || op.slots[place].role == Role::Number) continue;
+      if (is_result(op.slots[place])) *saved = results[result_number(op, place)];
+      ++saved;
     }
-    std::erase_if(constant, [](const at::Tensor& result) { return !result.defined(); });
-    context->mark_non_differentiable(constant);
+    variable_list constant;
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!has_gradient[i]) constant.push_back(results[i]);
+    }
+    if (!constant.empty()) context->mark_non_differentiable(constant);
     context->set_materialize_grads(results.size() - constant.size() > 1);
-    context->save_for_backward(tensors);
-    context->saved_data["numbers"] = c10::ivalue::Tuple::create(std::move(numbers));
-    const std::string& name = dispatch.handle.operator_name().name;
-    context->saved_data["gradient"] = name.substr(0, name.rfind(':') + 1) + op.gradient.name;
+    context->save_for_backward(std::move(tensors));
     return results;
   }
 
   /// Gives a gradient for each input, and then none for the Dispatch.
   static variable_list backward(AutogradContext* context, const variable_list& incoming) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const Operator& op = *reinterpret_cast<const Operator*>(context->saved_data["operator"].toInt());
+    const int64_t address = context->saved_data["numbers"].toTupleRef().elements()[0].toInt();
+    const Operator& op = *reinterpret_cast<const Operator*>(address);  // NOLINT(performance-no-int-to-ptr)
     TORCH_CHECK(op.gradient.name != nullptr, op.name, " has no gradient. Name a kernel for it in GRADIENTS");
     const torch::jit::Stack computed = call_gradient(op, *context, incoming);
     variable_list outgoing;
@@ -108,7 +122,7 @@ struct TileOperator : torch::autograd::Function<TileOperator> {
   static torch::jit::Stack call_gradient(const Operator& op, AutogradContext& context, const variable_list& incoming) {
     const variable_list tensors = context.get_saved_variables();
     auto next_tensor = tensors.begin();
-    const auto* next_number = context.saved_data["numbers"].toTupleRef().elements().begin();
+    const auto* next_number = context.saved_data["numbers"].toTupleRef().elements().begin() + 1;
     torch::jit::Stack stack;
     for (const auto [place, is_gradient] : op.gradient.arguments) {
       if (is_gradient && !incoming[result_number(op, place)].defined()) return {};
@@ -116,8 +130,7 @@ struct TileOperator : torch::autograd::Function<TileOperator> {
                       : op.slots[place].role == Role::Number ? *next_number++
                                                              : *next_tensor++);
     }
-    const std::string& name = context.saved_data["gradient"].toStringRef();
-    c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), "").callBoxed(stack);
+    c10::Dispatcher::singleton().findSchemaOrThrow(op.gradient.name, "").callBoxed(stack);
     return stack;
   }
 };

@@ -8,7 +8,7 @@ add_subdirectory("${EXAMPLE}" example)
 tile_add_torch_operators(
   trial SOURCES kernels.cpp TARGETS ${LAYER_TARGETS}
   CONSTS N=8,64 pooled.width=2,3 pooled.squared=false,true
-  GRADIENTS pooled=pooled_backward product=product_backward)
+  GRADIENTS pooled=pooled_backward total=total_backward product=product_backward)
 
 add_executable(from_cpp from_cpp.cpp)
 target_link_libraries(from_cpp PRIVATE trial tile::compiled)

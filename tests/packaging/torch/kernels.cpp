@@ -37,7 +37,7 @@ TILE_KERNEL(mirrored, Tensor<int4_t, M> X, Workspace<int32_t, M> W, Output<int4_
     for (auto i : Parallel(128)) Y(block * 128 + i) = W(M - 1 - block * 128 - i);
 }
 
-/// Sums of `width` neighbours. Its constants are keywords, and its gradient needs an extent that it must be told.
+/// Sums of `width` neighbours. Its constants are keywords, and its second result has no gradient.
 TILE_KERNEL(pooled, Tensor<double, M> X, Output<double, ceildiv(M, width)> Y, Output<double, M> slopes) {
   for (auto block : Kernel(ceildiv(M, width))) {
     Var<double> sum = 0;
@@ -52,6 +52,15 @@ TILE_KERNEL(pooled, Tensor<double, M> X, Output<double, ceildiv(M, width)> Y, Ou
 
 TILE_KERNEL(pooled_backward, Tensor<double, ceildiv(M, width)> dY, Tensor<double, M> slopes, Output<double, M> dX) {
   for (auto i : Kernel(M)) dX(i) = dY(i / width) * slopes(i);
+}
+
+/// Its gradient needs an extent that none of its own inputs has.
+TILE_KERNEL(total, Tensor<double, M> X, Output<double, 1> sum) {
+  for (auto i : Kernel(M)) atomic_add(sum(0), X(i));
+}
+
+TILE_KERNEL(total_backward, Tensor<double, 1> d_sum, Output<double, M> dX) {
+  for (auto i : Kernel(M)) dX(i) = d_sum(0);
 }
 
 /// Two results that have gradients, and an input that has none.

@@ -70,6 +70,7 @@ class OnCpu(unittest.TestCase):
     def test_gradients(self) -> None:
         x = self.doubles(7)
         self.assertTrue(torch.autograd.gradcheck(lambda x: ops.pooled(x, width=3, squared=True)[0], x))
+        self.assertTrue(torch.autograd.gradcheck(ops.total, x))
         self.assertFalse(ops.pooled(x, width=2)[1].requires_grad)
         bias = self.doubles(7, grad=False)
         self.assertTrue(torch.autograd.gradcheck(lambda a, b: ops.product(a, b, bias, 1.5), (x, self.doubles(7))))
@@ -78,7 +79,7 @@ class OnCpu(unittest.TestCase):
         x, row = self.doubles(7), self.random(8, grad=True)
         with self.refuses("add has no gradient"):
             ops.add(row, row).sum().backward()
-        with self.refuses("`bias` needs a gradient, which product_backward does not give"):
+        with self.refuses("`bias` needs a gradient, which trial::product_backward does not give"):
             ops.product(x, x, x, 1)[0].sum().backward()
         with self.refuses("product_backward has no gradient"):
             torch.autograd.grad(ops.product(x, x, x.detach(), 1)[0].sum(), x, create_graph=True)[0].sum().backward()
@@ -99,6 +100,7 @@ class OnCpu(unittest.TestCase):
             (ops.histogram, (self.random(30, dtype=torch.int32) + 8, 16), {}),
             (ops.mirrored, (self.random(6, dtype=torch.uint8),), {}),
             (ops.pooled, (self.doubles(7),), {"width": 3, "squared": True}),
+            (ops.total, (self.doubles(7),), {}),
             (ops.product, (self.doubles(5), self.doubles(5), self.doubles(5, grad=False), 1.5), {}),
         ]
         for op, arguments, keywords in cases:

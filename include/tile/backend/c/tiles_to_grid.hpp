@@ -36,9 +36,10 @@ struct TilesToGrid {
     const auto* loop = launch.body.empty() ? nullptr : launch.body.back().as<PersistentFor>();
     if (loop == nullptr || !is_plain(loop->body) || knows_its_block(launch)) return false;
     const auto declares = [](const Stmt& stmt) { return stmt.is<Allocate>() || stmt.is<Let>(); };
+    Bindings machine;
+    if (function.sm_count) machine[function.sm_count] = c_sm_count;
     const auto is_positive = [&](const Expr& extent) {
-      return Analyzer().proves(
-          less(0, function.sm_count ? substitute(extent, {{function.sm_count, c_sm_count}}) : extent));
+      return Analyzer().proves(less(0, substitute(extent, machine)));
     };
     return std::all_of(launch.body.begin(), launch.body.end() - 1, declares) && all_of(launch.grid, is_positive) &&
            !overlaps(effects_of(loop->body).written,

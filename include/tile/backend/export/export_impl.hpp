@@ -169,7 +169,7 @@ TILE_API std::string print_export_header(const List<ExportedKernel>& kernels, co
 
 TILE_API std::string print_torch_operators(const List<ExportedKernel>& kernels, const List<Platform>& platforms,
                                            const std::string& space) {
-  return TorchPrinter(kernels, platforms).result(space, ExportHeaderPrinter().declarations(kernels, platforms));
+  return TorchPrinter(kernels, platforms, space).result(ExportHeaderPrinter().declarations(kernels, platforms));
 }
 
 TILE_API std::string print_cpu_launcher(const List<ExportedKernel>& kernels) {

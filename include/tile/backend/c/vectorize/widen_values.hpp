@@ -230,7 +230,8 @@ class ValueWidener {
   }
 
   bool is_gather(const Expr& value) const {
-    return value->op == Op::Load && !value->args.empty() && !is_uniform(substitute(value->args[0], {{lane, 0}}));
+    if (value->op != Op::Load || value->args.empty()) return false;
+    return !is_uniform(substitute(value->args[0], {{lane, 0}}));
   }
 
   Expr chosen(const Expr& value) {
