@@ -267,6 +267,16 @@ TEST_CASE("the cost model does not wait for each page's look-up") {
   CHECK(seconds(16) < 1.1 * seconds(128));
 }
 
+TEST_CASE("the cost model takes ragged sequences to be as long as the longest") {
+  const auto seconds = [](int32_t longest) {
+    return estimate(kernel_from(ragged<Plain>), "cuda -arch=sm_90", heads = 32, kv_heads = 8, dim = 128,
+                    value_dim = 128, set<"bounds">(9), set<"queries">(1 << 16), set<"keys">(1 << 16),
+                    set<"listed_batch">(1), set<"listed_heads">(1), set<"p8">(longest), tiles_of(128, 128))
+        .seconds;
+  };
+  CHECK(std::abs(seconds(8192) / seconds(4096) - 4) < 0.5);
+}
+
 TEST_CASE("attention refuses what does not fit, at the caller's line") {
   const auto error_with = [](const Problem& p, const PrimFunc& kernel, Array<int32_t> lists,
                              const Arguments& constants) {

@@ -122,7 +122,7 @@ class LaunchSurvey {
   }
 
   /// `value` in terms of the call and of `place_`. Undefined if it depends on data, or may divide by zero. The minimum
-  /// of data and a bound is taken to be that bound.
+  /// of data and a bound is taken to be that bound, and a condition on data to hold.
   Expr known(const Expr& value) const {
     if (value->op == Op::Load) {
       const Expr* typical = typical_.find(value->buffer);
@@ -132,6 +132,7 @@ class LaunchSurvey {
     Exprs args;
     for (const Expr& arg : value->args) args.push_back(known(arg));
     if (value->op == Op::Min && args[0].defined() != args[1].defined()) return args[args[0].defined() ? 0 : 1];
+    if (value->op == Op::Select && !args[0].defined()) return args[1];
     if (!all_of(args, [](const Expr& arg) { return arg.defined(); })) return {};
     if (is_division(value->op) && !is_float(value->type)) args[1] = maximum(args[1], number(value->type, 1));
     const Expr result = args.empty() ? value : Analyzer().simplify(with_args(value, args));

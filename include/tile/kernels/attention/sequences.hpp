@@ -73,7 +73,9 @@ struct Batch {
   Sequence<ragged> operator[](const Index& b) const {
     if constexpr (ragged) {
       const Index first = start(b);
-      return {b, first, min(start(b + 1) - first, rows)};  // the cost model goes by that bound
+      const Index length = start(b + 1) - first;
+      // This is `length`, in a form that the cost model takes for `longest`.
+      return {b, first, select(length <= longest, min(length, longest), length)};
     } else {
       return {b, 0, rows};
     }
