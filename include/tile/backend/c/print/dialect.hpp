@@ -25,7 +25,7 @@ class CDialect : public Dialect {
   }
   std::string unroll_hint(int64_t iterations) const override { return formatted("#pragma GCC unroll {}", iterations); }
   std::string own_expression(Printer& p, const Expr& value) const override {
-    if (value->op == Op::Dot4 && value->lanes > 1) return MatrixUnitSpelling(p).dot_of_bytes(value);
+    if (std::string dot = MatrixUnitSpelling(p).dot_of_bytes(value); !dot.empty()) return dot;
     return VectorSpelling(p).expression(value);
   }
 

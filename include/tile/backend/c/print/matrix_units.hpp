@@ -50,14 +50,24 @@ class MatrixUnitSpelling {
                                                                        [&](const auto& own) { this->spell(own); });
   }
 
-  /// Dot4 of each lane.
-  std::string dot_of_bytes(const Expr& dot) {
-    Exprs args = dot->args;
+  /// Dot4 of each lane, alone or plus a sum, which the instructions add for nothing. "" for any other expression.
+  std::string dot_of_bytes(const Expr& value) {
+    if (value->lanes == 1) return "";
+    if (value->op == Op::Dot4) return dot_of_bytes(value, broadcast(number(value->type, 0), value->lanes));
+    for (const size_t side : {0, 1}) {
+      if (value->op == Op::Add && value->args[side]->op == Op::Dot4)
+        return dot_of_bytes(value->args[side], value->args[1 - side]);
+    }
+    return "";
+  }
+
+ private:
+  std::string dot_of_bytes(const Expr& dot, const Expr& sum) {
+    Exprs args{dot->args[0], dot->args[1], sum};
     if (has_small_bytes(args[1])) std::swap(args[0], args[1]);
     return p_.call(dot_helper({dot->type, dot->lanes}, has_small_bytes(args[0])), args);
   }
 
- private:
   /// Whether no byte of these words has its top bit set, so that they are the same signed and unsigned.
   static bool has_small_bytes(const Expr& words) {
     switch (words->op) {
@@ -80,12 +90,14 @@ class MatrixUnitSpelling {
     });
     std::string body;
     if (kernel == std::end(micro_kernels) || words.bytes() < 16 || words.bytes() > helpers_.cpu().vector_bytes) {
-      body = "return " + join(List{24, 16, 8, 0}, " + ", [](int shift) {
-               return formatted("(($V)(($U)a << {0}) >> 24) * (($V)(($U)b << {0}) >> 24)", shift);
-             });
+      body =
+          "return ($V)(($U)sum + ($U)(" +
+          join(List{24, 16, 8, 0}, " + ",
+               [](int shift) { return formatted("(($V)(($U)a << {0}) >> 24) * (($V)(($U)b << {0}) >> 24)", shift); }) +
+          "))";
     } else if (kernel->group == 2 && a_is_small && is_signed(words.type)) {
       // Two such products fit 16 bits, where this instruction would otherwise saturate.
-      body = formatted("{}const $I zero = {{0}};\nreturn {}(y, zero + 0x10001)",
+      body = formatted("{}const $I zero = {{0}};\nreturn ($V)(($U)sum + ($U){}(y, zero + 0x10001))",
                        VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b"),
                        helpers_.helper_on(words, "add_pairs", "$V", "$V a, $V b",
                                           VectorHelpers::instruction("vpmaddwd", "$V", "a", "b") + "return y;"));
@@ -95,17 +107,18 @@ class MatrixUnitSpelling {
       const auto pairs = [&](const char* word, int shift) {
         return formatted("($U)(({})(($U){} << {}) >> 8)", shorts, word, shift);
       };
-      body = formatted("const $I zero = {{0}};\nreturn ($V){0}({0}(zero, {1}, {2}), {3}, {4})", step, pairs("a", 8),
-                       pairs("b", 8), pairs("a", 0), pairs("b", 0));
+      body = formatted("return ($V){0}({0}(($I)sum, {1}, {2}), {3}, {4})", step, pairs("a", 8), pairs("b", 8),
+                       pairs("a", 0), pairs("b", 0));
     } else if (kernel->flips_a && !a_is_small) {
       body = formatted(
-          "const $I zero = {{0}};\nconst $U flips = ($U)zero + {1:#x}U;\nreturn ($V){0}(-{0}(zero, flips, ($U)b), "
+          "const $I zero = {{0}};\nconst $U flips = ($U)zero + {1:#x}U;\nreturn ($V){0}(($I)(($U)sum - ($U){0}(zero, "
+          "flips, ($U)b)), "
           "($U)a ^ flips, ($U)b)",
           step, top_bits);
     } else {
-      body = formatted("const $I zero = {{0}};\nreturn ($V){}(zero, ($U)a, ($U)b)", step);
+      body = formatted("return ($V){}(($I)sum, ($U)a, ($U)b)", step);
     }
-    return helpers_.helper_on(words, a_is_small ? "small_dot4" : "dot4", "$V", "$V a, $V b", body + ";");
+    return helpers_.helper_on(words, a_is_small ? "small_dot4" : "dot4", "$V", "$V a, $V b, $V sum", body + ";");
   }
 
   /// The helper that gives sum + a . b. In a register tile it is volatile, which keeps the order that was written.
