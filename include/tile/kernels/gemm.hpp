@@ -18,6 +18,13 @@ std::tuple<W...> as_tuple(const std::tuple<W...>& w) {
   return w;
 }
 
+/// The tuple of `function` of each, called in order.
+template <class... Items>
+auto transformed(const std::tuple<Items...>& items, const auto& function) {
+  return std::apply([&](const auto&... one) { return std::tuple<decltype(function(one))...>{function(one)...}; },
+                    items);
+}
+
 }  // namespace detail
 
 /// A matrix, or a std::tuple of several of one shape, each of which gives a sum for the epilogue to join.
@@ -125,7 +132,7 @@ auto member_of(const Batch& batch, const Index& b) {
   if constexpr (TensorOfRank<Batch, 3>) {
     return batch(b, All, All);
   } else if constexpr (requires { std::tuple_size<Batch>::value; }) {
-    return std::apply([&](const auto&... one) { return std::tuple{member_of(one, b)...}; }, batch);
+    return transformed(batch, [&](const auto& one) { return member_of(one, b); });
   } else if constexpr (Matrix<Batch> || requires { batch.epilogue; }) {
     return batch;
   } else {
