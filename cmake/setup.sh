@@ -55,6 +55,19 @@ install_pytorch() {
   ) 9>"$pytorch.lock"
 }
 
+# install_python_packages PYTHON FOLDER ARGUMENT... makes FOLDER an environment with what pip installs from the arguments.
+# It sees the packages of any PYTHON but the system's.
+install_python_packages() {
+  local wanted shared=()
+  wanted=$(echo "${@:3}"; for word in "${@:3}"; do [ ! -f "$word" ] || cat "$word"; done)
+  [ "$(cat "$2/installed" 2>/dev/null)" != "$wanted" ] || return 0
+  if [ "$1" = python3 ]; then install_packages python3-venv; else shared=(--system-site-packages); fi
+  echo "Installing Python packages into $2"
+  "$1" -m venv "${shared[@]}" "$2"
+  "$2/bin/pip" -q --disable-pip-version-check install "${@:3}"
+  echo "$wanted" >"$2/installed"
+}
+
 # Installs the build's packages and those given, and configures the build folder.
 configure() {
   install_packages g++ cmake ninja-build libboost-dev libfmt-dev catch2 "$@"
