@@ -70,7 +70,7 @@ class Arguments {
     } else if constexpr (ElementType<Plain>) {
       positional_.push_back({std::nullopt, dtype_of<Plain>, detail::to_bits(argument)});
     } else if constexpr (detail::HeldTensor<std::remove_reference_t<T>>) {
-      positional_.push_back({detail::view_of_held(argument, positional_.size())});
+      positional_.push_back(detail::Argument{detail::view_of_held(argument, positional_.size())});
     } else {
       static_assert(sizeof(Plain) == 0,
                     "tile: an argument must be a View, an Array, a DLTensor, an at::Tensor, an mdspan, a matrix in "

@@ -107,7 +107,8 @@ void annotate_layout(const detail::Indexable<T, scope, extents...>& tile,
   static_assert(scope == (kind == LayoutKind::Owners ? Scope::Fragment : Scope::Shared),
                 "tile: the layout is of the wrong kind. Give a Fragment a fragment_layout, and a Shared tile another");
   if constexpr (std::same_as<Description, ExprRef>) {
-    recorder().set_layout(tile.region(), kind, {layout.description}, where);
+    const ExprRef amount = layout.description;  // nvcc misprints braces around a dependent value
+    recorder().set_layout(tile.region(), kind, {amount}, where);
   } else if constexpr (!std::invocable<Description, std::conditional_t<extents != 0, Index, Index>...>) {
     static_assert(never<T>, "tile: wrong rank. The layout's function takes one Index for each axis of the tile");
   } else {

@@ -43,10 +43,16 @@ struct GpuArchitecture {
   }
 };
 
+/// In an array's own braces, nvcc cannot evaluate the members that follow from `version`.
+constexpr GpuArchitecture gpu_row(std::string_view name, int version, int64_t shared_bytes, int nvrtc = oldest_nvrtc) {
+  const GpuArchitecture row{name, version, shared_bytes, nvrtc};
+  return row;
+}
+
 inline constexpr GpuArchitecture gpu_architectures[] = {
-    {"sm_75", 75, 65536},          {"sm_80", 80, 166912},         {"sm_86", 86, 101376},
-    {"sm_87", 87, 166912},         {"sm_89", 89, 101376},         {"sm_90", 90, 232448},
-    {"sm_100", 100, 232448, 1208}, {"sm_103", 103, 232448, 1209}, {"sm_110", 110, 232448, 1300},
-    {"sm_120", 120, 101376, 1208}, {"sm_121", 121, 101376, 1209}};
+    gpu_row("sm_75", 75, 65536),          gpu_row("sm_80", 80, 166912),         gpu_row("sm_86", 86, 101376),
+    gpu_row("sm_87", 87, 166912),         gpu_row("sm_89", 89, 101376),         gpu_row("sm_90", 90, 232448),
+    gpu_row("sm_100", 100, 232448, 1208), gpu_row("sm_103", 103, 232448, 1209), gpu_row("sm_110", 110, 232448, 1300),
+    gpu_row("sm_120", 120, 101376, 1208), gpu_row("sm_121", 121, 101376, 1209)};
 
 }  // namespace tile::detail
