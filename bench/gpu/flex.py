@@ -48,7 +48,7 @@ def case_of(name: str, kernel: str, score: Modifier | None, ids: torch.Tensor | 
         work *= float((ids[:, :, None] == ids[:, None, :]).float().mean())
 
     def peer(arguments: Arguments) -> torch.Tensor:
-        return flex(*by_head(arguments)[:3], score_mod=score, block_mask=blocks).transpose(1, 2)
+        return flex(*by_head(arguments[:3]), score_mod=score, block_mask=blocks).transpose(1, 2)
 
     def make() -> Arguments:
         return [*(normal(batch, length, heads, dim) for _ in range(4)), *extra]

@@ -55,7 +55,7 @@ struct AttentionProblem {
     const int64_t b = std::upper_bound(query_starts.begin(), query_starts.end(), token) - query_starts.begin() - 1;
     const int64_t query = token - query_starts[b];
     std::vector<Term> seen;
-    double peak = -INFINITY;
+    double peak = -std::numeric_limits<double>::infinity();
     for (int64_t key = 0; key < keys[b]; ++key) {
       const ScorePlace at{b, row % heads, query, key, query + keys[b] - queries[b] - key};
       if ((causal && at.distance < 0) || (window != 0 && at.distance >= window) || !mask(at)) continue;

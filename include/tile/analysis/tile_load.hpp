@@ -94,11 +94,13 @@ struct TileLoad {
     for (const Expr& extent : shape()) last.push_back(extent - 1);
     const auto patch = [&](Axes axes) {
       return make_parallel(shape(), [&](const Exprs& at) {
-        return only_if(negation(lies_inside(at, axes)),
+        return only_if(negation(lies_inside(at, axes, pads)),
                        {Store{target_at(at), pads ? copy->pad : number(tile->type, 0)}});
       });
     };
-    const auto is_whole = [&](Axes axes) { return both(lies_inside(first, axes), lies_inside(last, axes)); };
+    const auto is_whole = [&](Axes axes) {
+      return both(lies_inside(first, axes, pads), lies_inside(last, axes, pads));
+    };
     // Whole rows go first and by themselves, since they can be filled with vectors.
     return {Branch{negation(both(is_whole(Axes::OfRows), is_whole(Axes::OfColumns))),
                    {patch(Axes::OfRows), Branch{negation(is_whole(Axes::OfColumns)), {patch(Axes::OfColumns)}}}}};
@@ -107,11 +109,13 @@ struct TileLoad {
   /// The tensor's axis that the tile's last runs along, or the rest.
   enum class Axes : uint8_t { OfColumns, OfRows };
 
-  Expr lies_inside(const Exprs& at, Axes axes) const {
+  /// Unless the copy `pads`, only a window's axes matter. So those who test this need not look up a page's number.
+  Expr lies_inside(const Exprs& at, Axes axes, bool pads) const {
     const Access element = source_at(at);
     Expr inside = truth(true);
     for (size_t axis = 0; axis < element.indices.size(); ++axis) {
       const Expr& index = element.indices[axis];
+      if (!pads && !copy->source.lower[axis].defined()) continue;
       if (uses(source.indices[axis], place.back()) == (axes == Axes::OfColumns))
         inside = both(both(inside, less_equal(0, index)), less(index, source.buffer->shape[axis]));
     }

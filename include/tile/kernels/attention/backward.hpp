@@ -18,7 +18,7 @@ using GradientSums = Workspace<float, batch, heads, length + sequences * 128, di
 /// A tensor of the forward pass, and its gradient.
 template <detail::flash::Sequences X, TensorOfRank<X::rank> Gradient>
 struct WithGradient {
-  WithGradient(const X& tensor, const Gradient& its_gradient) : value(tensor), gradient(its_gradient) {}
+  WithGradient(X tensor, Gradient its_gradient) : value(std::move(tensor)), gradient(std::move(its_gradient)) {}
 
   X value;
   Gradient gradient;
