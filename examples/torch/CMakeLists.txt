@@ -1,4 +1,4 @@
-# A project of its own, which makes PyTorch operators of tile's attention and a norm. train.py uses them.
+# A project of its own, which makes PyTorch operators of tile's attention and norm. train.py uses them.
 cmake_minimum_required(VERSION 3.22)
 project(tile_torch_example CXX)
 find_package(tile 0.1 REQUIRED)

@@ -26,37 +26,32 @@ TILE_KERNEL(attention_backward, Heads Q, Heads K, Heads V, Heads O, Heads dO, Te
 
 constexpr Dyn<"M"> M;
 constexpr Const<"N"> N;
-constexpr int64_t height = 16;  // of a block's rows
 
-TILE_KERNEL(rms_norm, Tensor<float, M, N> X, Tensor<float, N> W, Scalar<float> epsilon, Output<float, M, N> Y,
-            Output<float, M> factors) {
-  for (auto block : Kernel(ceildiv(M, height))) {
-    const Index first = block * height;
-    Fragment<float, height, N> squares;
-    Fragment<float, height> factor;
-    for (auto [i, j] : Parallel(height, N)) squares(i, j) = X(first + i, j) * X(first + i, j);
-    reduce_sum<1>(squares, factor);
-    for (auto i : Parallel(height)) factor(i) = rsqrt(factor(i) / cast<float>(N) + epsilon);
-    for (auto [i, j] : Parallel(height, N)) Y(first + i, j) = X(first + i, j) * factor(i) * W(j);
-    copy(factor, factors(first));
-  }
+TILE_KERNEL(rms_norm, Tensor<float, M, N> X, Tensor<float, N> W, Scalar<float> epsilon, Output<float, M, N> Y) {
+  kernels::rms_norm(X, W, epsilon, Y);
 }
 
 /// The blocks add into dW, which as an Output starts as zeros.
-TILE_KERNEL(rms_norm_backward, Tensor<float, M, N> dY, Tensor<float, M, N> X, Tensor<float, N> W,
-            Tensor<float, M> factors, Output<float, M, N> dX, Output<float, N> dW) {
+TILE_KERNEL(rms_norm_backward, Tensor<float, M, N> dY, Tensor<float, M, N> X, Tensor<float, N> W, Scalar<float> epsilon,
+            Output<float, M, N> dX, Output<float, N> dW) {
+  constexpr int64_t height = 16;
   for (auto block : Kernel(ceildiv(M, height))) {
     const Index first = block * height;
-    const auto normed = [&](Index i, Index j) { return X(first + i, j) * factors(first + i); };
     Fragment<float, height, N> terms;
+    Fragment<float, height> factor;
     Fragment<float, height> along;
     Fragment<float, N> down;
-    for (auto [i, j] : Parallel(height, N)) terms(i, j) = dY(first + i, j) * normed(i, j);
+    for (auto [i, j] : Parallel(height, N)) terms(i, j) = X(first + i, j) * X(first + i, j);
+    reduce_sum<1>(terms, factor);
+    for (auto i : Parallel(height)) factor(i) = rsqrt(factor(i) / cast<float>(N) + epsilon);
+    const auto normed = [&](const Index& i, const Index& j) { return X(first + i, j) * factor(i); };
+
+    for (auto [i, j] : Parallel(height, N)) terms(i, j) = select(first + i < M, dY(first + i, j) * normed(i, j), 0);
     reduce_sum<0>(terms, down);
     atomic_add(dW, down);
     for (auto [i, j] : Parallel(height, N)) terms(i, j) *= W(j) / cast<float>(N);
     reduce_sum<1>(terms, along);
     for (auto [i, j] : Parallel(height, N))
-      dX(first + i, j) = (dY(first + i, j) * W(j) - normed(i, j) * along(i)) * factors(first + i);
+      dX(first + i, j) = (dY(first + i, j) * W(j) - normed(i, j) * along(i)) * factor(i);
   }
 }

@@ -16,7 +16,7 @@ EPSILON = 1e-5
 
 class TileLayers:
     def norm(self, x: Tensor, weight: Tensor) -> Tensor:
-        return torch.ops.layers.rms_norm(x.flatten(0, 1), weight, EPSILON)[0].view_as(x)
+        return torch.ops.layers.rms_norm(x.flatten(0, 1), weight, EPSILON).view_as(x)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return torch.ops.layers.attention(q, k, v)[0]
