@@ -1,7 +1,7 @@
 // Every tensor operation of a Llama model, from the kernel library.
 //
-// The residual stream X is float, and all other activations are bfloat16. Tokens has the whole text so far, and Length
-// counts it up to the last row of X. Both stay on the device, so that one graph serves every step.
+// Tokens has the whole text so far, and Length counts it up to the last row of the activations. Both stay on the
+// device, so that one graph serves every step.
 #include "kernels.hpp"
 
 #include <tile/kernels.hpp>
@@ -63,7 +63,7 @@ template <class Form, auto M>
 struct Products {
   using Codes = typename Form::Codes;
   using Scales = typename Form::Scales;
-  using Input = Tensor<float, M, K>;
+  using Input = Tensor<bfloat16, M, K>;
   using Norm = Tensor<float, K>;
   // Scratch, of which each form uses its own.
   using Normed = Tensor<bfloat16, M, K>;
@@ -71,7 +71,7 @@ struct Products {
   using Steps = Tensor<float, 2, M, K / 32>;
 
   static constexpr bool rounds = std::same_as<Form, ForVectors<>>;
-  static constexpr bool streams = std::same_as<Form, Dense> && std::integral<decltype(M)>;
+  static constexpr bool streams = std::integral<decltype(M)>;
 
   static void multiply(const auto& x, const auto& w, const auto& y, const Bytes& Q, const Steps& S) {
     if constexpr (rounds) {
@@ -105,7 +105,7 @@ struct Products {
     normalize_and_multiply(X, G, std::tuple(Form::of(A, AS), Form::of(B, BS)), gated, H, Q, S);
   }
 
-  static void add(Tensor<bfloat16, M, K> X, Codes A, Scales AS, Tensor<float, M, N> Y, Bytes Q, Steps S) {
+  static void add(Input X, Codes A, Scales AS, Tensor<bfloat16, M, N> Y, Bytes Q, Steps S) {
     multiply(X, Form::of(A, AS), with_epilogue(Y, [&](Index m, Index n, Value<float> sum) { return Y(m, n) + sum; }), Q,
              S);
   }
@@ -169,7 +169,7 @@ void rotate(Heads<heads> Q, Heads<kv_heads> NewKeys, Heads<kv_heads> NewValues, 
 }
 
 /// project and rotate for one token, in one launch. Each two sums are a pair that RoPE turns.
-void project_and_rotate(Tensor<float, 1, K> X, Tensor<float, K> G, Tensor<bfloat16, N, K> W, Counter Position,
+void project_and_rotate(Tensor<bfloat16, 1, K> X, Tensor<float, K> G, Tensor<bfloat16, N, K> W, Counter Position,
                         Angles Table, Tensor<bfloat16, heads, dim> Queries, Cache Keys, Cache Values) {
   constexpr auto pairs = dim / 2;
   const auto half_of_heads = [&](int which) {

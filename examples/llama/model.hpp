@@ -79,7 +79,7 @@ class Model {
     tile::View values;
   };
 
-  static constexpr int64_t page = 128;
+  static constexpr int64_t page = 32;
 
   template <class T>
   std::vector<T> on_host(const tile::Array<T>& array) const {
@@ -200,7 +200,7 @@ class Model {
   tile::View angles_ = engine_.allocate<float>({pages_ * page, 2, dim_ / 2});
   tile::View positions_ = engine_.allocate<int32_t>({chunk_});
   tile::View ids_ = engine_.allocate<int32_t>({chunk_});
-  tile::View x_ = engine_.allocate<float>({chunk_, width_});
+  tile::View x_ = engine_.allocate<tile::bfloat16>({chunk_, width_});
   tile::View normed_ = engine_.allocate<tile::bfloat16>({chunk_, width_});
   tile::View projected_ = engine_.allocate<tile::bfloat16>({chunk_, pitch_});
   tile::View attended_ = engine_.allocate<tile::bfloat16>({chunk_, heads_, dim_});

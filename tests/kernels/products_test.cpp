@@ -51,7 +51,7 @@ TILE_KERNEL(library_scattered, Tensor<bfloat16, M, K> X, Tensor<bfloat16, N, K> 
     return [&](Index m, Index n, Value<float> a, Value<float> b) { target(Places(m), n % N) = a - 2 * b; };
   };
   kernels::linear(X, std::tuple(A, B), into(Y), small());
-  kernels::gemv(X, std::tuple(A, B), into(Z), {{.lines = 4, .warps = 1}});
+  kernels::gemv(X, std::tuple(A, B), into(Z));
 }
 
 TILE_KERNEL(library_twice, Tensor<bfloat16, M, K> X, Tensor<bfloat16, K, K> W, Tensor<bfloat16, M, K> H,
@@ -95,12 +95,6 @@ TILE_KERNEL(library_experts, Tensor<bfloat16, M, K> X, Tensor<int32_t, M, top> C
   combine_experts(Results, SlotOf, Shares, Y);
 }
 
-/// With the constants that the compiler chooses, where there is a compiler.
-void run_chosen(const Way& way, const PrimFunc& kernel, const Arguments& all) {
-  if (way.kind == Way::Interpreter) return static_cast<void>(run(way, kernel, all));
-  run_function(way, detail::specialized_for_call(detail::function_of(kernel), way.target, all), all);
-}
-
 }  // namespace
 
 TEST_CASE("linear takes every kind of element", "[ways]") {
@@ -125,7 +119,7 @@ TEST_CASE("linear runs prologues inside K only, and an epilogue in place", "[way
 }
 
 TEST_CASE("a lambda that stores gets each pair of sums once, and none from outside", "[ways]") {
-  for (const int depth : {24, 1300}) {
+  for (const int depth : {24, 2100}) {
     const auto x = small_integers<bfloat16>({3, depth}, 1);
     const auto a = small_integers<bfloat16>({18, depth}, 2);
     const auto b = small_integers<bfloat16>({18, depth}, 3);
@@ -174,7 +168,7 @@ TEST_CASE("gemv normalises its rows", "[ways]") {
   const auto w = normal<bfloat16>({19, 576}, 3);
   on_every_way([&](const Way& way) {
     auto y = filled<float>({2, 19}, NAN);
-    run_chosen(way, library_normed, Arguments::of(x, g, w, y));
+    run(way, library_normed, x, g, w, y);
     const auto expected = [&](int64_t i) {
       double sum = 0;
       for (int k = 0; k < 576; ++k) sum += double{x[i / 19 * 576 + k]} * g[k] * w[i % 19 * 576 + k];

@@ -70,7 +70,7 @@ TILE_KERNEL(decode_mxfp4, Tensor<uint8_t, N, K / 2> Q, Tensor<uint8_t, N, K / 32
 }
 
 template <int type>
-void multiply_gguf(Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float, 3, M, N> Y, Tensor<int8_t, M, K> Q,
+void multiply_gguf(Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float, 4, M, N> Y, Tensor<int8_t, M, K> Q,
                    Tensor<float, 2, M, K / 32> S, MmaWords A, MmaScales AS, LaneWords B, LaneScales BS) {
   using namespace kernels;
   const GemmTiles tiles{.rows = 8, .columns = 64, .step = 128, .warps = 4};
@@ -81,6 +81,8 @@ void multiply_gguf(Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float
   linear(X, mma_packed(A, AS, K), Y(1, All, All), tiles);
   quantize(X, Q, S(0, All, All), S(1, All, All));
   integer_linear(Q, S(0, All, All), S(1, All, All), lane_packed(B, BS, N, K), Y(2, All, All));
+  const auto mean = [](Index, Index, Value<float> a, Value<float> b) { return (a + b) / 2; };
+  gemv(X, std::tuple(mma_packed(A, AS, K), mma_packed(A, AS, K)), with_epilogue(Y(3, All, All), mean));
 }
 
 TILE_KERNEL(multiply_packed, Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float, M, N> Y, MmaWords A,
@@ -141,7 +143,7 @@ void check_products(int64_t depth) {
     on_every_way([&](const Way& way) {
       if (way.kind == Way::Simulator && (rows == 1 || way.target.architecture() == "sm_120")) return;
       auto w = filled<float>({40, depth}, NAN);
-      auto y = filled<float>({3, rows, 40}, NAN);
+      auto y = filled<float>({4, rows, 40}, NAN);
       Array<int8_t> q({rows, depth});
       Array<float> s({2, rows, depth / 32});
       run(way, prim_func("multiply", multiply_gguf<type>, {"File", "X", "W", "Y", "Q", "S", "A", "AS", "B", "BS"}),
@@ -153,8 +155,8 @@ void check_products(int64_t depth) {
       check_elements(
           bytes, [&](int64_t i) { return given[i]; }, 0, 3.0 / 250);
       const auto expected = [&](int64_t i) {
-        return i / (rows * 40) < 2 ? product_element(given, narrow, i % (rows * 40))
-                                   : product_element(bytes, wide, i % (rows * 40));
+        const int64_t kind = i / (rows * 40);
+        return product_element(kind == 2 ? bytes : given, kind < 2 ? narrow : wide, i % (rows * 40));
       };
       check_elements(y, expected, 0, slack_of(wide));
     });

@@ -1,69 +1,164 @@
 // The product of one row, or a few, with a matrix. It is bound by reading the weights, and uses no tensor cores.
 #pragma once
 
+#include <bit>
+#include <deque>
+
 #include "tile/kernels/gemm.hpp"
+#include "tile/kernels/packed_weights.hpp"
 #include "tile/kernels/rows.hpp"
 
 namespace tile::kernels {
-
-/// Constants that change only the speed.
-struct GemvTiles {
-  Index lines = 4;  // the rows of each of the weights that one block takes
-  Index warps = 4;
-};
-
 namespace detail {
 
-inline GemvTiles chosen_gemv_tiles() {
-  constexpr Const<"gemv_lines"> lines{16};
-  constexpr Const<"gemv_warps"> warps{8};
-  annotate_candidates({{lines = 2, warps = 4}, {lines = 4, warps = 4}, {lines = 4, warps = 8}, {lines = 8, warps = 8}});
-  return {lines, warps};
+/// How a block takes its lines of any matrix. A thread has the same run of columns of every line, so it reads x once
+/// for them all.
+struct PlainLines {
+  Index depth;
+  // Small blocks end a launch evenly. In a short line the runs are shorter, if whole warps then cover it exactly.
+  Index lines = select(depth >= 2048, 2, select(depth > 1024, 4, 8));
+  Index run = select(depth > 1024 || depth % 256 == 0, 8, select(depth % 128 == 0, 4, 2));
+  Index steps = max(ceildiv(depth, select(depth >= 4096, 4096, 2048)), 1);
+  Index workers = max(ceildiv(depth, steps* run * 32), 1) * 32;
+
+  /// For each of the weights, a fragment with the dot products of `x(k)` and the lines from `first`.
+  template <class... W>
+  auto sums(const auto& x, const std::tuple<W...>& weights, const Index& first) const {
+    const auto owner = [&](const Index& j, const Index& i) { return std::pair(i / run, j * run + i % run); };
+    const auto all = transformed(weights, [&](const auto& matrix) {
+      const auto totals = fragment_of<float>("sums", lines);
+      clear(totals);
+      return std::pair(matrix, totals);
+    });
+    for (auto step : Unroll(steps)) {
+      const auto add = [&](const auto& matrix, const auto& totals) {
+        const auto products = fragment_of<float>("products", lines, workers * run);
+        annotate_layout(products, fragment_layout(owner));
+        for (auto [j, i] : Parallel(lines, workers * run)) {
+          const Index k = step * workers * run + i;
+          products(j, i) = select(k < depth, cast<float>(matrix(first + j, k)) * x(k), 0);
+        }
+        reduce_sum<1>(products, totals, accumulate);
+      };
+      std::apply([&](const auto&... one) { (add(one.first, one.second), ...); }, all);
+    }
+    return transformed(all, [](const auto& one) { return one.second; });
+  }
+};
+
+/// The same for mma_packed weights. A warp reads 128 columns of 8 lines as one piece of memory, of which each thread
+/// has 32 columns of one line. It takes a line from each of two such pieces, which share their x.
+struct PackedLines {
+  static constexpr int run = 32;
+  static constexpr int piece = 8;
+  static constexpr int lines = 2 * piece;
+
+  Index depth;
+  Index steps = ceildiv(depth, MmaOrder::step);
+  Index workers = 32 * clamp(steps, 1, 16);
+
+  /// A field, less half of its range. Under the right exponent its bits already are a float, so nothing is converted.
+  static Value<float> number_in(const Value<uint32_t>& word, int shift, int bits) {
+    constexpr int mantissa = 23;
+    const int place = shift % 16;
+    const auto base = static_cast<float>(1 << (mantissa - place));
+    const auto field = word >> static_cast<uint32_t>(shift - place) & (((1U << bits) - 1) << place);
+    return bit_cast<float>(field | std::bit_cast<uint32_t>(base)) - (base + static_cast<float>(1 << (bits - 1)));
+  }
+
+  /// Adds the dot product of `x` and that run of line n. The smallest group is half of a run.
+  static void add_run(Var<float>& total, const auto& w, int bits, const Index& n, const Index& step, const Index& part,
+                      const Local<float, run>& x) {
+    const Local<uint32_t, 8> words{"words"};
+    copy(w.words(step, n, Slice(part * bits, bits)), words(Slice(0, bits)));
+    for (const int start : {0, run / 2}) {
+      const Index g = (part * run + start) / w.group;
+      Var<float> dot = 0;
+      Var<float> sum = 0;
+      for (int k = start; k < start + run / 2; ++k) {
+        dot += number_in(words(MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
+        sum += x(k);
+      }
+      total += dot * w.scales(step, g, 0, n);
+      If(w.parts() > 1, [&] { total -= sum * w.scales(step, g, 1, n); });
+    }
+  }
+
+  template <class... W>
+  auto sums(const auto& x, const std::tuple<W...>& weights, const Index& first) const {
+    const Index warps = workers / 32;
+    const auto partials = shared_of<float>("partials", int{sizeof...(W)}, lines, 4 * warps);
+    for (auto t : Parallel(workers)) {
+      std::deque<Var<float>> totals;
+      for (size_t i = 0; i < 2 * sizeof...(W); ++i) totals.emplace_back(0);
+      for (auto round : Serial(ceildiv(steps, warps))) {
+        const Index step = round * warps + t / 32;
+        const Local<float, run> own{"x"};
+        for (auto k : Unroll(run)) {
+          const Index column = step * MmaOrder::step + t % 4 * run + k;
+          own(k) = select(column < depth, x(column), 0);
+        }
+        const auto add_all = [&](int bits) {
+          auto total = totals.begin();
+          const auto add = [&](const auto& w) {
+            for (const int line : {0, piece})
+              add_run(*total++, w, bits, first + line + t / 4 % piece, step, t % 4, own);
+          };
+          std::apply([&](const auto&... one) { (add(one), ...); }, weights);
+        };
+        If(
+            std::get<0>(weights).bits() == 4, [&] { add_all(4); }, [&] { add_all(8); });
+      }
+      for (int i = 0; i < std::ssize(totals); ++i)
+        partials(i / 2, i % 2 * piece + t / 4 % piece, t / 32 * 4 + t % 4) = totals[i];
+    }
+    int which = 0;
+    return transformed(weights, [&](const auto& /*w*/) {
+      const auto totals = fragment_of<float>("sums", lines);
+      reduce_sum<1>(partials(which++, All, All), totals);
+      return totals;
+    });
+  }
+};
+
+template <class W>
+inline constexpr bool is_mma_packed = false;
+template <class Words, class Scales>
+inline constexpr bool is_mma_packed<MmaPacked<Words, Scales>> = true;
+
+template <class... W>
+auto lines_for(const std::tuple<W...>& weights, SourceLocation where) {
+  const auto& first = std::get<0>(weights);
+  if constexpr ((is_mma_packed<W> && ...)) {
+    std::apply(
+        [&](const auto&... w) {
+          (require({w.bits() == first.bits() && w.group % 16 == 0, where}), ...);
+        },
+        weights);
+    return PackedLines{first.columns};
+  } else {
+    return PlainLines{columns_of(first)};
+  }
 }
 
 }  // namespace detail
 
 /// linear for so few rows that each may read all the weights. It computes in float, and x may be rms_normalized.
 template <Rows X, Weights W, class Result>
-void gemv(const X& x, const W& w, const Result& y, const std::optional<GemvTiles>& given = {},
-          SourceLocation where = SourceLocation::here()) {
+void gemv(const X& x, const W& w, const Result& y, SourceLocation where = SourceLocation::here()) {
   using namespace detail;
   const auto weights = as_tuple(w);
   const auto terms = without_factors(x);
   require_product(terms, weights, y, where);
-  const GemvTiles tiles = given ? *given : chosen_gemv_tiles();
+  const auto plan = lines_for(weights, where);
   const Index columns = rows_of(std::get<0>(weights));
-  // A thread takes the same run of columns of every line, so it reads x once for them all. In a short line the runs are
-  // shorter, if whole warps then cover it exactly.
-  const Index depth = columns_of(terms);
-  const Index run = select(depth > 1024 || depth % 256 == 0, 8, select(depth % 128 == 0, 4, 2));
-  const Index steps = max(ceildiv(depth, 256 * tiles.warps), 1);
-  const Index workers = max(ceildiv(depth, steps * run * 32), 1) * 32;
-  const auto owner = [&](const Index& j, const Index& k) { return std::pair(k / run, j * run + k % run); };
-  for (auto block : Kernel(ceildiv(columns, tiles.lines), rows_of(terms), threads(workers), dependent_launch)) {
-    const Index first = block[0] * tiles.lines;
+  for (auto block : Kernel(ceildiv(columns, plan.lines), rows_of(terms), threads(plan.workers), dependent_launch)) {
+    const Index first = block[0] * plan.lines;
     const Index m = block[1];
-    const auto sums = transformed(weights, [&](const auto& /*matrix*/) {
-      const auto zeros = fragment_of<float>("sums", tiles.lines);
-      clear(zeros);
-      return zeros;
-    });
-    for (auto step : Unroll(steps)) {
-      const auto add = [&](const auto& matrix, const auto& totals) {
-        const auto products = fragment_of<float>("products", tiles.lines, workers * run);
-        annotate_layout(products, fragment_layout(owner));
-        for (auto [j, i] : Parallel(tiles.lines, workers * run)) {
-          const Index k = step * workers * run + i;
-          products(j, i) = select(k < depth, cast<float>(matrix(first + j, k)) * terms(m, k), 0);
-        }
-        reduce_sum<1>(products, totals, accumulate);
-      };
-      [&]<size_t... each>(std::index_sequence<each...>) {
-        (add(std::get<each>(weights), std::get<each>(sums)), ...);
-      }(std::make_index_sequence<std::tuple_size_v<decltype(weights)>>());
-    }
+    const auto term = [&](const Index& k) { return cast<float>(terms(m, k)); };
+    const auto sums = plan.sums(term, weights, first);
     const Value<float> factor = factor_of(x, m);
-    for (auto j : Parallel(tiles.lines))
+    for (auto j : Parallel(plan.lines))
       std::apply([&](const auto&... one) { store(y, m, first + j, first + j < columns, one(j) * factor...); }, sums);
   }
 }

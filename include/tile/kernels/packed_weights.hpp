@@ -42,9 +42,10 @@ struct Packed {
 struct MmaOrder {
   static constexpr int step = 128;
 
-  static Index word_of(const Index& k, const Index& bits) { return k / (128 / bits) * 4 + k % 8 / 2; }
-  static Index shift_of(const Index& k, const Index& bits) {
-    return select(bits == 4, k / 8 % 4 * 4 + k % 2 * 16, k / 8 % 2 * 16 + k % 2 * 8);
+  // These two also take the host's integers. Neighbours are 16 bits apart if they have 4, and otherwise 8.
+  static auto word_of(const auto& k, const auto& bits) { return k / (128 / bits) * 4 + k % 8 / 2; }
+  static auto shift_of(const auto& k, const auto& bits) {
+    return k / 8 % (16 / bits) * (bits * bits / 4) + k % 2 * (64 / bits);
   }
   static Index column_of(const Index& word, const Index& field, const Index& bits) {
     return word / 4 * (128 / bits) + word % 4 * 2 + field / 2 * 8 + field % 2;

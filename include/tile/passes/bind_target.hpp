@@ -13,6 +13,22 @@ inline constexpr int64_t fast_extent_limit = int64_t{1} << 30;
 /// The same for sm_count().
 inline constexpr int64_t fast_sm_count_limit = 4096;
 
+/// Whether `block` only reads single elements of the tensor, as of a table of pages: one for the whole block, or one
+/// for a run of a loop's iterations. No vector or box is then read from it.
+inline bool only_looks_up(const Block& block, const Buffer& tensor, bool per_thread = false) {
+  bool only = true;
+  for (const Stmt& stmt : block) {
+    for_own_accesses(stmt, [&](const Access& access, Use use) {
+      if (access.buffer != tensor) return;
+      only = only && use == Use::Read && KindList<Let, Store, Branch, For>::holds(stmt) &&
+             (!per_thread || is_division(access.indices.back()->op));
+    });
+    const bool spreads = per_thread || KindList<ParallelFor, PerThread>::holds(stmt);
+    for_blocks(stmt, [&](const Block& inner) { only = only && only_looks_up(inner, tensor, spreads); });
+  }
+  return only;
+}
+
 /// Records the target, and what its fast variant, if it has one, assumes of a call. Other calls run the general one.
 ///
 ///   kernel(A: half[m, n])     becomes     kernel(A: half[m, n]), with A aligned, 1 <= m, n <= 2^30 and n % 8 == 0
@@ -40,6 +56,7 @@ struct BindTarget {
       const Buffer& tensor = parameter.tensor;
       const Exprs pitches = tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides;
       if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
+      if (tensor->type == DType::Int32 && only_looks_up(function.body, tensor)) continue;
       for (const Expr& pitch : pitches) {
         if (!is_literal(pitch)) assume(equal(floor_mod(pitch, widest_access_bytes / bytes_of(tensor->type)), 0));
       }

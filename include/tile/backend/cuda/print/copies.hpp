@@ -56,9 +56,7 @@ inline void spell(Printer& p, const WidenPair& pair) {
   const std::string fma_function = p.out.helper(
       "unsigned", formatted("tile_fma_{}x2", name_of(type)), "unsigned a, unsigned b, unsigned c",
       formatted("asm(\"fma.rn.{}x2 %0, %0, %1, %2;\" : \"+r\"(a) : \"r\"(b), \"r\"(c));\nreturn a;", ptx_type(type)));
-  const std::string merge_function =
-      p.out.helper("unsigned", "tile_and_or", "unsigned a, unsigned b, unsigned c",
-                   "asm(\"lop3.b32 %0, %0, %1, %2, 0xea;\" : \"+r\"(a) : \"r\"(b), \"r\"(c));\nreturn a;");
+  const std::string merge_function = and_or(p);
   const auto fma = [&](const std::string& a, const std::string& b, const std::string& c) {
     return formatted("{}({}, {}, {})", fma_function, a, b, c);
   };
@@ -253,15 +251,18 @@ inline void spell(Printer& p, const BulkClear& clear) {
   Texts arguments{address(p, clear.target), address(p, clear.barrier),
                   formatted("({}) * {}", p.bare(clear.count), bytes_of(clear.target.buffer->type))};
   if (shared) arguments.push_back(p.bare(clear.receivers));
-  const std::string ptx =
-      formatted("cp.async.bulk.shared::{}.global.mbarrier::complete_tx::bytes{} [%0], [%1], %2, [%3]{};",
-                shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", shared ? ", %4" : "");
-  invoke(p, shared ? "tile_multicast_zeros" : "tile_load_zeros",
-         formatted("unsigned target, unsigned barrier, unsigned bytes{}", shared ? ", unsigned short receivers" : ""),
-         assembly(ptx, "",
-                  formatted(R"("r"(target), "l"(__cvta_generic_to_global(tile_zeros[blockIdx.x % {}])), "r"(bytes), "r"(barrier){})",
-                            sources, shared ? R"(, "h"(receivers))" : "")),
-         arguments);
+  const std::string ptx = formatted(
+      "cp.async.bulk.shared::{}.global.mbarrier::complete_tx::bytes{} [%0], [%1], %2, [%3]{};",
+      shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", shared ? ", %4" : "");
+  invoke(
+      p, shared ? "tile_multicast_zeros" : "tile_load_zeros",
+      formatted("unsigned target, unsigned barrier, unsigned bytes{}", shared ? ", unsigned short receivers" : ""),
+      assembly(
+          ptx, "",
+          formatted(
+              R"("r"(target), "l"(__cvta_generic_to_global(tile_zeros[blockIdx.x % {}])), "r"(bytes), "r"(barrier){})",
+              sources, shared ? R"(, "h"(receivers))" : "")),
+      arguments);
 }
 inline void spell(Printer& p, const TensorStore& store, const List<TensorMap>& maps) {
   const int64_t rank = std::ssize(store.box);

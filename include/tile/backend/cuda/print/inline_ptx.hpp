@@ -16,6 +16,12 @@ inline std::string shared_address(Printer& p) {
   return p.out.helper("unsigned", "tile_address", "const void* p", "return (unsigned)__cvta_generic_to_shared(p);");
 }
 
+/// (a & b) | c. Of two literals ptxas would make two instructions, since one can hold only one.
+inline std::string and_or(Printer& p) {
+  return p.out.helper("unsigned", "tile_and_or", "unsigned a, unsigned b, unsigned c",
+                      "asm(\"lop3.b32 %0, %0, %1, %2, 0xea;\" : \"+r\"(a) : \"r\"(b), \"r\"(c));\nreturn a;");
+}
+
 inline std::string pointer(Printer& p, const Access& access) { return "&" + p.element(access); }
 /// 16-bit registers as the 32-bit words that instructions take.
 inline std::string words(Printer& p, const Access& access) { return "(unsigned*)" + pointer(p, access); }

@@ -181,6 +181,11 @@ inline std::string own_expression(Printer& p, const Expr& value) {
     return p.call(dot_and_add(p, value->args[0]->type),
                   {value->args[0]->args[0], value->args[0]->args[1], value->args[1]});
   }
+  if (value->op == Op::BitOr && value->type == DType::UInt32 && is_literal(value->args[1])) {
+    const Expr& masked = value->args[0];
+    if (masked->op == Op::BitAnd && is_literal(masked->args[1]))
+      return p.call(and_or(p), {masked->args[0], masked->args[1], value->args[1]});
+  }
   if (value->op != Op::Address) return byte_of_word(p, value);
   const std::string function = shared_address(p);
   return formatted("{}(&{})", function, p.element({value->buffer, value->args}));
