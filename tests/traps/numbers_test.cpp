@@ -230,3 +230,23 @@ TEST_CASE("divisions that share a divisor are correctly rounded, at every size",
   const std::string source = compile_kernel_source(divided_rows, "cuda -arch=sm_90");
   CHECK(occurrences(source, "tile_divide_16(&") == 2);
 }
+
+TILE_KERNEL(clamped_tests, Tensor<int32_t, 32> X, Tensor<int32_t, 3, 32> Y) {
+  for (auto block : Kernel(1, threads(32))) {
+    for (auto i : Parallel(32)) {
+      const auto bit = max(min(X(i), 1), 0);
+      Y(0, i) = bit;
+      If(bit == 1, [&] { Y(1, i) = 1; });
+      If(bit != 1, [&] { Y(2, i) = 1; });
+    }
+  }
+}
+
+TEST_CASE("an integer that is clamped to 0 or 1 is tested in the right sense", "[ways]") {
+  const auto x = counting<int32_t>({32}, -16);
+  on_every_way([&](const Way& way) {
+    auto y = filled<int32_t>({3, 32}, 0);
+    run(way, clamped_tests, x, y);
+    check_elements(y, [&](int64_t i) { return (x[i % 32] > 0) != (i / 32 == 2); });
+  });
+}

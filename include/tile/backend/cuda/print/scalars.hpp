@@ -168,10 +168,23 @@ inline std::string byte_of_word(Printer& p, const Expr& value) {
       shifted->args);
 }
 
+/// For sm_90, ptxas 13 joins a clamp to [0, 1] with a test of its result, and may get the test's sense wrong. It does
+/// not know a mask for a maximum.
+inline std::string at_least_zero(Printer& p, const Expr& value) {
+  const Expr& other = value->args[is_literal(value->args[0], 0) ? 1 : 0];
+  const std::string type = type_name(p, value->type);
+  return p.call(p.out.helper(type, formatted("tile_at_least_zero_{}", name_of(value->type)), type + " a",
+                             formatted("return a & ~(a >> {});", 8 * bytes_of(value->type) - 1)),
+                {other});
+}
+
 /// "" for an expression that CUDA spells as C does.
 inline std::string own_expression(Printer& p, const Expr& value) {
   if ((value->op == Op::Less || value->op == Op::LessEqual) && value->args[0]->type == DType::Float)
     return p.call(ordered_comparison(p, value->op), value->args);
+  if (value->op == Op::Max && is_signed(value->type) &&
+      (is_literal(value->args[0], 0) || is_literal(value->args[1], 0)))
+    return at_least_zero(p, value);
   if (value->op == Op::BitCast && is_float16(value->args[0]->type) && is_integer(value->type))
     return p.call(float16_bits(p, value->args[0]->type, value->type), value->args);
   if (value->op == Op::Cast && value->type == DType::Float &&
