@@ -45,10 +45,11 @@ class MissingRowFiller final : public ContextRewriter {
     if (load.swizzle_bytes == 0 || !load.walk.empty() || rows < fewest_rows || rows % swizzle_rows != 0 ||
         rows * load.box.back() != product(load.box) || first->reads_memory || uses_any(first, *changing_))
       return {load};
-    const int64_t height = rows > fewest_rows && rows % (2 * swizzle_rows) == 0 ? 2 * swizzle_rows : swizzle_rows;
+    // Each box takes as long to start as some tens of missing rows do to fill, so there are at most two.
+    const int64_t height = rows / 4 / swizzle_rows * swizzle_rows;
     const Expr inside = load.corner.buffer->shape[axis] - cast_to(index_type, first);
-    const Expr is_nearly_whole = less(rows - height, inside);
-    if (analyzer().proves(is_nearly_whole)) return {load};
+    const Expr is_mostly_inside = less(2 * height, inside);
+    if (analyzer().proves(is_mostly_inside)) return {load};
 
     const auto target_at = [&](const Expr& piece) {
       Access target = load.target;
@@ -57,7 +58,7 @@ class MissingRowFiller final : public ContextRewriter {
       return target;
     };
     Block edge;
-    const Expr pieces = add_let(edge, "pieces", ceil_div(maximum(minimum(inside, rows - height), 0), height));
+    const Expr pieces = add_let(edge, "pieces", ceil_div(maximum(minimum(inside, 2 * height), 0), height));
     edge.push_back(make_loop("piece", pieces, LoopKind::Serial, [&](const Expr& piece) -> Block {
       TensorLoad part = load;
       part.target = target_at(piece);
@@ -67,17 +68,17 @@ class MissingRowFiller final : public ContextRewriter {
     }));
     edge.emplace_back(
         BulkClear{target_at(pieces), load.barrier, (rows - pieces * height) * load.box.back(), load.receivers});
-    return {Branch{is_nearly_whole, {load}, edge}};
+    return {Branch{is_mostly_inside, {load}, edge}};
   }
 
   const Set<Variable>* changing_ = nullptr;  // from one iteration of the innermost loop to the next
 };
 
-/// Where a loop loads the same rows in every iteration, and they may end early, it loads only the pieces that reach
-/// the tensor. Zeros are copied to the rest.
+/// Where a loop loads the same rows in every iteration, and over half may be missing, it loads only the pieces that
+/// reach the tensor. Zeros are copied to the rest.
 ///
-///   for k: tensor_load(S, A[row, k * 64], [128, 64])     becomes     for k: if 112 < M - row: the same
-///                                                                       else: boxes of [16, 64]; bulk_clear(S[...])
+///   for k: tensor_load(S, A[row, k * 64], [128, 64])     becomes     for k: if 64 < M - row: the same
+///                                                                       else: boxes of [32, 64]; bulk_clear(S[...])
 struct FillMissingRows {
   static constexpr Contract contract{.name = "fill_missing_rows", .needs = Form::NoTileOperations | Form::Simplifiable};
 

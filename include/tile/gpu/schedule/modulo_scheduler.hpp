@@ -292,7 +292,8 @@ class ModuloScheduler {
     // Warpgroups never fill each other's gaps perfectly, so a shorter round still counts where a unit sets the
     // interval. A late operation is repeated after the loop, and a spill costs more than any overlap gains.
     constexpr double round_weight = 0.25;
-    constexpr double late_weight = 0.01;
+    // Warpgroups in lockstep also wait together for what it carries over, and were measured to gain nothing by it.
+    const double late_weight = graph_.in_lockstep() ? 0.2 : 0.01;
     const auto spilled = double(std::max<int64_t>(schedule.registers - registers_, 0));
     schedule.score =
         (schedule.interval + round_weight * round) * (1 + late_weight * double(schedule.late.count())) * (1 + spilled);
