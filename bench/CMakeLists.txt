@@ -7,6 +7,9 @@ target_compile_definitions(tile_bench PRIVATE TILE_SOURCE_FOLDER="${PROJECT_SOUR
                                               TILE_CMAKE="${CMAKE_COMMAND}")
 add_dependencies(tile_bench tile-compile tile_main)
 
+add_executable(tile_fit_rates EXCLUDE_FROM_ALL fit_rates.cpp)
+target_link_libraries(tile_fit_rates PRIVATE gemm_kernels inference_kernels)
+
 # What bench/gpu loads.
 add_library(tile_bridge MODULE bridge.cpp drafts.cpp spellings.cpp flex_attention.cpp drafts/elementwise.cpp drafts/exchanges.cpp
                                drafts/fused_products.cpp drafts/movement.cpp

@@ -213,7 +213,10 @@ def decode_case(batch: int, keys: int) -> Case:
 
     label = f"paged decode {batch}, {keys}"
     peers = {"a copy": copy_of(size)}
-    return Case(label, "paged_decode", make, writes(5, reference, 1 / 32), peers, {"GB/s": size / 1e9}, make_for=parts)
+    sizes = {"batch": batch, "pages": batch * keys // page, "pages_each": keys // page, "page": page}
+    sizes |= {"heads": heads, "kv_heads": kv_heads, "dim": dim}
+    check = writes(5, reference, 1 / 32)
+    return Case(label, "paged_decode", make, check, peers, {"GB/s": size / 1e9}, make_for=parts, sizes=sizes)
 
 
 def decode() -> Iterator[Case]:

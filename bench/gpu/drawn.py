@@ -5,10 +5,11 @@ import random
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TextIO
 
 import attention
 import gemm
-from harness import PAIRS, Case, Kernel, Timer, candidates, paired
+from harness import PAIRS, Case, Constants, Kernel, Timer, candidates, paired
 
 SEED = int(os.environ.get("TILE_BENCH_SEED", "1"))
 
@@ -62,7 +63,21 @@ def chosen_decode() -> Iterator[Case]:
     return (attention.decode_case(batch, keys) for batch, keys in sizes if batch * keys <= 2**20)
 
 
-def against_best(case: Case, pool: ThreadPoolExecutor) -> float:
+def chosen_narrow() -> Iterator[Case]:
+    yield from (gemm.float8_case(shape, False) for shape in shapes(6, "narrow choice"))
+    yield from (gemm.int4_case(*shape) for shape in shapes(6, "4-bit choice"))
+
+
+def chosen_attention() -> Iterator[Case]:
+    sizes = ((8, 16, 512, 128), (1, 32, 2048, 128), (2, 12, 1024, 64), (2, 8, 8192, 64))
+    return (attention.forward_case("attention_forward", shape, causal) for shape in sizes for causal in (False, True))
+
+
+def assignments(values: Constants) -> str:
+    return " ".join(f"{name}={value:d}" for name, value in values.items())
+
+
+def against_best(case: Case, pool: ThreadPoolExecutor, record: TextIO | None) -> float:
     """Times every candidate, and gives the speed of the compiler's choice over that of the best."""
     case.first = case.make()
     sets = case.rotation()
@@ -79,6 +94,15 @@ def against_best(case: Case, pool: ThreadPoolExecutor) -> float:
         case.check(kernel, [*case.first, *extra])
         timer = Timer(kernel, [[*arguments, *extra] for arguments in sets])
         timed.append((timer.seconds(), timer, kernel))
+    for seconds, _, kernel in timed if record and case.sizes else []:
+        print(
+            case.kernel,
+            f"{seconds * 1e6:.3f}",
+            assignments(case.sizes),
+            "|",
+            assignments(kernel.constants),
+            file=record,
+        )
     _, chosen, chosen_kernel = timed[0]
     # One timing flatters some, so the leaders are timed again.
     leaders = sorted(timed, key=lambda entry: entry[0])[:3]
@@ -91,12 +115,12 @@ def against_best(case: Case, pool: ThreadPoolExecutor) -> float:
     return ratio
 
 
-def run_choices(cases: list[Case], pool: ThreadPoolExecutor) -> int:
+def run_choices(cases: list[Case], pool: ThreadPoolExecutor, record: TextIO | None) -> int:
     """Gives the number of cases that failed."""
     ratios = []
     for case in cases:
         try:
-            ratios.append(against_best(case, pool))
+            ratios.append(against_best(case, pool, record))
         except RuntimeError as error:
             print(f"FAILED {case.label}: {error}")
     if ratios:

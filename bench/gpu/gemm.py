@@ -72,7 +72,8 @@ def product(label: str, kernel: str, shape: tuple[int, ...], **more: Any) -> Cas
     peers = {"cuBLAS": cublas} | more.pop("peers", {})
     amounts = {"TFLOP/s": 2e-12 * m * n * k}
     make = lambda: [normal(m, k), normal(n, k), normal(m, n)]  # noqa: E731
-    return Case(f"{label} {name_of(shape)}", kernel, make, check, peers, amounts, **more)
+    sizes = {"M": m, "N": n, "K": k}
+    return Case(f"{label} {name_of(shape)}", kernel, make, check, peers, amounts, sizes=sizes, **more)
 
 
 def gemm() -> Iterator[Case]:
@@ -135,7 +136,8 @@ def float8_case(shape: tuple[int, ...], fast: bool) -> Case:
     check = writes(4, lambda a, b, *_: a.bfloat16() @ b.bfloat16().T / 8, 1 / 16 if fast else 1 / 64)
     label = f"fp8, {'fast' if fast else 'accurate'} sums, {name_of(shape)}"
     amounts = {"TFLOP/s": 2e-12 * m * n * k}
-    return Case(label, "gemm_fp8", make, check, {"cuBLASLt": peer}, amounts, {"fast": fast})
+    sizes = {"M": m, "N": n, "K": k}
+    return Case(label, "gemm_fp8", make, check, {"cuBLASLt": peer}, amounts, {"fast": fast}, sizes=sizes)
 
 
 def float8() -> Iterator[Case]:
@@ -194,7 +196,8 @@ def int4_case(m: int, n: int, k: int) -> Case:
 
     label = f"4-bit weights {name_of((m, n, k))}"
     peers: dict[str, Work] = {"bf16 cuBLAS": peer}
-    return Case(label, "gemm_int4", make, writes(3, reference), peers, {"GB/s of 4-bit weights": n * k / 2e9})
+    amounts, sizes = {"GB/s of 4-bit weights": n * k / 2e9}, {"M": m, "N": n, "groups": groups}
+    return Case(label, "gemm_int4", make, writes(3, reference), peers, amounts, sizes=sizes)
 
 
 def int4() -> Iterator[Case]:

@@ -199,6 +199,7 @@ class Case:
     target: str = "cuda -arch=sm_90"
     autotuned: list[Constants] = field(default_factory=list)
     make_for: Callable[[Constants], Arguments] | None = None  # workspaces, whose shapes depend on the constants
+    sizes: Constants = field(default_factory=dict)  # the extents by name, for a record of timings
 
     def start(self, tuned: Constants | None, pool: ThreadPoolExecutor) -> None:
         """Starts building the `tuned` constants, or else the whole space."""

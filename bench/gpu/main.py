@@ -57,7 +57,10 @@ DRAFTS = {
     section.__name__: section
     for section in (drafts.drafts, drafts.draft_products, drafts.fused_products, drafts.spellings)
 }
-CHOICES = {section.__name__: section for section in (drawn.chosen_gemm, drawn.chosen_decode)}
+CHOICES = {
+    section.__name__: section
+    for section in (drawn.chosen_gemm, drawn.chosen_narrow, drawn.chosen_decode, drawn.chosen_attention)
+}
 EVERY_SECTION = [*SECTIONS, *CHOICES, *DRAFTS]
 TUNED = Path(__file__).with_name("tuned.json")
 
@@ -74,6 +77,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(EVERY_SECTION)}; all by default")
     parser.add_argument("--tune", action="store_true", help=f"try every configuration, and rewrite {TUNED.name}")
     parser.add_argument("--only", type=pattern, default="", help="a regular expression to find in the cases' labels")
+    parser.add_argument("--record", type=argparse.FileType("a"), help="a file to add each candidate's time to")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(EVERY_SECTION):
         parser.error(f"there is no section {', '.join(unknown)}")
@@ -114,7 +118,7 @@ def main() -> None:
     for name, cases in choices.items():
         if cases:
             print(f"\n## {name}")
-            failures += drawn.run_choices(cases, pool)
+            failures += drawn.run_choices(cases, pool, options.record)
     for name, chosen in untuned.items():
         if chosen:
             print(f"\n## {name}")

@@ -20,18 +20,22 @@ constexpr auto stage_bytes = rows * (int4::group_size / 2 + 2) + tokens * int4::
 
 void offer_tiles() {
   std::vector<std::vector<Keyword>> all;
-  for (const int parts : {1, 2, 4, 8}) {
-    for (const int few : {8, 16, 32}) {
-      all.push_back({tokens = few, rows = 64, warps = 4, splits = parts, blocks_per_sm = few < 32 ? 4 : 3});
-      all.push_back({tokens = few, rows = 128, warps = 8, splits = parts, blocks_per_sm = 2});
-    }
-    all.push_back({tokens = 64, rows = 64, warps = 4, splits = parts, blocks_per_sm = 2});
-    for (const int more : {64, 128})
-      all.push_back({tokens = more, rows = 128, warps = 8, splits = parts, blocks_per_sm = 1});
-  }
-  all.push_back({tokens = 128, rows = 192, warps = 12, blocks_per_sm = 1});
-  all.push_back({tokens = 128, rows = 256, warps = 8, blocks_per_sm = 1});
-  all.push_back({tokens = 192, rows = 128, warps = 8, blocks_per_sm = 1, sharing = 2});
+  const auto offer = [&](int width, int height, int team, std::initializer_list<int> parts, int blocks) {
+    for (const int count : parts)
+      all.push_back({tokens = width, rows = height, warps = team, splits = count, blocks_per_sm = blocks});
+  };
+  offer(8, 64, 4, {1, 2, 4}, 4);
+  offer(8, 64, 4, {8}, 5);
+  offer(16, 64, 4, {1, 2, 4}, 4);
+  offer(32, 64, 4, {2, 4}, 3);
+  offer(32, 64, 4, {2}, 4);
+  offer(32, 128, 8, {1}, 2);
+  offer(64, 64, 4, {2}, 2);
+  offer(64, 128, 8, {1}, 2);
+  offer(128, 128, 8, {1, 2}, 1);
+  offer(128, 192, 12, {1}, 1);
+  offer(128, 256, 8, {1}, 1);
+  offer(256, 128, 8, {1}, 1);
   annotate_candidates(all);
 }
 

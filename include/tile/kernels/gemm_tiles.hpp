@@ -53,34 +53,34 @@ struct GemmCandidate {
   int cluster_columns = 1;
 };
 
-/// Tiles for any shape of 16-bit operands, of which the compiler picks a few. The first is the default.
+/// Tiles for any shape of 16-bit operands, of which the compiler picks a few. The first is the default. Of some 150
+/// that were timed on an H100, these are the ones that the choice gains by.
 inline std::vector<GemmCandidate> gemm_candidates() {
+  using Sizes = std::initializer_list<std::pair<int, int>>;
   std::vector<GemmCandidate> all;
-  const auto offer = [&](int rows, int columns, int parts, int blocks, int down, int across) {
-    const bool is_small = rows + columns <= 192 && blocks == 1;
-    const int warps = rows == 192 ? 12 : (rows > 64 ? 8 : 4);
-    all.push_back({rows, columns, is_small || rows < 64 ? 128 : 64, warps, parts, blocks, down, across});
+  const auto offer = [&](Sizes sizes, int parts, int down, int across) {
+    for (const auto& [rows, columns] : sizes) {
+      const bool is_small = rows + columns <= 192 && rows % 64 == 0;
+      const int warps = rows == 192 ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
+      all.push_back({rows, columns, is_small ? 128 : 64, warps, parts, 1, down, across});
+    }
   };
-  offer(128, 256, 1, 1, 2, 1);
-  // Few rows only stream B, with room left for the next launch to start. Few tiles share K out.
-  for (const int parts : {1, 2, 4, 8}) {
-    for (const int rows : {8, 16, 32}) offer(rows, 64, parts, 2, 1, 1);
-    for (const int columns : {32, 64, 128}) offer(64, columns, parts, 1, 1, 1);
-    offer(64, 64, parts, 2, 1, 1);
-  }
-  for (const int columns : {32, 64, 96, 128}) {
-    for (const int parts : {1, 2}) offer(128, columns, parts, 1, 1, 1);
-  }
-  offer(128, 64, 4, 1, 1, 1);
-  offer(128, 64, 1, 1, 1, 2);
-  // Many widths, so that some fills the last wave. Pairs of blocks share one operand's copies.
-  for (const int columns : {96, 128, 160, 192, 224, 256}) {
-    offer(128, columns, 1, 1, 2, 1);
-    offer(128, columns, 1, 1, 1, 2);
-  }
-  // Other heights pad fewer rows.
-  for (const int rows : {96, 144, 160, 176, 256}) offer(rows, 128, 1, 1, 1, 2);
-  offer(192, 192, 1, 1, 1, 1);
+  // Many sizes, so that some fills the last wave and pads few rows. The blocks of a cluster share one operand's copies.
+  offer({{128, 256}, {128, 224}, {128, 192}, {128, 160}, {128, 128}, {128, 96}}, 1, 2, 1);
+  offer({{208, 128}, {160, 128}, {144, 128}, {96, 128}, {80, 128}, {64, 128}, {96, 64}, {80, 64}, {64, 64}}, 1, 2, 1);
+  offer({{128, 256}, {128, 192}, {128, 160}, {256, 160}, {192, 96}, {96, 64}}, 1, 1, 2);
+  offer({{256, 128}, {208, 128}, {176, 128}, {160, 128}, {112, 128}, {96, 128}, {80, 128}}, 1, 1, 2);
+  offer({{192, 192}, {192, 128}, {128, 192}, {128, 128}, {128, 96}, {64, 256}, {64, 128}, {64, 96}, {64, 64}}, 1, 1, 1);
+  offer({{64, 128}}, 1, 4, 1);
+  offer({{64, 32}}, 1, 1, 4);
+  // Few tiles share K out.
+  offer({{128, 128}, {128, 96}, {160, 64}, {96, 64}, {80, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}, 2, 1, 1);
+  offer({{64, 64}}, 3, 1, 1);
+  offer({{64, 64}, {64, 32}}, 4, 1, 1);
+  // Few rows only stream B, most with room left for the next launch to start.
+  for (const auto& [rows, parts] : Sizes{{8, 1}, {8, 2}, {8, 3}, {8, 8}, {16, 1}, {16, 2}, {16, 3}, {32, 1}, {32, 2}})
+    all.push_back({rows, 64, 128, 4, parts, 2});
+  for (const int parts : {2, 4}) all.push_back({16, 64, 256, 4, parts});
   return all;
 }
 

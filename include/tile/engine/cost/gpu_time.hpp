@@ -23,6 +23,7 @@ struct GpuRates {
   double memory_bytes;
   double cache_bytes;
   double cache_drag;  // the share of the cache's time that adds to the memory's
+  double miss_drag;   // the same for bytes that are asked for while they are on their way
   // Of one multiprocessor.
   double group_products;
   double warp_products;
@@ -31,6 +32,7 @@ struct GpuRates {
   double shared_bytes;
   double loaded_bytes;
   double streamed_bytes;  // those of them that miss the cache
+  double padding_bytes;
   double stored_bytes;
   double scattered_bytes;
   double gathered_bytes;
@@ -62,45 +64,48 @@ struct GpuRates {
   double wave_sharpness;
 };
 
-/// From an H100 SXM's published rates, and the timings in the manual.
+/// Fitted to timings on an H100 SXM by bench/fit_rates.cpp. Those that the smooth maxima join are more than the card
+/// reaches, since limits that are close add up in part.
 inline constexpr GpuRates hopper_rates{
     .version = 90,
     .multiprocessors = 132,
     .clustered_multiprocessors = 120,
-    .memory_bytes = 3150,
-    .cache_bytes = 10000,
-    .cache_drag = 0.08,
-    .group_products = 3300,
+    .memory_bytes = 3200,
+    .cache_bytes = 22800,
+    .cache_drag = 0.075,
+    .miss_drag = 0.157,
+    .group_products = 4590,
     .warp_products = 2000,
-    .instructions = 170,
-    .special = 28,
-    .shared_bytes = 235,
-    .loaded_bytes = 105,
-    .streamed_bytes = 55,
-    .stored_bytes = 60,
-    .scattered_bytes = 60,
-    .gathered_bytes = 45,
+    .instructions = 102,
+    .special = 30,
+    .shared_bytes = 247,
+    .loaded_bytes = 153,
+    .streamed_bytes = 85,
+    .padding_bytes = 76,
+    .stored_bytes = 77,
+    .scattered_bytes = 57,
+    .gathered_bytes = 57,
     .launch = 1800,
-    .dependent_launch = 700,
-    .early_start = 400,
-    .block_start = 400,
-    .cluster_start = 200,
-    .round_trip = 700,
-    .iteration = 40,
-    .mma_step = 12,
-    .mma_wait = 60,
-    .exchange = 40,
-    .gather = 400,
-    .lone_warp_instruction = 1,
-    .spilled_register = 0.05,
+    .dependent_launch = 565,
+    .early_start = 173,
+    .block_start = 372,
+    .cluster_start = 142,
+    .round_trip = 760,
+    .iteration = 39,
+    .mma_step = 21,
+    .mma_wait = 47,
+    .exchange = 44,
+    .gather = 191,
+    .lone_warp_instruction = 0.91,
+    .spilled_register = 0.046,
     .cluster_drag = 0.003,
-    .product_energy = 1.9,
-    .shared_energy = 7,
-    .cache_energy = 20,
-    .memory_energy = 100,
-    .unit_sharpness = 7,
-    .block_sharpness = 7,
-    .wave_sharpness = 7,
+    .product_energy = 1.18,
+    .shared_energy = 6.06,
+    .cache_energy = 17.7,
+    .memory_energy = 91,
+    .unit_sharpness = 6.1,
+    .block_sharpness = 4.6,
+    .wave_sharpness = 2.76,
 };
 
 /// The others have Hopper's waits, and the published rates of one card: a T4, an A100, an A10, an L40S, a B200 and an
@@ -112,6 +117,7 @@ inline GpuRates rates_for(int version) {
   };
   constexpr Card cards[] = {{75, 40, 280, 1200, 700},   {80, 108, 1750, 4500, 1350},   {86, 72, 540, 1900, 820},
                             {89, 142, 780, 4500, 1200}, {100, 148, 7000, 12000, 2200}, {120, 170, 1600, 6000, 1200}};
+  constexpr double measured_cache_bytes = 10000;  // of an H100, in the terms of the others
   GpuRates rates = hopper_rates;
   for (const Card& card : cards) {
     if (version == hopper_rates.version || card.version > version) break;
@@ -119,7 +125,7 @@ inline GpuRates rates_for(int version) {
     rates.multiprocessors = card.multiprocessors;
     rates.clustered_multiprocessors = std::floor(card.multiprocessors * 0.9);
     rates.memory_bytes = card.memory_bytes;
-    rates.cache_bytes = card.cache_bytes;
+    rates.cache_bytes = card.cache_bytes * hopper_rates.cache_bytes / measured_cache_bytes;
     rates.warp_products = card.warp_products;
     rates.product_energy = rates.shared_energy = rates.cache_energy = rates.memory_energy = 0;
   }
@@ -159,7 +165,7 @@ inline LoopInterval loop_interval(const LoopWork& loop, const Workload& work, co
   const double instructions = each.instructions + each.plain_products;
   const double arithmetic = std::max(instructions / rates.instructions, each.special / rates.special);
   const double shared = each.shared_bytes / rates.shared_bytes;
-  const double loads = each.loaded_bytes / rates.loaded_bytes;
+  const double loads = each.loaded_bytes / rates.loaded_bytes + each.padding_bytes / rates.padding_bytes;
   const double stores = each.stored_bytes / rates.stored_bytes + each.scattered_bytes / rates.scattered_bytes;
   const Limit busy = larger_of({{tensor, "the tensor cores"},
                                 {arithmetic, "arithmetic"},
@@ -237,7 +243,9 @@ class GpuTimer {
                                       : Limit{alone, busy > alone / 2 ? busy_.name : "latency"};
     const double streamed = together * work_.memory_bytes / work_.tiles / rates_.streamed_bytes;
     const double cache = cache_bytes_ * tiles / rates_.cache_bytes;
-    const double memory = work_.memory_bytes * tiles / work_.tiles / rates_.memory_bytes + cache * rates_.cache_drag;
+    const double missed =
+        work_.memory_bytes + std::max(work_.missed_bytes - work_.memory_bytes, 0.0) * rates_.miss_drag;
+    const double memory = missed * tiles / work_.tiles / rates_.memory_bytes + cache * rates_.cache_drag;
     const Limit all = larger_of({{blocks.nanoseconds * slowdown - tail, blocks.name},
                                  {streamed, "too few multiprocessors to keep the memory busy"},
                                  {memory, "memory"},

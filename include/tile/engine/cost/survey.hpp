@@ -72,6 +72,7 @@ class LaunchSurvey {
       double size = bits_of(declared_type(*tensor)) / 8.0;
       for (const Expr& extent : tensor->shape) shape.push_back(value_of(extent)), size *= shape.back();
       double moved = 0;
+      double fetched = 0;
       for (const Transfer& transfer : transfers) {
         double bytes = transfer.bytes;
         for (size_t axis = 0; axis < shape.size(); ++axis) bytes *= share_inside(shape[axis], transfer.box[axis]);
@@ -79,8 +80,14 @@ class LaunchSurvey {
         (transfer.stores ? loop.each.stored_bytes : loop.each.loaded_bytes) += bytes;
         if (!transfer.stores) loop.each.fetched_bytes += bytes / static_cast<double>(transfer.receivers);
         moved += bytes * loop.runs * work.tiles;
+        if (transfer.stores) continue;
+        fetched += bytes / static_cast<double>(transfer.receivers) * loop.runs * work.tiles;
+        if (shape.size() > 1)
+          loop.each.padding_bytes +=
+              transfer.bytes * share_padded(shape[shape.size() - 2], transfer.box[shape.size() - 2]);
       }
       work.memory_bytes += std::min(moved, size);
+      work.missed_bytes += std::min(fetched, early_readers * size);
     }
     return work;
   }
@@ -101,6 +108,7 @@ class LaunchSurvey {
     int64_t receivers;
   };
 
+  static constexpr double early_readers = 8;
   static constexpr int64_t last_place = 2;
   static constexpr int64_t unknown_iterations = 16;  // of a loop that the data end
   static constexpr int largest_count = 512;          // in nodes
@@ -109,6 +117,13 @@ class LaunchSurvey {
   static double share_inside(double extent, int64_t box) {
     const auto width = static_cast<double>(box);
     return box <= 1 || extent <= 0 ? 1 : extent / (std::ceil(extent / width) * width);
+  }
+
+  /// Of the last tile's rows. Beyond a half, fill_missing_rows takes whole quarters.
+  static double share_padded(double extent, int64_t box) {
+    const auto height = static_cast<double>(box);
+    const double missing = box <= 1 ? 0 : std::ceil(extent / height) - extent / height;
+    return missing < 0.5 ? missing : std::fmod(missing, 0.25) + 0.25;
   }
 
   static Block without_constant_branches(const Block& body) {

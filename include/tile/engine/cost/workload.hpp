@@ -20,6 +20,7 @@ struct WorkCounts {
   double shared_bytes = 0;    // into and out of shared memory
   double loaded_bytes = 0;    // that reach the block from tensors
   double fetched_bytes = 0;   // its share of what the cache sends, which multicast makes less
+  double padding_bytes = 0;   // that TMA makes up for the tile at an edge
   double stored_bytes = 0;
   double scattered_bytes = 0;  // those of them that take a detour, since their layout does not suit the tensor
   double gathered_bytes = 0;   // what the cluster's other blocks send to its first
@@ -38,6 +39,7 @@ struct Workload {
   double tiles = 0;         // blocks of the grid, or tiles of its Persistent loop
   double blocks = 0;        // that take them
   double memory_bytes = 0;  // of the tensors, each byte once
+  double missed_bytes = 0;  // the same, and again for the next few blocks, which ask before they have arrived
   int64_t warps = 0;        // that work on one tile
   int64_t resident = 1;     // blocks that fit a multiprocessor
   int64_t sets = 1;         // of warps in a block, each with a tile of its own
