@@ -495,8 +495,8 @@ struct WarpgroupWait {
 using GpuInstructions =
     KindList<Move, ConvertPair, DivideAll, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn,
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
-             MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait, WarpBarrier,
-             ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
+             MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
+             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
              WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail

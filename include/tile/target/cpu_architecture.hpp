@@ -44,7 +44,7 @@ inline constexpr CpuFeatureRow cpu_features[] = {{AvxVnni, "avxvnni", VectorUnit
                                                  {Amx, "amx", VectorUnit::Avx512, 3, 1U << 22U | 3U << 24U},
                                                  {ArmDot, "dotprod", VectorUnit::Neon, 0, 1U << 20U},
                                                  {ArmBf16, "bf16", VectorUnit::Neon, 1, 1U << 14U},
-{ArmI8mm, "i8mm", VectorUnit::Neon, 1, 1U << 13U}};
+                                                 {ArmI8mm, "i8mm", VectorUnit::Neon, 1, 1U << 13U}};
 
 struct CpuArchitecture {
   std::string_view name;  // as the C compiler's -march, except for "generic"

@@ -22,7 +22,8 @@ class TmaModels {
                  receivers = machine_.compile(load.receivers.defined() ? load.receivers : 0)](Thread& thread) {
       const int64_t first = machine_.locate(thread, to, product(load.box));
       const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first), offsets);
-      const Delivery delivery{*to.storage, first, product(load.box), barrier, load.receivers.defined() ? &receivers : nullptr};
+      const Delivery delivery{*to.storage, first, product(load.box), barrier,
+                              load.receivers.defined() ? &receivers : nullptr};
       deliver(thread, delivery, [&](const Storage& tile) {
         for_box(box, *to.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
           machine_.set(thread, tile, in_tile,
@@ -103,7 +104,8 @@ class TmaModels {
   };
 
   void deliver(Thread& thread, const Delivery& to, FunctionRef<void(const Storage&)> write) {
-    const Bits blocks = to.receivers != nullptr ? to_bits(machine_.decide(thread, *to.receivers)) : Bits{1} << thread.rank;
+    const Bits blocks =
+        to.receivers != nullptr ? to_bits(machine_.decide(thread, *to.receivers)) : Bits{1} << thread.rank;
     for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
       if ((blocks >> rank & 1U) == 0) continue;
       Flight& flight = flights_.start(thread, true);
