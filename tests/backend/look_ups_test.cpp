@@ -27,7 +27,8 @@ TILE_KERNEL(nibble_floats, Tensor<uint32_t, 64> Words, Tensor<float, 64> Y) {
 TEST_CASE("a table that is only looked up may have any width in the fast code") {
   const auto assumptions = [](auto body) {
     const Module module = specialize(prim_func("look_up", body, {"Table", "X", "Y"}));
-    const detail::Capabilities gpu{.has_fast_variant = true};
+    detail::Capabilities gpu{};
+    gpu.has_fast_variant = true;
     return detail::BindTarget::run(detail::ir_of(module), "cuda -arch=sm_90", gpu).assumptions.size();
   };
   CHECK(assumptions(look_up<false>) == 1);  // the range of `width`

@@ -73,7 +73,7 @@ inline constexpr const char* ws_root = "";
 struct WSSchedule {
   int64_t warps;
   std::vector<WSRole> roles;
-  std::vector<WSPipeline> pipelines;
+  std::vector<WSPipeline> pipelines{};
   std::vector<WSScope> scopes;
 };
 

@@ -161,6 +161,8 @@ TEST_CASE("a warm process finds the plan and the lowered code, and still has the
   CHECK(detail::lower_cached(specialized, portable, detail::Variant::Fast).is_restored);
   const Target unvectorized = portable.with(PassContext().set("allow_vectorize", false));
   CHECK_FALSE(detail::lower_cached(specialized, unvectorized, detail::Variant::Fast).is_restored);
-  const Target watched = portable.with({.after_each_pass = [](const PassRecord&) {}});
+  PassContext watching;
+  watching.after_each_pass = [](const PassRecord&) {};
+  const Target watched = portable.with(watching);
   CHECK_FALSE(detail::lower_cached(specialized, watched, detail::Variant::Fast).is_restored);
 }

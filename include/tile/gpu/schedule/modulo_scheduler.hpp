@@ -170,11 +170,12 @@ class ModuloScheduler {
         while (waits > 0 && !graph_[i].awaits[in_flight[waits - 1]]) --waits;
         return std::tuple{waits, !graph_[i].is_asynchronous(), !urgent[i], bool(late[i])};
       };
-      Optional<size_t> best;
+      List<size_t> ready;
       for (size_t i = 0; i < graph_.size(); ++i) {
-        if (!placed[i] && ((*ancestors)[i] & ~placed).count() == 1 && (!best || rank(i) < rank(*best))) best = i;
+        if (!placed[i] && ((*ancestors)[i] & ~placed).count() == 1) ready.push_back(i);
       }
-      const size_t next = best.value();
+      size_t next = ready.front();
+      for (const size_t i : ready) next = rank(i) < rank(next) ? i : next;
       in_flight.erase(in_flight.begin(), in_flight.begin() + std::get<0>(rank(next)));
       if (graph_[next].is_asynchronous()) in_flight.push_back(next);
       placed.set(next);
