@@ -40,6 +40,10 @@ TEST_CASE("a schedule whose pipelines cannot fit gives way") {
   const Module large = lower(specialize(find_kernel("gemm_scheduled"), set<"N">(4096), set<"K">(4096), set<"BK">(128)),
                              "cuda -arch=sm_120");
   check_contains(large.report(), {"runs without its schedule"});
+  // The planner then tries its own, and here nothing fits.
+  const Module wide = specialize(find_kernel("mla_decode"), set<"heads">(64), set<"dim">(512), set<"rope">(64),
+                                 set<"page">(64), set<"pages_each">(8));
+  check_contains(error_of([&] { lower(wide, "cuda -arch=sm_120"); }), {"bytes of shared memory"});
 }
 
 TEST_CASE("ptxas keeps the register budgets of later GPUs, whose PTX still runs on their successors", "[nvrtc][.]") {

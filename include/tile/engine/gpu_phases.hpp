@@ -105,11 +105,13 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
           (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory)))
         return run.adopt(std::move(trial));
       if (stages == 1 && !room.whole_tiles) {
-        if (!contains<Role>(trial.function.body)) return run.adopt(std::move(trial));  // pack_memory refuses it
+        if (!contains<Role>(trial.function.body) || !contains<Schedule>(run.function.body))
+          return run.adopt(std::move(trial));  // pack_memory refuses it
         run.function.report.push_back(
             {run.function.location,
              "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
-        run(RunAsWritten());
+        run.function =
+            map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
         return map_to_threads_within_memory<Gpu>(run, memory);
       }
       sends_slabs = contains<TensorStore>(trial.function.body);

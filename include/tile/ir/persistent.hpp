@@ -28,14 +28,19 @@ inline For grid_stride_loop(const PersistentFor& loop, const Launch& launch) {
   }
   if (launch.clusters) workers = launch.clusters;
   const Variable iteration = make_variable("trip");
-  const GridPoint point = panel_order(worker + iteration * workers, loop.columns, loop.rows, loop.group);
+  // All these are in range already, but only so can that be proved. A division of 64 bits is a long subroutine, which
+  // would run before each tile's first load.
+  const auto bounded = [&](const Expr& value, int least) {
+    return maximum(loop.few ? minimum(value, PersistentFor::few_tiles) : value, least);
+  };
+  const GridPoint point = panel_order(worker + iteration * workers, loop.columns, loop.rows, loop.group, bounded);
   Block body = point.lets;
-  // Both are in range already, but only so can that be proved.
   append(body, {Let{loop.row, maximum(minimum(point.along, loop.rows - 1), 0)},
                 Let{loop.column, maximum(minimum(point.across, loop.columns - 1), 0)}});
   append(body, loop.body);
-  return {iteration, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body),
-          knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
+  const Expr left = bounded(loop.rows * loop.columns - worker, 0);
+  const Expr trips = ceil_div(left, bounded(workers, 1));
+  return {iteration, trips, std::move(body), knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
 }
 
 inline Block without_schedule(const Block& block) {

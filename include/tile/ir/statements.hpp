@@ -263,11 +263,15 @@ struct PersistentFor {
   Expr group;
   Block body{};
   bool uneven = false;  // the tiles are better handed out as blocks become free
+  bool few = false;     // there are at most `few_tiles`, so that they can be counted in 32 bits
+
+  static constexpr int64_t few_tiles = int64_t{1} << 30;
   void fields(Fields& f) {
     f.value("rows", rows);
     f.value("columns", columns);
     f.value("group", group);
     f.flag("uneven", uneven);
+    f.flag("few", few);
     f.binds("row", row);
     f.binds("column", column);
     f.block("body", body);

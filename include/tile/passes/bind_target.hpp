@@ -61,6 +61,20 @@ struct BindTarget {
         if (!is_literal(pitch)) assume(equal(floor_mod(pitch, widest_access_bytes / bytes_of(tensor->type)), 0));
       }
     }
+    function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
+      if (!stmt.is<PersistentFor>()) return {stmt};
+      PersistentFor loop = *stmt.as<PersistentFor>();
+      const Expr tiles = loop.rows * loop.columns;
+      bool known_at_the_call = !tiles->reads_memory;
+      walk(tiles, [&](const Expr& part) {
+        known_at_the_call =
+            known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
+      });
+      if (is_literal(tiles) || !known_at_the_call) return {stmt};
+      assume(less_equal(tiles, PersistentFor::few_tiles));
+      loop.few = true;
+      return {loop};
+    });
     return function;
   }
 };

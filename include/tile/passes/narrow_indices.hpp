@@ -27,6 +27,11 @@ class IndexNarrower final : public ContextRewriter {
     return narrow ? renamed_[variable] = make_variable(variable->name, narrow_type) : variable;
   }
 
+  void note_unrolled(const Variable& variable, bool is_unrolled) {
+    unrolled_.erase(variable);
+    if (is_unrolled) unrolled_.insert(variable);
+  }
+
   /// Rounding down is a shift for a power of two, and plain division for what is not negative.
   Expr divide(const Expr& original, const Expr& a, const Expr& b) {
     const bool quotient = original->op == Op::FloorDiv;
@@ -53,6 +58,25 @@ class IndexNarrower final : public ContextRewriter {
     return first + cast_to(index_type, narrowed(to_expr(small))) + large.constant;
   }
 
+  bool is_constant_once_unrolled(const Expr& value) const {
+    if (value->reads_memory) return false;
+    if (value->variable) return unrolled_.contains(value->variable);
+    return std::ranges::all_of(value->args, [&](const Expr& arg) { return is_constant_once_unrolled(arg); });
+  }
+
+  /// The copies of an unrolled access to a tensor share one address, and differ by a constant in the instruction. The
+  /// next compiler sees that only if the constant is added last, in 64 bits.
+  Expr narrowed_offset(const Buffer& buffer, const Expr& offset) {
+    if (!narrows_ || buffer->scope != Scope::Global || offset->type != index_type) return narrowed(offset);
+    const Linear sum = to_linear(offset);
+    Linear shared;
+    Linear own{sum.constant};
+    for (const Term& term : sum.terms) (is_constant_once_unrolled(term.atom) ? own : shared).terms.push_back(term);
+    if (own.terms.empty() || shared.terms.empty()) return narrowed(offset);
+    return make_op(Op::Add, index_type,
+                   {cast_to(index_type, narrowed(to_expr(shared))), cast_to(index_type, narrowed(to_expr(own)))});
+  }
+
   /// The same value, as 32 bits if it is an index that fits.
   Expr narrowed(const Expr& value) {
     if (value->variable && renamed_.contains(value->variable)) return renamed_.at(value->variable);
@@ -73,7 +97,8 @@ class IndexNarrower final : public ContextRewriter {
   Expr with_narrowed_operands(const Expr& value, bool small) {
     if (value->args.empty()) return value;
     Exprs args;
-    for (const Expr& arg : value->args) args.push_back(narrowed(arg));
+    for (const Expr& arg : value->args)
+      args.push_back(value->buffer ? narrowed_offset(value->buffer, arg) : narrowed(arg));
     if (value->buffer) return with_args(value, std::move(args));
     if (value->op == Op::Cast) return small && args[0]->type == narrow_type ? args[0] : cast_to(value->type, args[0]);
 
@@ -93,7 +118,9 @@ class IndexNarrower final : public ContextRewriter {
       if (value.defined()) value = cast_to(value->type, pass.narrowed(value));
     }
     void access(const char* /*name*/, Access& access, Use /*use*/) override {
-      for (Expr& index : access.indices) index = pass.narrowed(index);
+      const bool is_offset = access.indices.size() == 1;  // and not the corner of a box
+      for (Expr& index : access.indices)
+        index = is_offset ? pass.narrowed_offset(access.buffer, index) : pass.narrowed(index);
     }
     IndexNarrower& pass;
   };
@@ -103,10 +130,12 @@ class IndexNarrower final : public ContextRewriter {
     if (const auto* let = stmt.as<Let>()) {
       const Expr value = narrowed(let->value);
       analyzer().bind_value(let->variable, let->value);
+      note_unrolled(let->variable, is_constant_once_unrolled(let->value));
       return {Let{rebind(let->variable, value->type != let->variable->type), value}};
     }
     if (const auto* found = stmt.as<For>()) {
       const Expr extent = narrowed(found->extent);
+      note_unrolled(found->variable, found->kind == LoopKind::Unrolled);
       const Variable counter = rebind(found->variable, extent->type == narrow_type);
       return {For{counter, extent, Block(descend(stmt).as<For>()->body), found->kind}};
     }
@@ -126,6 +155,7 @@ class IndexNarrower final : public ContextRewriter {
 
   bool narrows_;
   Map<Variable, Variable> renamed_;
+  Set<Variable> unrolled_;
 };
 
 /// Where that is cheaper, computes each index operation in 32 bits where its operands and result are proved to fit. On

@@ -34,7 +34,8 @@ struct NumberBlocks {
       if (launch.panel.defined()) {
         const bool columns = launch.column_panels;
         const GridPoint point =
-            panel_order(position, columns ? width : height, columns ? height : width, cast_to(type, launch.panel));
+            panel_order(position, columns ? width : height, columns ? height : width, cast_to(type, launch.panel),
+                        [](const Expr& value, int /*least*/) { return value; });
         body = located(point.lets, stmt.location());
         coordinate[columns ? 0 : 1] = point.across;
         coordinate[columns ? 1 : 0] = point.along;

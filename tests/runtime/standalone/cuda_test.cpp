@@ -59,7 +59,7 @@ TEST_CASE("each launch has the tensor maps of its own call, however many came be
     for (int64_t call = 0; call < 80; call += round + 1) {
       const int64_t rows = 100 + call / 4 % 7;
       const uintptr_t start = 0x1000000 + call / 3 % 5 * 16;
-      start_recording(4, 2);
+      start_recording(4, 3);  // A has another for its last rows
       exe(operands(rows, start));
       check_contains(stand_in::take_record(), {fmt::format("[{:#x} {}x256 of half, pitch 512, box ", start, rows),
                                                "[0x2000000 64x256 of half, pitch 512, box ", "x64, swizzle 128]"});

@@ -4,6 +4,7 @@
 
 #include "tile/analysis/overwrites.hpp"
 #include "tile/analysis/task_tree.hpp"
+#include "tile/arith/analyzer.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
 
 namespace tile::detail {
@@ -98,8 +99,16 @@ class BlockCluster {
 
   /// The Persistent loop over the clusters' tiles.
   PersistentFor over_clusters(const PersistentFor& loop) const {
-    return {outer_[0], outer_[1], ceil_div(extents_[0], sizes_[0]), ceil_div(extents_[1], sizes_[1]),
-            ceil_div(loop.group, sizes_[1])};
+    Analyzer analyzer;
+    const auto clusters = [&](const Expr& tiles, size_t axis) {
+      return analyzer.simplify(ceil_div(tiles, sizes_[axis]));
+    };
+    return {.row = outer_[0],
+            .column = outer_[1],
+            .rows = clusters(extents_[0], 0),
+            .columns = clusters(extents_[1], 1),
+            .group = clusters(loop.group, 1),
+            .few = loop.few};
   }
 
   /// Names this block's coordinates. One that has no tile takes the last.

@@ -58,7 +58,8 @@ class MissingRowFiller final : public ContextRewriter {
       return target;
     };
     Block edge;
-    const Expr pieces = add_let(edge, "pieces", ceil_div(maximum(minimum(inside, 2 * height), 0), height));
+    const Expr pieces =
+        add_let(edge, "pieces", cast_to(index_type, less(0, inside)) + cast_to(index_type, less(height, inside)));
     edge.push_back(make_loop("piece", pieces, LoopKind::Serial, [&](const Expr& piece) -> Block {
       TensorLoad part = load;
       part.target = target_at(piece);
