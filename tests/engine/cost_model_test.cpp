@@ -95,6 +95,7 @@ TEST_CASE("a loop runs as long as the scalars and the typical values say") {
   CHECK(std::abs(seconds(10, 4) / seconds(10, 1) - 4) < 0.2);
   CHECK(std::abs(seconds(40, 1) / seconds(10, 1) - 4) < 0.2);
   check_contains(error_of([] { estimate(estimated_copy, hopper); }), {"needs `M`"});
+  check_contains(error_of([] { estimate(estimated_copy, hopper, set<"M">(-4)); }), {"`M` cannot be -4"});
 }
 
 TEST_CASE("a loop that the data end is taken to reach its bound") {

@@ -234,5 +234,6 @@ TEST_CASE("shapes that disagree are refused at the caller's line") {
       prim_func("mismatch",
                 +[](Tensor<half, M, K> X, Tensor<half, N, K + 1> W, Tensor<half, M, N> Y) { kernels::linear(X, W, Y); },
                 {"X", "W", "Y"});
-  check_contains(error_of([&] { specialize(kernel, N = 8, K = 8); }), {line_of(kernel, "kernels::linear"), "require("});
+  check_contains(error_of([&] { specialize(kernel, N = 8, K = 8); }),
+                 {line_of(kernel, "kernels::linear"), "the same K"});
 }

@@ -254,10 +254,10 @@ TEST_CASE("a repacking that would lose bits, offsets or groups is refused") {
     });
   };
   CHECK(refusal(decode_gguf<2>, 144, gguf_type(2).packing) == "no error");
-  check_contains(refusal(decode_gguf<2>, 144, gguf_type(1).packing), {"require("});
-  check_contains(refusal(decode_gguf<0>, 272, gguf_type(1).packing), {"require("});
-  check_contains(refusal(decode_gguf<3>, 210, gguf_type(0).packing), {"require("});
-  check_contains(refusal(decode_gguf<1>, 145, gguf_type(1).packing), {"require("});
+  check_contains(refusal(decode_gguf<2>, 144, gguf_type(1).packing), {"must have 2 parts"});
+  check_contains(refusal(decode_gguf<0>, 272, gguf_type(1).packing), {"the source's bits"});
+  check_contains(refusal(decode_gguf<3>, 210, gguf_type(0).packing), {"groups that divide"});
+  check_contains(refusal(decode_gguf<1>, 145, gguf_type(1).packing), {"whole number"});
 }
 
 TEST_CASE("each format decodes as an outside implementation does", "[.][weight_samples]") {

@@ -119,6 +119,20 @@ TEST_CASE("the macro reads parameter names, and a host literal does not widen fl
                  {line_of(spelled, "require("), "breaks require(M % 2 == 0)"});
 }
 
+TEST_CASE("a requirement gives its reason, and may be repeated in a loop but not made there") {
+  const auto body = +[](Scalar<int32_t> step) {
+    require(step > 0, "a step goes forward");
+    for (auto block : Kernel(1))
+      for (auto i : Serial(2)) require(step > 0);
+  };
+  check_contains(error_of([&] { interpret(prim_func("forward", body, {"step"}), 0); }), {"a step goes forward"});
+  const auto nested = +[](Scalar<int32_t> step) {
+    for (auto block : Kernel(1))
+      for (auto i : Serial(2)) require(step > 0, "a step goes forward");
+  };
+  check_contains(error_of([&] { prim_func("nested", nested, {"step"}).script(); }), {"Move it out of loops"});
+}
+
 TILE_KERNEL(control_flow, Tensor<int64_t, 2, 4> out) {
   for (auto block : Kernel(2)) {
     Var<int64_t> sum = 0;

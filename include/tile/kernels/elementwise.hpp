@@ -34,7 +34,8 @@ template <Matrix X, std::invocable<Value<float>> Activation, class Result>
 void gated_activation(const X& x, const Activation& activation, const Result& y,
                       SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(x) / 2;
-  require({detail::columns_of(x) % 2 == 0, where});
+  require({detail::columns_of(x) % 2 == 0, where},
+          "each row must be a gate and as many elements of up, but its length is odd");
   const auto product = [&](const Index& i, const Index& j) { return activation(x(i, j)) * x(i, width + j); };
   evaluate(computed<float>(detail::rows_of(x), width, product), y, where);
 }

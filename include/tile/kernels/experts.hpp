@@ -20,7 +20,8 @@ void choose_experts(const Logits& logits, const Chosen& chosen, const Shares& we
   constexpr int lines = 4;
   const Index experts = detail::columns_of(logits);
   const Index top = extent_of<1>(chosen);
-  require({top <= experts && extent_of<0>(chosen) == detail::rows_of(logits), where});
+  require({top <= experts && extent_of<0>(chosen) == detail::rows_of(logits), where},
+          "each token must have a row of choices, and no more of them than there are experts");
   detail::require_shape(weights, extent_of<0>(chosen), top, where);
   for (auto block : Kernel(ceildiv(extent_of<0>(chosen), lines), dependent_launch)) {
     const Index first = block * lines;
@@ -46,7 +47,7 @@ void sort_by_expert(const Chosen& chosen, const Starts& starts, const Tokens& to
   const Index experts = extent_of<0>(starts) - 1;
   const Index top = extent_of<1>(chosen);
   const Index count = extent_of<0>(chosen) * top;
-  require({extent_of<0>(token_of) == count, where});
+  require({extent_of<0>(token_of) == count, where}, "there must be a slot for each choice of each token");
   detail::require_shape(slot_of, extent_of<0>(chosen), top, where);
   // The last block takes the choices that are no expert.
   for (auto e : Kernel(experts + 1, threads(256), dependent_launch)) {
@@ -82,7 +83,8 @@ void sort_by_expert(const Chosen& chosen, const Starts& starts, const Tokens& to
 template <Matrix Results, TensorOfRank<2> Slots, TensorOfRank<2> Shares, class Result>
 void combine_experts(const Results& results, const Slots& slot_of, const Shares& weights, const Result& y,
                      SourceLocation where = SourceLocation::here()) {
-  detail::require_shape(weights, extent_of<0>(slot_of), extent_of<1>(slot_of), where);
+  detail::require_shape(weights, extent_of<0>(slot_of), extent_of<1>(slot_of), where,
+                        "the shares must have the shape of the slots");
   const auto weighted = [&](const Index& token, const Index& j) {
     Var<float> sum = 0;
     for (auto c : Unroll(extent_of<1>(slot_of))) sum += weights(token, c) * results(slot_of(token, c), j);
@@ -124,7 +126,7 @@ void list_tiles(const auto& starts, const auto& table, const GemmTiles& tiles) {
 
 template <Matrix X, Matrix W, Matrix... Others>
 GemmTiles grouped_tiles(const X& /*x*/, const std::tuple<W, Others...>& /*w*/) {
-  constexpr int step = requires { W::template tiles<1>(); } ? 128 : 64;
+  constexpr int step = OwnTiles<W> ? 128 : 64;
   constexpr Const<"grouped_rows"> rows{128};
   annotate_candidates(rows, {fewest_grouped_rows, 64, 128});
   return {.rows = rows,
@@ -154,8 +156,10 @@ void grouped_linear(const X& x, const Ws& w, const Starts& starts, const Result&
   const Index across = ceildiv(columns, width);
   require_members(w, experts, where);
   require_product(x, weights, y, where);
-  require({extent_of<0>(table) > rows_of(x) / (given ? tiles.rows : fewest_grouped_rows) + experts, where});
-  require({extent_of<1>(table) == int{TableColumns}, where});
+  require_step(tiles, weights, where);
+  require({extent_of<0>(table) > rows_of(x) / (given ? tiles.rows : fewest_grouped_rows) + experts, where},
+          "the table is too short. Declare it as a GroupTable of the slots and experts");
+  require({extent_of<1>(table) == int{TableColumns}, where}, "the table must be declared as a GroupTable");
   annotate_typical_value(table, rows_of(x) / tiles.rows + min(rows_of(x), experts));
 
   list_tiles(starts, table, tiles);
@@ -181,7 +185,8 @@ void grouped_linear(const X& x, const Ws& w, const Starts& starts, const Result&
         store_tile(window<0>(y, first, count), count, columns, 0, column, sums);
       } else if constexpr (requires { y.epilogue; }) {
         const auto shifted = [&](const Index& i, const Index& n, auto... values) {
-          return y.epilogue(first + i, n, values...);
+          // The rows after these are other blocks' to write.
+          return y.epilogue(select(i < count, first + i, -1), n, values...);
         };
         store_tile(with_epilogue(window<0>(y.target, first, count), shifted), count, columns, 0, column, sums);
       } else {

@@ -33,9 +33,6 @@ concept Weights = requires(const W& w) { detail::as_tuple(w); };
 
 namespace detail {
 
-template <class T>
-inline constexpr bool is_integer = std::integral<T> || std::same_as<T, int4_t> || std::same_as<T, uint4_t>;
-
 /// The type of X's tiles, beside those of Other. The language's gemm takes two types only if one has 8 bits or fewer.
 template <Matrix X, Matrix Other>
 constexpr auto factor_type() {
@@ -60,15 +57,28 @@ using SumType =
 template <Matrix X, Matrix W, Matrix... Others, class Result>
 void require_product(const X& x, const std::tuple<W, Others...>& weights, const Result& y, SourceLocation where) {
   const Index columns = rows_of(std::get<0>(weights));
-  std::apply([&](const auto&... w) { (require_shape(w, columns, columns_of(x), where), ...); }, weights);
+  const auto keep_apart = [&, result = tensor_of(y)](const auto& operand) {
+    if (const auto read = tensor_of(operand);
+        read.trace != 0 && read.trace == result.trace && read.index == result.index)
+      tile::detail::fail(where, "a product cannot overwrite its own operand. Give it another tensor for the result");
+  };
+  keep_apart(x);
+  std::apply([&](const auto&... w) { (keep_apart(w), ...); }, weights);
+  const char* unequal = "the operands must have the same K, and several weights the same shape";
+  std::apply([&](const auto&... w) { (require_shape(w, columns, columns_of(x), where, unequal), ...); }, weights);
   require_shape(y, rows_of(x), columns, where);
+}
+
+template <Matrix... W>
+void require_step(const GemmTiles& tiles, const std::tuple<W...>& /*w*/, SourceLocation where) {
+  if constexpr ((OwnTiles<W> || ...)) require({tiles.step == 128, where}, "mma_packed weights need a step of 128");
 }
 
 /// The tiles that were given, or else those that the compiler chooses. Weights may have candidates of their own.
 template <Matrix X, Matrix W, Matrix... Others>
 GemmTiles tiles_for(const std::optional<GemmTiles>& given, const X& /*x*/, const std::tuple<W, Others...>& /*w*/) {
   if (given) return *given;
-  if constexpr (requires { W::template tiles<1>(); }) {
+  if constexpr (OwnTiles<W>) {
     return W::template tiles<1 + sizeof...(Others)>();
   } else {
     const GemmTiles t =
@@ -142,7 +152,9 @@ auto member_of(const Batch& batch, const Index& b) {
 
 template <class Batch>
 void require_members(const Batch& batch, const Index& count, SourceLocation where) {
-  if constexpr (TensorOfRank<Batch, 3>) require({extent_of<0>(batch) == count, where});
+  if constexpr (TensorOfRank<Batch, 3>)
+    require({extent_of<0>(batch) == count, where},
+            "each tensor of rank 3 must have one matrix for each product or expert");
   if constexpr (requires { std::tuple_size<Batch>::value; })
     std::apply([&](const auto&... one) { (require_members(one, count, where), ...); }, batch);
 }
@@ -158,6 +170,7 @@ void linear(const X& x, const W& w, const Result& y, const std::optional<GemmTil
   const auto weights = as_tuple(w);
   require_product(x, weights, y, where);
   const GemmTiles tiles = tiles_for(given, x, weights);
+  require_step(tiles, weights, where);
   const Index width = tiles.columns / static_cast<int>(std::tuple_size_v<decltype(weights)>);
   const Index rows = rows_of(x);
   const Index columns = rows_of(std::get<0>(weights));
@@ -168,10 +181,10 @@ void linear(const X& x, const W& w, const Result& y, const std::optional<GemmTil
 }
 
 /// c = a * b, for a of [M, K] and b of [K, N].
-template <Matrix A, Matrix B, class Result>
+template <Matrix A, Weights B, class Result>
 void matmul(const A& a, const B& b, const Result& c, const std::optional<GemmTiles>& tiles = {},
             SourceLocation where = SourceLocation::here()) {
-  linear(a, transposed(b), c, tiles, where);
+  linear(a, detail::transformed(detail::as_tuple(b), [](const auto& one) { return transposed(one); }), c, tiles, where);
 }
 
 /// `count` products of one shape. Each argument is a tensor of rank 3, or a lambda that gives linear's argument for an
@@ -185,6 +198,7 @@ void batched_linear(const Index& count, const Xs& x, const Ws& w, const Results&
   require_members(std::tuple{x, w, y}, count, where);
   require_product(member_of(x, 0), weights, member_of(y, 0), where);
   const GemmTiles tiles = tiles_for(given, member_of(x, 0), weights);
+  require_step(tiles, weights, where);
   const Index width = tiles.columns / static_cast<int>(std::tuple_size_v<decltype(weights)>);
   const Index rows = rows_of(member_of(x, 0));
   const Index columns = rows_of(std::get<0>(weights));

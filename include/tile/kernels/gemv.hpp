@@ -132,7 +132,9 @@ auto lines_for(const std::tuple<W...>& weights, SourceLocation where) {
   if constexpr ((is_mma_packed<W> && ...)) {
     std::apply(
         [&](const auto&... w) {
-          (require({w.bits() == first.bits() && w.group % 16 == 0, where}), ...);
+          (require({w.bits() == first.bits() && w.group % 16 == 0, where},
+                   "gemv needs packed weights to have the same bits, in groups of 16 or more. Use linear"),
+           ...);
         },
         weights);
     return PackedLines{first.columns};

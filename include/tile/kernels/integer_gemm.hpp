@@ -72,8 +72,8 @@ void integer_linear(const Q& q, const Scales& scales, const Sums& sums, const W&
   const Index rows = extent_of<0>(q);
   const Index columns = rows_of(std::get<0>(weights));
   require_product(q, weights, y, where);
-  require_shape(scales, rows, extent_of<1>(q) / byte_group, where);
-  require_shape(sums, rows, extent_of<1>(q) / byte_group, where);
+  require_shape(scales, rows, extent_of<1>(q) / byte_group, where, "the scales must be [M, K / 32]");
+  require_shape(sums, rows, extent_of<1>(q) / byte_group, where, "the sums must be [M, K / 32]");
   const auto multiply = [&](const Index& panel, const Index& first, int height) {
     const auto quads = load_tile<int32_t>("quads", view<int32_t>(q), first, 0, height, extent_of<1>(q) / 4);
     const auto own_scales = load_tile<float>("scales", scales, first, 0, height, extent_of<1>(scales));

@@ -48,6 +48,13 @@ struct HeldAs : std::type_identity<float> {};
 template <Typed X>
 struct HeldAs<X> : std::type_identity<typename X::ElementT> {};
 
+template <class T>
+inline constexpr bool is_integer = std::integral<T> || std::same_as<T, int4_t> || std::same_as<T, uint4_t>;
+
+/// Weights that multiply only in steps of their own, and so have their own candidates.
+template <class W>
+concept OwnTiles = requires { W::template tiles<1>(); };
+
 /// The bytes of tensors that one tile of a gemm's operand takes.
 template <Matrix X>
 Index tile_bytes(const X& x, const Index& rows, const Index& columns) {
@@ -93,6 +100,23 @@ struct Transposed {
 };
 
 template <class X>
+struct TypeOf {};
+template <Typed X>
+struct TypeOf<X> {
+  using ElementT = typename X::ElementT;
+};
+
+/// The same for a matrix that is no tensor. Its tiles are made an element at a time.
+template <Matrix X>
+struct Swapped : TypeOf<X> {
+  X source;
+  Index rows = source.columns;
+  Index columns = source.rows;
+
+  auto operator()(const Index& i, const Index& j) const { return source(j, i); }
+};
+
+template <class X>
 concept TransposedTiles = X::has_transposed_tiles;
 
 template <class T, Matrix X, class Prologue>
@@ -106,6 +130,11 @@ struct WithPrologue {
   Index columns = columns_of(source);
 
   Value<T> operator()(const Index& i, const Index& j) const { return prologue(i, j, source(i, j)); }
+  template <int matrices>
+    requires OwnTiles<X>
+  static auto tiles() {
+    return X::template tiles<matrices>();
+  }
   /// The source is copied as it is, so that its loads can run ahead.
   template <class Factor>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
@@ -140,7 +169,14 @@ struct Gathered {
   Index rows = extent_of<0>(ids);
   Index columns = columns_of(source);
 
-  Value<ElementT> operator()(const Index& i, const Index& j) const { return source(ids(i), j); }
+  Value<ElementT> operator()(const Index& i, const Index& j) const {
+    if constexpr (TensorOfRank<X, 2>) {
+      return source(ids(i), j);
+    } else {
+      const Index id = ids(i);
+      return select(id >= 0 && id < source.rows, cast<ElementT>(source(id, j)), ElementT{});
+    }
+  }
   template <class T>
     requires TensorOfRank<X, 2>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
@@ -171,17 +207,36 @@ void store(const Result& result, const Index& i, const Index& j, const Value<boo
 }
 
 template <class Result>
-void require_shape(const Result& result, const Index& rows, const Index& columns, SourceLocation where) {
-  if constexpr (Matrix<Result>) require({rows_of(result) == rows && columns_of(result) == columns, where});
-  if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where);
+void require_shape(const Result& result, const Index& rows, const Index& columns, SourceLocation where,
+                   const char* reason = "the result does not have the shape that the operands give") {
+  if constexpr (Matrix<Result>) require({rows_of(result) == rows && columns_of(result) == columns, where}, reason);
+  if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where, reason);
+}
+
+/// The tensor that an operand reads or a result writes, or else an absent one.
+template <class X>
+tile::detail::RegionRef tensor_of(const X& x) {
+  if constexpr (TensorOfRank<X, 2>) {
+    return x.region();
+  } else if constexpr (requires { x.source; }) {
+    return tensor_of(x.source);
+  } else if constexpr (requires { x.target; }) {
+    return tensor_of(x.target);
+  } else {
+    return {};
+  }
 }
 
 }  // namespace detail
 
 /// The matrix whose element (i, j) is x(j, i).
-template <TensorOfRank<2> X>
+template <Matrix X>
 auto transposed(const X& x) {
-  return detail::Transposed<X>{x};
+  if constexpr (TensorOfRank<X, 2>) {
+    return detail::Transposed<X>{x};
+  } else {
+    return detail::Swapped<X>{{}, x};
+  }
 }
 template <class X>
 X transposed(const detail::Transposed<X>& x) {
@@ -193,6 +248,13 @@ template <class T = void, Matrix X, class Prologue>
 auto with_prologue(const X& x, Prologue prologue) {
   using Element = std::conditional_t<std::is_void_v<T>, typename detail::HeldAs<X>::type, T>;
   return detail::WithPrologue<Element, X, Prologue>{x, std::move(prologue)};
+}
+
+template <class T, TensorOfRank<2> X, class Prologue>
+auto transposed(const detail::WithPrologue<T, X, Prologue>& x) {
+  return with_prologue<T>(transposed(x.source), [prologue = x.prologue](const Index& i, const Index& j, auto element) {
+    return prologue(j, i, element);
+  });
 }
 
 /// The matrix of `element(row, column)`, rounded to T.

@@ -134,7 +134,9 @@ using LanePacked = Packed<LaneOrder, Words, Scales>;
 template <class Words, class Scales>
 void require_packed(const Words& /*words*/, const Scales& scales, const Index& bits, SourceLocation where) {
   static_assert(std::same_as<typename Words::ElementT, uint32_t>, "tile: packed weights are words. Use uint32_t");
-  require({(bits == 4 || bits == 8) && (extent_of<2>(scales) == 1 || extent_of<2>(scales) == 2), where});
+  static_assert(!is_integer<typename Scales::ElementT>, "tile: scales are floats. Use half, bfloat16 or float");
+  require({(bits == 4 || bits == 8) && (extent_of<2>(scales) == 1 || extent_of<2>(scales) == 2), where},
+          "packed weights must have 4 or 8 bits, and their scales 1 or 2 parts");
 }
 
 }  // namespace detail
@@ -147,9 +149,11 @@ auto mma_packed(const Words& words, const Scales& scales, const Index& depth,
   constexpr int step = detail::MmaOrder::step;
   const Index bits = extent_of<2>(words) / 4;
   detail::require_packed(words, scales, bits, where);
-  require({extent_of<0>(words) == ceildiv(depth, step) && extent_of<2>(words) % 4 == 0, where});
-  require({extent_of<0>(scales) == extent_of<0>(words) && extent_of<3>(scales) == extent_of<1>(words), where});
-  require({step % extent_of<1>(scales) == 0, where});
+  require({extent_of<0>(words) == ceildiv(depth, step) && extent_of<2>(words) % 4 == 0, where},
+          "the words must be [ceildiv(K, 128), N, 4 * bits]");
+  require({extent_of<0>(scales) == extent_of<0>(words) && extent_of<3>(scales) == extent_of<1>(words), where},
+          "the scales must be [ceildiv(K, 128), 128 / group, parts, N]");
+  require({step % extent_of<1>(scales) == 0, where}, "the groups must divide 128");
   return detail::MmaPacked<Words, Scales>{
       {words, scales, extent_of<1>(words), depth, bits, step / extent_of<1>(scales)}};
 }
@@ -163,11 +167,14 @@ auto lane_packed(const Words& words, const Scales& scales, const Index& rows, co
   const Index bits = extent_of<1>(words) * 32 / depth;
   const Index group = depth / extent_of<1>(scales);
   detail::require_packed(words, scales, bits, where);
-  require(
-      {depth % 32 == 0 && extent_of<1>(words) * 32 == depth * bits && extent_of<1>(scales) * group == depth, where});
-  require({extent_of<0>(words) == ceildiv(rows, panel) && extent_of<0>(scales) == extent_of<0>(words), where});
-  require({extent_of<2>(words) == panel && extent_of<3>(scales) == panel, where});
-  require({group == 32 || (group == 16 && bits == 8 && extent_of<2>(scales) == 1), where});
+  require({depth % 32 == 0 && extent_of<1>(words) * 32 == depth * bits && extent_of<1>(scales) * group == depth, where},
+          "K must be a multiple of 32, which the words and the scales' groups fill exactly");
+  require({extent_of<0>(words) == ceildiv(rows, panel) && extent_of<0>(scales) == extent_of<0>(words), where},
+          "the words and the scales must have ceildiv(N, 32) panels");
+  require({extent_of<2>(words) == panel && extent_of<3>(scales) == panel, where},
+          "the last extent of the words and of the scales must be 32");
+  require({group == 32 || (group == 16 && bits == 8 && extent_of<2>(scales) == 1), where},
+          "a group must be 32, or 16 with 8 bits and 1 part");
   return detail::LanePacked<Words, Scales>{words, scales, rows, depth, bits, group};
 }
 
@@ -179,9 +186,12 @@ void repack(const Source& source, const detail::Packed<Order, Words, Scales>& ta
   constexpr int lines = detail::LaneOrder::panel;
   const Index bits = target.field_bits;
   const Index depth = ceildiv(target.columns, detail::MmaOrder::step) * detail::MmaOrder::step;
-  detail::require_shape(source, target.rows, target.columns, where);
-  require({bits >= Source::width && source.group % target.group == 0, where});
-  if constexpr (Source::has_offsets) require({target.parts() == 2, where});
+  detail::require_shape(source, target.rows, target.columns, where,
+                        "the source and the target must have the same N and K");
+  require({bits >= Source::width && source.group % target.group == 0, where},
+          "the target must have at least the source's bits, and groups that divide the source's");
+  if constexpr (Source::has_offsets)
+    require({target.parts() == 2, where}, "this format has offsets, so the target's scales must have 2 parts");
   for (auto block : Kernel(ceildiv(target.rows, lines))) {
     for (auto [i, word] : Parallel(lines, depth * bits / 32)) {
       const Index n = block * lines + i;

@@ -30,13 +30,17 @@ void quantize_rows(const X& x, const Q& q, const Scales& scales, const Sums& sum
   using Code = typename Q::ElementT;
   constexpr float largest = largest_of<Code>();
   static_assert(largest > 0, "tile: quantize gives int8_t, int4_t or floats of 8 or 4 bits. Convert with evaluate");
+  static_assert(!is_integer<typename Scales::ElementT>, "tile: scales are floats. For bytes of e8m0, take a view");
   const auto terms = without_factors(x);
   const Index width = columns_of(terms);
   const Index groups = extent_of<1>(scales);
   const Index size = width / groups;
   require_shape(q, rows_of(terms), width, where);
-  require({extent_of<0>(scales) == rows_of(terms) && size * groups == width, where});
-  for (auto m : Kernel(rows_of(terms), threads(min(ceildiv(width, 1024) * 32, 1024)), dependent_launch)) {
+  require({extent_of<0>(scales) == rows_of(terms) && size * groups == width, where},
+          "the scales must have x's rows, and a number of groups that divides its columns");
+  const Index parts = min(ceildiv(width, 32 * 1024), 8);
+  const Index workers = min(ceildiv(width, 1024 * parts) * 32, 1024);
+  for (auto m : Kernel(rows_of(terms), threads(workers), spread(parts), dependent_launch)) {
     const auto values = fragment_of<float>("values", groups, size);
     const auto steps = fragment_of<float>("steps", groups);
     const auto inverses = fragment_of<float>("inverses", groups);
@@ -50,8 +54,7 @@ void quantize_rows(const X& x, const Q& q, const Scales& scales, const Sums& sum
     }
     for (auto [g, k] : Parallel(groups, size)) {
       const auto scaled = values(g, k) * inverses(g);
-      constexpr bool is_integer = std::same_as<Code, int8_t> || std::same_as<Code, int4_t>;
-      values(g, k) = is_integer ? Value<float>(clamp(rint(scaled), -largest, largest)) : scaled;
+      values(g, k) = is_integer<Code> ? Value<float>(clamp(rint(scaled), -largest, largest)) : scaled;
       q(m, g * size + k) = values(g, k);
     }
     if constexpr (TensorOfRank<Sums, 2>) {

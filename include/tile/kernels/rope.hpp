@@ -13,7 +13,7 @@ enum class RopeStyle : uint8_t { Halves, Neighbours };
 template <std::invocable<Index> Frequency, TensorOfRank<3> Table>
 void rope_table(const Frequency& frequency, const Table& table, SourceLocation where = SourceLocation::here()) {
   constexpr int lines = 16;
-  require({extent_of<1>(table) == 2, where});
+  require({extent_of<1>(table) == 2, where}, "the table must be [positions, 2, pairs]");
   for (auto block : Kernel(ceildiv(extent_of<0>(table), lines))) {
     for (auto [i, pair] : Parallel(lines, extent_of<2>(table))) {
       const Index position = block * lines + i;
@@ -48,8 +48,9 @@ void rotate_heads(const auto& source, const auto& target, const auto& table, con
 }
 
 void require_rope(const auto& x, const auto& positions, const auto& table, SourceLocation where) {
-  require({extent_of<0>(x) == extent_of<0>(positions), where});
-  require({extent_of<1>(table) == 2 && 2 * extent_of<2>(table) <= extent_of<2>(x), where});
+  require({extent_of<0>(x) == extent_of<0>(positions), where}, "each token must have a position");
+  require({extent_of<1>(table) == 2 && 2 * extent_of<2>(table) <= extent_of<2>(x), where},
+          "the table must be [positions, 2, pairs], with at most dim / 2 pairs");
 }
 
 }  // namespace detail
@@ -74,10 +75,14 @@ void rope_append(const Q& q, const K& k, const V& v, const Positions& positions,
   const Index turned = 2 * extent_of<2>(table);
   detail::require_rope(q, positions, table, where);
   detail::require_rope(k, positions, table, where);
-  require({extent_of<0>(v) == extent_of<0>(k) && extent_of<0>(slots) == extent_of<0>(k), where});
-  require({extent_of<2>(keys) == extent_of<1>(k) && extent_of<3>(keys) == extent_of<2>(k), where});
-  require({extent_of<2>(values) == extent_of<1>(v) && extent_of<3>(values) == extent_of<2>(v), where});
-  require({extent_of<0>(values) == extent_of<0>(keys) && extent_of<1>(values) == page, where});
+  require({extent_of<0>(v) == extent_of<0>(k) && extent_of<0>(slots) == extent_of<0>(k), where},
+          "k, v and the slots must have the same tokens");
+  require({extent_of<2>(keys) == extent_of<1>(k) && extent_of<3>(keys) == extent_of<2>(k), where},
+          "the keys' cache must have k's heads and dim");
+  require({extent_of<2>(values) == extent_of<1>(v) && extent_of<3>(values) == extent_of<2>(v), where},
+          "the values' cache must have v's heads and dim");
+  require({extent_of<0>(values) == extent_of<0>(keys) && extent_of<1>(values) == page, where},
+          "both caches must have the same pages");
   for (auto token : Kernel(extent_of<0>(q), dependent_launch)) {
     const Index slot = slots(token);
     const auto key = keys(floordiv(slot, page), floormod(slot, page), All, All);

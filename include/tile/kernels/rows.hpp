@@ -14,8 +14,8 @@ struct RowTiles {
   Index warps = 8;
 
   Index capacity() const { return held * 32 * warps; }
-  /// The rows of one block.
-  Index rows(const Index& width) const { return max(capacity() / width, 1); }
+  /// The rows of one block. Each also has a few sums, which count as some elements.
+  Index rows(const Index& width) const { return max(capacity() / max(width, 8), 1); }
 
   /// A launch that calls `body` with each block's first row. Rows that are still too wide first put `stretch` times as
   /// much in each thread, and then take more threads.
@@ -31,6 +31,14 @@ struct RowTiles {
 };
 
 namespace detail {
+
+/// Rows are held as they are stored, or as the floats that they are computed in if that takes less room.
+template <class X, class Own = typename HeldAs<X>::type>
+using HeldType = std::conditional_t<(sizeof(Own) > sizeof(float)), float, Own>;
+
+/// How many of them go in the register of one float, for RowTiles::for_each.
+template <class X>
+inline constexpr int stretch_of = sizeof(HeldType<X>) < sizeof(float) ? 2 : 1;
 
 /// The rows of x that one block holds.
 template <Matrix X>
@@ -77,7 +85,7 @@ class HeldRows {
   }
 
  private:
-  using Held = typename HeldAs<X>::type;
+  using Held = HeldType<X>;
 
   Index first_;
   Index count_;
@@ -89,7 +97,8 @@ class HeldRows {
 template <Matrix X, class Result>
 void for_held_rows(const X& x, const Result& y, const RowTiles& tiles, SourceLocation where, const auto& body) {
   require_shape(y, rows_of(x), columns_of(x), where);
-  tiles.for_each(rows_of(x), columns_of(x), [&](const Index& first) { body(HeldRows(x, first, tiles), first); });
+  tiles.for_each(
+      rows_of(x), columns_of(x), [&](const Index& first) { body(HeldRows(x, first, tiles), first); }, stretch_of<X>);
 }
 
 template <Matrix X, TensorOfRank<1> Scales>
@@ -131,7 +140,7 @@ concept Rows = requires(const X& x) { detail::without_factors(x); };
 template <Matrix X, TensorOfRank<1> Scales>
 auto rms_normalized(const X& x, const Scales& weights, const Value<float>& epsilon,
                     SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(weights) == detail::columns_of(x), where});
+  require({extent_of<0>(weights) == detail::columns_of(x), where}, "the weights must be as long as a row");
   return detail::RmsNormalized<X, Scales>{x, weights, epsilon};
 }
 
@@ -139,7 +148,7 @@ auto rms_normalized(const X& x, const Scales& weights, const Value<float>& epsil
 template <Matrix X, TensorOfRank<1> Scales, class Result>
 void rms_norm(const X& x, const Scales& weights, const Value<float>& epsilon, const Result& y,
               const RowTiles& tiles = {}, SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(weights) == detail::columns_of(x), where});
+  require({extent_of<0>(weights) == detail::columns_of(x), where}, "the weights must be as long as a row");
   detail::for_held_rows(x, y, tiles, where, [&](const auto& held, const Index&) {
     const auto factors = held.inverse_rms(held, epsilon);
     held.store_to(y, [&](const Index& i, const Index& j) { return held(i, j) * factors(i) * weights(j); });
@@ -150,8 +159,9 @@ void rms_norm(const X& x, const Scales& weights, const Value<float>& epsilon, co
 template <Matrix X, TensorOfRank<2> Residual, TensorOfRank<1> Scales, class Result>
 void add_rms_norm(const X& x, const Residual& residual, const Scales& weights, const Value<float>& epsilon,
                   const Result& y, const RowTiles& tiles = {}, SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(weights) == detail::columns_of(x), where});
-  detail::require_shape(x, extent_of<0>(residual), extent_of<1>(residual), where);
+  require({extent_of<0>(weights) == detail::columns_of(x), where}, "the weights must be as long as a row");
+  detail::require_shape(x, extent_of<0>(residual), extent_of<1>(residual), where,
+                        "x and the residual must have the same shape");
   const auto sum = with_prologue(residual, [&](const Index& i, const Index& j, auto old) { return old + x(i, j); });
   detail::for_held_rows(sum, y, tiles, where, [&](const auto& held, const Index&) {
     const auto factors = held.inverse_rms(held, epsilon);
@@ -165,7 +175,8 @@ template <Matrix X, TensorOfRank<1> Scales, TensorOfRank<1> Biases, class Result
 void layer_norm(const X& x, const Scales& weights, const Biases& biases, const Value<float>& epsilon, const Result& y,
                 const RowTiles& tiles = {}, SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(x);
-  require({extent_of<0>(weights) == width && extent_of<0>(biases) == width, where});
+  require({extent_of<0>(weights) == width && extent_of<0>(biases) == width, where},
+          "the weights and the biases must be as long as a row");
   detail::for_held_rows(x, y, tiles, where, [&](const auto& held, const Index&) {
     const auto means = held.sums(held, [&](const Value<float>& sum) { return sum / cast<float>(width); });
     const auto centred = [&](const Index& i, const Index& j) { return held(i, j) - means(i); };
@@ -189,8 +200,9 @@ template <Matrix X, TensorOfRank<1> Labels, TensorOfRank<1> Losses>
 void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, const RowTiles& tiles = {},
                    SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(logits);
-  require({extent_of<0>(labels) == detail::rows_of(logits) && extent_of<0>(losses) == extent_of<0>(labels), where});
-  tiles.for_each(detail::rows_of(logits), width, [&](const Index& first) {
+  require({extent_of<0>(labels) == detail::rows_of(logits) && extent_of<0>(losses) == extent_of<0>(labels), where},
+          "each row must have a label and a loss");
+  const auto of_rows = [&](const Index& first) {
     const detail::HeldRows held(logits, first, tiles);
     const auto peaks = held.peaks();
     const auto logs = held.sums(held.weights(peaks), [](const Value<float>& sum) { return log(sum); });
@@ -198,7 +210,8 @@ void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, 
       const Index label = labels(first + i);
       losses(first + i) = select(label >= 0 && label < width, logs(i) + (peaks(i) - logits(first + i, label)), 0);
     }
-  });
+  };
+  tiles.for_each(detail::rows_of(logits), width, of_rows, detail::stretch_of<X>);
 }
 
 }  // namespace tile::kernels

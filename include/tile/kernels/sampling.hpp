@@ -73,7 +73,10 @@ void sample(const Logits& logits, const Tokens& tokens, const Options& options =
   const Index count = detail::columns_of(logits);
   const Index parts = min(ceildiv(count, 8192), 8);
   const Index warps = min(ceildiv(count, parts * 32 * 32 * 4) * 4, 32);  // with up to 32 elements in a thread
-  require({extent_of<0>(tokens) == detail::rows_of(logits), where});
+  require({extent_of<0>(tokens) == detail::rows_of(logits), where}, "each row of the logits must have a token");
+  using Token = typename Tokens::ElementT;
+  static_assert(std::integral<Token> && sizeof(Token) >= 4,
+                "tile: a token may not fit that type. Use int32_t or int64_t");
   for (auto row : Kernel(detail::rows_of(logits), threads(32 * warps), spread(parts), dependent_launch)) {
     const Sampling own = [&] {
       if constexpr (std::invocable<Options, Index>) {

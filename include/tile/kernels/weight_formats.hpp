@@ -101,7 +101,8 @@ struct GgufWeights {
   static constexpr bool has_offsets = requires { &Layout::offset; };
 
   GgufWeights(const Bytes& file, SourceLocation where) : bytes(file) {
-    require({extent_of<1>(bytes) % Layout::bytes == 0, where});
+    require({extent_of<1>(bytes) % Layout::bytes == 0, where},
+            "a row's bytes are not a whole number of this format's blocks");
   }
 
   Value<int32_t> integer(const Index& n, const Index& k) const {
@@ -180,10 +181,12 @@ struct Mxfp4Weights {
 };
 
 template <class Zeros, class Scales>
-void require_groups(const Zeros& zeros, const Scales& scales, const Index& rows, const Index& groups,
-                    SourceLocation where) {
-  require_shape(scales, groups, rows, where);
-  require_shape(zeros, groups, ceildiv(rows, 8), where);
+void require_groups(const Zeros& zeros, const Scales& scales, const Index& rows, const Index& columns,
+                    const Index& group, SourceLocation where) {
+  require({group > 0, where}, "the group must be positive. Where a checkpoint says -1, give K");
+  const Index groups = ceildiv(columns, max(group, 1));
+  require_shape(scales, groups, rows, where, "the scales must be [ceildiv(K, group), N]");
+  require_shape(zeros, groups, ceildiv(rows, 8), where, "the zero points must be [ceildiv(K, group), N / 8]");
 }
 
 }  // namespace detail
@@ -218,7 +221,7 @@ auto awq(const Words& qweight, const Zeros& qzeros, const Scales& scales, const 
     };
   };
   const Index rows = extent_of<1>(qweight) * 8;
-  detail::require_groups(qzeros, scales, rows, ceildiv(extent_of<0>(qweight), group), where);
+  detail::require_groups(qzeros, scales, rows, extent_of<0>(qweight), group, where);
   return detail::ZeroPointWeights{
       rows,          extent_of<0>(qweight),
       group,         field(qweight),
@@ -234,7 +237,7 @@ auto gptq(const Words& qweight, const Zeros& qzeros, const Scales& scales, const
           GptqFormat format = GptqFormat::V1, SourceLocation where = SourceLocation::here()) {
   const int missing = format == GptqFormat::V1 ? 1 : 0;
   const Index columns = extent_of<0>(qweight) * 8;
-  detail::require_groups(qzeros, scales, extent_of<1>(qweight), ceildiv(columns, group), where);
+  detail::require_groups(qzeros, scales, extent_of<1>(qweight), columns, group, where);
   return detail::ZeroPointWeights{
       extent_of<1>(qweight),
       columns,
@@ -248,7 +251,7 @@ auto gptq(const Words& qweight, const Zeros& qzeros, const Scales& scales, const
 template <TensorOfRank<1> Groups>
 auto with_groups(const detail::ZeroPointWeights& weights, const Groups& g_idx,
                  SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(g_idx) == weights.columns, where});
+  require({extent_of<0>(g_idx) == weights.columns, where}, "g_idx must have a group for each column");
   return detail::ReorderedWeights<Groups>{weights, g_idx};
 }
 
@@ -258,8 +261,9 @@ auto mxfp4(const Elements& elements, const Scales& scales, SourceLocation where 
   static_assert(
       std::same_as<typename Elements::ElementT, float4_e2m1> && std::same_as<typename Scales::ElementT, float8_e8m0>,
       "tile: mxfp4 takes float4_e2m1 and float8_e8m0. Use view<T> on tensors of bytes");
-  require({extent_of<1>(elements) % 32 == 0, where});
-  detail::require_shape(scales, extent_of<0>(elements), extent_of<1>(elements) / 32, where);
+  require({extent_of<1>(elements) % 32 == 0, where}, "the columns of MXFP4 weights must be a multiple of 32");
+  detail::require_shape(scales, extent_of<0>(elements), extent_of<1>(elements) / 32, where,
+                        "the scales must be [N, K / 32]");
   return detail::Mxfp4Weights<Elements, Scales>{elements, scales};
 }
 

@@ -57,7 +57,11 @@ inline void sync_threads(SourceLocation where = SourceLocation::here()) { detail
 
 /// Checked when the kernel is specialised or called, and then assumed.
 inline void require(const detail::Located& condition) {
-  detail::recorder().require(condition.value, condition.location);
+  detail::recorder().require(condition.value, "", condition.location);
+}
+/// The same, with `reason` in the error.
+inline void require(const detail::Located& condition, const char* reason) {
+  detail::recorder().require(condition.value, reason, condition.location);
 }
 
 }  // namespace tile

@@ -28,7 +28,11 @@ TILE_API Estimate detail::estimate_of(const PrimFunc& kernel, const Target& targ
   }
   const OpenConstants given = open_constants(traced, constants);
   CallValues call = values_of_call(traced, constants);
-  for (const auto& [slot, value] : named) call[slot] = value;
+  for (const auto& [slot, value] : named) {
+    if (slot >= traced.parameters.size() && as_integer(value) < 0)
+      fail({}, "the extent `{}` cannot be {}", variable_in(traced, slot)->name, as_integer(value));
+    call[slot] = value;
+  }
   for (const Variable& extent : arguments.positional().empty() ? traced.dynamic : List<Variable>()) {
     if (extent != traced.sm_count && !named.contains(slot_of(traced, extent)))
       fail({}, "an estimate of `{0}` needs `{1}`. Pass the tensors, or set<\"{1}\">(value)", traced.name, extent->name);

@@ -46,12 +46,15 @@ class Backward {
 
     const Index spare = ragged ? queries_.count : Index(0);
     require_same_extents<2>(rows, sums, where);
-    require(
-        {extent_of<0>(rows) == (ragged ? Index(1) : queries_.count) && extent_of<1>(rows) == queries_.heads, where});
-    require({extent_of<3>(rows) == 2 && dim_of(sums) == queries_.dim, where});
-    require({run_ % tiles_.queries == 0, where});
-    require({extent_of<2>(rows) >= ceildiv(queries_.rows, run_) + spare, where});
-    require({extent_of<2>(sums) >= queries_.rows + spare * run_, where});
+    require({extent_of<0>(rows) == (ragged ? Index(1) : queries_.count) && extent_of<1>(rows) == queries_.heads, where},
+            "the rows' workspace must have Q's batch and heads. Declare it as GradientRows");
+    require({extent_of<3>(rows) == 2 && dim_of(sums) == queries_.dim, where},
+            "the workspaces must be declared as GradientRows and GradientSums, with Q's dim");
+    require({run_ % tiles_.queries == 0, where}, "the tiles' queries must divide the workspace's runs of 128");
+    require({extent_of<2>(rows) >= ceildiv(queries_.rows, run_) + spare, where},
+            "the rows' workspace is too short for Q's length and sequences");
+    require({extent_of<2>(sums) >= queries_.rows + spare * run_, where},
+            "the sums' workspace is too short for Q's length and sequences");
   }
 
   template <class LogSums>

@@ -30,7 +30,8 @@ inline void find_blocks(const BlockLists& blocks, const SequenceLengths& queries
   const Index lines = extent_of<3>(lists);
   for (const SequenceLengths* lengths : {&queries, &keys}) {
     require_room(blocks, lengths->common.value_or(0), where);
-    if (lengths->count) require({*lengths->count == extent_of<0>(lists), where});
+    if (lengths->count)
+      require({*lengths->count == extent_of<0>(lists), where}, "the lists must have one batch for each length");
   }
 
   // First each square's place in its two lists says what it holds.

@@ -36,7 +36,8 @@ inline AttentionTiles forward_tiles(const AttentionOptions& options, const Index
        {std::pair(128, 128), {128, 176}, {128, 64}, {64, 128}, {64, 64}, {64, 32}, {32, 32}, {16, 16}})
     candidates.push_back({forward_queries = queries, forward_keys = keys});
   annotate_candidates(candidates);
-  require(forward_queries <= 128 || value_dim <= 64);  // three warpgroups have registers only for narrow results
+  require(forward_queries <= 128 || value_dim <= 64,
+          "three warpgroups have registers only for results of up to 64 columns");
   // Blocks that stay resident take equal numbers of tiles, which suits only tiles of equal length.
   const bool skips = options.blocks || options.filter;
   return {.queries = forward_queries,

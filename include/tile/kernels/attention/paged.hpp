@@ -19,9 +19,10 @@ namespace detail::flash {
 template <class K, class V, class Table, class Lengths>
 void require_cache_fits(const K& k, const V& v, const Table& table, const Lengths& lengths, const Index& batch,
                         const Index& heads, const Index& dim, SourceLocation where) {
-  require({heads % extent_of<2>(k) == 0, where});
-  require({dim_of(k) == dim, where});
-  require({extent_of<0>(table) == batch && extent_of<0>(lengths) == batch, where});
+  require({heads % extent_of<2>(k) == 0, where}, "the cache's heads must divide Q's");
+  require({dim_of(k) == dim, where}, "Q and K must have the same dim");
+  require({extent_of<0>(table) == batch && extent_of<0>(lengths) == batch, where},
+          "the table and the lengths must have a row for each sequence");
   require_same_extents<3>(k, v, where);
   annotate_typical_value(lengths, extent_of<1>(table) * extent_of<1>(k));
 }
@@ -96,7 +97,7 @@ void paged_attention(const Q& q, const K& k, const V& v, const Table& table, con
   const Index run = common_run(page, tiles.keys);
   const Index group_size = queries.heads / extent_of<2>(k);
   require_cache_fits(k, v, table, lengths, queries.count, queries.heads, queries.dim, where);
-  require({dim_of(o) == dim_of(v), where});
+  require({dim_of(o) == dim_of(v), where}, "O and V must have the same dim");
   require_same_extents<Q::rank - 1>(q, o, where);
   require_blocks_fit(options, tiles, queries.count, queries.heads, 0, where);
 
@@ -142,11 +143,13 @@ void decode_attention(const Q& q, const K& k, const V& v, const Table& table, co
     tile::detail::fail(where, "decode_attention takes no `queries`, `keys`, `blocks` or `filter`. Use paged_attention");
   const Index splits = extent_of<2>(parts);
   const AttentionTiles tiles = decode_tiles(options);
-  if (!options.tiles) require({splits == decode_splits, where});
+  if (!options.tiles)
+    require({splits == decode_splits, where},
+            "the workspaces must have decode_splits parts. Declare them as DecodeParts and DecodeLogSums");
   const Value<float> scale = checked_scale(options, dim_of(q), where);
   const Index rows = extent_of<1>(q) / extent_of<2>(k);
   require_cache_fits(k, v, table, lengths, extent_of<0>(q), extent_of<1>(q), dim_of(q), where);
-  require({dim_of(o) == dim_of(v) && dim_of(parts) == dim_of(v), where});
+  require({dim_of(o) == dim_of(v) && dim_of(parts) == dim_of(v), where}, "O, V and the parts must have the same dim");
   require_same_extents<2>(q, o, where);
   require_same_extents<2>(q, parts, where);
   require_same_extents<3>(parts, log_sums, where);

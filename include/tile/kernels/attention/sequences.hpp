@@ -117,7 +117,8 @@ template <size_t axes, class A, class B>
 void require_same_extents(const A& a, const B& b, SourceLocation where) {
   if constexpr (axes > 0) {
     require_same_extents<axes - 1>(a, b, where);
-    require({extent_of<axes - 1>(a) == extent_of<axes - 1>(b), where});
+    require({extent_of<axes - 1>(a) == extent_of<axes - 1>(b), where},
+            "two of attention's tensors differ in a batch, length or heads that they must share");
   }
 }
 
@@ -129,10 +130,10 @@ auto checked_batches(const Q& q, const K& k, const V& v, const O& o, const Atten
                 "tile: wrong rank. Give Q, K, V and O all an axis for the batch, or none of them");
   const auto queries = batch_of(q, options.queries, where);
   const auto keys = batch_of(k, options.keys ? options.keys : options.queries, where);
-  require({queries.heads % keys.heads == 0, where});
-  require({queries.count == keys.count, where});
-  require({queries.dim == keys.dim, where});
-  require({dim_of(o) == dim_of(v), where});
+  require({queries.heads % keys.heads == 0, where}, "K's heads must divide Q's");
+  require({queries.count == keys.count, where}, "Q and K must have the same number of sequences");
+  require({queries.dim == keys.dim, where}, "Q and K must have the same dim");
+  require({dim_of(o) == dim_of(v), where}, "O and V must have the same dim");
   require_same_extents<Q::rank - 1>(q, o, where);
   require_same_extents<K::rank - 1>(k, v, where);
   if (options.queries && !options.keys) require_same_extents<1>(q, k, where);

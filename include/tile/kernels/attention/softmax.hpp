@@ -20,9 +20,9 @@ struct Products {
 
 /// The scale is applied after a row's largest score is found, so it must keep their order.
 inline Value<float> checked_scale(const AttentionOptions& options, const Index& dim, SourceLocation where) {
-  require({options.window >= 0, where});
+  require({options.window >= 0, where}, "the window must not be negative");
   if (!options.scale) return rsqrt(cast<float>(dim));
-  require({*options.scale > 0, where});
+  require({*options.scale > 0, where}, "the scale must be positive");
   return *options.scale;
 }
 

@@ -48,8 +48,10 @@ inline Steps listed_steps(const BlockLists& blocks, ListKind kind, const Index& 
 
 /// The lists must have room for sequences of that length.
 inline void require_room(const BlockLists& blocks, const Index& length, SourceLocation where) {
-  require({extent_of<2>(blocks.lists) == 2 && extent_of<4>(blocks.lists) == extent_of<3>(blocks.lists) + 1, where});
-  require({length <= extent_of<3>(blocks.lists) * blocks.side, where});
+  require({extent_of<2>(blocks.lists) == 2 && extent_of<4>(blocks.lists) == extent_of<3>(blocks.lists) + 1, where},
+          "the lists must be declared as a BlockListTensor");
+  require({length <= extent_of<3>(blocks.lists) * blocks.side, where},
+          "the lists are for shorter sequences than these");
 }
 
 /// Tiles may not straddle the blocks that are skipped, and lists must be those of this batch. Only find_blocks can
@@ -57,13 +59,17 @@ inline void require_room(const BlockLists& blocks, const Index& length, SourceLo
 inline void require_blocks_fit(const AttentionOptions& options, const AttentionTiles& tiles, const Index& batch,
                                const Index& heads, const Index& length, SourceLocation where) {
   if (const auto& filter = options.filter)
-    require({filter->queries % tiles.queries == 0 && filter->keys % tiles.keys == 0, where});
+    require({filter->queries % tiles.queries == 0 && filter->keys % tiles.keys == 0, where},
+            "the tiles must divide the filter's blocks");
   if (const auto& blocks = options.blocks) {
     if (!options.mask)
       tile::detail::fail(where, "the option `blocks` needs the `mask` that find_blocks had. Give both");
-    require({blocks->side % tiles.queries == 0 && blocks->side % tiles.keys == 0, where});
-    require({extent_of<0>(blocks->lists) == 1 || extent_of<0>(blocks->lists) == batch, where});
-    require({extent_of<1>(blocks->lists) == 1 || extent_of<1>(blocks->lists) == heads, where});
+    require({blocks->side % tiles.queries == 0 && blocks->side % tiles.keys == 0, where},
+            "the tiles must divide the lists' squares");
+    require({extent_of<0>(blocks->lists) == 1 || extent_of<0>(blocks->lists) == batch, where},
+            "the lists must have a batch of 1, or Q's");
+    require({extent_of<1>(blocks->lists) == 1 || extent_of<1>(blocks->lists) == heads, where},
+            "the lists must have 1 head, or Q's");
     require_room(*blocks, length, where);
     annotate_typical_value(blocks->lists, ceildiv(extent_of<3>(blocks->lists), 2));
   }

@@ -5,6 +5,7 @@
 #include <memory>
 #include "tile/ir/address_space.hpp"
 #include "tile/ir/build.hpp"
+#include "tile/ir/script/script.hpp"
 #include "tile/ir/visit.hpp"
 #include "tile/support/map.hpp"
 
@@ -35,8 +36,9 @@ class Trace {
   void bound_by_type(const Expr& symbol, DType declared);
   void finish_signature();
   Expr sm_count();
-  /// One with a `reason` is the language's own, and may stand anywhere.
-  void require(const Expr& condition, SourceLocation where, std::string reason = "");
+  /// The language's own, which may stand anywhere.
+  void require(const Expr& condition, SourceLocation where, std::string reason);
+  void require_of_user(const Expr& condition, SourceLocation where, std::string reason);
   static void allow_aliasing(const Buffer& tensor);
 
   Expr stamp(const Expr& value, SourceLocation where);
@@ -78,6 +80,7 @@ class Trace {
   class Resolver;
   class BlockFiller;
 
+  void add_requirement(Requirement requirement);
   /// A large value that reads no memory, and the Let in `slot` that holds it.
   struct NamedValue {
     Expr value;
@@ -234,13 +237,24 @@ inline Expr Trace::sm_count() {
 }
 
 inline void Trace::require(const Expr& condition, SourceLocation where, std::string reason) {
-  if (function_.sm_count && uses(condition, function_.sm_count))
-    fail(where, "a requirement cannot use sm_count(), which differs between devices. Use min or select");
-  if (frames_.size() > 2 && reason.empty())
+  add_requirement({host_value(condition, "the shape of a view", where), where, std::move(reason)});
+}
+
+inline void Trace::require_of_user(const Expr& condition, SourceLocation where, std::string reason) {
+  if (frames_.size() <= 2) {
+    const Expr stated = host_value(condition, "a requirement", where);
+    if (!reason.empty()) reason += formatted(": require({}) does not hold", to_script(stated));
+    return add_requirement({stated, where, std::move(reason)});
+  }
+  // A helper that checks its arguments may be called again in a loop.
+  if (!any_of(function_.requirements, [&](const Requirement& one) { return same(one.condition, condition); }))
     fail(where, "require() is checked before the kernel runs. Move it out of loops and branches");
-  function_.requirements.push_back(
-      {host_value(condition, reason.empty() ? "a requirement" : "the shape of a view", where), where,
-       std::move(reason)});
+}
+
+inline void Trace::add_requirement(Requirement requirement) {
+  if (function_.sm_count && uses(requirement.condition, function_.sm_count))
+    fail(requirement.location, "a requirement cannot use sm_count(), which differs between devices. Use min or select");
+  function_.requirements.push_back(std::move(requirement));
 }
 
 inline Expr Trace::stamp(const Expr& value, SourceLocation where) {

@@ -28,8 +28,8 @@ class Tracer final : public OperationTracer {
     return function;
   }
 
-  void require(ExprRef condition, SourceLocation where) override {
-    trace().require(get(condition, DType::Bool), where);
+  void require(ExprRef condition, const char* reason, SourceLocation where) override {
+    trace().require_of_user(get(condition, DType::Bool), where, reason);
   }
   void allow_aliasing(RegionRef tensor) override { Trace::allow_aliasing(views().root_of(get(tensor).buffer)); }
   void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) override {
