@@ -165,6 +165,13 @@ struct HeldAs : std::type_identity<float> {};
 template <Typed X>
 struct HeldAs<X> : std::type_identity<typename X::ElementT> {};
 
+template <class T>
+inline constexpr bool is_integer = std::integral<T> || std::same_as<T, int4_t> || std::same_as<T, uint4_t>;
+
+/// Weights that multiply only in steps of their own, and so have their own candidates.
+template <class W>
+concept OwnTiles = requires { W::template tiles<1>(); };
+
 /// The bytes of tensors that one tile of a gemm's operand takes.
 template <Matrix X>
 Index tile_bytes(const X& x, const Index& rows, const Index& columns) {
@@ -210,6 +217,23 @@ struct Transposed {
 };
 
 template <class X>
+struct TypeOf {};
+template <Typed X>
+struct TypeOf<X> {
+  using ElementT = typename X::ElementT;
+};
+
+/// The same for a matrix that is no tensor. Its tiles are made an element at a time.
+template <Matrix X>
+struct Swapped : TypeOf<X> {
+  X source;
+  Index rows = source.columns;
+  Index columns = source.rows;
+
+  auto operator()(const Index& i, const Index& j) const { return source(j, i); }
+};
+
+template <class X>
 concept TransposedTiles = X::has_transposed_tiles;
 
 template <class T, Matrix X, class Prologue>
@@ -223,6 +247,11 @@ struct WithPrologue {
   Index columns = columns_of(source);
 
   Value<T> operator()(const Index& i, const Index& j) const { return prologue(i, j, source(i, j)); }
+  template <int matrices>
+    requires OwnTiles<X>
+  static auto tiles() {
+    return X::template tiles<matrices>();
+  }
   /// The source is copied as it is, so that its loads can run ahead.
   template <class Factor>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
@@ -257,7 +286,14 @@ struct Gathered {
   Index rows = extent_of<0>(ids);
   Index columns = columns_of(source);
 
-  Value<ElementT> operator()(const Index& i, const Index& j) const { return source(ids(i), j); }
+  Value<ElementT> operator()(const Index& i, const Index& j) const {
+    if constexpr (TensorOfRank<X, 2>) {
+      return source(ids(i), j);
+    } else {
+      const Index id = ids(i);
+      return select(id >= 0 && id < source.rows, cast<ElementT>(source(id, j)), ElementT{});
+    }
+  }
   template <class T>
     requires TensorOfRank<X, 2>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
@@ -288,17 +324,36 @@ void store(const Result& result, const Index& i, const Index& j, const Value<boo
 }
 
 template <class Result>
-void require_shape(const Result& result, const Index& rows, const Index& columns, SourceLocation where) {
-  if constexpr (Matrix<Result>) require({rows_of(result) == rows && columns_of(result) == columns, where});
-  if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where);
+void require_shape(const Result& result, const Index& rows, const Index& columns, SourceLocation where,
+                   const char* reason = "the result does not have the shape that the operands give") {
+  if constexpr (Matrix<Result>) require({rows_of(result) == rows && columns_of(result) == columns, where}, reason);
+  if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where, reason);
+}
+
+/// The tensor that an operand reads or a result writes, or else an absent one.
+template <class X>
+tile::detail::RegionRef tensor_of(const X& x) {
+  if constexpr (TensorOfRank<X, 2>) {
+    return x.region();
+  } else if constexpr (requires { x.source; }) {
+    return tensor_of(x.source);
+  } else if constexpr (requires { x.target; }) {
+    return tensor_of(x.target);
+  } else {
+    return {};
+  }
 }
 
 }  // namespace detail
 
 /// The matrix whose element (i, j) is x(j, i).
-template <TensorOfRank<2> X>
+template <Matrix X>
 auto transposed(const X& x) {
-  return detail::Transposed<X>{x};
+  if constexpr (TensorOfRank<X, 2>) {
+    return detail::Transposed<X>{x};
+  } else {
+    return detail::Swapped<X>{{}, x};
+  }
 }
 template <class X>
 X transposed(const detail::Transposed<X>& x) {
@@ -310,6 +365,13 @@ template <class T = void, Matrix X, class Prologue>
 auto with_prologue(const X& x, Prologue prologue) {
   using Element = std::conditional_t<std::is_void_v<T>, typename detail::HeldAs<X>::type, T>;
   return detail::WithPrologue<Element, X, Prologue>{x, std::move(prologue)};
+}
+
+template <class T, TensorOfRank<2> X, class Prologue>
+auto transposed(const detail::WithPrologue<T, X, Prologue>& x) {
+  return with_prologue<T>(transposed(x.source), [prologue = x.prologue](const Index& i, const Index& j, auto element) {
+    return prologue(j, i, element);
+  });
 }
 
 /// The matrix of `element(row, column)`, rounded to T.
@@ -469,7 +531,8 @@ inline AttentionTiles forward_tiles(const AttentionOptions& options, const Index
        {std::pair(128, 128), {128, 176}, {128, 64}, {64, 128}, {64, 64}, {64, 32}, {32, 32}, {16, 16}})
     candidates.push_back({forward_queries = queries, forward_keys = keys});
   annotate_candidates(candidates);
-  require(forward_queries <= 128 || value_dim <= 64);  // three warpgroups have registers only for narrow results
+  require(forward_queries <= 128 || value_dim <= 64,
+          "three warpgroups have registers only for results of up to 64 columns");
   // Blocks that stay resident take equal numbers of tiles, which suits only tiles of equal length.
   const bool skips = options.blocks || options.filter;
   return {.queries = forward_queries,
@@ -611,7 +674,8 @@ template <size_t axes, class A, class B>
 void require_same_extents(const A& a, const B& b, SourceLocation where) {
   if constexpr (axes > 0) {
     require_same_extents<axes - 1>(a, b, where);
-    require({extent_of<axes - 1>(a) == extent_of<axes - 1>(b), where});
+    require({extent_of<axes - 1>(a) == extent_of<axes - 1>(b), where},
+            "two of attention's tensors differ in a batch, length or heads that they must share");
   }
 }
 
@@ -623,10 +687,10 @@ auto checked_batches(const Q& q, const K& k, const V& v, const O& o, const Atten
                 "tile: wrong rank. Give Q, K, V and O all an axis for the batch, or none of them");
   const auto queries = batch_of(q, options.queries, where);
   const auto keys = batch_of(k, options.keys ? options.keys : options.queries, where);
-  require({queries.heads % keys.heads == 0, where});
-  require({queries.count == keys.count, where});
-  require({queries.dim == keys.dim, where});
-  require({dim_of(o) == dim_of(v), where});
+  require({queries.heads % keys.heads == 0, where}, "K's heads must divide Q's");
+  require({queries.count == keys.count, where}, "Q and K must have the same number of sequences");
+  require({queries.dim == keys.dim, where}, "Q and K must have the same dim");
+  require({dim_of(o) == dim_of(v), where}, "O and V must have the same dim");
   require_same_extents<Q::rank - 1>(q, o, where);
   require_same_extents<K::rank - 1>(k, v, where);
   if (options.queries && !options.keys) require_same_extents<1>(q, k, where);
@@ -684,8 +748,10 @@ inline Steps listed_steps(const BlockLists& blocks, ListKind kind, const Index& 
 
 /// The lists must have room for sequences of that length.
 inline void require_room(const BlockLists& blocks, const Index& length, SourceLocation where) {
-  require({extent_of<2>(blocks.lists) == 2 && extent_of<4>(blocks.lists) == extent_of<3>(blocks.lists) + 1, where});
-  require({length <= extent_of<3>(blocks.lists) * blocks.side, where});
+  require({extent_of<2>(blocks.lists) == 2 && extent_of<4>(blocks.lists) == extent_of<3>(blocks.lists) + 1, where},
+          "the lists must be declared as a BlockListTensor");
+  require({length <= extent_of<3>(blocks.lists) * blocks.side, where},
+          "the lists are for shorter sequences than these");
 }
 
 /// Tiles may not straddle the blocks that are skipped, and lists must be those of this batch. Only find_blocks can
@@ -693,13 +759,17 @@ inline void require_room(const BlockLists& blocks, const Index& length, SourceLo
 inline void require_blocks_fit(const AttentionOptions& options, const AttentionTiles& tiles, const Index& batch,
                                const Index& heads, const Index& length, SourceLocation where) {
   if (const auto& filter = options.filter)
-    require({filter->queries % tiles.queries == 0 && filter->keys % tiles.keys == 0, where});
+    require({filter->queries % tiles.queries == 0 && filter->keys % tiles.keys == 0, where},
+            "the tiles must divide the filter's blocks");
   if (const auto& blocks = options.blocks) {
     if (!options.mask)
       tile::detail::fail(where, "the option `blocks` needs the `mask` that find_blocks had. Give both");
-    require({blocks->side % tiles.queries == 0 && blocks->side % tiles.keys == 0, where});
-    require({extent_of<0>(blocks->lists) == 1 || extent_of<0>(blocks->lists) == batch, where});
-    require({extent_of<1>(blocks->lists) == 1 || extent_of<1>(blocks->lists) == heads, where});
+    require({blocks->side % tiles.queries == 0 && blocks->side % tiles.keys == 0, where},
+            "the tiles must divide the lists' squares");
+    require({extent_of<0>(blocks->lists) == 1 || extent_of<0>(blocks->lists) == batch, where},
+            "the lists must have a batch of 1, or Q's");
+    require({extent_of<1>(blocks->lists) == 1 || extent_of<1>(blocks->lists) == heads, where},
+            "the lists must have 1 head, or Q's");
     require_room(*blocks, length, where);
     annotate_typical_value(blocks->lists, ceildiv(extent_of<3>(blocks->lists), 2));
   }
@@ -781,9 +851,9 @@ struct Products {
 
 /// The scale is applied after a row's largest score is found, so it must keep their order.
 inline Value<float> checked_scale(const AttentionOptions& options, const Index& dim, SourceLocation where) {
-  require({options.window >= 0, where});
+  require({options.window >= 0, where}, "the window must not be negative");
   if (!options.scale) return rsqrt(cast<float>(dim));
-  require({*options.scale > 0, where});
+  require({*options.scale > 0, where}, "the scale must be positive");
   return *options.scale;
 }
 
@@ -932,12 +1002,15 @@ class Backward {
 
     const Index spare = ragged ? queries_.count : Index(0);
     require_same_extents<2>(rows, sums, where);
-    require(
-        {extent_of<0>(rows) == (ragged ? Index(1) : queries_.count) && extent_of<1>(rows) == queries_.heads, where});
-    require({extent_of<3>(rows) == 2 && dim_of(sums) == queries_.dim, where});
-    require({run_ % tiles_.queries == 0, where});
-    require({extent_of<2>(rows) >= ceildiv(queries_.rows, run_) + spare, where});
-    require({extent_of<2>(sums) >= queries_.rows + spare * run_, where});
+    require({extent_of<0>(rows) == (ragged ? Index(1) : queries_.count) && extent_of<1>(rows) == queries_.heads, where},
+            "the rows' workspace must have Q's batch and heads. Declare it as GradientRows");
+    require({extent_of<3>(rows) == 2 && dim_of(sums) == queries_.dim, where},
+            "the workspaces must be declared as GradientRows and GradientSums, with Q's dim");
+    require({run_ % tiles_.queries == 0, where}, "the tiles' queries must divide the workspace's runs of 128");
+    require({extent_of<2>(rows) >= ceildiv(queries_.rows, run_) + spare, where},
+            "the rows' workspace is too short for Q's length and sequences");
+    require({extent_of<2>(sums) >= queries_.rows + spare * run_, where},
+            "the sums' workspace is too short for Q's length and sequences");
   }
 
   template <class LogSums>
@@ -1167,7 +1240,8 @@ inline void find_blocks(const BlockLists& blocks, const SequenceLengths& queries
   const Index lines = extent_of<3>(lists);
   for (const SequenceLengths* lengths : {&queries, &keys}) {
     require_room(blocks, lengths->common.value_or(0), where);
-    if (lengths->count) require({*lengths->count == extent_of<0>(lists), where});
+    if (lengths->count)
+      require({*lengths->count == extent_of<0>(lists), where}, "the lists must have one batch for each length");
   }
 
   // First each square's place in its two lists says what it holds.
@@ -1304,9 +1378,10 @@ namespace detail::flash {
 template <class K, class V, class Table, class Lengths>
 void require_cache_fits(const K& k, const V& v, const Table& table, const Lengths& lengths, const Index& batch,
                         const Index& heads, const Index& dim, SourceLocation where) {
-  require({heads % extent_of<2>(k) == 0, where});
-  require({dim_of(k) == dim, where});
-  require({extent_of<0>(table) == batch && extent_of<0>(lengths) == batch, where});
+  require({heads % extent_of<2>(k) == 0, where}, "the cache's heads must divide Q's");
+  require({dim_of(k) == dim, where}, "Q and K must have the same dim");
+  require({extent_of<0>(table) == batch && extent_of<0>(lengths) == batch, where},
+          "the table and the lengths must have a row for each sequence");
   require_same_extents<3>(k, v, where);
   annotate_typical_value(lengths, extent_of<1>(table) * extent_of<1>(k));
 }
@@ -1381,7 +1456,7 @@ void paged_attention(const Q& q, const K& k, const V& v, const Table& table, con
   const Index run = common_run(page, tiles.keys);
   const Index group_size = queries.heads / extent_of<2>(k);
   require_cache_fits(k, v, table, lengths, queries.count, queries.heads, queries.dim, where);
-  require({dim_of(o) == dim_of(v), where});
+  require({dim_of(o) == dim_of(v), where}, "O and V must have the same dim");
   require_same_extents<Q::rank - 1>(q, o, where);
   require_blocks_fit(options, tiles, queries.count, queries.heads, 0, where);
 
@@ -1427,11 +1502,13 @@ void decode_attention(const Q& q, const K& k, const V& v, const Table& table, co
     tile::detail::fail(where, "decode_attention takes no `queries`, `keys`, `blocks` or `filter`. Use paged_attention");
   const Index splits = extent_of<2>(parts);
   const AttentionTiles tiles = decode_tiles(options);
-  if (!options.tiles) require({splits == decode_splits, where});
+  if (!options.tiles)
+    require({splits == decode_splits, where},
+            "the workspaces must have decode_splits parts. Declare them as DecodeParts and DecodeLogSums");
   const Value<float> scale = checked_scale(options, dim_of(q), where);
   const Index rows = extent_of<1>(q) / extent_of<2>(k);
   require_cache_fits(k, v, table, lengths, extent_of<0>(q), extent_of<1>(q), dim_of(q), where);
-  require({dim_of(o) == dim_of(v) && dim_of(parts) == dim_of(v), where});
+  require({dim_of(o) == dim_of(v) && dim_of(parts) == dim_of(v), where}, "O, V and the parts must have the same dim");
   require_same_extents<2>(q, o, where);
   require_same_extents<2>(q, parts, where);
   require_same_extents<3>(parts, log_sums, where);
@@ -1511,7 +1588,8 @@ template <Matrix X, std::invocable<Value<float>> Activation, class Result>
 void gated_activation(const X& x, const Activation& activation, const Result& y,
                       SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(x) / 2;
-  require({detail::columns_of(x) % 2 == 0, where});
+  require({detail::columns_of(x) % 2 == 0, where},
+          "each row must be a gate and as many elements of up, but its length is odd");
   const auto product = [&](const Index& i, const Index& j) { return activation(x(i, j)) * x(i, width + j); };
   evaluate(computed<float>(detail::rows_of(x), width, product), y, where);
 }
@@ -1655,9 +1733,6 @@ concept Weights = requires(const W& w) { detail::as_tuple(w); };
 
 namespace detail {
 
-template <class T>
-inline constexpr bool is_integer = std::integral<T> || std::same_as<T, int4_t> || std::same_as<T, uint4_t>;
-
 /// The type of X's tiles, beside those of Other. The language's gemm takes two types only if one has 8 bits or fewer.
 template <Matrix X, Matrix Other>
 constexpr auto factor_type() {
@@ -1682,15 +1757,28 @@ using SumType =
 template <Matrix X, Matrix W, Matrix... Others, class Result>
 void require_product(const X& x, const std::tuple<W, Others...>& weights, const Result& y, SourceLocation where) {
   const Index columns = rows_of(std::get<0>(weights));
-  std::apply([&](const auto&... w) { (require_shape(w, columns, columns_of(x), where), ...); }, weights);
+  const auto keep_apart = [&, result = tensor_of(y)](const auto& operand) {
+    if (const auto read = tensor_of(operand);
+        read.trace != 0 && read.trace == result.trace && read.index == result.index)
+      tile::detail::fail(where, "a product cannot overwrite its own operand. Give it another tensor for the result");
+  };
+  keep_apart(x);
+  std::apply([&](const auto&... w) { (keep_apart(w), ...); }, weights);
+  const char* unequal = "the operands must have the same K, and several weights the same shape";
+  std::apply([&](const auto&... w) { (require_shape(w, columns, columns_of(x), where, unequal), ...); }, weights);
   require_shape(y, rows_of(x), columns, where);
+}
+
+template <Matrix... W>
+void require_step(const GemmTiles& tiles, const std::tuple<W...>& /*w*/, SourceLocation where) {
+  if constexpr ((OwnTiles<W> || ...)) require({tiles.step == 128, where}, "mma_packed weights need a step of 128");
 }
 
 /// The tiles that were given, or else those that the compiler chooses. Weights may have candidates of their own.
 template <Matrix X, Matrix W, Matrix... Others>
 GemmTiles tiles_for(const std::optional<GemmTiles>& given, const X& /*x*/, const std::tuple<W, Others...>& /*w*/) {
   if (given) return *given;
-  if constexpr (requires { W::template tiles<1>(); }) {
+  if constexpr (OwnTiles<W>) {
     return W::template tiles<1 + sizeof...(Others)>();
   } else {
     const GemmTiles t =
@@ -1764,7 +1852,9 @@ auto member_of(const Batch& batch, const Index& b) {
 
 template <class Batch>
 void require_members(const Batch& batch, const Index& count, SourceLocation where) {
-  if constexpr (TensorOfRank<Batch, 3>) require({extent_of<0>(batch) == count, where});
+  if constexpr (TensorOfRank<Batch, 3>)
+    require({extent_of<0>(batch) == count, where},
+            "each tensor of rank 3 must have one matrix for each product or expert");
   if constexpr (requires { std::tuple_size<Batch>::value; })
     std::apply([&](const auto&... one) { (require_members(one, count, where), ...); }, batch);
 }
@@ -1780,6 +1870,7 @@ void linear(const X& x, const W& w, const Result& y, const std::optional<GemmTil
   const auto weights = as_tuple(w);
   require_product(x, weights, y, where);
   const GemmTiles tiles = tiles_for(given, x, weights);
+  require_step(tiles, weights, where);
   const Index width = tiles.columns / static_cast<int>(std::tuple_size_v<decltype(weights)>);
   const Index rows = rows_of(x);
   const Index columns = rows_of(std::get<0>(weights));
@@ -1790,10 +1881,10 @@ void linear(const X& x, const W& w, const Result& y, const std::optional<GemmTil
 }
 
 /// c = a * b, for a of [M, K] and b of [K, N].
-template <Matrix A, Matrix B, class Result>
+template <Matrix A, Weights B, class Result>
 void matmul(const A& a, const B& b, const Result& c, const std::optional<GemmTiles>& tiles = {},
             SourceLocation where = SourceLocation::here()) {
-  linear(a, transposed(b), c, tiles, where);
+  linear(a, detail::transformed(detail::as_tuple(b), [](const auto& one) { return transposed(one); }), c, tiles, where);
 }
 
 /// `count` products of one shape. Each argument is a tensor of rank 3, or a lambda that gives linear's argument for an
@@ -1807,6 +1898,7 @@ void batched_linear(const Index& count, const Xs& x, const Ws& w, const Results&
   require_members(std::tuple{x, w, y}, count, where);
   require_product(member_of(x, 0), weights, member_of(y, 0), where);
   const GemmTiles tiles = tiles_for(given, member_of(x, 0), weights);
+  require_step(tiles, weights, where);
   const Index width = tiles.columns / static_cast<int>(std::tuple_size_v<decltype(weights)>);
   const Index rows = rows_of(member_of(x, 0));
   const Index columns = rows_of(std::get<0>(weights));
@@ -1841,7 +1933,8 @@ void choose_experts(const Logits& logits, const Chosen& chosen, const Shares& we
   constexpr int lines = 4;
   const Index experts = detail::columns_of(logits);
   const Index top = extent_of<1>(chosen);
-  require({top <= experts && extent_of<0>(chosen) == detail::rows_of(logits), where});
+  require({top <= experts && extent_of<0>(chosen) == detail::rows_of(logits), where},
+          "each token must have a row of choices, and no more of them than there are experts");
   detail::require_shape(weights, extent_of<0>(chosen), top, where);
   for (auto block : Kernel(ceildiv(extent_of<0>(chosen), lines), dependent_launch)) {
     const Index first = block * lines;
@@ -1867,7 +1960,7 @@ void sort_by_expert(const Chosen& chosen, const Starts& starts, const Tokens& to
   const Index experts = extent_of<0>(starts) - 1;
   const Index top = extent_of<1>(chosen);
   const Index count = extent_of<0>(chosen) * top;
-  require({extent_of<0>(token_of) == count, where});
+  require({extent_of<0>(token_of) == count, where}, "there must be a slot for each choice of each token");
   detail::require_shape(slot_of, extent_of<0>(chosen), top, where);
   // The last block takes the choices that are no expert.
   for (auto e : Kernel(experts + 1, threads(256), dependent_launch)) {
@@ -1903,7 +1996,8 @@ void sort_by_expert(const Chosen& chosen, const Starts& starts, const Tokens& to
 template <Matrix Results, TensorOfRank<2> Slots, TensorOfRank<2> Shares, class Result>
 void combine_experts(const Results& results, const Slots& slot_of, const Shares& weights, const Result& y,
                      SourceLocation where = SourceLocation::here()) {
-  detail::require_shape(weights, extent_of<0>(slot_of), extent_of<1>(slot_of), where);
+  detail::require_shape(weights, extent_of<0>(slot_of), extent_of<1>(slot_of), where,
+                        "the shares must have the shape of the slots");
   const auto weighted = [&](const Index& token, const Index& j) {
     Var<float> sum = 0;
     for (auto c : Unroll(extent_of<1>(slot_of))) sum += weights(token, c) * results(slot_of(token, c), j);
@@ -1945,7 +2039,7 @@ void list_tiles(const auto& starts, const auto& table, const GemmTiles& tiles) {
 
 template <Matrix X, Matrix W, Matrix... Others>
 GemmTiles grouped_tiles(const X& /*x*/, const std::tuple<W, Others...>& /*w*/) {
-  constexpr int step = requires { W::template tiles<1>(); } ? 128 : 64;
+  constexpr int step = OwnTiles<W> ? 128 : 64;
   constexpr Const<"grouped_rows"> rows{128};
   annotate_candidates(rows, {fewest_grouped_rows, 64, 128});
   return {.rows = rows,
@@ -1975,8 +2069,10 @@ void grouped_linear(const X& x, const Ws& w, const Starts& starts, const Result&
   const Index across = ceildiv(columns, width);
   require_members(w, experts, where);
   require_product(x, weights, y, where);
-  require({extent_of<0>(table) > rows_of(x) / (given ? tiles.rows : fewest_grouped_rows) + experts, where});
-  require({extent_of<1>(table) == int{TableColumns}, where});
+  require_step(tiles, weights, where);
+  require({extent_of<0>(table) > rows_of(x) / (given ? tiles.rows : fewest_grouped_rows) + experts, where},
+          "the table is too short. Declare it as a GroupTable of the slots and experts");
+  require({extent_of<1>(table) == int{TableColumns}, where}, "the table must be declared as a GroupTable");
   annotate_typical_value(table, rows_of(x) / tiles.rows + min(rows_of(x), experts));
 
   list_tiles(starts, table, tiles);
@@ -2002,7 +2098,8 @@ void grouped_linear(const X& x, const Ws& w, const Starts& starts, const Result&
         store_tile(window<0>(y, first, count), count, columns, 0, column, sums);
       } else if constexpr (requires { y.epilogue; }) {
         const auto shifted = [&](const Index& i, const Index& n, auto... values) {
-          return y.epilogue(first + i, n, values...);
+          // The rows after these are other blocks' to write.
+          return y.epilogue(select(i < count, first + i, -1), n, values...);
         };
         store_tile(with_epilogue(window<0>(y.target, first, count), shifted), count, columns, 0, column, sums);
       } else {
@@ -2116,7 +2213,8 @@ struct GgufWeights {
   static constexpr bool has_offsets = requires { &Layout::offset; };
 
   GgufWeights(const Bytes& file, SourceLocation where) : bytes(file) {
-    require({extent_of<1>(bytes) % Layout::bytes == 0, where});
+    require({extent_of<1>(bytes) % Layout::bytes == 0, where},
+            "a row's bytes are not a whole number of this format's blocks");
   }
 
   Value<int32_t> integer(const Index& n, const Index& k) const {
@@ -2195,10 +2293,12 @@ struct Mxfp4Weights {
 };
 
 template <class Zeros, class Scales>
-void require_groups(const Zeros& zeros, const Scales& scales, const Index& rows, const Index& groups,
-                    SourceLocation where) {
-  require_shape(scales, groups, rows, where);
-  require_shape(zeros, groups, ceildiv(rows, 8), where);
+void require_groups(const Zeros& zeros, const Scales& scales, const Index& rows, const Index& columns,
+                    const Index& group, SourceLocation where) {
+  require({group > 0, where}, "the group must be positive. Where a checkpoint says -1, give K");
+  const Index groups = ceildiv(columns, max(group, 1));
+  require_shape(scales, groups, rows, where, "the scales must be [ceildiv(K, group), N]");
+  require_shape(zeros, groups, ceildiv(rows, 8), where, "the zero points must be [ceildiv(K, group), N / 8]");
 }
 
 }  // namespace detail
@@ -2233,7 +2333,7 @@ auto awq(const Words& qweight, const Zeros& qzeros, const Scales& scales, const 
     };
   };
   const Index rows = extent_of<1>(qweight) * 8;
-  detail::require_groups(qzeros, scales, rows, ceildiv(extent_of<0>(qweight), group), where);
+  detail::require_groups(qzeros, scales, rows, extent_of<0>(qweight), group, where);
   return detail::ZeroPointWeights{
       rows,          extent_of<0>(qweight),
       group,         field(qweight),
@@ -2249,7 +2349,7 @@ auto gptq(const Words& qweight, const Zeros& qzeros, const Scales& scales, const
           GptqFormat format = GptqFormat::V1, SourceLocation where = SourceLocation::here()) {
   const int missing = format == GptqFormat::V1 ? 1 : 0;
   const Index columns = extent_of<0>(qweight) * 8;
-  detail::require_groups(qzeros, scales, extent_of<1>(qweight), ceildiv(columns, group), where);
+  detail::require_groups(qzeros, scales, extent_of<1>(qweight), columns, group, where);
   return detail::ZeroPointWeights{
       extent_of<1>(qweight),
       columns,
@@ -2263,7 +2363,7 @@ auto gptq(const Words& qweight, const Zeros& qzeros, const Scales& scales, const
 template <TensorOfRank<1> Groups>
 auto with_groups(const detail::ZeroPointWeights& weights, const Groups& g_idx,
                  SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(g_idx) == weights.columns, where});
+  require({extent_of<0>(g_idx) == weights.columns, where}, "g_idx must have a group for each column");
   return detail::ReorderedWeights<Groups>{weights, g_idx};
 }
 
@@ -2273,8 +2373,9 @@ auto mxfp4(const Elements& elements, const Scales& scales, SourceLocation where 
   static_assert(
       std::same_as<typename Elements::ElementT, float4_e2m1> && std::same_as<typename Scales::ElementT, float8_e8m0>,
       "tile: mxfp4 takes float4_e2m1 and float8_e8m0. Use view<T> on tensors of bytes");
-  require({extent_of<1>(elements) % 32 == 0, where});
-  detail::require_shape(scales, extent_of<0>(elements), extent_of<1>(elements) / 32, where);
+  require({extent_of<1>(elements) % 32 == 0, where}, "the columns of MXFP4 weights must be a multiple of 32");
+  detail::require_shape(scales, extent_of<0>(elements), extent_of<1>(elements) / 32, where,
+                        "the scales must be [N, K / 32]");
   return detail::Mxfp4Weights<Elements, Scales>{elements, scales};
 }
 
@@ -2414,7 +2515,9 @@ using LanePacked = Packed<LaneOrder, Words, Scales>;
 template <class Words, class Scales>
 void require_packed(const Words& /*words*/, const Scales& scales, const Index& bits, SourceLocation where) {
   static_assert(std::same_as<typename Words::ElementT, uint32_t>, "tile: packed weights are words. Use uint32_t");
-  require({(bits == 4 || bits == 8) && (extent_of<2>(scales) == 1 || extent_of<2>(scales) == 2), where});
+  static_assert(!is_integer<typename Scales::ElementT>, "tile: scales are floats. Use half, bfloat16 or float");
+  require({(bits == 4 || bits == 8) && (extent_of<2>(scales) == 1 || extent_of<2>(scales) == 2), where},
+          "packed weights must have 4 or 8 bits, and their scales 1 or 2 parts");
 }
 
 }  // namespace detail
@@ -2427,9 +2530,11 @@ auto mma_packed(const Words& words, const Scales& scales, const Index& depth,
   constexpr int step = detail::MmaOrder::step;
   const Index bits = extent_of<2>(words) / 4;
   detail::require_packed(words, scales, bits, where);
-  require({extent_of<0>(words) == ceildiv(depth, step) && extent_of<2>(words) % 4 == 0, where});
-  require({extent_of<0>(scales) == extent_of<0>(words) && extent_of<3>(scales) == extent_of<1>(words), where});
-  require({step % extent_of<1>(scales) == 0, where});
+  require({extent_of<0>(words) == ceildiv(depth, step) && extent_of<2>(words) % 4 == 0, where},
+          "the words must be [ceildiv(K, 128), N, 4 * bits]");
+  require({extent_of<0>(scales) == extent_of<0>(words) && extent_of<3>(scales) == extent_of<1>(words), where},
+          "the scales must be [ceildiv(K, 128), 128 / group, parts, N]");
+  require({step % extent_of<1>(scales) == 0, where}, "the groups must divide 128");
   return detail::MmaPacked<Words, Scales>{
       {words, scales, extent_of<1>(words), depth, bits, step / extent_of<1>(scales)}};
 }
@@ -2443,11 +2548,14 @@ auto lane_packed(const Words& words, const Scales& scales, const Index& rows, co
   const Index bits = extent_of<1>(words) * 32 / depth;
   const Index group = depth / extent_of<1>(scales);
   detail::require_packed(words, scales, bits, where);
-  require(
-      {depth % 32 == 0 && extent_of<1>(words) * 32 == depth * bits && extent_of<1>(scales) * group == depth, where});
-  require({extent_of<0>(words) == ceildiv(rows, panel) && extent_of<0>(scales) == extent_of<0>(words), where});
-  require({extent_of<2>(words) == panel && extent_of<3>(scales) == panel, where});
-  require({group == 32 || (group == 16 && bits == 8 && extent_of<2>(scales) == 1), where});
+  require({depth % 32 == 0 && extent_of<1>(words) * 32 == depth * bits && extent_of<1>(scales) * group == depth, where},
+          "K must be a multiple of 32, which the words and the scales' groups fill exactly");
+  require({extent_of<0>(words) == ceildiv(rows, panel) && extent_of<0>(scales) == extent_of<0>(words), where},
+          "the words and the scales must have ceildiv(N, 32) panels");
+  require({extent_of<2>(words) == panel && extent_of<3>(scales) == panel, where},
+          "the last extent of the words and of the scales must be 32");
+  require({group == 32 || (group == 16 && bits == 8 && extent_of<2>(scales) == 1), where},
+          "a group must be 32, or 16 with 8 bits and 1 part");
   return detail::LanePacked<Words, Scales>{words, scales, rows, depth, bits, group};
 }
 
@@ -2459,9 +2567,12 @@ void repack(const Source& source, const detail::Packed<Order, Words, Scales>& ta
   constexpr int lines = detail::LaneOrder::panel;
   const Index bits = target.field_bits;
   const Index depth = ceildiv(target.columns, detail::MmaOrder::step) * detail::MmaOrder::step;
-  detail::require_shape(source, target.rows, target.columns, where);
-  require({bits >= Source::width && source.group % target.group == 0, where});
-  if constexpr (Source::has_offsets) require({target.parts() == 2, where});
+  detail::require_shape(source, target.rows, target.columns, where,
+                        "the source and the target must have the same N and K");
+  require({bits >= Source::width && source.group % target.group == 0, where},
+          "the target must have at least the source's bits, and groups that divide the source's");
+  if constexpr (Source::has_offsets)
+    require({target.parts() == 2, where}, "this format has offsets, so the target's scales must have 2 parts");
   for (auto block : Kernel(ceildiv(target.rows, lines))) {
     for (auto [i, word] : Parallel(lines, depth * bits / 32)) {
       const Index n = block * lines + i;
@@ -2498,8 +2609,8 @@ struct RowTiles {
   Index warps = 8;
 
   Index capacity() const { return held * 32 * warps; }
-  /// The rows of one block.
-  Index rows(const Index& width) const { return max(capacity() / width, 1); }
+  /// The rows of one block. Each also has a few sums, which count as some elements.
+  Index rows(const Index& width) const { return max(capacity() / max(width, 8), 1); }
 
   /// A launch that calls `body` with each block's first row. Rows that are still too wide first put `stretch` times as
   /// much in each thread, and then take more threads.
@@ -2515,6 +2626,14 @@ struct RowTiles {
 };
 
 namespace detail {
+
+/// Rows are held as they are stored, or as the floats that they are computed in if that takes less room.
+template <class X, class Own = typename HeldAs<X>::type>
+using HeldType = std::conditional_t<(sizeof(Own) > sizeof(float)), float, Own>;
+
+/// How many of them go in the register of one float, for RowTiles::for_each.
+template <class X>
+inline constexpr int stretch_of = sizeof(HeldType<X>) < sizeof(float) ? 2 : 1;
 
 /// The rows of x that one block holds.
 template <Matrix X>
@@ -2561,7 +2680,7 @@ class HeldRows {
   }
 
  private:
-  using Held = typename HeldAs<X>::type;
+  using Held = HeldType<X>;
 
   Index first_;
   Index count_;
@@ -2573,7 +2692,8 @@ class HeldRows {
 template <Matrix X, class Result>
 void for_held_rows(const X& x, const Result& y, const RowTiles& tiles, SourceLocation where, const auto& body) {
   require_shape(y, rows_of(x), columns_of(x), where);
-  tiles.for_each(rows_of(x), columns_of(x), [&](const Index& first) { body(HeldRows(x, first, tiles), first); });
+  tiles.for_each(
+      rows_of(x), columns_of(x), [&](const Index& first) { body(HeldRows(x, first, tiles), first); }, stretch_of<X>);
 }
 
 template <Matrix X, TensorOfRank<1> Scales>
@@ -2615,7 +2735,7 @@ concept Rows = requires(const X& x) { detail::without_factors(x); };
 template <Matrix X, TensorOfRank<1> Scales>
 auto rms_normalized(const X& x, const Scales& weights, const Value<float>& epsilon,
                     SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(weights) == detail::columns_of(x), where});
+  require({extent_of<0>(weights) == detail::columns_of(x), where}, "the weights must be as long as a row");
   return detail::RmsNormalized<X, Scales>{x, weights, epsilon};
 }
 
@@ -2623,7 +2743,7 @@ auto rms_normalized(const X& x, const Scales& weights, const Value<float>& epsil
 template <Matrix X, TensorOfRank<1> Scales, class Result>
 void rms_norm(const X& x, const Scales& weights, const Value<float>& epsilon, const Result& y,
               const RowTiles& tiles = {}, SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(weights) == detail::columns_of(x), where});
+  require({extent_of<0>(weights) == detail::columns_of(x), where}, "the weights must be as long as a row");
   detail::for_held_rows(x, y, tiles, where, [&](const auto& held, const Index&) {
     const auto factors = held.inverse_rms(held, epsilon);
     held.store_to(y, [&](const Index& i, const Index& j) { return held(i, j) * factors(i) * weights(j); });
@@ -2634,8 +2754,9 @@ void rms_norm(const X& x, const Scales& weights, const Value<float>& epsilon, co
 template <Matrix X, TensorOfRank<2> Residual, TensorOfRank<1> Scales, class Result>
 void add_rms_norm(const X& x, const Residual& residual, const Scales& weights, const Value<float>& epsilon,
                   const Result& y, const RowTiles& tiles = {}, SourceLocation where = SourceLocation::here()) {
-  require({extent_of<0>(weights) == detail::columns_of(x), where});
-  detail::require_shape(x, extent_of<0>(residual), extent_of<1>(residual), where);
+  require({extent_of<0>(weights) == detail::columns_of(x), where}, "the weights must be as long as a row");
+  detail::require_shape(x, extent_of<0>(residual), extent_of<1>(residual), where,
+                        "x and the residual must have the same shape");
   const auto sum = with_prologue(residual, [&](const Index& i, const Index& j, auto old) { return old + x(i, j); });
   detail::for_held_rows(sum, y, tiles, where, [&](const auto& held, const Index&) {
     const auto factors = held.inverse_rms(held, epsilon);
@@ -2649,7 +2770,8 @@ template <Matrix X, TensorOfRank<1> Scales, TensorOfRank<1> Biases, class Result
 void layer_norm(const X& x, const Scales& weights, const Biases& biases, const Value<float>& epsilon, const Result& y,
                 const RowTiles& tiles = {}, SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(x);
-  require({extent_of<0>(weights) == width && extent_of<0>(biases) == width, where});
+  require({extent_of<0>(weights) == width && extent_of<0>(biases) == width, where},
+          "the weights and the biases must be as long as a row");
   detail::for_held_rows(x, y, tiles, where, [&](const auto& held, const Index&) {
     const auto means = held.sums(held, [&](const Value<float>& sum) { return sum / cast<float>(width); });
     const auto centred = [&](const Index& i, const Index& j) { return held(i, j) - means(i); };
@@ -2673,8 +2795,9 @@ template <Matrix X, TensorOfRank<1> Labels, TensorOfRank<1> Losses>
 void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, const RowTiles& tiles = {},
                    SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(logits);
-  require({extent_of<0>(labels) == detail::rows_of(logits) && extent_of<0>(losses) == extent_of<0>(labels), where});
-  tiles.for_each(detail::rows_of(logits), width, [&](const Index& first) {
+  require({extent_of<0>(labels) == detail::rows_of(logits) && extent_of<0>(losses) == extent_of<0>(labels), where},
+          "each row must have a label and a loss");
+  const auto of_rows = [&](const Index& first) {
     const detail::HeldRows held(logits, first, tiles);
     const auto peaks = held.peaks();
     const auto logs = held.sums(held.weights(peaks), [](const Value<float>& sum) { return log(sum); });
@@ -2682,7 +2805,8 @@ void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, 
       const Index label = labels(first + i);
       losses(first + i) = select(label >= 0 && label < width, logs(i) + (peaks(i) - logits(first + i, label)), 0);
     }
-  });
+  };
+  tiles.for_each(detail::rows_of(logits), width, of_rows, detail::stretch_of<X>);
 }
 
 }  // namespace tile::kernels
@@ -2818,7 +2942,9 @@ auto lines_for(const std::tuple<W...>& weights, SourceLocation where) {
   if constexpr ((is_mma_packed<W> && ...)) {
     std::apply(
         [&](const auto&... w) {
-          (require({w.bits() == first.bits() && w.group % 16 == 0, where}), ...);
+          (require({w.bits() == first.bits() && w.group % 16 == 0, where},
+                   "gemv needs packed weights to have the same bits, in groups of 16 or more. Use linear"),
+           ...);
         },
         weights);
     return PackedLines{first.columns};
@@ -2923,8 +3049,8 @@ void integer_linear(const Q& q, const Scales& scales, const Sums& sums, const W&
   const Index rows = extent_of<0>(q);
   const Index columns = rows_of(std::get<0>(weights));
   require_product(q, weights, y, where);
-  require_shape(scales, rows, extent_of<1>(q) / byte_group, where);
-  require_shape(sums, rows, extent_of<1>(q) / byte_group, where);
+  require_shape(scales, rows, extent_of<1>(q) / byte_group, where, "the scales must be [M, K / 32]");
+  require_shape(sums, rows, extent_of<1>(q) / byte_group, where, "the sums must be [M, K / 32]");
   const auto multiply = [&](const Index& panel, const Index& first, int height) {
     const auto quads = load_tile<int32_t>("quads", view<int32_t>(q), first, 0, height, extent_of<1>(q) / 4);
     const auto own_scales = load_tile<float>("scales", scales, first, 0, height, extent_of<1>(scales));
@@ -2979,13 +3105,17 @@ void quantize_rows(const X& x, const Q& q, const Scales& scales, const Sums& sum
   using Code = typename Q::ElementT;
   constexpr float largest = largest_of<Code>();
   static_assert(largest > 0, "tile: quantize gives int8_t, int4_t or floats of 8 or 4 bits. Convert with evaluate");
+  static_assert(!is_integer<typename Scales::ElementT>, "tile: scales are floats. For bytes of e8m0, take a view");
   const auto terms = without_factors(x);
   const Index width = columns_of(terms);
   const Index groups = extent_of<1>(scales);
   const Index size = width / groups;
   require_shape(q, rows_of(terms), width, where);
-  require({extent_of<0>(scales) == rows_of(terms) && size * groups == width, where});
-  for (auto m : Kernel(rows_of(terms), threads(min(ceildiv(width, 1024) * 32, 1024)), dependent_launch)) {
+  require({extent_of<0>(scales) == rows_of(terms) && size * groups == width, where},
+          "the scales must have x's rows, and a number of groups that divides its columns");
+  const Index parts = min(ceildiv(width, 32 * 1024), 8);
+  const Index workers = min(ceildiv(width, 1024 * parts) * 32, 1024);
+  for (auto m : Kernel(rows_of(terms), threads(workers), spread(parts), dependent_launch)) {
     const auto values = fragment_of<float>("values", groups, size);
     const auto steps = fragment_of<float>("steps", groups);
     const auto inverses = fragment_of<float>("inverses", groups);
@@ -2999,8 +3129,7 @@ void quantize_rows(const X& x, const Q& q, const Scales& scales, const Sums& sum
     }
     for (auto [g, k] : Parallel(groups, size)) {
       const auto scaled = values(g, k) * inverses(g);
-      constexpr bool is_integer = std::same_as<Code, int8_t> || std::same_as<Code, int4_t>;
-      values(g, k) = is_integer ? Value<float>(clamp(rint(scaled), -largest, largest)) : scaled;
+      values(g, k) = is_integer<Code> ? Value<float>(clamp(rint(scaled), -largest, largest)) : scaled;
       q(m, g * size + k) = values(g, k);
     }
     if constexpr (TensorOfRank<Sums, 2>) {
@@ -3044,7 +3173,7 @@ enum class RopeStyle : uint8_t { Halves, Neighbours };
 template <std::invocable<Index> Frequency, TensorOfRank<3> Table>
 void rope_table(const Frequency& frequency, const Table& table, SourceLocation where = SourceLocation::here()) {
   constexpr int lines = 16;
-  require({extent_of<1>(table) == 2, where});
+  require({extent_of<1>(table) == 2, where}, "the table must be [positions, 2, pairs]");
   for (auto block : Kernel(ceildiv(extent_of<0>(table), lines))) {
     for (auto [i, pair] : Parallel(lines, extent_of<2>(table))) {
       const Index position = block * lines + i;
@@ -3079,8 +3208,9 @@ void rotate_heads(const auto& source, const auto& target, const auto& table, con
 }
 
 void require_rope(const auto& x, const auto& positions, const auto& table, SourceLocation where) {
-  require({extent_of<0>(x) == extent_of<0>(positions), where});
-  require({extent_of<1>(table) == 2 && 2 * extent_of<2>(table) <= extent_of<2>(x), where});
+  require({extent_of<0>(x) == extent_of<0>(positions), where}, "each token must have a position");
+  require({extent_of<1>(table) == 2 && 2 * extent_of<2>(table) <= extent_of<2>(x), where},
+          "the table must be [positions, 2, pairs], with at most dim / 2 pairs");
 }
 
 }  // namespace detail
@@ -3105,10 +3235,14 @@ void rope_append(const Q& q, const K& k, const V& v, const Positions& positions,
   const Index turned = 2 * extent_of<2>(table);
   detail::require_rope(q, positions, table, where);
   detail::require_rope(k, positions, table, where);
-  require({extent_of<0>(v) == extent_of<0>(k) && extent_of<0>(slots) == extent_of<0>(k), where});
-  require({extent_of<2>(keys) == extent_of<1>(k) && extent_of<3>(keys) == extent_of<2>(k), where});
-  require({extent_of<2>(values) == extent_of<1>(v) && extent_of<3>(values) == extent_of<2>(v), where});
-  require({extent_of<0>(values) == extent_of<0>(keys) && extent_of<1>(values) == page, where});
+  require({extent_of<0>(v) == extent_of<0>(k) && extent_of<0>(slots) == extent_of<0>(k), where},
+          "k, v and the slots must have the same tokens");
+  require({extent_of<2>(keys) == extent_of<1>(k) && extent_of<3>(keys) == extent_of<2>(k), where},
+          "the keys' cache must have k's heads and dim");
+  require({extent_of<2>(values) == extent_of<1>(v) && extent_of<3>(values) == extent_of<2>(v), where},
+          "the values' cache must have v's heads and dim");
+  require({extent_of<0>(values) == extent_of<0>(keys) && extent_of<1>(values) == page, where},
+          "both caches must have the same pages");
   for (auto token : Kernel(extent_of<0>(q), dependent_launch)) {
     const Index slot = slots(token);
     const auto key = keys(floordiv(slot, page), floormod(slot, page), All, All);
@@ -3196,7 +3330,10 @@ void sample(const Logits& logits, const Tokens& tokens, const Options& options =
   const Index count = detail::columns_of(logits);
   const Index parts = min(ceildiv(count, 8192), 8);
   const Index warps = min(ceildiv(count, parts * 32 * 32 * 4) * 4, 32);  // with up to 32 elements in a thread
-  require({extent_of<0>(tokens) == detail::rows_of(logits), where});
+  require({extent_of<0>(tokens) == detail::rows_of(logits), where}, "each row of the logits must have a token");
+  using Token = typename Tokens::ElementT;
+  static_assert(std::integral<Token> && sizeof(Token) >= 4,
+                "tile: a token may not fit that type. Use int32_t or int64_t");
   for (auto row : Kernel(detail::rows_of(logits), threads(32 * warps), spread(parts), dependent_launch)) {
     const Sampling own = [&] {
       if constexpr (std::invocable<Options, Index>) {

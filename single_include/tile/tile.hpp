@@ -2666,11 +2666,15 @@ struct PersistentFor {
   Expr group;
   Block body{};
   bool uneven = false;  // the tiles are better handed out as blocks become free
+  bool few = false;     // there are at most `few_tiles`, so that they can be counted in 32 bits
+
+  static constexpr int64_t few_tiles = int64_t{1} << 30;
   void fields(Fields& f) {
     f.value("rows", rows);
     f.value("columns", columns);
     f.value("group", group);
     f.flag("uneven", uneven);
+    f.flag("few", few);
     f.binds("row", row);
     f.binds("column", column);
     f.block("body", body);
@@ -3358,7 +3362,7 @@ class Recorder {
   virtual RegionRef tensor(DType type, ExprRefs shape, ExprRefs strides, Provision provision) = 0;
   virtual ExprRef scalar(DType type) = 0;
   virtual void finish_signature() = 0;
-  virtual void require(ExprRef condition, SourceLocation where) = 0;
+  virtual void require(ExprRef condition, const char* reason, SourceLocation where) = 0;
   virtual void allow_aliasing(RegionRef tensor) = 0;
   virtual void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) = 0;
   virtual void use_swizzle(ExprRef panel, bool columns, SourceLocation where) = 0;
@@ -6288,7 +6292,11 @@ inline void sync_threads(SourceLocation where = SourceLocation::here()) { detail
 
 /// Checked when the kernel is specialised or called, and then assumed.
 inline void require(const detail::Located& condition) {
-  detail::recorder().require(condition.value, condition.location);
+  detail::recorder().require(condition.value, "", condition.location);
+}
+/// The same, with `reason` in the error.
+inline void require(const detail::Located& condition, const char* reason) {
+  detail::recorder().require(condition.value, reason, condition.location);
 }
 
 }  // namespace tile
@@ -6821,7 +6829,7 @@ inline constexpr const char* ws_root = "";
 struct WSSchedule {
   int64_t warps;
   std::vector<WSRole> roles;
-  std::vector<WSPipeline> pipelines;
+  std::vector<WSPipeline> pipelines{};
   std::vector<WSScope> scopes;
 };
 
@@ -11711,17 +11719,21 @@ struct GridPoint {
 
 /// The point that comes `position`-th when an `across` by `along` grid is walked in panels of `panel` values of
 /// `across`, that coordinate moving fastest. The last panel may be narrower. It is one-to-one onto the grid, and no
-/// intermediate value exceeds the number of points.
-inline GridPoint panel_order(const Expr& position, const Expr& across, const Expr& along, const Expr& panel) {
+/// intermediate value exceeds the number of points. `bounded(value, least)` may say so in a way that can be proved.
+inline GridPoint panel_order(const Expr& position, const Expr& across, const Expr& along, const Expr& panel,
+                             FunctionRef<Expr(const Expr&, int)> bounded) {
   const auto divide = [](const Expr& a, const Expr& b) { return binary(Op::Div, a, b); };
   Block lets;
-  const auto named = [&](const char* name, const Expr& value) -> Expr {
-    return lets.emplace_back(Let{make_variable(name, value->type), value}).as<Let>()->variable;
+  const auto named = [&](const char* name, const Expr& value, int least) -> Expr {
+    return lets.emplace_back(Let{make_variable(name, value->type), bounded(value, least)}).as<Let>()->variable;
   };
-  const Expr full_width = named("panel_width", minimum(panel, across));
-  const Expr first = named("panel_start", divide(position, full_width * along) * full_width);
-  const Expr width = named("width", minimum(full_width, across - first));
-  const Expr within = named("within", position - first * along);
+  const bool is_even = is_literal(across) && is_literal(panel) && panel->bits != 0 && across->bits % panel->bits == 0;
+  const Expr place = named("place", position, 0);
+  const Expr full_width = named("panel_width", minimum(panel, across), 1);
+  const Expr size = named("panel_size", full_width * along, 1);
+  const Expr first = named("panel_start", divide(place, size) * full_width, 0);
+  const Expr width = is_even ? full_width : named("width", minimum(full_width, across - first), 1);
+  const Expr within = named("within", binary(Op::Mod, place, size), 0);
   return {lets, first + binary(Op::Mod, within, width), divide(within, width)};
 }
 
@@ -11756,14 +11768,19 @@ inline For grid_stride_loop(const PersistentFor& loop, const Launch& launch) {
   }
   if (launch.clusters) workers = launch.clusters;
   const Variable iteration = make_variable("trip");
-  const GridPoint point = panel_order(worker + iteration * workers, loop.columns, loop.rows, loop.group);
+  // All these are in range already, but only so can that be proved. A division of 64 bits is a long subroutine, which
+  // would run before each tile's first load.
+  const auto bounded = [&](const Expr& value, int least) {
+    return maximum(loop.few ? minimum(value, PersistentFor::few_tiles) : value, least);
+  };
+  const GridPoint point = panel_order(worker + iteration * workers, loop.columns, loop.rows, loop.group, bounded);
   Block body = point.lets;
-  // Both are in range already, but only so can that be proved.
   append(body, {Let{loop.row, maximum(minimum(point.along, loop.rows - 1), 0)},
                 Let{loop.column, maximum(minimum(point.across, loop.columns - 1), 0)}});
   append(body, loop.body);
-  return {iteration, ceil_div(loop.rows * loop.columns - worker, workers), std::move(body),
-          knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
+  const Expr left = bounded(loop.rows * loop.columns - worker, 0);
+  const Expr trips = ceil_div(left, bounded(workers, 1));
+  return {iteration, trips, std::move(body), knows_its_block(launch) ? LoopKind::Serial : LoopKind::Persistent};
 }
 
 inline Block without_schedule(const Block& block) {
@@ -21059,6 +21076,20 @@ struct BindTarget {
         if (!is_literal(pitch)) assume(equal(floor_mod(pitch, widest_access_bytes / bytes_of(tensor->type)), 0));
       }
     }
+    function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
+      if (!stmt.is<PersistentFor>()) return {stmt};
+      PersistentFor loop = *stmt.as<PersistentFor>();
+      const Expr tiles = loop.rows * loop.columns;
+      bool known_at_the_call = !tiles->reads_memory;
+      walk(tiles, [&](const Expr& part) {
+        known_at_the_call =
+            known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
+      });
+      if (is_literal(tiles) || !known_at_the_call) return {stmt};
+      assume(less_equal(tiles, PersistentFor::few_tiles));
+      loop.few = true;
+      return {loop};
+    });
     return function;
   }
 };
@@ -28802,6 +28833,11 @@ class IndexNarrower final : public ContextRewriter {
     return narrow ? renamed_[variable] = make_variable(variable->name, narrow_type) : variable;
   }
 
+  void note_unrolled(const Variable& variable, bool is_unrolled) {
+    unrolled_.erase(variable);
+    if (is_unrolled) unrolled_.insert(variable);
+  }
+
   /// Rounding down is a shift for a power of two, and plain division for what is not negative.
   Expr divide(const Expr& original, const Expr& a, const Expr& b) {
     const bool quotient = original->op == Op::FloorDiv;
@@ -28828,6 +28864,25 @@ class IndexNarrower final : public ContextRewriter {
     return first + cast_to(index_type, narrowed(to_expr(small))) + large.constant;
   }
 
+  bool is_constant_once_unrolled(const Expr& value) const {
+    if (value->reads_memory) return false;
+    if (value->variable) return unrolled_.contains(value->variable);
+    return std::ranges::all_of(value->args, [&](const Expr& arg) { return is_constant_once_unrolled(arg); });
+  }
+
+  /// The copies of an unrolled access to a tensor share one address, and differ by a constant in the instruction. The
+  /// next compiler sees that only if the constant is added last, in 64 bits.
+  Expr narrowed_offset(const Buffer& buffer, const Expr& offset) {
+    if (!narrows_ || buffer->scope != Scope::Global || offset->type != index_type) return narrowed(offset);
+    const Linear sum = to_linear(offset);
+    Linear shared;
+    Linear own{sum.constant};
+    for (const Term& term : sum.terms) (is_constant_once_unrolled(term.atom) ? own : shared).terms.push_back(term);
+    if (own.terms.empty() || shared.terms.empty()) return narrowed(offset);
+    return make_op(Op::Add, index_type,
+                   {cast_to(index_type, narrowed(to_expr(shared))), cast_to(index_type, narrowed(to_expr(own)))});
+  }
+
   /// The same value, as 32 bits if it is an index that fits.
   Expr narrowed(const Expr& value) {
     if (value->variable && renamed_.contains(value->variable)) return renamed_.at(value->variable);
@@ -28848,7 +28903,8 @@ class IndexNarrower final : public ContextRewriter {
   Expr with_narrowed_operands(const Expr& value, bool small) {
     if (value->args.empty()) return value;
     Exprs args;
-    for (const Expr& arg : value->args) args.push_back(narrowed(arg));
+    for (const Expr& arg : value->args)
+      args.push_back(value->buffer ? narrowed_offset(value->buffer, arg) : narrowed(arg));
     if (value->buffer) return with_args(value, std::move(args));
     if (value->op == Op::Cast) return small && args[0]->type == narrow_type ? args[0] : cast_to(value->type, args[0]);
 
@@ -28868,7 +28924,9 @@ class IndexNarrower final : public ContextRewriter {
       if (value.defined()) value = cast_to(value->type, pass.narrowed(value));
     }
     void access(const char* /*name*/, Access& access, Use /*use*/) override {
-      for (Expr& index : access.indices) index = pass.narrowed(index);
+      const bool is_offset = access.indices.size() == 1;  // and not the corner of a box
+      for (Expr& index : access.indices)
+        index = is_offset ? pass.narrowed_offset(access.buffer, index) : pass.narrowed(index);
     }
     IndexNarrower& pass;
   };
@@ -28878,10 +28936,12 @@ class IndexNarrower final : public ContextRewriter {
     if (const auto* let = stmt.as<Let>()) {
       const Expr value = narrowed(let->value);
       analyzer().bind_value(let->variable, let->value);
+      note_unrolled(let->variable, is_constant_once_unrolled(let->value));
       return {Let{rebind(let->variable, value->type != let->variable->type), value}};
     }
     if (const auto* found = stmt.as<For>()) {
       const Expr extent = narrowed(found->extent);
+      note_unrolled(found->variable, found->kind == LoopKind::Unrolled);
       const Variable counter = rebind(found->variable, extent->type == narrow_type);
       return {For{counter, extent, Block(descend(stmt).as<For>()->body), found->kind}};
     }
@@ -28901,6 +28961,7 @@ class IndexNarrower final : public ContextRewriter {
 
   bool narrows_;
   Map<Variable, Variable> renamed_;
+  Set<Variable> unrolled_;
 };
 
 /// Where that is cheaper, computes each index operation in 32 bits where its operands and result are proved to fit. On
@@ -28953,7 +29014,8 @@ struct NumberBlocks {
       if (launch.panel.defined()) {
         const bool columns = launch.column_panels;
         const GridPoint point =
-            panel_order(position, columns ? width : height, columns ? height : width, cast_to(type, launch.panel));
+            panel_order(position, columns ? width : height, columns ? height : width, cast_to(type, launch.panel),
+                        [](const Expr& value, int /*least*/) { return value; });
         body = located(point.lets, stmt.location());
         coordinate[columns ? 0 : 1] = point.across;
         coordinate[columns ? 1 : 0] = point.along;
@@ -37342,7 +37404,8 @@ class MissingRowFiller final : public ContextRewriter {
       return target;
     };
     Block edge;
-    const Expr pieces = add_let(edge, "pieces", ceil_div(maximum(minimum(inside, 2 * height), 0), height));
+    const Expr pieces =
+        add_let(edge, "pieces", cast_to(index_type, less(0, inside)) + cast_to(index_type, less(height, inside)));
     edge.push_back(make_loop("piece", pieces, LoopKind::Serial, [&](const Expr& piece) -> Block {
       TensorLoad part = load;
       part.target = target_at(piece);
@@ -39122,8 +39185,16 @@ class BlockCluster {
 
   /// The Persistent loop over the clusters' tiles.
   PersistentFor over_clusters(const PersistentFor& loop) const {
-    return {outer_[0], outer_[1], ceil_div(extents_[0], sizes_[0]), ceil_div(extents_[1], sizes_[1]),
-            ceil_div(loop.group, sizes_[1])};
+    Analyzer analyzer;
+    const auto clusters = [&](const Expr& tiles, size_t axis) {
+      return analyzer.simplify(ceil_div(tiles, sizes_[axis]));
+    };
+    return {.row = outer_[0],
+            .column = outer_[1],
+            .rows = clusters(extents_[0], 0),
+            .columns = clusters(extents_[1], 1),
+            .group = clusters(loop.group, 1),
+            .few = loop.few};
   }
 
   /// Names this block's coordinates. One that has no tile takes the last.
@@ -40416,11 +40487,12 @@ class ModuloScheduler {
         while (waits > 0 && !graph_[i].awaits[in_flight[waits - 1]]) --waits;
         return std::tuple{waits, !graph_[i].is_asynchronous(), !urgent[i], bool(late[i])};
       };
-      Optional<size_t> best;
+      List<size_t> ready;
       for (size_t i = 0; i < graph_.size(); ++i) {
-        if (!placed[i] && ((*ancestors)[i] & ~placed).count() == 1 && (!best || rank(i) < rank(*best))) best = i;
+        if (!placed[i] && ((*ancestors)[i] & ~placed).count() == 1) ready.push_back(i);
       }
-      const size_t next = best.value();
+      size_t next = ready.front();
+      for (const size_t i : ready) next = rank(i) < rank(next) ? i : next;
       in_flight.erase(in_flight.begin(), in_flight.begin() + std::get<0>(rank(next)));
       if (graph_[next].is_asynchronous()) in_flight.push_back(next);
       placed.set(next);
@@ -42641,11 +42713,13 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
           (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory)))
         return run.adopt(std::move(trial));
       if (stages == 1 && !room.whole_tiles) {
-        if (!contains<Role>(trial.function.body)) return run.adopt(std::move(trial));  // pack_memory refuses it
+        if (!contains<Role>(trial.function.body) || !contains<Schedule>(run.function.body))
+          return run.adopt(std::move(trial));  // pack_memory refuses it
         run.function.report.push_back(
             {run.function.location,
              "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
-        run(RunAsWritten());
+        run.function =
+            map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
         return map_to_threads_within_memory<Gpu>(run, memory);
       }
       sends_slabs = contains<TensorStore>(trial.function.body);
@@ -46900,8 +46974,9 @@ class Trace {
   void bound_by_type(const Expr& symbol, DType declared);
   void finish_signature();
   Expr sm_count();
-  /// One with a `reason` is the language's own, and may stand anywhere.
-  void require(const Expr& condition, SourceLocation where, std::string reason = "");
+  /// The language's own, which may stand anywhere.
+  void require(const Expr& condition, SourceLocation where, std::string reason);
+  void require_of_user(const Expr& condition, SourceLocation where, std::string reason);
   static void allow_aliasing(const Buffer& tensor);
 
   Expr stamp(const Expr& value, SourceLocation where);
@@ -46943,6 +47018,7 @@ class Trace {
   class Resolver;
   class BlockFiller;
 
+  void add_requirement(Requirement requirement);
   /// A large value that reads no memory, and the Let in `slot` that holds it.
   struct NamedValue {
     Expr value;
@@ -47099,13 +47175,24 @@ inline Expr Trace::sm_count() {
 }
 
 inline void Trace::require(const Expr& condition, SourceLocation where, std::string reason) {
-  if (function_.sm_count && uses(condition, function_.sm_count))
-    fail(where, "a requirement cannot use sm_count(), which differs between devices. Use min or select");
-  if (frames_.size() > 2 && reason.empty())
+  add_requirement({host_value(condition, "the shape of a view", where), where, std::move(reason)});
+}
+
+inline void Trace::require_of_user(const Expr& condition, SourceLocation where, std::string reason) {
+  if (frames_.size() <= 2) {
+    const Expr stated = host_value(condition, "a requirement", where);
+    if (!reason.empty()) reason += formatted(": require({}) does not hold", to_script(stated));
+    return add_requirement({stated, where, std::move(reason)});
+  }
+  // A helper that checks its arguments may be called again in a loop.
+  if (!any_of(function_.requirements, [&](const Requirement& one) { return same(one.condition, condition); }))
     fail(where, "require() is checked before the kernel runs. Move it out of loops and branches");
-  function_.requirements.push_back(
-      {host_value(condition, reason.empty() ? "a requirement" : "the shape of a view", where), where,
-       std::move(reason)});
+}
+
+inline void Trace::add_requirement(Requirement requirement) {
+  if (function_.sm_count && uses(requirement.condition, function_.sm_count))
+    fail(requirement.location, "a requirement cannot use sm_count(), which differs between devices. Use min or select");
+  function_.requirements.push_back(std::move(requirement));
 }
 
 inline Expr Trace::stamp(const Expr& value, SourceLocation where) {
@@ -48488,8 +48575,8 @@ class Tracer final : public OperationTracer {
     return function;
   }
 
-  void require(ExprRef condition, SourceLocation where) override {
-    trace().require(get(condition, DType::Bool), where);
+  void require(ExprRef condition, const char* reason, SourceLocation where) override {
+    trace().require_of_user(get(condition, DType::Bool), where, reason);
   }
   void allow_aliasing(RegionRef tensor) override { Trace::allow_aliasing(views().root_of(get(tensor).buffer)); }
   void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) override {
@@ -51487,7 +51574,11 @@ TILE_API Estimate detail::estimate_of(const PrimFunc& kernel, const Target& targ
   }
   const OpenConstants given = open_constants(traced, constants);
   CallValues call = values_of_call(traced, constants);
-  for (const auto& [slot, value] : named) call[slot] = value;
+  for (const auto& [slot, value] : named) {
+    if (slot >= traced.parameters.size() && as_integer(value) < 0)
+      fail({}, "the extent `{}` cannot be {}", variable_in(traced, slot)->name, as_integer(value));
+    call[slot] = value;
+  }
   for (const Variable& extent : arguments.positional().empty() ? traced.dynamic : List<Variable>()) {
     if (extent != traced.sm_count && !named.contains(slot_of(traced, extent)))
       fail({}, "an estimate of `{0}` needs `{1}`. Pass the tensors, or set<\"{1}\">(value)", traced.name, extent->name);
