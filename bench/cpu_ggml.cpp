@@ -44,7 +44,7 @@ class GgmlProducts {
   }
   GgmlProducts(const GgmlProducts&) = delete;
   GgmlProducts& operator=(const GgmlProducts&) = delete;
-  ~GgmlProducts() {
+  ~GgmlProducts() {  // NOLINT(bugprone-exception-escape): only a peer that lacks its own functions throws
     for (void* buffer : buffers_) ggml_.call<void>("ggml_backend_buffer_free", buffer);
     for (void* context : contexts_) ggml_.call<void>("ggml_free", context);
     ggml_.call<void>("ggml_backend_free", backend_);

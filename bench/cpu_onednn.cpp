@@ -37,7 +37,7 @@ class OneDnnProduct {
   }
   OneDnnProduct(const OneDnnProduct&) = delete;
   OneDnnProduct& operator=(const OneDnnProduct&) = delete;
-  ~OneDnnProduct() {
+  ~OneDnnProduct() {  // NOLINT(bugprone-exception-escape): only a peer that lacks its own functions throws
     for (size_t i = owned_.size(); i-- > 0;) dnnl_.call<int>(owned_[i].first, owned_[i].second);
   }
 

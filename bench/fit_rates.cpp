@@ -48,6 +48,7 @@ int main() try {
   fitting::print_errors("Before", calls, hopper_rates);
   fitting::print_errors("After", calls, fitted);
   for (const fitting::Rate& rate : fitting::fitted_rates) fmt::print(".{} = {:.4g},\n", rate.name, fitted.*rate.value);
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

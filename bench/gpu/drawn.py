@@ -87,7 +87,7 @@ def against_best(case: Case, pool: ThreadPoolExecutor, record: TextIO | None) ->
         pool.submit(Kernel, case.kernel, case.target, constants, [*case.first, *extra])
         for constants, extra in zip(options, extras, strict=True)
     ]
-    timed = []
+    timed: list[tuple[float, Timer, Kernel]] = []
     for kernel, extra in [(build.result(), extra) for build, extra in zip(builds, extras, strict=True)]:
         if timed and not kernel.is_built:
             continue

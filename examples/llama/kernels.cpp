@@ -217,7 +217,9 @@ void angles(Tensor<float, half_dim> Frequencies, Tensor<float, context, 2, half_
 
 }  // namespace
 
-std::vector<PrimFunc> llama::all_kernels() {
+namespace llama {
+
+std::vector<PrimFunc> all_kernels() {
   std::vector<PrimFunc> all{
       prim_func("rotate", rotate, {"Q", "NewKeys", "NewValues", "Positions", "Table", "Keys", "Values"}),
       prim_func("project_and_rotate", project_and_rotate,
@@ -233,3 +235,5 @@ std::vector<PrimFunc> llama::all_kernels() {
   add_repacking<ForVectors<many>>(all, "lanes");
   return all;
 }
+
+}  // namespace llama

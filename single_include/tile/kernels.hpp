@@ -189,7 +189,7 @@ auto load_tile(const char* name, const X& x, const Index& row, const Index& colu
   if constexpr (requires { x.template tile<T>(name, row, column, height, width); }) {
     return x.template tile<T>(name, row, column, height, width);
   } else {
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     if constexpr (TensorOfRank<X, 2>) {
       copy(x(row, column), operand);
     } else {
@@ -211,8 +211,8 @@ struct Transposed {
 
   Value<ElementT> operator()(const Index& i, const Index& j) const { return source(j, i); }
   template <class T>
-  auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
-    return load_tile<T>(name, source, column, row, width, height);
+  auto tile(const char* name, const Index& i, const Index& j, const Index& down, const Index& across) const {
+    return load_tile<T>(name, source, j, i, across, down);
   }
 };
 
@@ -256,7 +256,7 @@ struct WithPrologue {
   template <class Factor>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
     const auto raw = load_tile<typename HeldAs<X>::type>("raw", source, row, column, height, width);
-    const auto operand = shared_of<Factor>(name, extent_of<0>(raw), extent_of<1>(raw));
+    auto operand = shared_of<Factor>(name, extent_of<0>(raw), extent_of<1>(raw));
     for (auto [p, q] : Parallel(extent_of<0>(raw), extent_of<1>(raw))) {
       const Index i = row + (has_transposed_tiles ? q : p);
       const Index k = column + (has_transposed_tiles ? p : q);
@@ -297,7 +297,7 @@ struct Gathered {
   template <class T>
     requires TensorOfRank<X, 2>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     copy(source(Gather(ids(Slice(row, height))), Slice(column, width)), operand);
     return operand;
   }
@@ -1805,7 +1805,7 @@ auto multiply_tile(const GemmTiles& tiles, const X& x, const std::tuple<W...>& w
                    const Index& column) {
   using First = std::tuple_element_t<0, std::tuple<W...>>;
   const Index width = tiles.columns / static_cast<int>(sizeof...(W));
-  const std::tuple sums{fragment_of<SumType<X, W>>("sums", tiles.rows, width)...};
+  std::tuple sums{fragment_of<SumType<X, W>>("sums", tiles.rows, width)...};
   [&]<size_t... each>(std::index_sequence<each...>) {
     const Index bytes =
         (tile_bytes(x, tiles.rows, tiles.step) + ... + tile_bytes(std::get<each>(weights), width, tiles.step));
@@ -2212,7 +2212,7 @@ struct GgufWeights {
   static constexpr int group = Layout::group;
   static constexpr bool has_offsets = requires { &Layout::offset; };
 
-  GgufWeights(const Bytes& file, SourceLocation where) : bytes(file) {
+  GgufWeights(Bytes file, SourceLocation where) : bytes(std::move(file)) {
     require({extent_of<1>(bytes) % Layout::bytes == 0, where},
             "a row's bytes are not a whole number of this format's blocks");
   }
@@ -2286,19 +2286,19 @@ struct Mxfp4Weights {
   template <class T>
   auto tile(const char* name, const Index& n, const Index& k, const Index& height, const Index& width) const {
     const auto codes = load_tile<float4_e2m1>("codes", elements, n, k, height, width);
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     for (auto [i, j] : Parallel(height, width)) operand(i, j) = codes(i, j) * scales(n + i, (k + j) / group);
     return operand;
   }
 };
 
 template <class Zeros, class Scales>
-void require_groups(const Zeros& zeros, const Scales& scales, const Index& rows, const Index& columns,
-                    const Index& group, SourceLocation where) {
+void require_groups(const Zeros& zeros, const Scales& scales, const Index& n, const Index& k, const Index& group,
+                    SourceLocation where) {
   require({group > 0, where}, "the group must be positive. Where a checkpoint says -1, give K");
-  const Index groups = ceildiv(columns, max(group, 1));
-  require_shape(scales, groups, rows, where, "the scales must be [ceildiv(K, group), N]");
-  require_shape(zeros, groups, ceildiv(rows, 8), where, "the zero points must be [ceildiv(K, group), N / 8]");
+  const Index groups = ceildiv(k, max(group, 1));
+  require_shape(scales, groups, n, where, "the scales must be [ceildiv(K, group), N]");
+  require_shape(zeros, groups, ceildiv(n, 8), where, "the zero points must be [ceildiv(K, group), N / 8]");
 }
 
 }  // namespace detail
@@ -2488,7 +2488,7 @@ struct MmaPacked : Packed<MmaOrder, Words, Scales> {
   auto tile(const char* name, const Index& n, const Index& k, const Index& height, const Index& width) const {
     const auto codes = shared_of<uint32_t>("words", height, 4 * this->bits());
     const auto factors = shared_of<typename Scales::ElementT>("scales", width / this->group, this->parts(), height);
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     // Each case is spelled by itself, which is how the compiler knows to widen and scale two at a time.
     const auto widen = [&](int bits, bool has_offsets) {
       for (auto [i, j] : Parallel(height, width)) {
@@ -2649,7 +2649,7 @@ class HeldRows {
   /// For each row, `finish` of the sum of `term(i, j)`.
   auto sums(const auto& term, const auto& finish) const {
     const auto terms = fragment_of<float>("terms", height_, width_);
-    const auto totals = fragment_of<float>("totals", height_);
+    auto totals = fragment_of<float>("totals", height_);
     for (auto [i, j] : Parallel(height_, width_)) terms(i, j) = term(i, j);
     reduce_sum<1>(terms, totals);
     for (auto i : Parallel(height_)) totals(i) = finish(totals(i));
@@ -2663,7 +2663,7 @@ class HeldRows {
   }
 
   auto peaks() const {
-    const auto largest = fragment_of<float>("peaks", height_);
+    auto largest = fragment_of<float>("peaks", height_);
     reduce_max<1>(x_, largest);
     return largest;
   }
@@ -2924,7 +2924,7 @@ struct PackedLines {
     }
     int which = 0;
     return transformed(weights, [&](const auto& /*w*/) {
-      const auto totals = fragment_of<float>("sums", lines);
+      auto totals = fragment_of<float>("sums", lines);
       reduce_sum<1>(partials(which++, All, All), totals);
       return totals;
     });
@@ -3056,7 +3056,7 @@ void integer_linear(const Q& q, const Scales& scales, const Sums& sums, const W&
     const auto own_scales = load_tile<float>("scales", scales, first, 0, height, extent_of<1>(scales));
     const auto own_sums = load_tile<float>("sums", sums, first, 0, height, extent_of<1>(sums));
     const auto tiles = transformed(weights, [&](const auto& matrix) {
-      const auto target = shared_of<float>("products", height, LaneOrder::panel);
+      auto target = shared_of<float>("products", height, LaneOrder::panel);
       multiply_panel(quads, own_scales, own_sums, matrix, panel, height, target);
       return target;
     });
@@ -3278,7 +3278,7 @@ namespace detail {
 /// A fragment of `term(j)`.
 template <class T>
 auto terms_of(const Index& count, const auto& term) {
-  const auto terms = fragment_of<T>("terms", count);
+  auto terms = fragment_of<T>("terms", count);
   for (auto j : Parallel(count)) terms(j) = term(j);
   return terms;
 }

@@ -4076,7 +4076,7 @@ void swap(A&& a, B&& b, SourceLocation where = SourceLocation::here()) {
   const Value<typename std::remove_cvref_t<A>::ValueType> first(a);
   const Value<typename std::remove_cvref_t<B>::ValueType> second(b);
   const auto store = [&]<class Target>(Target&& target, const auto& value) {
-    if constexpr (requires { std::forward<Target>(target) = detail::Located(value); }) {
+    if constexpr (std::is_assignable_v<Target, detail::Located>) {
       std::forward<Target>(target) = detail::Located(value, where);
     } else {
       static_assert(detail::never<Target>, "tile: a value is immutable. Declare it as a Var to assign to it");
@@ -14179,7 +14179,7 @@ class PackedAhead {
         !is_literal(tensor->shape[last - 1]) || lanes < 4 || product.columns() % lanes != 0) {
       return std::nullopt;
     }
-    const PackedAhead found(k, column, {tensor, element->args});
+    PackedAhead found(k, column, {tensor, element->args});
     const int64_t group = found.group();
     if (group < 1 || product.depth() % group != 0 || (group > 1 && group * bytes_of(tensor->type) != 4))
       return std::nullopt;
@@ -14924,7 +14924,7 @@ inline Block in_runs(const LongProduct& product, const Expr& count, int64_t join
 inline Optional<Block> deepened(const LongProduct& product, const Expr& count, const Function& function) {
   const int64_t shallow = product.gemm().depth();
   const auto [deepest, multiple] = depth_to_aim_for(product.gemm(), function);
-  const auto if_it_runs = [&](Block loops) {
+  const auto if_it_runs = [&](const Block& loops) {
     return is_literal(product.runs_in(0), 1) ? loops : if_holds(both(less(0, count), product.runs_in(0)), loops);
   };
   if (is_literal(count) && !product.skips_iterations()) {
@@ -29990,13 +29990,17 @@ class MemoryPlan {
       });
       if (stmt.is<MbarrierWait>()) last_waits_[role_] = now_;
       for_blocks(stmt, [&](const Block& inner) { measure(inner, per_thread || stmt.is<PerThread>()); });
-      if (per_thread || (!stmt.is<For>() && !stmt.is<Loop>())) continue;
-      for (Tile& tile : tiles_) {
-        tile.in_loop = tile.in_loop || tile.last >= start;
-        if (tile.declared > start || tile.last < start) continue;
-        tile.first = std::min(tile.first, start);
-        tile.last = now_;
-      }
+      if (!per_thread && KindList<For, Loop>::holds(stmt)) span_loop(start);
+    }
+  }
+
+  /// A tile from outside the loop that has just ended holds data throughout it, if the loop uses it.
+  void span_loop(int64_t start) {
+    for (Tile& tile : tiles_) {
+      tile.in_loop = tile.in_loop || tile.last >= start;
+      if (tile.declared > start || tile.last < start) continue;
+      tile.first = std::min(tile.first, start);
+      tile.last = now_;
     }
   }
 
@@ -31008,8 +31012,8 @@ class LaunchSurvey {
   using Values = FunctionRef<Bits(const Variable&)>;
 
   /// `gpu` is null for a CPU. `typical` has what some tensors' integers are taken to be.
-  LaunchSurvey(const Launch& written, const GpuCapabilities* gpu, const Map<Buffer, Expr>& typical)
-      : gpu_(gpu), typical_(typical), launch_(written) {
+  LaunchSurvey(Launch written, const GpuCapabilities* gpu, const Map<Buffer, Expr>& typical)
+      : gpu_(gpu), typical_(typical), launch_(std::move(written)) {
     launch_.body = without_constant_branches(launch_.body);
     List<Note> unused;
     if (gpu != nullptr) launch_ = spread_over_blocks(launch_, *gpu, unused);
@@ -31056,25 +31060,8 @@ class LaunchSurvey {
     }
     for (const auto& [tensor, transfers] : transfers_) {
       SmallVector<double, 8> shape;
-      double size = bits_of(declared_type(*tensor)) / 8.0;
-      for (const Expr& extent : tensor->shape) shape.push_back(value_of(extent)), size *= shape.back();
-      double moved = 0;
-      double fetched = 0;
-      for (const Transfer& transfer : transfers) {
-        double bytes = transfer.bytes;
-        for (size_t axis = 0; axis < shape.size(); ++axis) bytes *= share_inside(shape[axis], transfer.box[axis]);
-        LoopWork& loop = work.loops[transfer.loop];
-        (transfer.stores ? loop.each.stored_bytes : loop.each.loaded_bytes) += bytes;
-        if (!transfer.stores) loop.each.fetched_bytes += bytes / static_cast<double>(transfer.receivers);
-        moved += bytes * loop.runs * work.tiles;
-        if (transfer.stores) continue;
-        fetched += bytes / static_cast<double>(transfer.receivers) * loop.runs * work.tiles;
-        if (shape.size() > 1)
-          loop.each.padding_bytes +=
-              transfer.bytes * share_padded(shape[shape.size() - 2], transfer.box[shape.size() - 2]);
-      }
-      work.memory_bytes += std::min(moved, size);
-      work.missed_bytes += std::min(fetched, early_readers * size);
+      for (const Expr& extent : tensor->shape) shape.push_back(value_of(extent));
+      add_traffic(work, declared_type(*tensor), {shape.data(), shape.size()}, transfers);
     }
     return work;
   }
@@ -31095,7 +31082,29 @@ class LaunchSurvey {
     int64_t receivers;
   };
 
-  static constexpr double early_readers = 8;
+  /// Of one tensor.
+  static void add_traffic(Workload& work, DType type, std::span<const double> shape, const List<Transfer>& transfers) {
+    double size = static_cast<double>(bits_of(type)) / 8;
+    for (const double extent : shape) size *= extent;
+    double moved = 0;
+    double fetched = 0;
+    for (const Transfer& transfer : transfers) {
+      double bytes = transfer.bytes;
+      for (size_t axis = 0; axis < shape.size(); ++axis) bytes *= share_inside(shape[axis], transfer.box[axis]);
+      LoopWork& loop = work.loops[transfer.loop];
+      (transfer.stores ? loop.each.stored_bytes : loop.each.loaded_bytes) += bytes;
+      moved += bytes * loop.runs * work.tiles;
+      if (transfer.stores) continue;
+      loop.each.fetched_bytes += bytes / static_cast<double>(transfer.receivers);
+      fetched += bytes / static_cast<double>(transfer.receivers) * loop.runs * work.tiles;
+      if (const size_t rows = shape.size() - 2; shape.size() > 1)
+        loop.each.padding_bytes += transfer.bytes * share_padded(shape[rows], transfer.box[rows]);
+    }
+    work.memory_bytes += std::min(moved, size);
+    work.missed_bytes += std::min(fetched, early_readers * size);
+  }
+
+  static constexpr double early_readers = 8;  // the blocks that may all miss the cache on one line
   static constexpr int64_t last_place = 2;
   static constexpr int64_t unknown_iterations = 16;  // of a loop that the data end
   static constexpr int largest_count = 512;          // in nodes
@@ -31401,8 +31410,8 @@ class LaunchSurvey {
     const auto moves_with = [&](const Variable& variable) {
       return any_of(access.indices, [&](const Expr& index) { return depends(index, variable); });
     };
-    Transfer transfer{at, times * bits_of(declared_type(*buffer)) / 8, List<int64_t>(buffer->shape.size(), 1), stores,
-                      1};
+    Transfer transfer{at, times * static_cast<double>(bits_of(declared_type(*buffer))) / 8,
+                      List<int64_t>(buffer->shape.size(), 1), stores, 1};
     for (size_t axis = 0; axis < loop.variables.size(); ++axis) {
       if (!moves_with(loop.variables[axis])) continue;
       const int64_t extent = integer_of(loop.extents[axis]);
@@ -32119,7 +32128,7 @@ class VariantPlanner {
   Optional<VariantPlan> plan(VariantCheck can_build) {
     while (find_item(usable_, true) != usable_.end()) {
       const List<size_t> chosen = select();
-      const VariantPlan plan = plan_of(chosen);
+      VariantPlan plan = plan_of(chosen);
       const List<bool> built = can_build(plan.variants);
       if (find_item(built, false) == built.end()) return plan;
       for (size_t i = 0; i < candidates_.size(); ++i) {
@@ -35223,33 +35232,39 @@ inline Expr narrow_source(DType type, const Expr& value) {
   return fits ? value->args[0] : Expr();
 }
 
+/// Lanes 0 and 1 of a small number, less any zero point, as 16-bit floats of that type.
+inline Optional<WidenPair> as_unscaled_pair(const LanePacker& packer, const Access& target, DType type,
+                                            const Expr& integer, bool has_float8) {
+  const Expr source = integer->op == Op::Cast ? integer->args[0] : integer;
+  const bool floats = source->op == Op::BitCast && source->type == DType::Float4E2M1;
+  if (source->type == DType::Float8E4M3 && has_float8) {
+    WidenPair pair{target, packer.fields({make_op(Op::BitCast, DType::UInt8, {source}), 8, 0, 0}), 0, 8};
+    pair.floats = true;
+    return pair;
+  }
+  const Expr& difference = source->type == DType::Int32 && integer->type == DType::Float ? source : integer;
+  const bool subtracts = difference->op == Op::Sub && !is_literal(difference->args[1]) &&
+                         (difference->type == DType::Float || difference->type == DType::Int32);
+  const Optional<SmallInteger> zero = subtracts ? SmallInteger::of(difference->args[1]) : std::nullopt;
+  const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0]
+                                                        : zero ? difference->args[0]
+                                                               : integer);
+  if (!found || (floats && (found->bits != 4 || found->offset != 0))) return std::nullopt;
+  // Either type holds every integer up to 256.
+  if (zero && std::max(found->highest() + zero->offset, zero->highest() + found->offset) > 256) return std::nullopt;
+  WidenPair pair{target, packer.fields(*found), found->offset, found->bits};
+  pair.floats = floats;
+  if (zero) pair.zero = packer.halves_as(type, cast_to(DType::Float, difference->args[1]));
+  return pair;
+}
+
 /// Lanes 0 and 1 of a 16-bit `value`, if it has that form.
 inline Optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, const Expr& value,
                                           const Variable& lane, bool has_float8) {
   if (!is_float16(value->type) || value->op != Op::Cast) return std::nullopt;
   const LanePacker packer(analyzer, lane);
-  const auto widened = [&](const Expr& integer) -> Optional<WidenPair> {
-    const Expr source = integer->op == Op::Cast ? integer->args[0] : integer;
-    const bool floats = source->op == Op::BitCast && source->type == DType::Float4E2M1;
-    if (source->type == DType::Float8E4M3 && has_float8) {
-      WidenPair pair{target, packer.fields({make_op(Op::BitCast, DType::UInt8, {source}), 8, 0, 0}), 0, 8};
-      pair.floats = true;
-      return pair;
-    }
-    const Expr& difference = source->type == DType::Int32 && integer->type == DType::Float ? source : integer;
-    const bool subtracts = difference->op == Op::Sub && !is_literal(difference->args[1]) &&
-                           (difference->type == DType::Float || difference->type == DType::Int32);
-    const Optional<SmallInteger> zero = subtracts ? SmallInteger::of(difference->args[1]) : std::nullopt;
-    const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0]
-                                                          : zero ? difference->args[0]
-                                                                 : integer);
-    if (!found || (floats && (found->bits != 4 || found->offset != 0))) return std::nullopt;
-    // Either type holds every integer up to 256.
-    if (zero && std::max(found->highest() + zero->offset, zero->highest() + found->offset) > 256) return std::nullopt;
-    WidenPair pair{target, packer.fields(*found), found->offset, found->bits};
-    pair.floats = floats;
-    if (zero) pair.zero = packer.halves_as(value->type, cast_to(DType::Float, difference->args[1]));
-    return pair;
+  const auto widened = [&](const Expr& integer) {
+    return as_unscaled_pair(packer, target, value->type, integer, has_float8);
   };
   const Expr& wide = value->args[0];
   if (wide->op != Op::Mul || wide->type != DType::Float) return widened(wide);
@@ -36154,7 +36169,7 @@ class ScanLowering {
   Values over_registers(const Digit& digit, const Values& terms, const Values& before) {
     Digits others = terms.digits;
     others.erase_if([&](const Digit& one) { return one == digit; });
-    const Values totals = declared("total", others);
+    Values totals = declared("total", others);
     each(totals, [&](const Exprs& line) -> Block {
       const Stmt steps = unrolled("step", digit.extent, [&](const Expr& step) -> Block {
         Exprs at = line;
@@ -36168,7 +36183,7 @@ class ScanLowering {
 
   /// A butterfly, which gives both at once.
   Values over_lanes(const Level& level, const Values& terms, const Values& before) {
-    const Values totals = declared("total", terms.digits);
+    Values totals = declared("total", terms.digits);
     each(totals, [&](const Exprs& at) {
       Block block{Store{before.at(at), identity_}, Store{totals.at(at), load(terms.at(at))}};
       for (int64_t mask = level.place; mask < level.place * level.digit.extent; mask *= 2) {
@@ -36199,7 +36214,7 @@ class ScanLowering {
       return Access{parts, {terms.at(at).indices[0], coordinate_of(lines, registers_.thread(), 1)[0], number}};
     };
     const Expr own = digit_of_thread(level.place, level.digit.extent);
-    const Values totals = declared("total", terms.digits);
+    Values totals = declared("total", terms.digits);
     block_.emplace_back(Allocate{parts});
     each(terms, [&](const Exprs& at) {
       return only_if(registers_.is_first_replica(threads_), {Store{part(at, own), load(terms.at(at))}});
@@ -38960,12 +38975,17 @@ class ScheduleChecker {
     return meets;
   }
 
-  void check_scope(const Task& scope) const {
-    BufferSet new_each_iteration;
+  BufferSet tiles_versioned_in(const Task& scope) const {
+    BufferSet tiles;
     for (const SchedulePipeline& pipeline : schedule_.pipelines) {
       if (points_in(scope, pipeline) == 0) continue;
-      for (const Access& tile : pipeline.tiles) new_each_iteration.insert(tile.buffer);
+      for (const Access& tile : pipeline.tiles) tiles.insert(tile.buffer);
     }
+    return tiles;
+  }
+
+  void check_scope(const Task& scope) const {
+    const BufferSet new_each_iteration = tiles_versioned_in(scope);
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
       struct Placed {
@@ -43763,7 +43783,7 @@ std::from_chars_result read_number(const char* first, const char* last, Integer&
 /// As from_chars, which libc++ lacks for floats before version 20.
 template <std::floating_point Real>
 std::from_chars_result read_number(const char* first, const char* last, Real& value) {
-  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  static auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
   const std::string_view text(first, static_cast<size_t>(last - first));
   // strtod would also take spaces, a plus sign and hexadecimal digits.
   const std::string word(text.substr(0, text.find_first_not_of("0123456789.+-eEinftyaINFTYA")));
@@ -45155,7 +45175,7 @@ TILE_API OpenConstants open_constants(const Function& traced, const Arguments& a
 TILE_API VariantPlan plan_variants(const Function& traced, const OpenConstants& given, const TargetMachine& machine,
                                    VariantCheck can_build, const List<MeasuredWinner>& winners) {
   if (stack_is_short()) return on_own_stack([&] { return plan_variants(traced, given, machine, can_build, winners); });
-  const VariantPlan as_declared{{given.defaults()}};
+  VariantPlan as_declared{{given.defaults()}};
   if (!given.any()) return as_declared;
   return VariantPlanner(traced, modelled_candidates(traced, given, machine), winners)
       .plan(can_build)
@@ -49835,9 +49855,7 @@ class ScratchCall {
 #include <thread>
 
 
-namespace tile {
-
-namespace detail {
+namespace tile::detail {
 
 /// One line that is rewritten in place, if a person is watching.
 class Progress {
@@ -50061,8 +50079,7 @@ TILE_API Tuned autotune_call(const PrimFunc& kernel, const TuningSpace& space, c
   return Tuner(kernel, space, arguments).run();
 }
 
-}  // namespace detail
-}  // namespace tile
+}  // namespace tile::detail
 #endif
 
 // ---- tile/runtime/disk_cache.hpp

@@ -1,7 +1,5 @@
 #include "scalar_rules.hpp"
 
-#include "tile/support/error.hpp"
-
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/op_table.hpp"
 #include "tile/support/error.hpp"

@@ -99,7 +99,7 @@ TEST_CASE("experts' weights may be quantised, and their epilogue may read the re
     run(way, quantised_experts, x, View(w.file.data(), {experts, 8, 72}), std::vector<int32_t>{0, 2, 5, slots}, y);
     check_elements(y, [&](int64_t i) {
       const int64_t slot = i / 8 % slots;
-      const int64_t expert = int{slot >= 2} + int{slot >= 5};
+      const int64_t expert = slot < 2 ? 0 : (slot < 5 ? 1 : 2);
       return static_cast<double>(i) + product_element(x, w.numbers, (slot * experts + expert) * 8 + i % 8);
     });
   });
@@ -152,8 +152,8 @@ TEST_CASE("rows of any type fit the registers, from one element to 262,144", "[w
   check_softmax<float>(262144);
 
   constexpr int64_t width = 65536;
-  const auto x =
-      array_of<half>({1, width}, [](int64_t i) { return static_cast<float>((i % 255 - 127) * (1 + i / 32768)); });
+  const auto x = array_of<half>(
+      {1, width}, [](int64_t i) { return static_cast<float>((i % 255 - 127) * (i < width / 2 ? 1 : 2)); });
   on_every_way([&](const Way& way) {
     if (way.target.architecture() != "sm_90") return;
     Array<int8_t> q({1, width});

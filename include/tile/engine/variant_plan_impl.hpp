@@ -52,7 +52,7 @@ TILE_API OpenConstants open_constants(const Function& traced, const Arguments& a
 TILE_API VariantPlan plan_variants(const Function& traced, const OpenConstants& given, const TargetMachine& machine,
                                    VariantCheck can_build, const List<MeasuredWinner>& winners) {
   if (stack_is_short()) return on_own_stack([&] { return plan_variants(traced, given, machine, can_build, winners); });
-  const VariantPlan as_declared{{given.defaults()}};
+  VariantPlan as_declared{{given.defaults()}};
   if (!given.any()) return as_declared;
   return VariantPlanner(traced, modelled_candidates(traced, given, machine), winners)
       .plan(can_build)

@@ -105,7 +105,7 @@ auto multiply_tile(const GemmTiles& tiles, const X& x, const std::tuple<W...>& w
                    const Index& column) {
   using First = std::tuple_element_t<0, std::tuple<W...>>;
   const Index width = tiles.columns / static_cast<int>(sizeof...(W));
-  const std::tuple sums{fragment_of<SumType<X, W>>("sums", tiles.rows, width)...};
+  std::tuple sums{fragment_of<SumType<X, W>>("sums", tiles.rows, width)...};
   [&]<size_t... each>(std::index_sequence<each...>) {
     const Index bytes =
         (tile_bytes(x, tiles.rows, tiles.step) + ... + tile_bytes(std::get<each>(weights), width, tiles.step));

@@ -114,7 +114,7 @@ struct PackedLines {
     }
     int which = 0;
     return transformed(weights, [&](const auto& /*w*/) {
-      const auto totals = fragment_of<float>("sums", lines);
+      auto totals = fragment_of<float>("sums", lines);
       reduce_sum<1>(partials(which++, All, All), totals);
       return totals;
     });

@@ -79,7 +79,7 @@ void integer_linear(const Q& q, const Scales& scales, const Sums& sums, const W&
     const auto own_scales = load_tile<float>("scales", scales, first, 0, height, extent_of<1>(scales));
     const auto own_sums = load_tile<float>("sums", sums, first, 0, height, extent_of<1>(sums));
     const auto tiles = transformed(weights, [&](const auto& matrix) {
-      const auto target = shared_of<float>("products", height, LaneOrder::panel);
+      auto target = shared_of<float>("products", height, LaneOrder::panel);
       multiply_panel(quads, own_scales, own_sums, matrix, panel, height, target);
       return target;
     });

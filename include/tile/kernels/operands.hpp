@@ -72,7 +72,7 @@ auto load_tile(const char* name, const X& x, const Index& row, const Index& colu
   if constexpr (requires { x.template tile<T>(name, row, column, height, width); }) {
     return x.template tile<T>(name, row, column, height, width);
   } else {
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     if constexpr (TensorOfRank<X, 2>) {
       copy(x(row, column), operand);
     } else {
@@ -94,8 +94,8 @@ struct Transposed {
 
   Value<ElementT> operator()(const Index& i, const Index& j) const { return source(j, i); }
   template <class T>
-  auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
-    return load_tile<T>(name, source, column, row, width, height);
+  auto tile(const char* name, const Index& i, const Index& j, const Index& down, const Index& across) const {
+    return load_tile<T>(name, source, j, i, across, down);
   }
 };
 
@@ -139,7 +139,7 @@ struct WithPrologue {
   template <class Factor>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
     const auto raw = load_tile<typename HeldAs<X>::type>("raw", source, row, column, height, width);
-    const auto operand = shared_of<Factor>(name, extent_of<0>(raw), extent_of<1>(raw));
+    auto operand = shared_of<Factor>(name, extent_of<0>(raw), extent_of<1>(raw));
     for (auto [p, q] : Parallel(extent_of<0>(raw), extent_of<1>(raw))) {
       const Index i = row + (has_transposed_tiles ? q : p);
       const Index k = column + (has_transposed_tiles ? p : q);
@@ -180,7 +180,7 @@ struct Gathered {
   template <class T>
     requires TensorOfRank<X, 2>
   auto tile(const char* name, const Index& row, const Index& column, const Index& height, const Index& width) const {
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     copy(source(Gather(ids(Slice(row, height))), Slice(column, width)), operand);
     return operand;
   }

@@ -107,7 +107,7 @@ struct MmaPacked : Packed<MmaOrder, Words, Scales> {
   auto tile(const char* name, const Index& n, const Index& k, const Index& height, const Index& width) const {
     const auto codes = shared_of<uint32_t>("words", height, 4 * this->bits());
     const auto factors = shared_of<typename Scales::ElementT>("scales", width / this->group, this->parts(), height);
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     // Each case is spelled by itself, which is how the compiler knows to widen and scale two at a time.
     const auto widen = [&](int bits, bool has_offsets) {
       for (auto [i, j] : Parallel(height, width)) {

@@ -54,7 +54,7 @@ class HeldRows {
   /// For each row, `finish` of the sum of `term(i, j)`.
   auto sums(const auto& term, const auto& finish) const {
     const auto terms = fragment_of<float>("terms", height_, width_);
-    const auto totals = fragment_of<float>("totals", height_);
+    auto totals = fragment_of<float>("totals", height_);
     for (auto [i, j] : Parallel(height_, width_)) terms(i, j) = term(i, j);
     reduce_sum<1>(terms, totals);
     for (auto i : Parallel(height_)) totals(i) = finish(totals(i));
@@ -68,7 +68,7 @@ class HeldRows {
   }
 
   auto peaks() const {
-    const auto largest = fragment_of<float>("peaks", height_);
+    auto largest = fragment_of<float>("peaks", height_);
     reduce_max<1>(x_, largest);
     return largest;
   }

@@ -21,7 +21,7 @@ namespace detail {
 /// A fragment of `term(j)`.
 template <class T>
 auto terms_of(const Index& count, const auto& term) {
-  const auto terms = fragment_of<T>("terms", count);
+  auto terms = fragment_of<T>("terms", count);
   for (auto j : Parallel(count)) terms(j) = term(j);
   return terms;
 }

@@ -100,7 +100,7 @@ struct GgufWeights {
   static constexpr int group = Layout::group;
   static constexpr bool has_offsets = requires { &Layout::offset; };
 
-  GgufWeights(const Bytes& file, SourceLocation where) : bytes(file) {
+  GgufWeights(Bytes file, SourceLocation where) : bytes(std::move(file)) {
     require({extent_of<1>(bytes) % Layout::bytes == 0, where},
             "a row's bytes are not a whole number of this format's blocks");
   }
@@ -174,19 +174,19 @@ struct Mxfp4Weights {
   template <class T>
   auto tile(const char* name, const Index& n, const Index& k, const Index& height, const Index& width) const {
     const auto codes = load_tile<float4_e2m1>("codes", elements, n, k, height, width);
-    const auto operand = shared_of<T>(name, height, width);
+    auto operand = shared_of<T>(name, height, width);
     for (auto [i, j] : Parallel(height, width)) operand(i, j) = codes(i, j) * scales(n + i, (k + j) / group);
     return operand;
   }
 };
 
 template <class Zeros, class Scales>
-void require_groups(const Zeros& zeros, const Scales& scales, const Index& rows, const Index& columns,
-                    const Index& group, SourceLocation where) {
+void require_groups(const Zeros& zeros, const Scales& scales, const Index& n, const Index& k, const Index& group,
+                    SourceLocation where) {
   require({group > 0, where}, "the group must be positive. Where a checkpoint says -1, give K");
-  const Index groups = ceildiv(columns, max(group, 1));
-  require_shape(scales, groups, rows, where, "the scales must be [ceildiv(K, group), N]");
-  require_shape(zeros, groups, ceildiv(rows, 8), where, "the zero points must be [ceildiv(K, group), N / 8]");
+  const Index groups = ceildiv(k, max(group, 1));
+  require_shape(scales, groups, n, where, "the scales must be [ceildiv(K, group), N]");
+  require_shape(zeros, groups, ceildiv(n, 8), where, "the zero points must be [ceildiv(K, group), N / 8]");
 }
 
 }  // namespace detail

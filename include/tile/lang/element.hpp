@@ -122,7 +122,7 @@ void swap(A&& a, B&& b, SourceLocation where = SourceLocation::here()) {
   const Value<typename std::remove_cvref_t<A>::ValueType> first(a);
   const Value<typename std::remove_cvref_t<B>::ValueType> second(b);
   const auto store = [&]<class Target>(Target&& target, const auto& value) {
-    if constexpr (requires { std::forward<Target>(target) = detail::Located(value); }) {
+    if constexpr (std::is_assignable_v<Target, detail::Located>) {
       std::forward<Target>(target) = detail::Located(value, where);
     } else {
       static_assert(detail::never<Target>, "tile: a value is immutable. Declare it as a Var to assign to it");

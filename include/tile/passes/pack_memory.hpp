@@ -90,13 +90,17 @@ class MemoryPlan {
       });
       if (stmt.is<MbarrierWait>()) last_waits_[role_] = now_;
       for_blocks(stmt, [&](const Block& inner) { measure(inner, per_thread || stmt.is<PerThread>()); });
-      if (per_thread || (!stmt.is<For>() && !stmt.is<Loop>())) continue;
-      for (Tile& tile : tiles_) {
-        tile.in_loop = tile.in_loop || tile.last >= start;
-        if (tile.declared > start || tile.last < start) continue;
-        tile.first = std::min(tile.first, start);
-        tile.last = now_;
-      }
+      if (!per_thread && KindList<For, Loop>::holds(stmt)) span_loop(start);
+    }
+  }
+
+  /// A tile from outside the loop that has just ended holds data throughout it, if the loop uses it.
+  void span_loop(int64_t start) {
+    for (Tile& tile : tiles_) {
+      tile.in_loop = tile.in_loop || tile.last >= start;
+      if (tile.declared > start || tile.last < start) continue;
+      tile.first = std::min(tile.first, start);
+      tile.last = now_;
     }
   }
 

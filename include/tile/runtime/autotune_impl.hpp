@@ -13,9 +13,7 @@
 #include "tile/support/sha256.hpp"
 #include "tile/support/stack.hpp"
 
-namespace tile {
-
-namespace detail {
+namespace tile::detail {
 
 /// One line that is rewritten in place, if a person is watching.
 class Progress {
@@ -239,5 +237,4 @@ TILE_API Tuned autotune_call(const PrimFunc& kernel, const TuningSpace& space, c
   return Tuner(kernel, space, arguments).run();
 }
 
-}  // namespace detail
-}  // namespace tile
+}  // namespace tile::detail

@@ -19,7 +19,7 @@ std::from_chars_result read_number(const char* first, const char* last, Integer&
 /// As from_chars, which libc++ lacks for floats before version 20.
 template <std::floating_point Real>
 std::from_chars_result read_number(const char* first, const char* last, Real& value) {
-  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  static auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
   const std::string_view text(first, static_cast<size_t>(last - first));
   // strtod would also take spaces, a plus sign and hexadecimal digits.
   const std::string word(text.substr(0, text.find_first_not_of("0123456789.+-eEinftyaINFTYA")));

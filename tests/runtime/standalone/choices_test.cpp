@@ -124,9 +124,9 @@ TEST_CASE("an export carries the variants and the rule") {
     CHECK(width_for(count, exported_call) == width_for(count, exe));
   }
   std::vector<float> memory(1024);
-  check_contains(library.call("with_scratch_run", &memory[0], &memory[8], &memory[512], &memory[1000], few),
+  check_contains(library.call("with_scratch_run", memory.data(), &memory[8], &memory[512], &memory[1000], few),
                  {"chooses the shape of `W`"});
-  check_contains(library.call("summed_run", &memory[0], &memory[512], &memory[1000], int64_t{-1}), {"negative"});
+  check_contains(library.call("summed_run", memory.data(), &memory[512], &memory[1000], int64_t{-1}), {"negative"});
 }
 
 TEST_CASE("autotune tries the kernel's candidates, and its record overrides the model") {

@@ -60,7 +60,7 @@ class TorchOperator {
   Optional<size_t> slot_with_gradient(const std::string& name) const {
     for (const std::string_view prefix : {"d_", "d", "grad_"}) {
       if (!name.starts_with(prefix)) continue;
-      if (const Optional<size_t> slot = slot_named(name.substr(prefix.size()))) return slot;
+      if (Optional<size_t> slot = slot_named(name.substr(prefix.size()))) return slot;
     }
     return std::nullopt;
   }

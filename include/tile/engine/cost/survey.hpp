@@ -21,8 +21,8 @@ class LaunchSurvey {
   using Values = FunctionRef<Bits(const Variable&)>;
 
   /// `gpu` is null for a CPU. `typical` has what some tensors' integers are taken to be.
-  LaunchSurvey(const Launch& written, const GpuCapabilities* gpu, const Map<Buffer, Expr>& typical)
-      : gpu_(gpu), typical_(typical), launch_(written) {
+  LaunchSurvey(Launch written, const GpuCapabilities* gpu, const Map<Buffer, Expr>& typical)
+      : gpu_(gpu), typical_(typical), launch_(std::move(written)) {
     launch_.body = without_constant_branches(launch_.body);
     List<Note> unused;
     if (gpu != nullptr) launch_ = spread_over_blocks(launch_, *gpu, unused);
@@ -69,25 +69,8 @@ class LaunchSurvey {
     }
     for (const auto& [tensor, transfers] : transfers_) {
       SmallVector<double, 8> shape;
-      double size = bits_of(declared_type(*tensor)) / 8.0;
-      for (const Expr& extent : tensor->shape) shape.push_back(value_of(extent)), size *= shape.back();
-      double moved = 0;
-      double fetched = 0;
-      for (const Transfer& transfer : transfers) {
-        double bytes = transfer.bytes;
-        for (size_t axis = 0; axis < shape.size(); ++axis) bytes *= share_inside(shape[axis], transfer.box[axis]);
-        LoopWork& loop = work.loops[transfer.loop];
-        (transfer.stores ? loop.each.stored_bytes : loop.each.loaded_bytes) += bytes;
-        if (!transfer.stores) loop.each.fetched_bytes += bytes / static_cast<double>(transfer.receivers);
-        moved += bytes * loop.runs * work.tiles;
-        if (transfer.stores) continue;
-        fetched += bytes / static_cast<double>(transfer.receivers) * loop.runs * work.tiles;
-        if (shape.size() > 1)
-          loop.each.padding_bytes +=
-              transfer.bytes * share_padded(shape[shape.size() - 2], transfer.box[shape.size() - 2]);
-      }
-      work.memory_bytes += std::min(moved, size);
-      work.missed_bytes += std::min(fetched, early_readers * size);
+      for (const Expr& extent : tensor->shape) shape.push_back(value_of(extent));
+      add_traffic(work, declared_type(*tensor), {shape.data(), shape.size()}, transfers);
     }
     return work;
   }
@@ -108,7 +91,29 @@ class LaunchSurvey {
     int64_t receivers;
   };
 
-  static constexpr double early_readers = 8;
+  /// Of one tensor.
+  static void add_traffic(Workload& work, DType type, std::span<const double> shape, const List<Transfer>& transfers) {
+    double size = static_cast<double>(bits_of(type)) / 8;
+    for (const double extent : shape) size *= extent;
+    double moved = 0;
+    double fetched = 0;
+    for (const Transfer& transfer : transfers) {
+      double bytes = transfer.bytes;
+      for (size_t axis = 0; axis < shape.size(); ++axis) bytes *= share_inside(shape[axis], transfer.box[axis]);
+      LoopWork& loop = work.loops[transfer.loop];
+      (transfer.stores ? loop.each.stored_bytes : loop.each.loaded_bytes) += bytes;
+      moved += bytes * loop.runs * work.tiles;
+      if (transfer.stores) continue;
+      loop.each.fetched_bytes += bytes / static_cast<double>(transfer.receivers);
+      fetched += bytes / static_cast<double>(transfer.receivers) * loop.runs * work.tiles;
+      if (const size_t rows = shape.size() - 2; shape.size() > 1)
+        loop.each.padding_bytes += transfer.bytes * share_padded(shape[rows], transfer.box[rows]);
+    }
+    work.memory_bytes += std::min(moved, size);
+    work.missed_bytes += std::min(fetched, early_readers * size);
+  }
+
+  static constexpr double early_readers = 8;  // the blocks that may all miss the cache on one line
   static constexpr int64_t last_place = 2;
   static constexpr int64_t unknown_iterations = 16;  // of a loop that the data end
   static constexpr int largest_count = 512;          // in nodes
@@ -414,8 +419,8 @@ class LaunchSurvey {
     const auto moves_with = [&](const Variable& variable) {
       return any_of(access.indices, [&](const Expr& index) { return depends(index, variable); });
     };
-    Transfer transfer{at, times * bits_of(declared_type(*buffer)) / 8, List<int64_t>(buffer->shape.size(), 1), stores,
-                      1};
+    Transfer transfer{at, times * static_cast<double>(bits_of(declared_type(*buffer))) / 8,
+                      List<int64_t>(buffer->shape.size(), 1), stores, 1};
     for (size_t axis = 0; axis < loop.variables.size(); ++axis) {
       if (!moves_with(loop.variables[axis])) continue;
       const int64_t extent = integer_of(loop.extents[axis]);

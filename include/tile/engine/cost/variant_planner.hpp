@@ -45,7 +45,7 @@ class VariantPlanner {
   Optional<VariantPlan> plan(VariantCheck can_build) {
     while (find_item(usable_, true) != usable_.end()) {
       const List<size_t> chosen = select();
-      const VariantPlan plan = plan_of(chosen);
+      VariantPlan plan = plan_of(chosen);
       const List<bool> built = can_build(plan.variants);
       if (find_item(built, false) == built.end()) return plan;
       for (size_t i = 0; i < candidates_.size(); ++i) {

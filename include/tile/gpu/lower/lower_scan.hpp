@@ -87,7 +87,7 @@ class ScanLowering {
   Values over_registers(const Digit& digit, const Values& terms, const Values& before) {
     Digits others = terms.digits;
     others.erase_if([&](const Digit& one) { return one == digit; });
-    const Values totals = declared("total", others);
+    Values totals = declared("total", others);
     each(totals, [&](const Exprs& line) -> Block {
       const Stmt steps = unrolled("step", digit.extent, [&](const Expr& step) -> Block {
         Exprs at = line;
@@ -101,7 +101,7 @@ class ScanLowering {
 
   /// A butterfly, which gives both at once.
   Values over_lanes(const Level& level, const Values& terms, const Values& before) {
-    const Values totals = declared("total", terms.digits);
+    Values totals = declared("total", terms.digits);
     each(totals, [&](const Exprs& at) {
       Block block{Store{before.at(at), identity_}, Store{totals.at(at), load(terms.at(at))}};
       for (int64_t mask = level.place; mask < level.place * level.digit.extent; mask *= 2) {
@@ -132,7 +132,7 @@ class ScanLowering {
       return Access{parts, {terms.at(at).indices[0], coordinate_of(lines, registers_.thread(), 1)[0], number}};
     };
     const Expr own = digit_of_thread(level.place, level.digit.extent);
-    const Values totals = declared("total", terms.digits);
+    Values totals = declared("total", terms.digits);
     block_.emplace_back(Allocate{parts});
     each(terms, [&](const Exprs& at) {
       return only_if(registers_.is_first_replica(threads_), {Store{part(at, own), load(terms.at(at))}});

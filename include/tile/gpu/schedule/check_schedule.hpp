@@ -275,12 +275,17 @@ class ScheduleChecker {
     return meets;
   }
 
-  void check_scope(const Task& scope) const {
-    BufferSet new_each_iteration;
+  BufferSet tiles_versioned_in(const Task& scope) const {
+    BufferSet tiles;
     for (const SchedulePipeline& pipeline : schedule_.pipelines) {
       if (points_in(scope, pipeline) == 0) continue;
-      for (const Access& tile : pipeline.tiles) new_each_iteration.insert(tile.buffer);
+      for (const Access& tile : pipeline.tiles) tiles.insert(tile.buffer);
     }
+    return tiles;
+  }
+
+  void check_scope(const Task& scope) const {
+    const BufferSet new_each_iteration = tiles_versioned_in(scope);
     for (const ScheduleRole& role : schedule_.roles) {
       const ScheduleSteps& steps = schedule_.steps(scope.id, role.name);
       struct Placed {

@@ -155,33 +155,39 @@ inline Expr narrow_source(DType type, const Expr& value) {
   return fits ? value->args[0] : Expr();
 }
 
+/// Lanes 0 and 1 of a small number, less any zero point, as 16-bit floats of that type.
+inline Optional<WidenPair> as_unscaled_pair(const LanePacker& packer, const Access& target, DType type,
+                                            const Expr& integer, bool has_float8) {
+  const Expr source = integer->op == Op::Cast ? integer->args[0] : integer;
+  const bool floats = source->op == Op::BitCast && source->type == DType::Float4E2M1;
+  if (source->type == DType::Float8E4M3 && has_float8) {
+    WidenPair pair{target, packer.fields({make_op(Op::BitCast, DType::UInt8, {source}), 8, 0, 0}), 0, 8};
+    pair.floats = true;
+    return pair;
+  }
+  const Expr& difference = source->type == DType::Int32 && integer->type == DType::Float ? source : integer;
+  const bool subtracts = difference->op == Op::Sub && !is_literal(difference->args[1]) &&
+                         (difference->type == DType::Float || difference->type == DType::Int32);
+  const Optional<SmallInteger> zero = subtracts ? SmallInteger::of(difference->args[1]) : std::nullopt;
+  const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0]
+                                                        : zero ? difference->args[0]
+                                                               : integer);
+  if (!found || (floats && (found->bits != 4 || found->offset != 0))) return std::nullopt;
+  // Either type holds every integer up to 256.
+  if (zero && std::max(found->highest() + zero->offset, zero->highest() + found->offset) > 256) return std::nullopt;
+  WidenPair pair{target, packer.fields(*found), found->offset, found->bits};
+  pair.floats = floats;
+  if (zero) pair.zero = packer.halves_as(type, cast_to(DType::Float, difference->args[1]));
+  return pair;
+}
+
 /// Lanes 0 and 1 of a 16-bit `value`, if it has that form.
 inline Optional<WidenPair> as_nibble_pair(Analyzer& analyzer, const Access& target, const Expr& value,
                                           const Variable& lane, bool has_float8) {
   if (!is_float16(value->type) || value->op != Op::Cast) return std::nullopt;
   const LanePacker packer(analyzer, lane);
-  const auto widened = [&](const Expr& integer) -> Optional<WidenPair> {
-    const Expr source = integer->op == Op::Cast ? integer->args[0] : integer;
-    const bool floats = source->op == Op::BitCast && source->type == DType::Float4E2M1;
-    if (source->type == DType::Float8E4M3 && has_float8) {
-      WidenPair pair{target, packer.fields({make_op(Op::BitCast, DType::UInt8, {source}), 8, 0, 0}), 0, 8};
-      pair.floats = true;
-      return pair;
-    }
-    const Expr& difference = source->type == DType::Int32 && integer->type == DType::Float ? source : integer;
-    const bool subtracts = difference->op == Op::Sub && !is_literal(difference->args[1]) &&
-                           (difference->type == DType::Float || difference->type == DType::Int32);
-    const Optional<SmallInteger> zero = subtracts ? SmallInteger::of(difference->args[1]) : std::nullopt;
-    const Optional<SmallInteger> found = SmallInteger::of(floats ? source->args[0]
-                                                          : zero ? difference->args[0]
-                                                                 : integer);
-    if (!found || (floats && (found->bits != 4 || found->offset != 0))) return std::nullopt;
-    // Either type holds every integer up to 256.
-    if (zero && std::max(found->highest() + zero->offset, zero->highest() + found->offset) > 256) return std::nullopt;
-    WidenPair pair{target, packer.fields(*found), found->offset, found->bits};
-    pair.floats = floats;
-    if (zero) pair.zero = packer.halves_as(value->type, cast_to(DType::Float, difference->args[1]));
-    return pair;
+  const auto widened = [&](const Expr& integer) {
+    return as_unscaled_pair(packer, target, value->type, integer, has_float8);
   };
   const Expr& wide = value->args[0];
   if (wide->op != Op::Mul || wide->type != DType::Float) return widened(wide);

@@ -216,7 +216,7 @@ inline Block in_runs(const LongProduct& product, const Expr& count, int64_t join
 inline Optional<Block> deepened(const LongProduct& product, const Expr& count, const Function& function) {
   const int64_t shallow = product.gemm().depth();
   const auto [deepest, multiple] = depth_to_aim_for(product.gemm(), function);
-  const auto if_it_runs = [&](Block loops) {
+  const auto if_it_runs = [&](const Block& loops) {
     return is_literal(product.runs_in(0), 1) ? loops : if_holds(both(less(0, count), product.runs_in(0)), loops);
   };
   if (is_literal(count) && !product.skips_iterations()) {

@@ -22,7 +22,7 @@ class PackedAhead {
         !is_literal(tensor->shape[last - 1]) || lanes < 4 || product.columns() % lanes != 0) {
       return std::nullopt;
     }
-    const PackedAhead found(k, column, {tensor, element->args});
+    PackedAhead found(k, column, {tensor, element->args});
     const int64_t group = found.group();
     if (group < 1 || product.depth() % group != 0 || (group > 1 && group * bytes_of(tensor->type) != 4))
       return std::nullopt;

@@ -1,4 +1,4 @@
-"""What a call of an operator costs the host, beside a built-in one. Usage: main.py LIBRARY"""
+"""What a call of an operator costs the host, beside a built-in one. Usage: calls.py LIBRARY"""
 
 import statistics
 import sys
