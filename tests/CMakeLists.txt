@@ -34,9 +34,10 @@ foreach(program IN ITEMS tile_tests tile_fuzz)
   target_link_options(${program} PRIVATE "LINKER:--whole-archive,$<TARGET_FILE:tile_compiled>,--no-whole-archive")
 endforeach()
 
-# The sanitizers' run has no time for the large examples. With "-#", a file's name is a tag.
+# The sanitizers' run has no time to run the largest kernels. With "-#", a file's name is a tag.
 set(large "[#attention_examples_test]" "[#gemm_examples_test]" "[#inference_examples_test]"
-          "[#layer_examples_test]" "[#attention_test]" "[#attention_backward_test]")
+          "[#layer_examples_test]" "[#attention_test]" "[#attention_backward_test]" "[#examples_test]"
+          "[#view_boxes_test]" "[#run_ahead_test]" "[#weights_test]" "[#products_test]")
 list(JOIN large "~" without_large)
 list(JOIN large ",[ways]" only_large)
 add_test(NAME kernels COMMAND tile_tests "-#" "[ways]~${without_large}")

@@ -59,6 +59,7 @@ int main(int argc, char** argv) try {
       throw std::runtime_error(fmt::format("a prompt needs a token, and with its reply may have {}", context));
     reply(model, request, target.is_cuda());
   }
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -7598,9 +7598,10 @@ Array<T> pack_weights(const Array<T>& weights) {
 
 }  // namespace tile
 
-// ---- tile/runtime/timeline.hpp
-// record_timeline(): what the warpgroups of one block did, and waited for, during a run on the GPU.
+// ---- tile/runtime/timeline_data.hpp
+// A timeline as plain data, and what to record of one. timeline.hpp records it.
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -7652,6 +7653,14 @@ struct Timeline {
   /// For each track, each operation's count, mean and share of the time.
   TILE_API std::string summary() const;
 };
+
+}  // namespace tile
+
+// ---- tile/runtime/timeline.hpp
+// record_timeline(): what the warpgroups of one block did, and waited for, during a run on the GPU.
+
+
+namespace tile {
 
 namespace detail {
 TILE_API Timeline record_kernel(const PrimFunc& kernel, const Target& target, const TimelineOptions& options,
@@ -10351,6 +10360,7 @@ class SortEntries {
 // A parallel merge sort, as loops. Each iteration sorts a run of entries with a network, and then in every round makes
 // a run of the merge of two sorted lists, whose start it finds by a binary search (the merge path).
 
+#include <algorithm>
 #include <bit>
 
 

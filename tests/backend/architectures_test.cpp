@@ -49,6 +49,16 @@ bool builds(const Module& module, const Target& target) {
   return true;
 }
 
+/// Most of NVRTC's time goes to optimising, which its later versions can leave out.
+Target unoptimised(std::string_view architecture) {
+  Target quick(fmt::format(
+      R"({{"kind": "cuda", "arch": "{}", "backend_config": {{"cuda": {{"nvrtc": ["--Ofast-compile=max"]}}}}}})",
+      architecture));
+  const bool is_known =
+      error_of([&] { Executable(specialized_example(find_kernel("add"), {}), quick).build_log(); }) == "no error";
+  return is_known ? quick : Target(fmt::format("cuda -arch={}", architecture));
+}
+
 void build_all(const Target& target) {
   const Constants small_tiles{{"BM", 64}, {"BN", 64}, {"BK", 32}, {"dim", 64}, {"key_dim", 64}};
   int64_t examples = 0;
@@ -73,13 +83,13 @@ void build_all(const Target& target) {
 
 }  // namespace
 
-TEST_CASE("the examples and the generated kernels compile for sm_75", "[sm_75][.]") { build_all("cuda -arch=sm_75"); }
-TEST_CASE("the examples and the generated kernels compile for sm_80", "[sm_80][.]") { build_all("cuda -arch=sm_80"); }
-TEST_CASE("the examples and the generated kernels compile for sm_89", "[sm_89][.]") { build_all("cuda -arch=sm_89"); }
+TEST_CASE("the examples and the generated kernels compile for sm_75", "[sm_75][.]") { build_all(unoptimised("sm_75")); }
+TEST_CASE("the examples and the generated kernels compile for sm_80", "[sm_80][.]") { build_all(unoptimised("sm_80")); }
+TEST_CASE("the examples and the generated kernels compile for sm_89", "[sm_89][.]") { build_all(unoptimised("sm_89")); }
 TEST_CASE("the examples and the generated kernels compile for sm_90", "[sm_90][.]") { build_all("cuda -arch=sm_90"); }
 TEST_CASE("the examples and the generated kernels compile for sm_100", "[sm_100][.]") {
-  build_all("cuda -arch=sm_100");
+  build_all(unoptimised("sm_100"));
 }
 TEST_CASE("the examples and the generated kernels compile for sm_120", "[sm_120][.]") {
-  build_all("cuda -arch=sm_120");
+  build_all(unoptimised("sm_120"));
 }

@@ -218,8 +218,8 @@ TEST_CASE("a folder includes only the folders above it", "[tools]") {
 
 TEST_CASE("the kernel library includes only the language", "[tools]") {
   int64_t includes = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(TILE_SOURCE_FOLDER "/include/tile/kernels")) {
-    const std::string text = read_file(entry.path());
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(TILE_SOURCE_FOLDER "/include/tile/kernels")) {
+    const std::string text = entry.is_regular_file() ? read_file(entry.path()) : "";
     for (const std::string_view line : split_text(text, "\n")) {
       if (!line.starts_with("#include \"")) continue;
       INFO(entry.path() << ": " << line);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tile/ir/build.hpp"
+#include "tile/support/function_ref.hpp"
 
 namespace tile::detail {
 

@@ -2,6 +2,7 @@
 // a run of the merge of two sorted lists, whose start it finds by a binary search (the merge path).
 #pragma once
 
+#include <algorithm>
 #include <bit>
 
 #include "tile/ir/region.hpp"

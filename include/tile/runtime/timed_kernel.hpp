@@ -6,7 +6,7 @@
 #include "tile/gpu/schedule/add_timestamps.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/schedule.hpp"
-#include "tile/runtime/timeline.hpp"
+#include "tile/runtime/timeline_data.hpp"
 
 namespace tile::detail {
 

@@ -1,7 +1,7 @@
 // A timeline as a trace and as a table, and the names and totals that its picture uses too.
 #pragma once
 
-#include "tile/runtime/timeline.hpp"
+#include "tile/runtime/timeline_data.hpp"
 #include "tile/support/json.hpp"
 #include "tile/support/text.hpp"
 

@@ -4,6 +4,7 @@
 
 #include "tile/analysis/dependence.hpp"
 #include "tile/ir/instructions.hpp"
+#include "tile/ir/region.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail {

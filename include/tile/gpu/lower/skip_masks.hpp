@@ -4,6 +4,7 @@
 
 #include "tile/analysis/loop_interior.hpp"
 #include "tile/analysis/tile_load.hpp"
+#include "tile/ops/gemm.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail {
