@@ -3,6 +3,7 @@
 
 #include <fstream>
 
+#include "tile/engine/module.hpp"
 #include "tile/gpu/schedule/add_timestamps.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/schedule.hpp"

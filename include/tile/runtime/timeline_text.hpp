@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/runtime/timeline_data.hpp"
+#include "tile/support/algorithms.hpp"
 #include "tile/support/json.hpp"
 #include "tile/support/text.hpp"
 
