@@ -43,14 +43,12 @@ def forward_case(kernel: str, shape: tuple[int, ...], causal: bool) -> Case:
         sequences = [normal(batch, length, heads, dim) for _ in range(4)]
         return sequences if kernel == "attention" else [*sequences, floats(batch, length, heads)]
 
-    space = (
-        [{}] if kernel == "attention" else grid(FORWARD_TILES[dim], persistent=(not causal,), heads_in_l2=(2, 4, 16))
-    )
+    space = [{}] if kernel == "attention" else grid(FORWARD_TILES[dim], heads_in_l2=(2, 4, 16))
     check = writes(3, lambda *given: peer(given), 1 / 16)
     label = label_of("attention.cpp" if kernel == "attention" else "attention", shape, causal)
-    return Case(
-        label, kernel, make, check, {"cuDNN": peer}, {"TFLOP/s": teraflop(shape, causal)}, {"causal": causal}, space
-    )
+    amounts = {"TFLOP/s": teraflop(shape, causal)}
+    sizes = {"batch": batch, "seq": length, "heads": heads, "kv_heads": heads, "dim": dim}
+    return Case(label, kernel, make, check, {"cuDNN": peer}, amounts, {"causal": causal}, space, sizes=sizes)
 
 
 def forward() -> Iterator[Case]:
@@ -128,7 +126,7 @@ def backward_case(shape: tuple[int, ...], causal: bool, group: int = 1) -> Case:
         ]
 
     amounts = {"TFLOP/s": 2.5 * teraflop(shape, causal)}
-    space = grid(BM=(64,) if dim == 128 else (128,))
+    space = grid(BM=(64, 128))
     label = label_of("attention backward", shape, causal) + (f", groups of {group}" if group > 1 else "")
     return Case(
         label,

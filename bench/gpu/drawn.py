@@ -69,7 +69,7 @@ def chosen_narrow() -> Iterator[Case]:
 
 
 def chosen_attention() -> Iterator[Case]:
-    sizes = ((8, 16, 512, 128), (1, 32, 2048, 128), (2, 12, 1024, 64), (2, 8, 8192, 64))
+    sizes = ((8, 16, 512, 128), (1, 32, 2048, 128), (2, 12, 1024, 64), (2, 8, 8192, 64), (4, 32, 4096, 64))
     return (attention.forward_case("attention_forward", shape, causal) for shape in sizes for causal in (False, True))
 
 

@@ -201,12 +201,14 @@ class Case:
     make_for: Callable[[Constants], Arguments] | None = None  # workspaces, whose shapes depend on the constants
     sizes: Constants = field(default_factory=dict)  # the extents by name, for a record of timings
 
-    def start(self, tuned: Constants | None, pool: ThreadPoolExecutor) -> None:
-        """Starts building the `tuned` constants, or else the whole space."""
+    def start(self, tunes: bool, pool: ThreadPoolExecutor) -> None:
+        """Starts building the whole space, or else the kernel as the compiler chooses it."""
         self.first = self.make()
         self.builds = []
-        for choice in self.space if tuned is None else [tuned]:
+        for choice in self.space if tunes else [{}]:
             constants = self.constants | choice
+            if self.make_for:
+                constants |= candidates(self.kernel, self.target, constants, self.first)[0]
             extra = self.make_for(constants) if self.make_for else []
             self.builds.append((pool.submit(Kernel, self.kernel, self.target, constants, [*self.first, *extra]), extra))
 
@@ -216,8 +218,8 @@ class Case:
         more = math.ceil(ROTATED_BYTES / size) if size < ROTATED_BYTES else 0
         return [self.first, *(self.make() for _ in range(more))]
 
-    def run(self, verbose: bool) -> tuple[Constants, dict[str, float]]:
-        """Gives the best constants, and their ratio to each peer."""
+    def run(self, verbose: bool) -> dict[str, float]:
+        """Gives the best build's ratio to each peer."""
         sets = self.rotation()
         peers = {name: Timer(work, sets) for name, work in self.peers.items()}
         first_peer = next(iter(peers.values()))
@@ -249,7 +251,7 @@ class Case:
             rates = ", ".join(f"{n / mine:.0f} {unit} against {n / theirs:.0f}" for unit, n in self.amounts.items())
             print(f"{self.label}: {ratios[name]:.3f} of {name} ({mine * 1e6:.1f} us; {rates}){best.faults()}")
         self.first = []  # sections of many large cases would fill the GPU's memory
-        return {k: v for k, v in best.constants.items() if k not in self.constants}, ratios
+        return ratios
 
 
 def tensors(arguments: Arguments) -> list[torch.Tensor]:

@@ -129,7 +129,8 @@ def mixture_case(tokens: int, experts: int, width: int, inner: int, top: int) ->
         expect_close(y[clear], layer(arguments)[clear], 1 / 16)
 
     def workspaces(constants: Constants) -> Arguments:
-        tiles = (tokens * top // constants["BM"] + experts, constants["BM"])
+        height = constants.get("BM", 128)
+        tiles = (tokens * top // height + experts, height)
         routes = [floats(*shape).int() for shape in ([experts], [experts, tokens], [tokens, top, 2])]
         numbering = [floats(experts + 1).int(), floats(tiles[0]).int()]
         return [*routes, floats(tokens, top), *numbering, normal(*tiles, inner), normal(*tiles, width)]

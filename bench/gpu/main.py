@@ -1,13 +1,11 @@
 """Checks and times the GPU examples beside their peers. bench/run starts this."""
 
 import argparse
-import json
 import re
 import statistics
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import attention
 import drafts
@@ -62,7 +60,6 @@ CHOICES = {
     for section in (drawn.chosen_gemm, drawn.chosen_narrow, drawn.chosen_decode, drawn.chosen_attention)
 }
 EVERY_SECTION = [*SECTIONS, *CHOICES, *DRAFTS]
-TUNED = Path(__file__).with_name("tuned.json")
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -75,13 +72,12 @@ def pattern(text: str) -> re.Pattern[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(EVERY_SECTION)}; all by default")
-    parser.add_argument("--tune", action="store_true", help=f"try every configuration, and rewrite {TUNED.name}")
+    parser.add_argument("--tune", action="store_true", help="rank each case's configurations, and time the best")
     parser.add_argument("--only", type=pattern, default="", help="a regular expression to find in the cases' labels")
     parser.add_argument("--record", type=argparse.FileType("a"), help="a file to add each candidate's time to")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(EVERY_SECTION):
         parser.error(f"there is no section {', '.join(unknown)}")
-    tuned = json.loads(TUNED.read_text())
     torch.manual_seed(1)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
@@ -94,7 +90,7 @@ def main() -> None:
     pool = ThreadPoolExecutor()
     for cases in sections.values():
         for case in cases:
-            case.start(None if options.tune else tuned.get(case.label), pool)
+            case.start(options.tune, pool)
     failures = 0
     for name, cases in sections.items():
         if cases:
@@ -102,7 +98,7 @@ def main() -> None:
         ratios = defaultdict(list)
         for case in cases:
             try:
-                tuned[case.label], found = case.run(options.tune)
+                found = case.run(options.tune)
             except RuntimeError as error:
                 print(f"FAILED {case.label}: {error}")
                 failures += 1
@@ -112,9 +108,6 @@ def main() -> None:
         for peer, each in ratios.items():
             if len(each) > 1:
                 print(f"geometric mean against {peer}: {statistics.geometric_mean(each):.3f}, lowest {min(each):.3f}")
-    if options.tune:
-        lines = (f"  {json.dumps(label)}: {json.dumps(constants)}" for label, constants in tuned.items() if constants)
-        TUNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     for name, cases in choices.items():
         if cases:
             print(f"\n## {name}")

@@ -29,15 +29,9 @@ def mxfp4_case(m: int, n: int, k: int) -> Case:
 
     blocks: list[Constants] = [
         {},
-        {"depth": 6},
-        {"BK": 256, "depth": 3, "blocks_per_sm": 3},
-        {"BK": 256, "depth": 4, "blocks_per_sm": 2, "splits": 2},
-        {"rows": 128, "blocks_per_sm": 2, "depth": 6},
-        {"rows": 128, "warps": 8, "blocks_per_sm": 2, "depth": 6},
-        {"rows": 128, "warps": 8, "blocks_per_sm": 2, "BK": 256, "depth": 3},
-        {"rows": 256, "warps": 16, "blocks_per_sm": 1, "depth": 8},
-        {"rows": 256, "warps": 16, "blocks_per_sm": 1, "BK": 256},
-        {"splits": 8},
+        {"depth": 4},
+        {"rows": 64, "warps": 4, "blocks_per_sm": 4},
+        {"rows": 256, "warps": 16, "blocks_per_sm": 1, "depth": 4},
     ]
     peers: dict[str, Work] = {"bf16 cuBLAS": peer}
     return Case(
@@ -47,9 +41,8 @@ def mxfp4_case(m: int, n: int, k: int) -> Case:
         writes(3, reference),
         peers,
         {"GB/s of weights and scales": n * k * 17 / 32e9},
-        {"tokens": max(m, 8)},
-        grid([{"splits": 4}], blocks),
-        make_for=lambda constants: [floats(constants["splits"], m, n)],
+        space=blocks,
+        make_for=lambda constants: [floats(constants.get("splits", 4), m, n)],
     )
 
 
@@ -80,7 +73,7 @@ def three_products() -> Iterator[Case]:
 def float8_attention() -> Iterator[Case]:
     heads, length, dim = 16, 16384, 128
     wide = [*(normal(1, length, heads, dim) for _ in range(4)), floats(1, length, heads)]
-    ours = Kernel("attention_forward", "cuda -arch=sm_90", {"BN": 176, "persistent": True}, wide)
+    ours = Kernel("attention_forward", "cuda -arch=sm_90", {}, wide)
 
     def make() -> Arguments:
         given = [normal(heads, length, dim, dtype=torch.float8_e4m3fn) for _ in range(3)]
@@ -134,7 +127,7 @@ def order_case(rows: int, width: int, kept: int) -> Case:
 
     peers: dict[str, Work] = {"torch.sort" if sorts else "torch.topk": peer}
     label = f"sort {rows} x {width}" if sorts else f"top {kept} of {rows} x {width}"
-    space = grid(warps=(4, 8, 16, 32) if sorts else (8, 16, 32))
+    space = grid(warps=(4, 8, 16, 32)) if sorts else grid(top_warps=(8, 16, 32))
     amounts = {"M elements/s": 1e-6 * rows * width}
     return Case(label, "sort_rows" if sorts else "top_k_rows", make, check, peers, amounts, space=space)
 

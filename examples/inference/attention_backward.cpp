@@ -21,6 +21,7 @@ TILE_KERNEL(attention_backward, Queries Q, Keys K, Keys V, Queries O, Queries dO
             Workspace<float, batch, heads, ceildiv(seq, BM), 2, BM> Rows,
             Workspace<float, batch, heads, seq, dim> Sums) {
   require(heads % kv_heads == 0);
+  annotate_candidates(BM, {64, 128});
   constexpr auto group = heads / kv_heads;
   const auto scale = rsqrt(cast<float>(dim));
   const auto tiles = ceildiv(seq, BM);

@@ -14,7 +14,7 @@ constexpr Const<"reach"> reach{0};  // if not 0, a query sees no key that many o
 constexpr Const<"BM"> BM{128};
 constexpr Const<"BN"> BN{128};
 constexpr Const<"depth"> depth{2};
-constexpr Const<"persistent", bool> persistent{false};
+constexpr Const<"persistent", bool> persistent{false};  // also where tiles differ in length
 constexpr Const<"sharing"> sharing{1};          // blocks of queries that share their keys' copies
 constexpr Const<"heads_in_l2"> heads_in_l2{4};  // heads that are worked on together
 
@@ -22,7 +22,7 @@ kernels::AttentionTiles tiling() {
   return {.queries = BM,
           .keys = BN,
           .stages = depth,
-          .persistent = persistent,
+          .persistent = persistent || (!causal && reach == 0),
           .cluster = sharing,
           .heads_in_l2 = heads_in_l2};
 }
@@ -31,8 +31,13 @@ using Queries = Tensor<bfloat16, batch, seq, heads, dim>;
 using Keys = Tensor<bfloat16, batch, seq, kv_heads, dim>;
 
 TILE_KERNEL(attention_forward, Queries Q, Keys K, Keys V, Queries O, Tensor<float, batch, seq, heads> LogSums) {
-  annotate_candidates(
-      {{BM = 128, BN = 128}, {BM = 128, BN = 176}, {BM = 128, BN = 64}, {BM = 64, BN = 128}, {BM = 64, BN = 64}});
+  annotate_candidates({{BM = 128, BN = 128},
+                       {BM = 128, BN = 176},
+                       {BM = 128, BN = 80},
+                       {BM = 128, BN = 64},
+                       {BM = 192, BN = 128, depth = 3},
+                       {BM = 64, BN = 128},
+                       {BM = 64, BN = 64}});
   kernels::attention(Q, K, V, O, LogSums, {.causal = causal, .window = reach, .tiles = tiling()});
 }
 

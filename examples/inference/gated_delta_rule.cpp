@@ -46,6 +46,7 @@ TILE_KERNEL(gated_delta_rule, Keys Q, Keys K, Values V, Gates G, Gates Beta,
             Tensor<float, batch, heads, key_dim, value_dim> State, Values O, Squares Solvers, Squares Scores,
             Workspace<float, batch, heads, chunks, 2, chunk> Decays) {
   const auto scale = rsqrt(cast<float>(key_dim));
+  annotate_candidates(BV, {64, 128});
 
   for (auto [h, c, b] : Kernel(heads, chunks, batch)) {
     Shared<bfloat16, chunk, key_dim> q{"q"};

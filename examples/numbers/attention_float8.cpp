@@ -20,6 +20,7 @@ using Sequences = Tensor<float8_e4m3, heads, seq, dim>;
 TILE_KERNEL(attention_float8, Sequences Q, Sequences K, Sequences V, Scalar<float> score_scale,
             Scalar<float> value_scale, Tensor<bfloat16, heads, seq, dim> O,
             Workspace<float8_e4m3, heads, dim, ceildiv(seq, 16) * 16> Columns) {
+  annotate_candidates({{BN = 128}, {BN = 224, depth = 2}});
   for (auto [bx, h] : Kernel(ceildiv(seq, 128), heads)) {
     Shared<float8_e4m3, 128, dim> v{"v"};
     copy(V(h, All, All)(bx * 128, 0), v);

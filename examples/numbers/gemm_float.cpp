@@ -8,7 +8,7 @@ constexpr Const<"K"> K;
 constexpr Const<"BM"> BM{128};
 constexpr Const<"BN"> BN{128};
 constexpr Const<"BK"> BK{32};
-constexpr Const<"depth"> depth{3};
+constexpr Const<"depth"> depth{4};
 constexpr Const<"blocks_per_sm"> blocks_per_sm{1};
 
 TILE_KERNEL(gemm_tf32x3, Tensor<float, M, K> A, Tensor<float, N, K> B, Tensor<float, M, N> C) {

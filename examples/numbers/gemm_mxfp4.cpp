@@ -9,16 +9,17 @@ constexpr Dyn<"M"> M;
 constexpr Const<"N"> N;
 constexpr Const<"K"> K;
 constexpr Const<"tokens"> tokens{16};
-constexpr Const<"rows"> rows{64};
-constexpr Const<"BK"> BK{128};
-constexpr Const<"warps"> warps{4};
+constexpr Const<"rows"> rows{128};
+constexpr Const<"BK"> BK{256};
+constexpr Const<"warps"> warps{8};
 constexpr Const<"splits"> splits{4};
-constexpr Const<"depth"> depth{4};
-constexpr Const<"blocks_per_sm"> blocks_per_sm{4};
+constexpr Const<"depth"> depth{3};
+constexpr Const<"blocks_per_sm"> blocks_per_sm{2};
 
 TILE_KERNEL(gemm_mxfp4, Tensor<bfloat16, M, K> X, Tensor<float4_e2m1, N, K> W,
             Tensor<float8_e8m0, N, K / block_size> Scales, Tensor<bfloat16, M, N> Y,
             Workspace<float, splits, M, N> Parts) {
+  annotate_candidates(tokens, {8, 16, 32});
   constexpr auto steps = ceildiv(K, splits * BK);
   for (auto [split, bx, by] :
        Kernel(splits, ceildiv(N, rows), ceildiv(M, tokens), threads(32 * warps), dependent_launch)) {
