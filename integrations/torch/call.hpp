@@ -119,11 +119,11 @@ class Call {
     return is_nibble(op_.slots[place].type) && axis + 1 == op_.slots[place].shape.size();
   }
   c10::SymInt extent(size_t place, size_t axis) const {
-    const c10::SymInt& size = tensor(place).sym_sizes()[axis];
+    const c10::SymInt size = tensor(place).sym_size(static_cast<int64_t>(axis));
     return is_paired(place, axis) ? size * 2 : size;
   }
   c10::SymInt stride(size_t place, size_t axis) const {
-    const c10::SymInt& step = tensor(place).sym_strides()[axis];
+    const c10::SymInt step = tensor(place).sym_stride(static_cast<int64_t>(axis));
     return is_nibble(op_.slots[place].type) && !is_paired(place, axis) ? step * 2 : step;
   }
 
