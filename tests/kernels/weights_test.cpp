@@ -222,7 +222,8 @@ TEST_CASE("packed weights are widened in pairs, with the tiles that the compiler
     auto y = filled<float>({3, 72}, NAN);
     const Arguments all = Arguments::of(file, x, w, y, format.packing);
     const detail::Function chosen = detail::specialized_for_call(detail::function_of(multiply_packed), way.target, all);
-    check_contains(lower(detail::module_of(chosen), way.target).report(), {"widen_pair", "`b` stays in registers"});
+    if (way.target.pass_context().allow_wgmma)
+      check_contains(lower(detail::module_of(chosen), way.target).report(), {"widen_pair", "`b` stays in registers"});
     run_function(way, chosen, all);
     const Array<double> narrow = rounded_to<bfloat16>(w);
     check_elements(

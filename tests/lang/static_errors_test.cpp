@@ -10,8 +10,8 @@ namespace {
 /// Compiles kernel bodies. The header is precompiled, since it would take most of each one's time.
 class BodyCompiler {
  public:
-  BodyCompiler() {
-    write_file(header_, "#include <tile/lang.hpp>\n");
+  explicit BodyCompiler(const std::string& header = "lang") {
+    write_file(header_, "#include <tile/" + header + ".hpp>\n");
     REQUIRE(compile({"-x", "c++-header", header_, "-o", header_ + ".gch"}).succeeded());
   }
 
@@ -110,5 +110,19 @@ TEST_CASE("misuse that types can show is one static_assert that names the remedy
     check_contains(result.errors, {message});
     CHECK(occurrences(result.errors, "error:") == 1);
     CHECK(occurrences(result.errors, "\n") <= 25);
+  }
+}
+
+TEST_CASE("the kernel library names the remedy for an operand of the wrong kind", "[tools]") {
+  const BodyCompiler compile_body("kernels");
+  const std::pair<const char*, const char*> cases[] = {
+      {"kernels::linear(kernels::rms_normalized(B, A, 1), B, B);", "Before linear, call rms_norm"},
+      {"kernels::repack(B, B);", "tile: only GGUF's, AWQ's and GPTQ's weights are repacked"},
+      {"kernels::gguf_q4_0(B);", "Use a tensor of uint8_t"},
+  };
+  for (const auto& [body, message] : cases) {
+    const ProcessResult result = compile_body(body);
+    INFO(body << "\n" << result.errors);
+    check_contains(result.errors, {message});
   }
 }

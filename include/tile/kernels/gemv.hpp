@@ -2,7 +2,6 @@
 #pragma once
 
 #include <bit>
-#include <deque>
 
 #include "tile/kernels/gemm.hpp"
 #include "tile/kernels/packed_weights.hpp"
@@ -46,71 +45,74 @@ struct PlainLines {
   }
 };
 
-/// The same for mma_packed weights. A warp reads 128 columns of 8 lines as one piece of memory, of which each thread
-/// has 32 columns of one line. It takes a line from each of two such pieces, which share their x.
+/// The same for mma_packed weights. A thread's run is 16 or 32 bytes of each line. Arithmetic bounds this as nearly as
+/// memory does, so a thread takes enough lines that its work on x hardly counts.
 struct PackedLines {
   static constexpr int run = 32;
-  static constexpr int piece = 8;
-  static constexpr int lines = 2 * piece;
+  static constexpr int half_run = run / 2;  // the smallest group
+  static constexpr int lines = 8;
+  static constexpr int mantissa = 23;
 
   Index depth;
-  Index steps = ceildiv(depth, MmaOrder::step);
-  Index workers = 32 * clamp(steps, 1, 16);
+  Index workers = 32 * clamp(ceildiv(depth, 32 * run), 1, 4);
 
-  /// A field, less half of its range. Under the right exponent its bits already are a float, so nothing is converted.
-  static Value<float> number_in(const Value<uint32_t>& word, int shift, int bits) {
-    constexpr int mantissa = 23;
-    const int place = shift % 16;
-    const auto base = static_cast<float>(1 << (mantissa - place));
-    const auto field = word >> static_cast<uint32_t>(shift - place) & (((1U << bits) - 1) << place);
-    return bit_cast<float>(field | std::bit_cast<uint32_t>(base)) - (base + static_cast<float>(1 << (bits - 1)));
+  // A field's byte is moved to the top of a mantissa. Under the right exponent the bits then are the float base + field,
+  // so nothing is converted. The bases' share of a sum is the same for all lines, and costs it 5 of its 24 bits.
+  static int place_of(int shift) { return mantissa - 8 + shift % 8; }
+  static float base_of(int shift) { return static_cast<float>(1 << (mantissa - place_of(shift))); }
+  static Value<float> based_field(const Value<uint32_t>& word, int shift, int bits) {
+    const int left = place_of(shift) - shift;
+    const auto moved = left >= 0 ? word << static_cast<uint32_t>(left) : word >> static_cast<uint32_t>(-left);
+    return bit_cast<float>((moved & (((1U << bits) - 1) << place_of(shift))) | std::bit_cast<uint32_t>(base_of(shift)));
   }
 
-  /// Adds the dot product of `x` and that run of line n. The smallest group is half of a run.
-  static void add_run(Var<float>& total, const auto& w, int bits, const Index& n, const Index& step, const Index& part,
-                      const Local<float, run>& x) {
-    const Local<uint32_t, 8> words{"words"};
-    copy(w.words(step, n, Slice(part * bits, bits)), words(Slice(0, bits)));
-    for (const int start : {0, run / 2}) {
+  /// Adds to each of the `totals` the dot product of `x` and that run of its line.
+  static void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
+                       const Local<float, run>& x) {
+    const Index step = column / MmaOrder::step;
+    const Index part = column % MmaOrder::step / run;
+    const Local<uint32_t, lines, 8> words{"words"};
+    for (int line = 0; line < lines; ++line)
+      copy(w.words(step, first + line, Slice(part * bits, bits)), words(line, Slice(0, bits)));
+    for (const int start : {0, half_run}) {
       const Index g = (part * run + start) / w.group;
-      Var<float> dot = 0;
+      Var<float> excess = 0;  // a field is also half of its range too large
       Var<float> sum = 0;
-      for (int k = start; k < start + run / 2; ++k) {
-        dot += number_in(words(MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
+      for (int k = start; k < start + half_run; ++k) {
+        excess += (base_of(MmaOrder::shift_of(k, bits)) + static_cast<float>(1 << (bits - 1))) * x(k);
         sum += x(k);
       }
-      total += dot * w.scales(step, g, 0, n);
-      If(w.parts() > 1, [&] { total -= sum * w.scales(step, g, 1, n); });
+      for (auto line : Unroll(lines)) {
+        Var<float> dot = -excess;
+        for (int k = start; k < start + half_run; ++k)
+          dot += based_field(words(line, MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
+        totals(line) += dot * w.scales(step, g, 0, first + line);
+        If(w.parts() > 1, [&] { totals(line) -= sum * w.scales(step, g, 1, first + line); });
+      }
     }
   }
 
   template <class... W>
   auto sums(const auto& x, const std::tuple<W...>& weights, const Index& first) const {
-    const Index warps = workers / 32;
-    const auto partials = shared_of<float>("partials", int{sizeof...(W)}, lines, 4 * warps);
+    constexpr int matrices = sizeof...(W);
+    const auto partials = shared_of<float>("partials", matrices, lines, workers);
     for (auto t : Parallel(workers)) {
-      std::deque<Var<float>> totals;
-      for (size_t i = 0; i < 2 * sizeof...(W); ++i) totals.emplace_back(0);
-      for (auto round : Serial(ceildiv(steps, warps))) {
-        const Index step = round * warps + t / 32;
-        const Local<float, run> own{"x"};
-        for (auto k : Unroll(run)) {
-          const Index column = step * MmaOrder::step + t % 4 * run + k;
-          own(k) = select(column < depth, x(column), 0);
-        }
+      const Local<float, matrices, lines> totals{"totals"};
+      clear(totals);
+      for (auto round : Serial(ceildiv(depth, workers * run))) {
+        const Index column = (round * workers + t) * run;
         const auto add_all = [&](int bits) {
-          auto total = totals.begin();
-          const auto add = [&](const auto& w) {
-            for (const int line : {0, piece})
-              add_run(*total++, w, bits, first + line + t / 4 % piece, step, t % 4, own);
-          };
-          std::apply([&](const auto&... one) { (add(one), ...); }, weights);
+          const Local<float, run> own{"x"};
+          for (auto k : Unroll(run)) own(k) = select(column + k < depth, x(column + k), 0);
+          int which = 0;
+          std::apply([&](const auto&... w) { (add_runs(totals(which++, All), w, bits, first, column, own), ...); }, weights);
         };
-        If(
-            std::get<0>(weights).bits() == 4, [&] { add_all(4); }, [&] { add_all(8); });
+        If(column < depth, [&] {
+          If(
+              std::get<0>(weights).bits() == 4, [&] { add_all(4); }, [&] { add_all(8); });
+        });
       }
-      for (int i = 0; i < std::ssize(totals); ++i)
-        partials(i / 2, i % 2 * piece + t / 4 % piece, t / 32 * 4 + t % 4) = totals[i];
+      for (auto i : Unroll(matrices * lines)) partials(i / lines, i % lines, t) = totals(i / lines, i % lines);
     }
     int which = 0;
     return transformed(weights, [&](const auto& /*w*/) {
@@ -163,6 +165,12 @@ void gemv(const X& x, const W& w, const Result& y, SourceLocation where = Source
     for (auto j : Parallel(plan.lines))
       std::apply([&](const auto&... one) { store(y, m, first + j, first + j < columns, one(j) * factor...); }, sums);
   }
+}
+
+template <Rows X, Weights W, class Result>
+  requires(!Matrix<X>)
+void linear(const X& /*x*/, const W& /*w*/, const Result& /*y*/) {
+  static_assert(Matrix<X>, "tile: rms_normalized is for gemv and quantize. Before linear, call rms_norm");
 }
 
 }  // namespace tile::kernels

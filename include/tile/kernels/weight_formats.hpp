@@ -24,8 +24,6 @@ concept GroupedWeights = Matrix<W> && requires(const W& w, Index i) {
 namespace detail {
 
 template <class T>
-concept TensorOfBytes = TensorOfRank<T, 2> && std::same_as<typename T::ElementT, uint8_t>;
-template <class T>
 concept TensorOfWords = TensorOfRank<T, 2> && std::integral<typename T::ElementT> && sizeof(typename T::ElementT) == 4;
 
 /// `count` bits of `word`, from bit `first`.
@@ -94,8 +92,11 @@ struct Q6KLayout {
   }
 };
 
-template <class Layout, TensorOfBytes Bytes>
+template <class Layout, TensorOfRank<2> Bytes>
 struct GgufWeights {
+  static_assert(std::same_as<typename Bytes::ElementT, uint8_t>,
+                "tile: GGUF's blocks are read as bytes. Use a tensor of uint8_t");
+
   static constexpr int width = Layout::width;
   static constexpr int group = Layout::group;
   static constexpr bool has_offsets = requires { &Layout::offset; };
@@ -193,19 +194,19 @@ void require_groups(const Zeros& zeros, const Scales& scales, const Index& n, co
 
 // GGUF's types. The tensor has a row of bytes for each row of weights.
 
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q8_0(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q8Layout, Bytes>(bytes, where);
 }
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q4_0(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q4Layout, Bytes>(bytes, where);
 }
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q4_k(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q4KLayout, Bytes>(bytes, where);
 }
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q6_k(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q6KLayout, Bytes>(bytes, where);
 }
