@@ -224,6 +224,19 @@ bool multiplies_a_step_late(const std::string& source) {
   return release != std::string::npos && kernel.find("tile_mma_", release) != std::string::npos;
 }
 
+TILE_KERNEL(stacked_heads, Tensor<half, 4, 16, 32> Q, Tensor<half, 128, 32> K, Tensor<float, 64, 64> S) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 4, 16, 32> q;
+    Shared<half, 128, 32> k;
+    Fragment<float, 64, 64> scores;
+    copy(Q, q);
+    clear(q(2, All, All));
+    copy(K, k);
+    gemm(reshape<64, 32>(q), reshape<2, 64, 32>(k)(1, All, All), scores, transpose_b, clear_accum);
+    copy(scores, S);
+  }
+}
+
 }  // namespace
 
 TEST_CASE("behind a producer, mma.sync keeps its last step for the next iteration", "[ways]") {
@@ -308,6 +321,21 @@ TEST_CASE("the matrices of a tile of rank 3 arrive by TMA and multiply in place"
   check_contains(report, {"uses wgmma"});
   CHECK(occurrences(report, "runs ahead by TMA") == 2);
   CHECK(occurrences(report, "gemm first") == 0);
+}
+
+TEST_CASE("a gemm reads a reshaped shared tile in place", "[ways]") {
+  const auto q = small_integers<half>({4, 16, 32}, 1);
+  const auto k = small_integers<half>({128, 32}, 2);
+  on_every_way([&](const Way& way) {
+    Array<float> scores({64, 64});
+    run(way, stacked_heads, q, k, scores);
+    check_elements(scores, [&](int64_t at) {
+      float sum = 0;
+      for (int64_t i = 0; i < 32; ++i) sum += q[at / 64 * 32 + i] * k[(64 + at % 64) * 32 + i];
+      return at / 64 / 16 == 2 ? 0 : sum;
+    });
+  });
+  CHECK(occurrences(lower(specialize(stacked_heads), "cuda -arch=sm_90").report(), "viewed") == 0);
 }
 
 TEST_CASE("a depth of whole 16 bytes uses the tensor cores in place", "[ways]") {

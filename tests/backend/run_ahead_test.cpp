@@ -18,12 +18,15 @@ enum class Spelling : uint8_t {
   MaskedLoop,
   Pages,
   GatheredPages,
+  MissingPages,
   Halves,
   Widening,
   Computed,
   TimesVector,
   SteppedVar,
+  SummedVar,
   ChasedVar,
+  ChasedColumn,
   VarBound,
   UnderIf,
   GemmUnderIf,
@@ -34,6 +37,7 @@ enum class Spelling : uint8_t {
   InnerLoop,
   OuterLoop,
   InsideWhile,
+  ColumnOfWhile,
   TwoLoops,
   LoadedTwice,
   WithThreads,
@@ -79,6 +83,14 @@ void load_right(Spelling spelling, const Operands& o, const Index& k) {
       break;
     case Spelling::GatheredPages:
       for (auto [i, j] : Parallel(64, 32)) o.right(i, j) = o.b(o.place(i / 16) * 16 + i % 16, k * 32 + j);
+      break;
+    case Spelling::MissingPages:
+      for (auto page : Unroll(4)) {
+        const auto rows = o.right(Slice(page * 16, 16), All);
+        If(
+            o.flag(page) == 0, [&] { clear(rows); },
+            [&] { copy(o.b(Slice(o.place(page) * 16, 16), Slice(k * 32, 32)), rows); });
+      }
       break;
     case Spelling::Halves:
       copy(o.b(Slice(32, 32), Slice(k * 32, 32)), o.right(Slice(32, 32), All));
@@ -146,6 +158,30 @@ void loops(Spelling spelling, const Operands& o) {
         at = o.place(at + 1);
       }
       break;
+    case Spelling::SummedVar:
+      for (auto k : Serial(o.place(1))) at += o.place(k);
+      for (auto k : Pipelined(steps, stages(3))) {
+        o.step(at);
+        ++at;
+      }
+      break;
+    case Spelling::ChasedColumn:
+      for (auto k : Pipelined(steps, stages(3))) {
+        o.load(at);
+        at += o.place(1) * 32;
+        o.multiply();
+      }
+      break;
+    case Spelling::ColumnOfWhile:
+      While([&] { return at < depth; },
+            [&] {
+              for (auto k : Pipelined(4, stages(3))) {
+                o.load(at + k * 32);
+                o.multiply();
+              }
+              at += 128;
+            });
+      break;
     case Spelling::VarBound:
       If(o.flag(1) != 0, [&] { at = o.place(steps); });
       for (auto k : Pipelined(at, stages(3))) o.step(k);
@@ -202,6 +238,7 @@ bool counts(Spelling spelling, int64_t step, int64_t column) {
   switch (spelling) {
     case Spelling::UnderIf:
     case Spelling::GemmUnderIf: return flags.at(step) != 0;
+    case Spelling::MissingPages: return flags.at(column / 16) != 0;
     case Spelling::BreakAfterLoads:
     case Spelling::BreakAtEnd:
     case Spelling::BreakOnSums: return step < 5;
@@ -255,7 +292,7 @@ TEST_CASE("every spelling of a load runs ahead", "[run_ahead]") {
     CHECK(occurrences(hopper, speculates ? "runs ahead by TMA" : "runs ahead by cp.async") == 0);
 
     const std::string ampere = lower(specialize(product_of(spelling)), "cuda -arch=sm_80").report();
-    if (spelling == Spelling::ChasedVar) return check_contains(ampere, {"its place depends on what the loop computes"});
+    if (spelling == Spelling::ChasedVar || spelling == Spelling::ChasedColumn) return check_contains(ampere, {"its place depends on what the loop computes"});
     if (spelling == Spelling::InnerLoop)
       return check_contains(ampere, {"only a producer can load within an inner loop"});
     INFO(ampere);

@@ -128,3 +128,15 @@ TEST_CASE("uneven tiles get a block each", "[ways]") {
     check_elements(y, [](int64_t i) { return i / 3 * (i / 3 + 1) / 2 + i % 3; });
   });
 }
+
+TEST_CASE("a loop has only as many parts as the first block has room for", "[ways]") {
+  const auto a = small_integers<half>({260, 80}, 1);
+  const auto b = small_integers<half>({64, 80}, 2);
+  const auto bias = small_integers<float>({64}, 3);
+  on_every_way([&](const Way& way) {
+    auto c = filled<float>({260, 64}, NAN);
+    run(way, split_product, a, b, bias, c, BM = 256, parts = 8);
+    check_elements(c, [&](int64_t i) { return std::max(product_element(a, b, i) + bias[i % 64], 0.0); });
+  });
+  check_contains(report_for(hopper, split_product, BM = 256, parts = 8), {"a cluster of 4 blocks", "no room for more"});
+}

@@ -183,3 +183,37 @@ TEST_CASE("rows that are shorter than a vector move several at a time", "[ways]"
     check_elements(pairs, [](int64_t i) { return (i ^ 1) % 1000; });
   });
 }
+
+constexpr Const<"height"> height;
+
+// Rows that do not fill a warpgroup's MMA make the gemm swap its operands.
+TILE_KERNEL(both_ways_round, Tensor<half, 216, 32> A, Tensor<half, 72, 32> B, Tensor<half, 216, 72> C,
+            Tensor<half, 72, 216> Turned) {
+  for (auto [bx, by] : Kernel(2, ceildiv(216, height))) {
+    Shared<half, height, 32> a;
+    Shared<half, 64, 32> b;
+    Fragment<float, height, 64> product;
+    copy(A(by * height, 0), a);
+    copy(B(bx * 64, 0), b);
+    gemm(a, b, product, transpose_b, clear_accum);
+    copy(product, C(by * height, bx * 64));
+    transpose(product, Turned(bx * 64, by * height));
+  }
+}
+
+TEST_CASE("an accumulator leaves by TMA whichever way round it and its tensor lie", "[ways]") {
+  const auto a = small_integers<half>({216, 32}, 1);
+  const auto b = small_integers<half>({72, 32}, 2);
+  for (const int rows : {64, 80, 208}) {
+    INFO(rows << " rows");
+    check_contains(lower(specialize(both_ways_round, height = rows), "cuda -arch=sm_90").report(),
+                   {"stores to `C` by TMA", "stores to `Turned` by TMA"});
+    on_every_way([&](const Way& way) {
+      auto c = filled<half>({216, 72}, NAN);
+      auto turned = filled<half>({72, 216}, NAN);
+      run(way, both_ways_round, a, b, c, turned, height = rows);
+      check_elements(c, [&](int64_t i) { return product_element(a, b, i); });
+      check_elements(turned, [&](int64_t i) { return product_element(b, a, i); });
+    });
+  }
+}

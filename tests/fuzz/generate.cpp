@@ -22,10 +22,17 @@ const Family& family_of(uint64_t seed) {
 }
 
 /// Any loop may ask to be split and any tiles may be called uneven, since that changes speed only. The families whose
-/// sums are exact get both, for one seed in three.
+/// sums are exact get both, for one seed in three. One seed in five has dependent launches.
 Case generate(uint64_t seed) {
   using namespace detail;
   Case made = family_of(seed).generate(seed);
+  if (seed / family_period % 5 == 3) {
+    for (Stmt& stmt : made.function.body) {
+      Launch launch = *stmt.as<Launch>();
+      launch.dependent = true;
+      stmt = Stmt(std::move(launch), stmt.location());
+    }
+  }
   const bool is_exact = family_of(seed).name == "pipelines" || family_of(seed).name == "tiles";
   if (!is_exact || seed / family_period % 3 != 2) return made;
   Random random(seed);

@@ -108,6 +108,8 @@ std::vector<TestedPass> tested_passes() {
       tested<HoistLookUps>(),
       tested<FillMissingRows>(),
       tested<AwaitPreviousLaunches<Gpu>>(),
+      tested<ReadOperandsInPlace>(),
+      tested<FillMultiprocessors<Gpu>>(true),
       tested<InsertBarriers<Gpu>>(),
       tested<TakeTurns<Gpu>>(),
       tested<GroupDivisions>(),

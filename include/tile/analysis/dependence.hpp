@@ -66,6 +66,14 @@ inline Set<Variable> variables_bound_in(const Block& block) {
   return std::move(collector.found);
 }
 
+inline BufferSet declared_in(const Block& block) {
+  BufferSet tiles;
+  walk(block, [&](const Stmt& stmt) {
+    if (const auto* tile = stmt.as<Allocate>()) tiles.insert(tile->buffer);
+  });
+  return tiles;
+}
+
 inline bool uses_any(const Expr& value, const Set<Variable>& variables) {
   return (value->variable && variables.contains(value->variable)) ||
          any_of(value->args, [&](const Expr& arg) { return uses_any(arg, variables); });

@@ -9,13 +9,19 @@
 
 namespace tile::detail {
 
+/// Where a launch has only as many as the GPU holds at once, the checkers hold two, so that each gets several tiles.
+inline int64_t running_clusters(const Function& function, const Call& call, const Stmt& launch) {
+  const int64_t asked = block_count(function, call, launch);
+  return launch.as<Launch>()->clusters ? std::min<int64_t>(asked, 2) : asked;
+}
+
 class StepCompiler {
  public:
   /// Compiles a statement, or gives false to leave it to the StepCompiler. It must take each Allocate.
   using CompileOwn = FunctionRef<bool(const Stmt&)>;
 
   StepCompiler(const Function& function, const Call& call, const Arguments& arguments, const Stmt& launch)
-      : blocks_(block_count(function, call, launch) * launch.as<Launch>()->cluster_size),
+      : blocks_(running_clusters(function, call, launch) * launch.as<Launch>()->cluster_size),
         machine_(function, call, arguments, *launch.as<Launch>(),
                  contains<GridBarrier>({launch}) ? blocks_ : launch.as<Launch>()->cluster_size),
         scheduler_(machine_, arguments.step_limit()),

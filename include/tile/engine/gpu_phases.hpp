@@ -27,6 +27,7 @@
 #include "tile/gpu/schedule/deepen_steps.hpp"
 #include "tile/gpu/schedule/delay_waits.hpp"
 #include "tile/gpu/schedule/fill_missing_rows.hpp"
+#include "tile/gpu/schedule/fill_multiprocessors.hpp"
 #include "tile/gpu/schedule/hoist_look_ups.hpp"
 #include "tile/gpu/schedule/insert_barriers.hpp"
 #include "tile/gpu/schedule/lower_roles.hpp"
@@ -42,6 +43,7 @@
 #include "tile/passes/flatten_buffers.hpp"
 #include "tile/passes/merge_axes.hpp"
 #include "tile/passes/pack_memory.hpp"
+#include "tile/passes/read_operands_in_place.hpp"
 #include "tile/passes/run_as_written.hpp"
 
 namespace tile::detail {
@@ -83,17 +85,35 @@ inline bool fits_as_planned(const Function& written, const Function& lowered, co
   return true;
 }
 
+/// Lowers with what fill_multiprocessors adds, if it adds anything, and that leaves room for staging outputs.
+template <GpuBackend Gpu>
+bool map_to_filled_multiprocessors(PassRunner& run, const TileMemory& memory) {
+  for (const bool may_stay : {true, false}) {
+    PassRunner planned = run;
+    planned(FillMultiprocessors<Gpu>(), may_stay);
+    if (planned.function.report.size() == run.function.report.size()) {
+      run.adopt(std::move(planned));
+      return false;
+    }
+    const int64_t stages = most_stages_in(planned.function.body);
+    plan_operations<Gpu>(planned, stages);
+    for (const int64_t slabs : {4, 2}) {
+      PassRunner trial = planned;
+      map_to_threads<Gpu>(trial, {slabs, true}, stages);
+      if (fits_in_memory(trial.function, memory) && fits_as_planned(run.function, trial.function, memory)) {
+        run.adopt(std::move(trial));
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 /// Lowers again with less until the tiles fit in shared memory. The room for staging outputs goes first, since it only
 /// speeds up the epilogue; then one pipeline stage, and so on. The user's schedule goes last.
 template <GpuBackend Gpu>
 void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
-  int64_t stages = 1;
-  walk(run.function.body, [&](const Stmt& stmt) {
-    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages.defined())
-      stages = std::max(stages, integer_of(loop->stages));
-    if (const auto* pipeline = stmt.as<SchedulePipeline>()) stages = std::max(stages, integer_of(pipeline->depth));
-  });
-  for (;; --stages) {
+  for (int64_t stages = most_stages_in(run.function.body);; --stages) {
     PassRunner planned = run;
     plan_operations<Gpu>(planned, stages);
     bool sends_slabs = true;
@@ -136,6 +156,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(SplitReductions<Gpu>());
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
+  run(ReadOperandsInPlace());
   run(Canonicalize(), gpu.warp_specialization);
   run(Simplify());
   run(OrderBlocks());
@@ -145,7 +166,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(PadOperands<Gpu>());
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
-  map_to_threads_within_memory<Gpu>(run, capabilities.memory);
+  if (!map_to_filled_multiprocessors<Gpu>(run, gpu.memory)) map_to_threads_within_memory<Gpu>(run, gpu.memory);
   run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());

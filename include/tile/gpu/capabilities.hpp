@@ -72,6 +72,17 @@ struct GpuCapabilities : Capabilities {
     return *atom;
   }
 
+  /// The fragment's axis that is the MMA's columns: 0 if it lies as the accumulator of a swapped gemm does, and else 1.
+  int column_axis(const FragmentLayout& layout) const {
+    return layout.shape.size() == 2 && accumulator_columns(layout) == 0 && accumulator_columns(project(layout, {1, 0})) > 0
+               ? 0
+               : 1;
+  }
+  /// The layout with that axis last.
+  FragmentLayout as_accumulator(const FragmentLayout& layout) const {
+    return column_axis(layout) == 0 ? project(layout, {1, 0}) : layout;
+  }
+
   /// The columns that each warp holds, if the layout is that of some atom's accumulator; else 0.
   int64_t accumulator_columns(const FragmentLayout& layout) const {
     if (layout.shape.size() != 2) return 0;

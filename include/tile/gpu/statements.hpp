@@ -5,19 +5,24 @@
 
 namespace tile::detail {
 
-/// A copy from a fragment that lies as an accumulator does to a tensor, in which each warp sends its own rows by TMA,
-/// through up to `slabs` buffers.
+/// A copy to a tensor from a fragment that lies as an accumulator or its transpose does. Each warp sends its own part by
+/// TMA, through up to `slabs` buffers of 16 lines.
 struct WarpStore {
   static constexpr const char* keyword = "warp_store";
   Region source;
   Region target;
   int64_t slabs;
   bool adds = false;
+  bool transposes = false;  // the accumulator's rows are the tensor's columns
+
+  /// With fewer of a warp's columns, TMA would take longer to start on transposed rows than the threads to store them.
+  static constexpr int64_t fewest_transposed = 40;
   void fields(Fields& f) {
     f.region("source", source, Use::Read);
     f.region("target", target, Use::ProxyWrite);
     f.number("slabs", slabs);
     f.flag("adds", adds);
+    f.flag("transposes", transposes);
   }
 };
 

@@ -402,9 +402,16 @@ struct SetRegisters {
   }
 };
 
-/// Lets the stream's next launch start, and waits until the previous one is complete.
+/// Waits until the stream's previous launch is complete. Unless it `holds_next`, it first does an AdmitNextLaunch.
 struct AwaitPreviousLaunch {
   static constexpr const char* keyword = "await_previous_launch";
+  bool holds_next = false;
+  void fields(Fields& f) { f.flag("holds_next", holds_next); }
+};
+
+/// The stream's next launch may start once every block has come here or ended.
+struct AdmitNextLaunch {
+  static constexpr const char* keyword = "admit_next_launch";
   void fields(Fields& /*f*/) {}
 };
 
@@ -496,7 +503,7 @@ using GpuInstructions =
     KindList<Move, ConvertPair, DivideAll, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn,
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
              MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
-             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
+             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
              WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail

@@ -35,7 +35,7 @@ struct GemmTiles {
   /// rows.
   auto steps(const Index& count, const Index& stage_bytes) const {
     constexpr int shared_bytes = 227 * 1024;  // of an H100. Where a GPU has less, the compiler takes stages away
-    const auto epilogue = select(rows % 64 == 0, min(rows * columns * 2, warps * 4096), rows * columns * 2);
+    const auto epilogue = min(rows * columns * 2, warps * 4096);
     const auto room = shared_bytes / blocks_per_sm - 2048 - (splits - 1) * rows * columns * 4 - epilogue;
     return Pipelined(count, stages(clamp(room / stage_bytes, 1, most_stages)), split_reduction(splits));
   }
@@ -61,7 +61,7 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   const auto offer = [&](Sizes sizes, int parts, int down, int across) {
     for (const auto& [rows, columns] : sizes) {
       const bool is_small = rows + columns <= 192 && rows % 64 == 0;
-      const int warps = rows == 192 ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
+      const int warps = rows == 192 || rows == 384 ? 12 : rows == 128 || rows == 256 ? 8 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
       all.push_back({rows, columns, is_small ? 128 : 64, warps, parts, 1, down, across});
     }
   };
@@ -77,6 +77,13 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   offer({{128, 128}, {128, 96}, {160, 64}, {96, 64}, {80, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}, 2, 1, 1);
   offer({{64, 64}}, 3, 1, 1);
   offer({{64, 64}, {64, 32}}, 4, 1, 1);
+  // EXPERIMENT
+  offer({{384, 128}, {320, 128}, {352, 128}, {288, 128}, {224, 128}, {192, 128}, {144, 128}, {256, 96}, {320, 96}, {384, 96}, {256, 64}, {192, 192}, {192, 160}, {128, 128}, {128, 96}, {128, 64}, {128, 80}, {64, 64}, {128, 48}, {64, 96}}, 1, 1, 2);
+  offer({{128, 64}, {128, 80}, {128, 48}, {64, 96}, {64, 80}, {64, 48}, {128, 112}, {192, 128}, {192, 192}, {112, 64}}, 1, 2, 1);
+  offer({{64, 64}, {128, 64}, {128, 128}}, 1, 2, 2);
+  offer({{128, 64}, {128, 48}, {128, 80}, {144, 64}, {192, 64}, {256, 64}, {224, 64}, {128, 160}, {192, 96}, {72, 128}, {112, 64}}, 2, 1, 1);
+  offer({{128, 64}, {128, 96}, {64, 128}, {80, 128}}, 3, 1, 1);
+  offer({{128, 64}, {128, 48}, {64, 80}, {64, 48}, {128, 32}}, 1, 1, 1);
   // Few rows only stream B, most with room left for the next launch to start.
   for (const auto& [rows, parts] : Sizes{{8, 1}, {8, 2}, {8, 3}, {8, 8}, {16, 1}, {16, 2}, {16, 3}, {32, 1}, {32, 2}})
     all.push_back({rows, 64, 128, 4, parts, 2});

@@ -13,6 +13,24 @@ inline constexpr int64_t fast_extent_limit = int64_t{1} << 30;
 /// The same for sm_count().
 inline constexpr int64_t fast_sm_count_limit = 4096;
 
+inline void add_assumption(Function& function, const Expr& condition) {
+  if (!any_of(function.assumptions, [&](const Expr& known) { return same(known, condition); }))
+    function.assumptions.push_back(condition);
+}
+
+/// Lets the loop count its tiles in 32 bits, if a call can test that they are so few.
+inline void assume_few_tiles(Function& function, PersistentFor& loop) {
+  const Expr tiles = loop.rows * loop.columns;
+  bool known_at_the_call = !tiles->reads_memory;
+  walk(tiles, [&](const Expr& part) {
+    known_at_the_call =
+        known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
+  });
+  if (is_literal(tiles) || !known_at_the_call) return;
+  add_assumption(function, less_equal(tiles, PersistentFor::few_tiles));
+  loop.few = true;
+}
+
 /// Whether `block` only reads single elements of the tensor, as of a table of pages: one for the whole block, or one
 /// for a run of a loop's iterations. No vector or box is then read from it.
 inline bool only_looks_up(const Block& block, const Buffer& tensor, bool per_thread = false) {
@@ -41,12 +59,7 @@ struct BindTarget {
     if (!capabilities.has_fast_variant || function.variant == Variant::General) return function;
 
     function.aligned_tensors = true;
-    const auto assume = [&](const Expr& condition) {
-      for (const Expr& known : function.assumptions) {
-        if (same(known, condition)) return;
-      }
-      function.assumptions.push_back(condition);
-    };
+    const auto assume = [&](const Expr& condition) { add_assumption(function, condition); };
     for (const Variable& variable : function.dynamic)
       assume(both(less_equal(1, variable),
                   less_equal(variable, variable == function.sm_count ? fast_sm_count_limit : fast_extent_limit)));
@@ -64,15 +77,7 @@ struct BindTarget {
     function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
       if (!stmt.is<PersistentFor>()) return {stmt};
       PersistentFor loop = *stmt.as<PersistentFor>();
-      const Expr tiles = loop.rows * loop.columns;
-      bool known_at_the_call = !tiles->reads_memory;
-      walk(tiles, [&](const Expr& part) {
-        known_at_the_call =
-            known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
-      });
-      if (is_literal(tiles) || !known_at_the_call) return {stmt};
-      assume(less_equal(tiles, PersistentFor::few_tiles));
-      loop.few = true;
+      assume_few_tiles(function, loop);
       return {loop};
     });
     return function;

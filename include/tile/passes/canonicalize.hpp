@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/passes/canonical/accumulators.hpp"
+#include "tile/passes/canonical/alignments.hpp"
 #include "tile/passes/canonical/loads.hpp"
 #include "tile/passes/canonical/variables.hpp"
 #include "tile/passes/pass.hpp"
@@ -18,8 +19,8 @@ struct Canonicalize {
 
   /// Roles follow only branches with one side, and exits at the start of a scope.
   static Function run(Function function, bool for_roles) {
-    function = where_pipelined(std::move(function), [](const Block& body) {
-      return with_returns_first(without_unread_variables(propagate_variables(body)));
+    function = where_pipelined(std::move(function), [&](const Block& body) {
+      return with_returns_first(without_unread_variables(propagate_variables(body, for_roles)));
     });
     function = LoadCanonicalizer(function).run(function);
     function = where_pipelined(std::move(function), [&](const Block& body) {
@@ -34,10 +35,10 @@ struct Canonicalize {
         return with_breaks_first(loop, counts);
       });
     });
-    return map_launches(std::move(function), [](const Launch& launch) {
-      return contains<Gemm>(launch.body) && !contains<Schedule>(launch.body)
-                 ? map_every_block(launch.body, with_overwriting_gemms)
-                 : launch.body;
+    Analyzer analyzer = analyzer_for(function);
+    return map_launches(std::move(function), [&](const Launch& launch) {
+      const Block body = VarAlignments(analyzer, launch.body).made_visible();
+      return contains<Gemm>(body) && !contains<Schedule>(body) ? map_every_block(body, with_overwriting_gemms) : body;
     });
   }
 

@@ -126,7 +126,7 @@ class CudaProgram final : public Program {
       driver.resident_clusters(&count, kernel, &config);
       return int64_t{count} * size;
     }
-    if (!plan.cooperative) return INT64_MAX;
+    if (!plan.cooperative && !plan.launch->clusters) return INT64_MAX;
     driver.resident_blocks(&count, kernel, static_cast<int>(threads), shared_bytes);
     return count * multiprocessors;
   }

@@ -42,6 +42,7 @@ class ControlModels {
 
   /// Launches are simulated one after another, so the previous one is complete.
   void model(const AwaitPreviousLaunch& /*wait*/) {}
+  void model(const AdmitNextLaunch& /*admit*/) {}
 
   /// The clock ticks whenever a thread reads it, so it gives the order of events and nothing about their speed.
   void model(const Timestamp& stamp) {

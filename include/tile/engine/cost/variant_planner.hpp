@@ -64,8 +64,8 @@ class VariantPlanner {
     Optional<size_t> measured{};
   };
 
-  static constexpr size_t most_variants = 16;
-  static constexpr double least_gain = 0.001;  // of the mean time, for which one more variant is built
+  static constexpr size_t most_variants = 24;
+  static constexpr double least_gain = 0.0004;  // of the mean time, for which one more variant is built
   static constexpr double most_estimates = 60'000;
   static constexpr int64_t usual_extent = 8192;  // larger ones are rare, and their last wave matters little
   static constexpr int64_t largest_extent = int64_t{1} << 28;

@@ -6,6 +6,7 @@
 #include "tile/analysis/loop_interior.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
+#include "tile/gpu/schedule/experiment.hpp"
 #include "tile/gpu/statements.hpp"
 #include "tile/gpu/vectorize/straighten.hpp"
 #include "tile/ops/gemm.hpp"
@@ -121,15 +122,14 @@ class OutputStager final : public ContextRewriter {
     const int64_t together = bytes_together(*loop.layout, axis, tensor->type);
     if (!output.adds && together >= sector_bytes) return std::nullopt;
 
-    const bool is_accumulator =
-        contains<Gemm>(launch().body) && gpu_.accumulator_columns(*loop.layout) > 0 && axis == 1;
-    if (Optional<Block> sent = is_accumulator ? by_tma(output, possible) : std::nullopt) {
+    const bool has_gemm = contains<Gemm>(launch().body);
+    if (Optional<Block> sent = has_gemm ? by_tma(output, axis, possible) : std::nullopt) {
       report_.push_back(
           {where, formatted("each warp {} `{}` by TMA", output.adds ? "adds to" : "stores to", tensor->name)});
       return sent;
     }
     const bool gains =
-        is_accumulator ||
+        (has_gemm && gpu_.accumulator_columns(*loop.layout) > 0 && axis == 1) ||
         (integer_of(loop.extents[axis]) * bytes_of(tensor->type) >= sector_bytes && span(loop.layout->registers) >= 4 &&
          step_of(output.target.indices.back(), loop.variables[axis]) == 1 && is_literal(strides_of(tensor).back(), 1));
     if (output.adds || !room_.whole_tiles || !gains) return std::nullopt;
@@ -180,11 +180,15 @@ class OutputStager final : public ContextRewriter {
            !contains<GridBarrier>(launch().body);
   }
 
-  Optional<Block> by_tma(const Output& output, Expr& possible) {
+  /// The tensor's rows run along the loop's axis `along`.
+  Optional<Block> by_tma(const Output& output, int along, Expr& possible) {
     const ParallelFor& loop = output.loop;
     const Buffer& tensor = output.target.buffer;
-    if (room_.slabs == 0 || !gpu_.has(CopyKind::Box) || is_padded(*loop.layout) ||
-        widest_swizzle(gpu_.accumulator_columns(*loop.layout) * bytes_of(tensor->type)) == 0 || !is_last_use(output))
+    const int64_t columns = gpu_.accumulator_columns(gpu_.as_accumulator(*loop.layout));
+    const bool transposes = along != gpu_.column_axis(*loop.layout);
+    const bool suits = transposes ? bytes_of(tensor->type) == 2 && columns >= experiment("X_TT", WarpStore::fewest_transposed)
+                                  : columns > 0 && widest_swizzle(columns * bytes_of(tensor->type)) != 0;
+    if (room_.slabs == 0 || !gpu_.has(CopyKind::Box) || is_padded(*loop.layout) || !suits || !is_last_use(output))
       return std::nullopt;
     Region box{{tensor}};
     Expr plain = truth(true);  // TMA knows no window, and no negative corner
@@ -201,12 +205,12 @@ class OutputStager final : public ContextRewriter {
       box.extents.push_back(spans ? loop.extents[axis] : Expr());
       plain = both(plain, less_equal(0, start));
     }
-    if (spanned != List<size_t>{0, 1} ||
+    if (spanned != (along == 1 ? List<size_t>{0, 1} : List<size_t>{1, 0}) ||
         !tensor_map_obstacle(analyzer(), box, function_, *gpu_.copy(CopyKind::Box)).empty() ||
         !analyzer().is_multiple(tensor->shape.back(), gpu_.copy(CopyKind::Box)->least_bytes / bytes_of(tensor->type)))
       return std::nullopt;
     possible = both(possible, plain);
-    return Block{WarpStore{whole(output.rounded), box, room_.slabs, output.adds}};
+    return Block{WarpStore{whole(output.rounded), box, room_.slabs, output.adds, transposes}};
   }
 
   const Function& function_;

@@ -5,6 +5,7 @@
 #include "tile/analysis/overwrites.hpp"
 #include "tile/arith/context.hpp"
 #include "tile/gpu/backend.hpp"
+#include "tile/gpu/schedule/occupancy.hpp"
 #include "tile/gpu/statements.hpp"
 #include "tile/ir/persistent.hpp"
 
@@ -66,10 +67,7 @@ class ReductionSplitter {
       if (tensor->scope == Scope::Global && (overlaps(effects.read, tensor) || overlaps(effects.written, tensor)))
         return formatted("the launch writes `{}`, and uses it before the loop ends", tensor->name);
     }
-    BufferSet own;
-    walk(loop_.body, [&](const Stmt& stmt) {
-      if (const auto* tile = stmt.as<Allocate>()) own.insert(tile->buffer);
-    });
+    const BufferSet own = declared_in(loop_.body);
     for (const Buffer& tile : effects_of(loop_.body).written) {
       if (own.contains(tile) || (!may_read_earlier(loop_.body, tile) && !may_read_earlier(after_, tile))) continue;
       if (!is_summed(tile))
@@ -79,11 +77,20 @@ class ReductionSplitter {
     return sums_.empty() ? "the loop sums nothing" : "";
   }
 
-  /// Once obstacle() has found none.
-  Launch result() const {
+  /// Once obstacle() has found none: as many as were asked for, if the first block has room for the others' sums.
+  int64_t parts(const TileMemory& memory) const {
+    int64_t bytes = 0;
+    for (const Buffer& sum : sums_) bytes += bytes_in(sum);
+    const int64_t tiles = estimated_shared_bytes(launch_.body, 2);
+    int64_t parts = integer_of(loop_.parts);
+    while (parts > 1 && !tiles_fit(tiles + (parts - 1) * bytes, memory, 1)) --parts;
+    return parts;
+  }
+
+  Launch result(int64_t parts) const {
     Launch launch = launch_;
     launch.cluster = {};
-    launch.cluster_size = integer_of(loop_.parts);
+    launch.cluster_size = parts;
     launch.rank = make_variable("part");
     launch.body = before_;
     Block start;
@@ -175,11 +182,13 @@ inline Launch spread_over_blocks(Launch launch, const GpuCapabilities& gpu, List
   if (obstacle.empty()) {
     ReductionSplitter splitter(plain, loop);
     obstacle = splitter.obstacle();
+    const int64_t parts = obstacle.empty() ? splitter.parts(gpu.memory) : 0;
+    if (parts == 1) obstacle = "shared memory has no room for another block's sums";
     if (obstacle.empty()) {
-      report.push_back(
-          {loop->location(), formatted("a cluster of {} blocks shares the loop, and its first ends the tile",
-                                       integer_of(loop->as<For>()->parts))});
-      return splitter.result();
+      const bool is_fewer = parts < integer_of(loop->as<For>()->parts);
+      report.push_back({loop->location(), formatted("a cluster of {} blocks shares the loop, and its first ends the tile{}",
+                                                    parts, is_fewer ? "; it has no room for more blocks' sums" : "")});
+      return splitter.result(parts);
     }
   }
   report.push_back({asking->location(), "the loop is not split, because " + obstacle});

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "tile/gpu/backend.hpp"
+#include "tile/gpu/schedule/experiment.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/schedule.hpp"
 
 namespace tile::detail {
 
-/// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else.
+/// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else. A producer
+/// admits the next launch only after its last load: blocks that start sooner take whatever room is free, and so end up
+/// unevenly spread over the multiprocessors.
 ///
 ///   launch(dependent): set-up;  roles     becomes     launch(dependent): set-up;  await_previous_launch();  roles
 template <GpuBackend Gpu>
@@ -20,13 +23,29 @@ struct AwaitPreviousLaunches {
       Launch launch = *stmt.as<Launch>();
       if (!launch.dependent) continue;
       launch.dependent = gpu.dependent_launch && !contains<GridBarrier>(launch.body);
-      const auto* role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
-      if (launch.dependent)
-        launch.body.insert(role != launch.body.end() ? role : launch.body.begin(),
-                           {AwaitPreviousLaunch{}, stmt.location()});
+      if (launch.dependent) launch.body = located(with_wait(launch.body), stmt.location());
       stmt = Stmt(std::move(launch), stmt.location());
     }
     return function;
+  }
+
+ private:
+  static Block with_wait(Block body) {
+    Stmt* const producer = find_if(body, [](const Stmt& one) { return one.is<Role>() && contains<TensorLoad>({one}); });
+    const bool holds_next = producer != body.end();
+    if (holds_next) {
+      Role role = *producer->as<Role>();
+      role.body.emplace_back(AdmitNextLaunch{}, producer->location());
+      *producer = Stmt(std::move(role), producer->location());
+    }
+    if (!contains<Role>(body) && experiment("X_LATE", 0) > 0) {
+      body.insert(experiment("X_LATE", 0) == 1 ? body.begin() : body.end(), Stmt(AdmitNextLaunch{}));
+      body.insert(body.begin(), Stmt(AwaitPreviousLaunch{true}));
+      return body;
+    }
+    const auto* role = find_if(body, [](const Stmt& one) { return one.is<Role>(); });
+    body.insert(role != body.end() ? role : body.begin(), Stmt(AwaitPreviousLaunch{holds_next}));
+    return body;
   }
 };
 

@@ -92,7 +92,8 @@ class LoopPlan {
       if (user == schedule_.order.end()) return "its left operand is in registers";
       return formatted("line {} needs its registers", (next == 0 ? *graph_[*user].task : task_at(next)).where.line);
     }
-    return depth_ < 3 ? "the loop has fewer than three stages" : "";
+    if (depth_ < 3) return "the loop has fewer than three stages";
+    return scope_.most_stage() == 0 ? "its branch is not all that an iteration does" : "";
   }
 
   const Task& scope_;

@@ -4,6 +4,7 @@
 
 #include "tile/gpu/capabilities.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
+#include "tile/gpu/statements.hpp"
 #include "tile/ops/operations.hpp"
 #include "tile/passes/pack_memory.hpp"
 
@@ -33,6 +34,15 @@ inline int64_t estimated_shared_bytes(const Block& body, int64_t stage_limit = I
   count(count, body, 1);
   int64_t bytes = 0;
   for (const auto& [tile, number] : versions) bytes += bytes_in(tile) * number;
+  return bytes;
+}
+
+/// Where the first block of a split reduction receives the others' sums.
+inline int64_t inbox_bytes(const Launch& launch) {
+  int64_t bytes = 0;
+  walk(launch.body, [&](const Stmt& stmt) {
+    if (const auto* sum = stmt.as<SumOverCluster>()) bytes += bytes_in(sum->sums.buffer) * (launch.cluster_size - 1);
+  });
   return bytes;
 }
 

@@ -1,8 +1,12 @@
-// Longest processing time first. A GPU starts blocks in the order of their numbers, and the last to start decide when
-// the launch ends, so they should be the short ones. In causal attention as it is usually written, they are the
-// longest.
+// A GPU starts blocks in the order of their numbers. The last to start decide when the launch ends, so they should be
+// the short ones, and in causal attention as it is usually written they are the longest. Those that run together should
+// share their operands in L2, and a row of a wide product's blocks shares only one.
 #pragma once
 
+#include <array>
+
+#include "tile/gpu/schedule/experiment.hpp"
+#include "tile/analysis/dependence.hpp"
 #include "tile/analysis/tile_load.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/passes/pass.hpp"
@@ -32,19 +36,57 @@ inline std::optional<int> trend_of(const Expr& value, const Variable& variable) 
   }
 }
 
-/// Reverses each axis of the grid along which the launch's Pipelined loops get longer.
+/// Whether a Pipelined loop loads one tile that the blocks along x share and another that those along y do, and a row of
+/// blocks may span more of the latter's tensor than a wave should.
+inline bool is_wide_product(const Launch& launch, Analyzer& analyzer) {
+  const int64_t widest_row = experiment("X_WIDE", 6144);  // in elements. Up to here an H100 is faster without panels
+  if (launch.blocks.size() < 2) return false;
+  std::array<Set<Variable>, 2> by_axis{{{launch.blocks[0]}, {launch.blocks[1]}}};
+  walk(launch.body, [&](const Stmt& stmt) {
+    for (Set<Variable>& names : by_axis) {
+      if (const auto* let = stmt.as<Let>(); let != nullptr && uses_any(let->value, names)) names.insert(let->variable);
+    }
+  });
+  std::array<bool, 2> only_by{};
+  walk(launch.body, [&](const Stmt& stmt) {
+    if (!stmt.is<For>() || stmt.as<For>()->kind != LoopKind::Pipelined) return;
+    for_accesses({stmt}, [&](const Access& access, Use use) {
+      if (access.buffer->scope != Scope::Global || !is_read(use)) return;
+      const auto moved_by = [&](size_t axis) {
+        return find_if(access.indices, [&](const Expr& index) { return uses_any(index, by_axis[axis]); }) -
+               access.indices.begin();
+      };
+      const int64_t none = std::ssize(access.indices);
+      if (moved_by(0) == none && moved_by(1) != none) only_by[1] = true;
+      if (moved_by(0) != none && moved_by(1) == none)
+        only_by[0] = only_by[0] || !analyzer.proves(less_equal(access.buffer->shape[moved_by(0)], widest_row));
+    });
+  });
+  return only_by[0] && only_by[1];
+}
+
+/// Reverses each axis of the grid along which the launch's Pipelined loops get longer. A wide product with no
+/// use_swizzle gets one.
 ///
 ///   launch b < n: pipelined for k < b + 1     becomes     launch c < n: b = n - 1 - c;  pipelined for k < b + 1
 struct OrderBlocks {
   static constexpr Contract contract{.name = "order_blocks", .needs = Form::PlainLoops};
 
   static Function run(Function function) {
+    Analyzer analyzer = analyzer_for(function);
     for (Stmt& stmt : function.body) {
       Launch launch = *stmt.as<Launch>();
       // Blocks that signal each other may count on their order.
       if (contains<MemoryFence>(launch.body) || contains<GridBarrier>(launch.body) || contains<Loop>(launch.body) ||
           contains<PersistentFor>(launch.body) || contains<Print>(launch.body) || !launch.cluster.empty())
         continue;
+      constexpr int64_t panel = 8;
+      if (!launch.panel.defined() && is_wide_product(launch, analyzer)) {
+        launch.panel = experiment("X_PANEL", 8);
+        launch.column_panels = true;
+        function.report.push_back(
+            {stmt.location(), formatted("blocks run in panels of {} along axis 0, to share operands in L2", panel)});
+      }
       const Exprs lengths = lengths_of_loops(launch.body);
       for (size_t axis = 0; axis < launch.blocks.size(); ++axis) {
         Variable& block = launch.blocks[axis];

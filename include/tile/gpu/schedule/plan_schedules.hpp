@@ -68,7 +68,7 @@ class LaunchPlanner {
     };
     Optional<BlockShape> shape;
     for (int64_t blocks = most_blocks(); !shape && blocks > 1; --blocks) {
-      if (tiles_fit(work.shared_bytes(), gpu_.memory, blocks)) shape = with_room(shapes_for(work, blocks), headroom());
+      if (tiles_fit(work.shared_bytes() + inbox_bytes(launch_), gpu_.memory, blocks)) shape = with_room(shapes_for(work, blocks), headroom());
     }
     if (!shape && pairs_without_producers()) return paired();
     Launch planned = launch_;
@@ -195,7 +195,7 @@ class LaunchPlanner {
     };
     return most_blocks() > 1 && launch_.cluster.empty() && all_of(gemms_, suits) &&
            peak_ / threads_ + headroom() <= registers &&
-           tiles_fit(estimated_shared_bytes(launch_.body, depth_limit_), gpu_.memory, 2);
+           tiles_fit(estimated_shared_bytes(launch_.body, depth_limit_) + inbox_bytes(launch_), gpu_.memory, 2);
   }
 
   /// The threads that compute will also start the loads, and each iteration stands by itself.

@@ -20,7 +20,7 @@ class AccessJoiner {
     Block before;
     Block per_lane;
     Block after;
-    int64_t joined = 0;     // accesses that became part of vectors
+    int64_t joined = 0;     // the weight of the accesses that became part of vectors
     int64_t scattered = 0;  // those along a row that did not
   };
 
@@ -42,8 +42,8 @@ class AccessJoiner {
       made.per_lane[position] = with_replaced({made.per_lane[position]}, loaded[position])[0];
     for (const Site& site : sites_) {
       const bool is_joined = site.group != no_group && !groups_[site.group].pieces.empty();
-      made.joined += is_joined ? 1 : 0;
-      made.scattered += !is_joined && site.footprint && site.footprint->low() != site.footprint->high() ? 1 : 0;
+      if (is_joined) made.joined += weight_of(site);
+      if (!is_joined && site.footprint && site.footprint->low() != site.footprint->high()) made.scattered += weight_of(site);
     }
     return made;
   }
@@ -61,6 +61,11 @@ class AccessJoiner {
     Optional<Footprint> footprint;
     size_t group = no_group;
   };
+
+  /// No cache joins the parts of a sector that a warp stores to a tensor, so it matters most that those are whole.
+  static int64_t weight_of(const Site& site) {
+    return site.access.buffer->scope == Scope::Global && is_write(site.use) ? 2 : 1;
+  }
 
   /// One aligned access.
   struct Piece {

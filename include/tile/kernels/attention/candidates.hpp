@@ -12,6 +12,8 @@ inline constexpr Const<"decode_splits"> decode_splits{1};
 template <class Splits, class Keys, class Stages, class Warps>
 AttentionTiles choose_decode_tiles(const Splits& splits, const Keys& keys, const Stages& stages, const Warps& warps) {
   annotate_candidates(splits, {1, 2, 4, 8, 16, 32, 64});
+  // One warp suits many blocks. A few are done sooner if more warps share their loads.
+  annotate_candidates({{keys = 32, stages = 3, warps = 1}, {keys = 64, stages = 2, warps = 4}, {keys = 128, stages = 2, warps = 8}});
   return {.keys = keys, .stages = stages, .warps = warps};
 }
 

@@ -153,6 +153,7 @@ class LoadCanonicalizer final : public ContextRewriter {
     const bool outer = std::exchange(in_pipeline_, in_pipeline_ || is_pipelined(stmt));
     const Stmt inner = descend(stmt);
     in_pipeline_ = outer;
+    if (outer && inner.is<Branch>()) return as_one_copy(*inner.as<Branch>()).value_or(Block{inner});
     return outer && inner.is<For>() ? unrolled_loads(*inner.as<For>()) : Block{inner};
   }
 
@@ -166,6 +167,31 @@ class LoadCanonicalizer final : public ContextRewriter {
       loads = loads || load.is_load();
     }
     return loads ? block : Block{loop};
+  }
+
+  /// A choice between copying and clearing, as for a page that may be missing, is a copy from inside or outside.
+  static Optional<Block> as_one_copy(const Branch& branch) {
+    const Optional<Stmt> yes = sole_statement(branch.then);
+    const Optional<Stmt> no = sole_statement(branch.otherwise);
+    if (!yes || !no) return std::nullopt;
+    const bool inverted = yes->is<Fill>();
+    const Stmt& load = inverted ? *no : *yes;
+    const auto* fill = (inverted ? yes : no)->as<Fill>();
+    if (fill == nullptr || !load.is<Copy>() || !TileLoad::of(load)) return std::nullopt;
+    Copy copy = *load.as<Copy>();
+    Region& source = copy.source;
+    const auto is_safe = [](const Exprs& values) {
+      return !any_of(values, [](const Expr& value) { return value.defined() && has_partial_operation(value); });
+    };
+    if (!is_literal(fill->value) || fill->value->bits != 0 || copy.pad.defined() || !source.lower.empty() ||
+        source.indices.size() < 2 || source.buffer->type != copy.target.buffer->type || !is_safe(source.indices) ||
+        reads_scope(source.indices, Scope::Shared) || reads_scope(source.indices, Scope::Fragment) ||
+        fill->target.buffer != copy.target.buffer || !same_element(fill->target.indices, copy.target.indices) ||
+        !same_shape(fill->target.extents, copy.target.extents))
+      return std::nullopt;
+    const Expr outside = source.extents[0].defined() ? Expr(0) - source.extents[0] : Expr(-1);
+    source.indices[0] = choose(negated_if(inverted, branch.condition), source.indices[0], outside);
+    return Block{Stmt(copy, load.location())};
   }
 
   /// A loop that only copies parts of tiles, such as the pages of a cache.

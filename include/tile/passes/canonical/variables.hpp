@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/analysis/dependence.hpp"
+#include "tile/passes/canonical/control.hpp"
 
 namespace tile::detail {
 
@@ -65,14 +66,38 @@ inline Optional<For> with_closed_form(For loop, const Buffer& var, const Expr& f
   return loop;
 }
 
+/// Gives a closed form to each Var that the loop at `place` steps from a value that has no name yet. Gives the number of
+/// names that it has put before the loop.
+inline size_t name_first_values(Block& block, size_t place) {
+  const Stmt written = block[place];
+  For loop = *written.as<For>();
+  const BufferSet own = declared_in(loop.body);
+  Block names;
+  for (const Stmt& stmt : written.as<For>()->body) {
+    const Store* assignment = as_assignment(stmt);
+    if (assignment == nullptr || own.contains(assignment->target.buffer)) continue;
+    const Buffer& var = assignment->target.buffer;
+    const Variable first = make_variable(var->name, var->type);
+    const Optional<For> closed = with_closed_form(loop, var, first);
+    if (!closed) continue;
+    loop = *closed;
+    names.emplace_back(Let{first, load(assignment->target)}, written.location());
+  }
+  block[place] = Stmt(std::move(loop), written.location());
+  block.insert(block.begin() + place, names.begin(), names.end());
+  return names.size();
+}
+
 /// Names the value of each assignment, and puts that name for the reads that can only see it. A store that nothing
 /// reads any more goes.
 ///
 ///   v = x;  for k: use v;  v += 8     becomes     first = x;  for k: use first + k * 8
-inline Block propagate_variables(Block block) {
+inline Block propagate_variables(Block block, bool for_roles) {
   for (size_t i = 0; i < block.size(); ++i) {
+    // A producer steps a Var for itself.
+    if (!for_roles && is_pipelined(block[i])) i += name_first_values(block, i);
     if (KindList<For, Loop, Branch, PersistentFor>::holds(block[i]))
-      block[i] = map_blocks(block[i], [](const Block& inner) { return propagate_variables(inner); });
+      block[i] = map_blocks(block[i], [&](const Block& inner) { return propagate_variables(inner, for_roles); });
     if (as_assignment(block[i]) == nullptr) continue;
     const Store assignment = *block[i].as<Store>();
     const Buffer& var = assignment.target.buffer;

@@ -240,7 +240,7 @@ static inline int32_t tile_prepare(const tile_call* call, tile_function* functio
     const tile_config config = {{plan->cluster_size, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, 0, &shape, 1};
     TILE_TRY(tile_driver.cuOccupancyMaxActiveClusters(&count, function->handle, &config));
     function->capacity = (int64_t)count * plan->cluster_size;
-  } else if (plan->cooperative) {
+  } else if (plan->cooperative || plan->shrinks) {
     TILE_TRY(tile_driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function->handle, (int)plan->threads, plan->shared_bytes));
     function->capacity = (int64_t)count * call->multiprocessors;
   }

@@ -18,6 +18,25 @@ inline Block stage_matrices(HeldElement held, const Buffer& staged, const Expr& 
   })};
 }
 
+/// The same for a slab that has `width` of the piece's columns as its rows.
+inline Block stage_transposed(HeldElement held, const Buffer& staged, const Expr& first_row, const Expr& lane,
+                              int64_t width) {
+  const int64_t step = power_of_two_factor(width, 16);
+  return {make_loop("part", width / step, LoopKind::Unrolled, [&](const Expr& part) -> Block {
+    const Expr own = floor_mod(floor_div(lane, 16) * 8, step) + floor_mod(lane, 8);
+    const Access row{staged, {first_row + part * step + own, floor_mod(floor_div(lane, 8), 2) * 8}};
+    return {MoveMatrices{held(0, part * step), row, step / 4, true, true}};
+  })};
+}
+
+/// How many of a warp's `columns` a transposed slab takes, if the slabs have `room` for so many: all, or else so few
+/// that one slab can be filled while another leaves.
+inline int64_t transposed_width(int64_t columns, int64_t room) {
+  int64_t width = columns <= room ? columns : room / 2;
+  while (columns % width != 0) width -= mma_piece.columns;
+  return width;
+}
+
 /// The swizzle leaves the pairs of two neighbouring rows in the same banks. So where a row is a whole line, the lanes
 /// of odd rows start in its other half.
 inline Block stage_pairs(HeldElement held, const Buffer& staged, const Expr& first_row, const Expr& lane) {
@@ -48,41 +67,50 @@ inline Block stage_pairs(HeldElement held, const Buffer& staged, const Expr& fir
 inline Block lower_warp_store(const WarpStore& store, const RegisterFile& registers) {
   constexpr int64_t rows = mma_piece.rows;
   const Buffer& fragment = store.source.buffer;
-  const FragmentLayout& layout = registers.layout(fragment);
+  const bool is_swapped = registers.gpu().column_axis(registers.layout(fragment)) == 0;
+  const FragmentLayout layout = registers.gpu().as_accumulator(registers.layout(fragment));
   const int64_t bytes = bytes_of(fragment->type);
   const int64_t warps = span(layout.threads) / warp_lanes;
   const int64_t columns = registers.gpu().accumulator_columns(layout);
-  const int64_t swizzle = widest_swizzle(columns * bytes);
-  const int64_t width = swizzle / bytes;
+  const int64_t room = store.slabs * bank_line_bytes / bytes;  // in columns
+  const int64_t width = store.transposes ? transposed_width(columns, room) : widest_swizzle(columns * bytes) / bytes;
+  const auto in_tensor = [&](const auto& row, const auto& column) {
+    return store.transposes ? std::pair(column, row) : std::pair(row, column);
+  };
+  const std::pair<int64_t, int64_t> slab = in_tensor(int64_t{rows}, width);
   const int64_t row_step = rows * warps / (layout.shape[1] / columns);
   const int64_t pieces = layout.shape[0] / row_step * (columns / width);
-  const int64_t slabs = std::min(store.slabs, pieces);
-  const Buffer staged = make_tile("slabs", fragment->type, Scope::Shared, {warps * slabs * rows, width});
+  const int64_t slabs = std::min(store.transposes ? room / width : store.slabs, pieces);
+  const int64_t staged_rows = warps * slabs * slab.first;
+  const Buffer staged = make_tile("slabs", fragment->type, Scope::Shared, {staged_rows, slab.second});
 
   const Expr warp = floor_div(registers.thread(), warp_lanes);
   const Expr lane = floor_mod(registers.thread(), warp_lanes);
   const Exprs warp_corner = coordinate_of(layout.threads, warp * warp_lanes, 2);
   List<int64_t> box;
-  for (const Expr& extent : store.target.extents) box.push_back(extent.defined() ? rows : 1);
-  box.back() = width;
+  for (const Expr& extent : store.target.extents) box.push_back(extent.defined() ? slab.first : 1);
+  box.back() = slab.second;
 
   const auto offset_of = [&](const Expr& piece) {
     return Exprs{floor_div(piece, columns / width) * row_step, floor_mod(piece, columns / width) * width};
   };
-  const auto first_row_of = [&](const Expr& piece) { return (warp * slabs + floor_mod(piece, slabs)) * rows; };
+  const auto first_row_of = [&](const Expr& piece) { return (warp * slabs + floor_mod(piece, slabs)) * slab.first; };
   const auto fill = [&](const Expr& piece) {
     const Exprs offset = offset_of(piece);
     const auto held = [&](const Expr& row, const Expr& column) {
-      return registers.at(fragment, {offset[0] + row, offset[1] + column});
+      Exprs at{offset[0] + row, offset[1] + column};
+      if (is_swapped) std::swap(at[0], at[1]);
+      return registers.at(fragment, at);
     };
+    if (store.transposes) return stage_transposed(held, staged, first_row_of(piece), lane, width);
     return bytes == 2 ? stage_matrices(held, staged, first_row_of(piece), lane)
                       : stage_pairs(held, staged, first_row_of(piece), lane);
   };
   const auto send = [&](const Expr& piece) -> Block {
     const Exprs offset = offset_of(piece);
-    const Access corner =
-        with_small_indices(element_of(store.target, {warp_corner[0] + offset[0], warp_corner[1] + offset[1]}));
-    return {TensorStore{{staged, {first_row_of(piece), 0}}, corner, box, swizzle, store.adds}};
+    const auto [row, column] = in_tensor(warp_corner[0] + offset[0], warp_corner[1] + offset[1]);
+    const Access corner = with_small_indices(element_of(store.target, {row, column}));
+    return {TensorStore{{staged, {first_row_of(piece), 0}}, corner, box, slab.second * bytes, store.adds}};
   };
   const auto each = [&](const auto& body) { return make_loop("piece", pieces, LoopKind::Unrolled, body); };
 
@@ -99,7 +127,7 @@ inline Block lower_warp_store(const WarpStore& store, const RegisterFile& regist
     }));
   }
   return {Allocate{.buffer = staged,
-                   .shared = swizzled_layout(warps * slabs * rows, width, bytes),
+                   .shared = swizzled_layout(staged_rows, slab.second, bytes),
                    .pinned = true,
                    .self_ordered = true},
           registers.on_holders(all)};

@@ -89,8 +89,12 @@ inline void spell(Printer& p, const SetRegisters& set) {
                    assembly(formatted("setmaxnreg.{}.sync.aligned.u32 {};", direction, set.count))),
          {});
 }
-inline void spell(Printer& p, const AwaitPreviousLaunch& /*wait*/) {
-  invoke(p, "tile_await_previous_launch", "", assembly("griddepcontrol.launch_dependents; griddepcontrol.wait;"), {});
+inline void spell(Printer& p, const AdmitNextLaunch& /*admit*/) {
+  invoke(p, "tile_admit_next_launch", "", assembly("griddepcontrol.launch_dependents;"), {});
+}
+inline void spell(Printer& p, const AwaitPreviousLaunch& wait) {
+  if (!wait.holds_next) spell(p, AdmitNextLaunch{});
+  invoke(p, "tile_await_previous_launch", "", assembly("griddepcontrol.wait;"), {});
 }
 
 }  // namespace tile::detail::ptx

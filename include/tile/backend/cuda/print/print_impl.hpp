@@ -21,8 +21,8 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
   kernel.threads = integer_of(launch.threads);
   p.out.line("");
   p.out.line(formatted(
-      "// Launch {}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
-      launch.rank ? formatted("{}{} * ", launch.clusters ? "up to " : "", launch.cluster_size) : "",
+      "// Launch {}{}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
+      launch.clusters ? "up to " : "", launch.rank ? formatted("{} * ", launch.cluster_size) : "",
       join(launch.grid, " * ",
            [&](const Expr& extent) { return is_literal(extent) ? p.bare(extent) : "(" + p.text(extent) + ")"; }),
       kernel.threads, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
