@@ -5,6 +5,7 @@
 
 #include <future>
 #include <map>
+#include <mutex>
 #include <set>
 #include <tile/tile.hpp>
 
@@ -23,8 +24,7 @@ class Engine {
   explicit Engine(const tile::Target& own)
       : target(own), device(own.is_cuda() ? tile::Device::cuda() : tile::Device::host()) {
     if (own.is_cuda()) queue_.emplace();
-    for (const tile::PrimFunc& kernel : all_kernels())
-      kernels_.try_emplace(kernel.name(), kernel, tile::jit(kernel, own));
+    for (const tile::PrimFunc& kernel : all_kernels()) kernels_.try_emplace(kernel.name(), kernel);
   }
 
   /// Zeros, which last as long as the engine.
@@ -57,12 +57,12 @@ class Engine {
   }
 
   void run(const Calls& calls) const {
-    for (const Call& call : calls) kernels_.at(call.kernel).second(call.arguments, stream());
+    for (const Call& call : calls) jitted(call)(call.arguments, stream());
   }
 
   /// The value that the compiler chooses for one constant of a call.
   int64_t chosen(const Call& call, std::string_view constant) const {
-    const tile::Estimate estimate = tile::estimate(kernels_.at(call.kernel).first, target, call.arguments);
+    const tile::Estimate estimate = tile::estimate(kernels_.at(call.kernel).source, target, call.arguments);
     const auto found = std::ranges::find(estimate.constants, constant, &tile::Keyword::name);
     return static_cast<int64_t>(found->bits);
   }
@@ -70,6 +70,7 @@ class Engine {
   /// Builds just the variants that these calls need, on all cores, by making each kind of call once. What the calls
   /// would write is left alone.
   void build(const Calls& calls) {
+    tile::set_cpu_threads(1);  // or each job would start a team, whose idle threads spin
     std::vector<std::future<void>> jobs;
     for (const Call& call : calls) {
       if (!built_.insert(kind_of(call)).second) continue;
@@ -80,17 +81,33 @@ class Engine {
           return tile::View(scratch.emplace_back(tile::Dims{view.span_bytes()}, device).data(), view.dtype(),
                             view.shape(), view.strides());
         };
-        kernels_.at(call.kernel).second(call.arguments.with_tensors(stand_in), stream());
+        jitted(call)(call.arguments.with_tensors(stand_in), stream());
         synchronize();
       }));
     }
     for (std::future<void>& job : jobs) job.get();
+    tile::set_cpu_threads(0);
   }
 
   const tile::Target target;
   const tile::Device device;
 
  private:
+  struct Kernel {
+    explicit Kernel(tile::PrimFunc kernel) : source(std::move(kernel)) {}
+
+    tile::PrimFunc source;
+    mutable std::once_flag once;
+    mutable std::optional<tile::JitKernel> jitted;
+  };
+
+  /// jit() traces, and a model uses few of the kernels.
+  const tile::JitKernel& jitted(const Call& call) const {
+    const Kernel& kernel = kernels_.at(call.kernel);
+    std::call_once(kernel.once, [&] { kernel.jitted = tile::jit(kernel.source, target); });
+    return kernel.jitted.value();
+  }
+
   static std::string kind_of(const Call& call) {
     std::string kind =
         call.kernel + tile::describe({call.arguments.keywords().begin(), call.arguments.keywords().end()});
@@ -102,7 +119,7 @@ class Engine {
   }
 
   std::vector<std::shared_ptr<void>> memory_;
-  std::map<std::string, std::pair<tile::PrimFunc, tile::JitKernel>> kernels_;
+  std::map<std::string, Kernel> kernels_;
   std::set<std::string> built_;
   std::optional<tile::CudaStream> queue_;
 };

@@ -41,7 +41,8 @@ class Loader {
   std::vector<Weights> projections(const std::string& layer) {
     const int64_t dim = checkpoint_.dim();
     std::vector<Weights> all;
-    std::vector<uint8_t> bytes;
+    std::vector<uint8_t>& bytes = joined_bytes_;
+    bytes.clear();
     StoredTensor joined;
     for (const std::string part : {"q", "k", "v"}) {
       const StoredTensor& stored = checkpoint_.tensors.at(fmt::format("{}attn_{}.weight", layer, part));
@@ -117,6 +118,7 @@ class Loader {
 
   const Checkpoint& checkpoint_;
   Engine& engine_;
+  std::vector<uint8_t> joined_bytes_;  // kept from layer to layer, since fresh pages cost more than the copy
 };
 
 }  // namespace llama

@@ -34,12 +34,12 @@ inline Provided provide_for([[maybe_unused]] const Target& target, [[maybe_unuse
   return provide_on_host(provision, bytes);
 }
 
-inline std::shared_ptr<Program> build_unit(const Module& unit) {
+inline std::shared_ptr<Program> build_unit(const Module& unit, const std::string& c_source = "") {
 #ifndef TILE_NO_CUDA
   if (ir_of(unit).target.value().is_cuda()) return std::make_shared<CudaProgram>(unit);
 #endif
   const FloatEnvironmentGuard guard;
-  return std::make_shared<CProgram>(unit);
+  return std::make_shared<CProgram>(unit, c_source);
 }
 
 inline std::shared_ptr<Program> build_program(const Module& lowered) {

@@ -14,7 +14,7 @@ namespace tile::detail {
 /// Built into a shared library by $CC, or else cc.
 class CProgram final : public Program {
  public:
-  explicit CProgram(Module lowered) : Program(std::move(lowered)) {
+  explicit CProgram(Module lowered, const std::string& printed = "") : Program(std::move(lowered), printed) {
     const Target& target = function().target.value();
     if (!runs_on_host(cpu_of(target))) {
       fail({}, "this processor cannot run code for -march={}. Leave the option out", cpu_of(target).full_name());

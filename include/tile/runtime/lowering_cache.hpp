@@ -6,6 +6,7 @@
 
 #include <sstream>
 
+#include "tile/engine/launch_parts.hpp"
 #include "tile/engine/parse.hpp"
 #include "tile/engine/variant_plan.hpp"
 #include "tile/ir/script/script.hpp"
@@ -61,15 +62,28 @@ inline Module restored(const std::string& script, const Function& specialized) {
 
 struct LoweredCode {
   Module module;
-  bool is_restored;  // it can be built and run, but has nothing to show
+  bool is_restored;        // it can be built and run, but has nothing to show
+  std::string c_source{};  // with this, the module is one unit, whose launches may be empty
 };
+
+/// Whether the host needs nothing of the launches' bodies but their text, and that text names none of the user's lines.
+inline bool is_run_by_its_text(const Function& lowered) {
+  return !lowered.target.value().is_cuda() && !contains<Fail>(lowered.body) && compilation_units(lowered).size() == 1;
+}
+
+/// A script of all but the launches' bodies, and the source. Parsing and printing those would be most of a warm start.
+inline DiskCache::Parts outline_and_source(const Function& lowered) {
+  const Function unit = compilation_units(lowered)[0];
+  return {to_script(map_launches(unit, [](const Launch&) { return Block(); })), print_source(module_of(unit))};
+}
 
 /// An entry is used only if it gave the same source when it was made. One that names the user's lines does not.
 inline LoweredCode lower_cached(const Function& specialized, const Target& target, Variant variant) {
   Optional<Module> fresh;
   const auto lower_afresh = [&] { return fresh.emplace(lower_variant(specialized, target, variant)); };
   const auto lower_to_text = [&]() -> DiskCache::Parts {
-    const std::string script = lower_afresh().script();
+    if (is_run_by_its_text(ir_of(lower_afresh()))) return outline_and_source(ir_of(*fresh));
+    const std::string script = fresh->script();
     try {
       if (print_source(restored(script, specialized)) == print_source(*fresh)) return {script};
     } catch (const Error&) {
@@ -79,8 +93,9 @@ inline LoweredCode lower_cached(const Function& specialized, const Target& targe
   };
   const DiskCache::Parts kept =
       cached_for(specialized, target, variant == Variant::Fast ? "fast" : "general", lower_to_text);
-  if (!fresh && !kept.empty()) return {restored(kept[0], specialized), true};
-  return {fresh ? *fresh : lower_afresh(), false};
+  const std::string source = kept.size() > 1 ? kept[1] : "";
+  if (!fresh && !kept.empty()) return {restored(kept[0], specialized), true, source};
+  return {fresh ? *fresh : lower_afresh(), false, source};
 }
 
 /// Each part is a list of numbers: the table, and then a slot and its ends for each axis, an empty part, and the

@@ -9,7 +9,9 @@ namespace tile::detail {
 /// One variant of a specialisation, built for its target. Safe to use from several threads.
 class Program {
  public:
-  explicit Program(Module lowered) : module_(std::move(lowered)), source_(print_source(module_)) {}
+  /// `source` is empty, or what printing would give.
+  explicit Program(Module lowered, const std::string& source = "")
+      : module_(std::move(lowered)), source_(source.empty() ? print_source(module_) : source) {}
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   virtual ~Program() = default;

@@ -15,6 +15,11 @@
 
 namespace tile::detail {
 
+inline std::shared_ptr<Program> build_program(const LoweredCode& code) {
+  if (code.c_source.empty()) return build_program(code.module);
+  return build_unit(module_of(compilation_units(ir_of(code.module))[0], layout_sources(code.module)), code.c_source);
+}
+
 /// The fast code for one set of constants, and the general code once a call needs it.
 class BuiltVariant {
  public:
@@ -23,13 +28,13 @@ class BuiltVariant {
         target_(std::move(target)),
         written_(written_parameters(ir_of(module_))),
         is_restored_(fast.is_restored),
-        fast_(build_program(fast.module)),
+        fast_(build_program(fast)),
         remembered_(ir_of(module_), fast_->function()) {}
 
   const Function& function() const { return ir_of(module_); }
   Program& fast() { return *fast_; }
   Program& general() {
-    return *general_.get([&] { return build_program(lower_cached(function(), target_, Variant::General).module); });
+    return *general_.get([&] { return build_program(lower_cached(function(), target_, Variant::General)); });
   }
   /// The fast code with its report and layouts.
   const Module& shown() {
@@ -93,8 +98,8 @@ class Variants {
       return;
     }
     machine_ = machine_for(target);
-    make_plan(target.has_explicit_architecture() ? List<MeasuredWinner>()
-                                                 : measured_winners(*traced_, given, machine_));
+    if (!target.has_explicit_architecture()) winners_ = measured_winners(*traced_, given, machine_);
+    make_plan();
     for (const VariantRule::Axis& axis : plan_.rule.axes) sources_.push_back(source_of(axis.slot));
     for (size_t i = 0; i < traced_->parameters.size(); ++i) {
       const Buffer& tensor = traced_->parameters[i].tensor;
@@ -114,9 +119,9 @@ class Variants {
   BuiltVariant& variant(size_t number) {
     Slot& slot = slots_[number];
     return *slot.built.get([&] {
-      const Module module = slot.module ? *slot.module : module_of(specialized(*traced_, plan_.variants[number]));
-      return std::make_shared<BuiltVariant>(
-          module, target(), slot.lowered ? *slot.lowered : lower_cached(ir_of(module), target(), Variant::Fast));
+      if (!slot.module) slot.module = module_of(specialized(*traced_, plan_.variants[number]));
+      if (!slot.lowered) lower_or_replace(slot);
+      return std::make_shared<BuiltVariant>(*slot.module, target(), *slot.lowered);
     });
   }
 
@@ -154,10 +159,22 @@ class Variants {
     BuiltOnce<std::shared_ptr<BuiltVariant>> built;
   };
 
-  /// A variant is lowered to see that it can be, and that is kept for when it is built.
-  void make_plan(const List<MeasuredWinner>& winners) {
+  /// A plan for C has not been tried, so one that has gives the replacement for a variant that fails.
+  void lower_or_replace(Slot& slot) const try {
+    slot.lowered = lower_cached(ir_of(*slot.module), target(), Variant::Fast);
+  } catch (const Error&) {
+    if (!given_.any() || target().is_cuda()) throw;
+    const VariantPlan tried = plan_lowerable_variants(*traced_, given_, machine_, winners_);
+    slot.module = module_of(specialized(*traced_, tried.variants[0]));
+    slot.lowered = lower_cached(ir_of(*slot.module), target(), Variant::Fast);
+  }
+
+  /// A GPU's variant is lowered to see that it can be, and that is kept for when it is built. A CPU has no limits that
+  /// would often refuse one, so each waits for its first call.
+  void make_plan() {
     std::map<ConstantValues, std::pair<Optional<Module>, Optional<LoweredCode>>> tried;
     const auto can_build = [&](const List<ConstantValues>& variants) {
+      if (!target().is_cuda()) return List<bool>(variants.size(), true);
       for (const ConstantValues& constants : variants) tried[constants];
       return which_succeed(variants.size(), [&](size_t i) {
         auto& [module, lowered] = tried.at(variants[i]);
@@ -166,11 +183,11 @@ class Variants {
       });
     };
     const std::string request = formatted("plan {}; {}; {}; {}", join(given_.values, " "), join(given_.open, " "),
-                                          machine_.processors, join(winners, "; ", [](const MeasuredWinner& one) {
+                                          machine_.processors, join(winners_, "; ", [](const MeasuredWinner& one) {
                                             return join(one.call, " ") + ": " + join(one.constants, " ");
                                           }));
     plan_ = plan_from(cached_for(*traced_, target(), request, [&] {
-      return spelled(plan_variants(*traced_, given_, machine_, can_build, winners));
+      return spelled(plan_variants(*traced_, given_, machine_, can_build, winners_));
     }));
     for (const ConstantValues& constants : plan_.variants) {
       Slot& slot = slots_.emplace_back();
@@ -225,6 +242,7 @@ class Variants {
   const Function* traced_ = nullptr;
   OpenConstants given_;
   TargetMachine machine_;
+  List<MeasuredWinner> winners_;
   VariantPlan plan_;
   List<ShapeSource> sources_;                             // per axis of the rule
   Optional<std::pair<size_t, size_t>> shaped_workspace_;  // a parameter, and an open constant in its shape

@@ -98,6 +98,22 @@ TEST_CASE("after load no call builds anything") {
   check_contains(error_of([&] { load_all({{first}}, Device::cuda()); }), {"cannot be loaded on a GPU"});
 }
 
+TEST_CASE("C lowers only the variants that are called, and replaces one that fails") {
+  int lowered = 0;
+  bool refuses = false;
+  PassContext context;
+  context.passes.push_back({Phase::LowerAndLegalize, "refuse_narrow", [&](const Module& module) {
+                              if (!refuses) ++lowered;
+                              if (refuses && module.script().find("parallel(extents: [8])") != std::string::npos)
+                                detail::fail({}, "too narrow");
+                              return module;
+                            }});
+  CHECK(width_for(few, jit(summed, portable.with(context))) == 8);
+  CHECK(lowered == 1);
+  refuses = true;
+  CHECK(width_for(few, jit(summed, portable.with(context))) > 8);
+}
+
 TEST_CASE("whether a call is valid never depends on the choice") {
   const Executable exe = compile(with_scratch, portable);
   Array<float> scratch({8});
