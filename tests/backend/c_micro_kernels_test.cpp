@@ -131,6 +131,19 @@ void block_dots(Tensor<int8_t, 3, 16, 34> Q8, Tensor<uint8_t, 3, 16, 34> Q4, Ten
   }
 }
 
+/// Signed bytes times unsigned ones, and times 4-bit elements as they are stored.
+void mixed_dots(Tensor<uint8_t, 3, 200> W, Tensor<int8_t, 200> X, Tensor<int32_t, 3, 2> Y) {
+  const auto nibbles = view<int4_t>(W);
+  for (auto row : Kernel(3)) {
+    Fragment<int32_t, 256> terms;
+    Fragment<int32_t, 256> small_terms;
+    for (auto k : Parallel(256)) terms(k) = cast<int32_t>(W(row, k)) * X(k);
+    Y(row, 0) = reduce_sum(terms);
+    for (auto k : Parallel(256)) small_terms(k) = X(k) * cast<int32_t>(nibbles(row, k));
+    Y(row, 1) = reduce_sum(small_terms);
+  }
+}
+
 /// Where a micro-kernel's code runs.
 struct Place {
   const MicroKernel& kernel;
@@ -232,11 +245,22 @@ void check_block_dots(const Place& place) {
   const Module module(prim_func("blocks", block_dots, {"Q8", "Q4", "X", "Y"}));
   const std::string script = lower(module, place.target()).script();
   CHECK(occurrences(script, "dot4(") == 7);
-  check_contains(script,
-                 {place.kernel.unit == detail::VectorUnit::Avx512 ? "terms: local int32[" : "rows: local int32["});
+  check_contains(script, {place.cpu().is_x86() ? "add_pairs(" : "rows: local int32["});
   Array<int32_t> y({3, 4, 16});
   place.check(module, Arguments::of(operand<int8_t>({3, 16, 34}, 1), operand<uint8_t>({3, 16, 34}, 2),
                                     operand<int8_t>({16, 64}, 3), y));
+  // The sums that come nearest to leaving 16 bits.
+  for (const int end : {INT8_MIN, INT8_MAX}) {
+    place.check(module, Arguments::of(filled<int8_t>({3, 16, 34}, INT8_MIN), filled<uint8_t>({3, 16, 34}, UINT8_MAX),
+                                      filled<int8_t>({16, 64}, end), y));
+  }
+}
+
+void check_mixed_dots(const Place& place) {
+  const Module module(prim_func("mixed", mixed_dots, {"W", "X", "Y"}));
+  CHECK(occurrences(lower(module, place.target()).script(), "dot4(") >= 4);
+  Array<int32_t> y({3, 2});
+  place.check(module, Arguments::of(operand<uint8_t>({3, 200}, 1), operand<int8_t>({200}, 2), y));
 }
 
 /// The first few of the generator's kernels that use the micro-kernel.
@@ -278,6 +302,7 @@ void check_micro_kernel(const Place& place) {
   if (place.kernel.operand == DType::Int8) check_byte_dots<int8_t, int32_t, int16_t>(place);
   if (place.kernel.operand == DType::UInt8) check_byte_dots<uint8_t, uint32_t, uint16_t>(place);
   if (place.kernel.operand == DType::Int8) check_block_dots(place);
+  if (place.kernel.operand == DType::Int8) check_mixed_dots(place);
   for (uint64_t seed = 0; seed < 3 && detail::is_integer(place.kernel.operand) && !place.kernel.is_amx(); ++seed) {
     const Case generated = generate_with_bytes(seed + (place.kernel.operand == DType::Int8 ? 0 : 3));
     place.check(detail::module_of(detail::specialized(generated.function, {})), generated.data.arguments());

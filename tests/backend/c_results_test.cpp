@@ -79,6 +79,37 @@ void check_reductions(const Runner& run) {
   check_kernel(run, prim_func("reductions", reductions<T, Sum>, {"X", "rows", "columns"}), x, rows, columns);
 }
 
+/// Masks whose lanes that are not chosen would shift too far, and tiles whose last loop may or may not skip its stores.
+void masks_and_last_stores(Tensor<float, 3, 72> X, Tensor<uint8_t, 9, 4> Bytes, Tensor<float, 3, 3, 72> Y,
+                           Scalar<int64_t> limit) {
+  const auto words = view<uint32_t>(Bytes);
+  for (auto block : Kernel(1)) {
+    Fragment<float, 72> fresh;
+    Fragment<float, 72> carried;
+    copy(X(0, All), carried);
+    for (auto round : Serial(3)) {
+      copy(X(round, All), fresh);
+      for (auto i : Parallel(72)) fresh(i) = select(round * 7 + i < limit, fresh(i), -100);
+      const Value<float> peak = reduce_max(fresh);
+      for (auto i : Parallel(72)) {
+        fresh(i) -= peak;
+        carried(i) += fresh(i);
+        const auto field = select(i % 8 < 4, words(i / 8, 0) >> (i % 8 * 8), words(i / 8, 0) >> (i % 8 * 8 - 32));
+        Y(round, 0, i) = fresh(i);
+        Y(round, 1, i) = carried(i);
+        Y(round, 2, i) = field & 255U;
+      }
+    }
+  }
+}
+
+void check_masks(const Runner& run) {
+  Array<float> y({3, 3, 72});
+  check_kernel(run, prim_func("masks", masks_and_last_stores, {"X", "Bytes", "Y", "limit"}),
+               small_integers<float>({3, 72}, 1), array_of<uint8_t>({9, 4}, [](int64_t i) { return i * 37 % 256; }), y,
+               41);
+}
+
 /// Every 16-bit pattern, with low bits at and beside the ties of each narrow type.
 void check_conversions(const Runner& run) {
   constexpr uint32_t low[] = {0, 1, 0xfff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff, 0};
@@ -126,6 +157,7 @@ void check_main_paths(const Runner& run) {
   check_edges<bfloat16>(run, INT64_MAX);
   check_integers<int8_t>(run);
   check_reductions<float, float>(run);
+  check_masks(run);
   check_conversions(run);
   check_math(run, 100'003);
 }

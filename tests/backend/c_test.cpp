@@ -83,7 +83,7 @@ TEST_CASE("narrow operands widen as they are packed, and get no tiles of their o
   const std::string body = body_of(
       print_source(lowered_product<half, ProductForm{.rows = 96, .columns = 256, .depth = 64, .trips = 8}>(avx2)));
   check_contains(body, {"float* const __restrict__ b_packed", "float* const __restrict__ a_strip",
-                        "from_half(*(const tile_halfx8*)&B[", "tile_prefetch(B"});
+                        "from_half(*(const tile_halfx8*)&B[", "tile_prefetch_254(B"});
   CHECK(occurrences(body, "half* const") == 0);
 }
 

@@ -44,6 +44,9 @@ class ByteGenerator : KernelWriter {
       case 6: return (byte & 127) - added;
       case 7: return byte >> cast<int32_t>(row % 3 * 3) & 15;
       case 8: return ((byte & 255) >> cast<int32_t>(k / random_.pick({2, 4, 16}) % 2 * 4) & 15) - 8;
+      case 9:
+        return read<int32_t>(at(source, row, (k + random_.pick({0, 0, 0, 1, 2})) / 2)) >> cast<int32_t>(k % 2 * 4) &
+               random_.pick({15, 15, 63});
       default: return byte;
     }
   }

@@ -16,6 +16,7 @@
 #include "tile/backend/c/gemm/lower_gemms.hpp"
 #include "tile/backend/c/lower_operations_to_loops.hpp"
 #include "tile/backend/c/prefetch_next_block.hpp"
+#include "tile/backend/c/prefetch_streams.hpp"
 #include "tile/backend/c/remove_gpu_features.hpp"
 #include "tile/backend/c/serialize_threads.hpp"
 #include "tile/backend/c/split_blocks.hpp"
@@ -129,6 +130,7 @@ std::vector<TestedPass> tested_passes() {
       tested<cpu::SplitBlocks>(),
       tested<cpu::TilesToGrid>(),
       tested<cpu::PrefetchNextBlock>(),
+      tested<cpu::PrefetchStreams>(),
       tested<cpu::VectorizeLoops>(),
       tested<cpu::StreamStores>(),
   };

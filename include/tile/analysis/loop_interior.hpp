@@ -131,7 +131,8 @@ class InnerLoop {
     for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i) hoist_from(value->args[i], hoisted);
   }
 
-  /// The comparisons of indices that stand before a tensor's element or a branch with no other side.
+  /// The comparisons of indices that stand before a tensor's element, a mask's constant, or a branch with no other
+  /// side.
   Set<Expr, ByStructure> guards() const {
     Set<Expr, ByStructure> found;
     const auto collect = [&](const auto& self, const Expr& test) -> void {
@@ -146,7 +147,8 @@ class InnerLoop {
         walk(value, [&](const Expr& node) {
           if (node->op != Op::Select) return;
           const BufferSet read = buffers_read_by(node->args[1]);
-          if (any_of(read, [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
+          const bool masks = is_float(node->type) && !read.empty() && is_literal(node->args[2]);
+          if (masks || any_of(read, [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
             collect(collect, node->args[0]);
         });
       });

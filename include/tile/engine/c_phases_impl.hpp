@@ -9,6 +9,7 @@
 #include "tile/backend/c/gemm/lower_gemms.hpp"
 #include "tile/backend/c/lower_operations_to_loops.hpp"
 #include "tile/backend/c/prefetch_next_block.hpp"
+#include "tile/backend/c/prefetch_streams.hpp"
 #include "tile/backend/c/remove_gpu_features.hpp"
 #include "tile/backend/c/serialize_threads.hpp"
 #include "tile/backend/c/split_blocks.hpp"
@@ -51,6 +52,7 @@ inline void optimize_for_c(PassRunner& run) {
   run(PackMemory(), capabilities);
   run(FlattenBuffers());
   run(Simplify());
+  run(cpu::PrefetchStreams());
   run(cpu::VectorizeLoops());
   run(cpu::StreamStores());
   prepare_for_printing(run, capabilities);

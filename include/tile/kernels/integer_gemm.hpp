@@ -24,37 +24,53 @@ void multiply_panel(const auto& quads, const auto& scales, const auto& sums, con
   const auto for_sums = [&](const auto& body) {
     for (int i = 0; i < 2 * height; ++i) body(i, i / 2, i % 2);
   };
-  for (auto j : Parallel(half_panel)) {
-    std::deque<Var<float>> totals;
-    for_sums([&](auto...) { totals.emplace_back(0); });
-    for (auto g : Serial(w.columns / w.group)) {
-      std::deque<Var<int32_t>> dots;
-      for_sums([&](auto...) { dots.emplace_back(0); });
-      for (auto step : Serial(words)) {
-        const Index word = g * words + step;
-        const std::array<Value<uint32_t>, 2> fields{w.words(panel, word, j), w.words(panel, word, half_panel + j)};
-        const auto add = [&](const Index& quad, const auto& bytes_of) {
-          for_sums([&](int i, int row, int side) {
-            dots[i] = dp4a(quads(row, quad), cast<int32_t>(bytes_of(fields[side])), dots[i]);
-          });
-        };
-        const auto add_nibbles = [&] {
-          add(2 * word, [&](const auto& both) { return both & nibbles; });
-          add(2 * word + 1, [&](const auto& both) { return both >> 4U & nibbles; });
-        };
-        If(w.bits() == 4, add_nibbles, [&] { add(word, [&](const auto& bytes) { return bytes ^ signs; }); });
-      }
-      // Nibbles were taken 8 too large, which is one more offset.
-      for_sums([&](int i, int row, int side) {
-        const Value<float> scale = w.scales(panel, g, 0, side * half_panel + j);
-        const Value<float> stored = w.scales(panel, g, 1, side * half_panel + j);
-        const auto offset = select(w.bits() == 4, select(w.parts() > 1, 8 * scale + stored, 8 * scale), stored);
-        const Index own = g * w.group / byte_group;
-        totals[i] += cast<float>(dots[i]) * (scale * scales(row, own));
-        If(w.bits() == 4 || w.parts() > 1, [&] { totals[i] -= offset * sums(row, own); });
-      });
+  const auto add_group = [&](const Index& g, const Index& j, std::deque<Var<float>>& totals) {
+    std::deque<Var<int32_t>> dots;
+    for_sums([&](auto...) { dots.emplace_back(0); });
+    for (auto step : Serial(words)) {
+      const Index word = g * words + step;
+      const std::array<Value<uint32_t>, 2> fields{w.words(panel, word, j), w.words(panel, word, half_panel + j)};
+      const auto add = [&](const Index& quad, const auto& bytes_of) {
+        for_sums([&](int i, int row, int side) {
+          dots[i] = dp4a(quads(row, quad), cast<int32_t>(bytes_of(fields[side])), dots[i]);
+        });
+      };
+      const auto add_nibbles = [&] {
+        add(2 * word, [&](const auto& both) { return both & nibbles; });
+        add(2 * word + 1, [&](const auto& both) { return both >> 4U & nibbles; });
+      };
+      If(w.bits() == 4, add_nibbles, [&] { add(word, [&](const auto& bytes) { return bytes ^ signs; }); });
     }
+    // Nibbles were taken 8 too large, which is one more offset.
+    for_sums([&](int i, int row, int side) {
+      const Value<float> scale = w.scales(panel, g, 0, side * half_panel + j);
+      const Value<float> stored = w.scales(panel, g, 1, side * half_panel + j);
+      const auto offset = select(w.bits() == 4, select(w.parts() > 1, 8 * scale + stored, 8 * scale), stored);
+      const Index own = g * w.group / byte_group;
+      totals[i] += cast<float>(dots[i]) * (scale * scales(row, own));
+      If(w.bits() == 4 || w.parts() > 1, [&] { totals[i] -= offset * sums(row, own); });
+    });
+  };
+  const auto with_totals = [&](const Index& j, const auto& start, const auto& body) {
+    std::deque<Var<float>> totals;
+    for_sums([&](int /*i*/, int row, int side) { totals.emplace_back(start(row, side * half_panel + j)); });
+    body(totals);
     for_sums([&](int i, int row, int side) { target(row, side * half_panel + j) = totals[i]; });
+  };
+  if (height == 1) {
+    // One row waits for memory. Vectors that are narrower than half a panel must not each make a pass over it.
+    clear(target);
+    for (auto g : Serial(w.columns / w.group)) {
+      for (auto j : Parallel(half_panel)) with_totals(j, target, [&](auto& totals) { add_group(g, j, totals); });
+    }
+    return;
+  }
+  for (auto j : Parallel(half_panel)) {
+    with_totals(
+        j, [](auto...) { return 0; },
+        [&](auto& totals) {
+          for (auto g : Serial(w.columns / w.group)) add_group(g, j, totals);
+        });
   }
 }
 

@@ -21,7 +21,7 @@ inline Block without_dead_code(Block body) {
       const auto* store = stmt.as<Store>();
       bool dead =
           store != nullptr && store->target.buffer->scope != Scope::Global && !read.contains(store->target.buffer);
-      KindList<VectorOf, PackWords, Permute, AnyLane, MaskedLoad, RepeatedLoad>::dispatch(
+      KindList<VectorOf, PackWords, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad>::dispatch(
           stmt, [&](const auto& made) { dead = !used.contains(made.result); });
       changed = changed || dead;
       return dead ? Block() : Block{stmt};

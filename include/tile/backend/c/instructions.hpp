@@ -107,10 +107,12 @@ struct Prefetch {
   static constexpr const char* keyword = "prefetch_line";
   Access element;
   bool is_urgent = false;  // it goes to the first-level cache, and otherwise to the second
+  int64_t further = 0;     // bytes after the element's first, whose lines come too
 
   void fields(Fields& f) {
     f.access("element", element, Use::Read);
     f.flag("urgent", is_urgent);
+    f.option("further", further, 0);
   }
 };
 
@@ -138,6 +140,21 @@ struct Permute {
     f.value("first", first);
     f.value("second", second);
     f.values("pattern", pattern);
+    f.binds("result", result);
+  }
+};
+
+/// In each group of four lanes, the sums of the two pairs of `first` and then of those of `second`. Only x86 has it,
+/// and the operands must fit 16 bits.
+struct AddPairs {
+  static constexpr const char* keyword = "add_pairs";
+  Variable result;
+  Expr first;
+  Expr second;
+
+  void fields(Fields& f) {
+    f.value("first", first);
+    f.value("second", second);
     f.binds("result", result);
   }
 };
@@ -232,7 +249,7 @@ struct BlockPart {
 };
 
 using CStatements = KindList<KeepTile, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
-                             VectorOf, Permute, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
+                             VectorOf, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
 
 inline Expr vector_load(const Access& start, int lanes) {
   return Expr(ExprNode{

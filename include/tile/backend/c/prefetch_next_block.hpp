@@ -7,6 +7,9 @@
 
 namespace tile::detail::cpu {
 
+/// In bytes: what memory delivers in some multiples of its latency.
+inline constexpr int64_t prefetch_distance = 4096;
+
 /// A rough count of the instructions in one iteration.
 inline int64_t work_of(const Block& body) {
   int64_t work = 0;
@@ -35,11 +38,11 @@ inline double dense_bytes(const ParallelFor& loop, const Access& access) {
   return moved.high > 0 ? bytes : 0;
 }
 
-/// What the loop reads along rows of tensors, and the next block will read elsewhere.
-inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
+/// What the loop reads along rows of tensors, as a later block will read it: the next, or the first that is a page on.
+inline List<Prefetch> streamed_reads(const ParallelFor& loop, const Variable& block) {
   constexpr int64_t smallest = 1024;      // bytes a block, below which the processor's own prefetcher is ahead
   constexpr int64_t largest = 128 << 10;  // and above which the lines would be gone before their use
-  List<Access> reads;
+  List<Prefetch> reads;
   if (!all_of(loop.extents, [](const Expr& e) { return is_literal(e); })) return reads;
   const Set<Variable> inner = variables_bound_in(loop.body);
   BufferSet seen;
@@ -50,7 +53,8 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
     const bool known = !any_of(at, [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
     const double bytes = moves && known ? dense_bytes(loop, access) : 0;
     if (bytes >= smallest && bytes <= largest && seen.insert(access.buffer)) {
-      reads.push_back(access);
+      const int64_t ahead = ceil_div(prefetch_distance, static_cast<int64_t>(bytes));
+      reads.push_back({{access.buffer, substitute(at, {{block, block + ahead}})}, ahead > 1});
     }
   });
   return reads;
@@ -86,9 +90,7 @@ struct PrefetchNextBlock {
         }
         if (busiest == reader && contains<Fold>(loop->body) && streams_best_alone(cpu)) continue;
         ParallelFor ahead{loop->variables, loop->extents};
-        for (const Access& read : streamed_reads(*loop, launch.blocks[0]))
-          ahead.body.emplace_back(
-              Prefetch{{read.buffer, substitute(read.indices, {{launch.blocks[0], launch.blocks[0] + 1}})}});
+        for (const Prefetch& read : streamed_reads(*loop, launch.blocks[0])) ahead.body.emplace_back(read);
         ParallelFor host = *body[busiest].as<ParallelFor>();
         append(host.body, located(body_at(ahead, to_exprs(host.variables)), body[reader].location()));
         body[busiest] = Stmt(std::move(host), body[busiest].location());

@@ -29,11 +29,9 @@ inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slot
     for (int64_t i = 0; i < at_once; ++i) {
       const Expr row = add_let(share, "row", floor_div(first + i, across));
       const Expr column = add_let(share, "column", floor_mod(first + i, across) * width);
-      for (int64_t along = 0; along < width; along += line)
-        share.emplace_back(Prefetch{matrix.moved(box, row, column + along)});
       // A row that starts inside a line ends in one more.
-      if (i + 1 == at_once || across % at_once != 0)
-        share.emplace_back(Prefetch{matrix.moved(box, row, column + (width - 1))});
+      const int64_t last = i + 1 == at_once || across % at_once != 0 ? width - 1 : (width - 1) / line * line;
+      share.emplace_back(Prefetch{matrix.moved(box, row, column), false, last * bits_of(box.buffer->type) / 8});
     }
     const Expr is_turn = equal(floor_mod(slot, interval), late ? interval / 2 : 0);
     block.emplace_back(Branch{both(is_turn, less(first, pieces)), std::move(share)});

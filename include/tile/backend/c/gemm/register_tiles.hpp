@@ -84,12 +84,14 @@ class RegisterTiles {
   struct Strip {
     Expr number;
     Expr first;
-    int64_t height;
+    Expr is_tall;  // otherwise its last unit of rows belongs to the next
+    Expr height;
     Matrix a;  // its rows of A, or all of A
     Expr a_first;
   };
 
   bool on_amx() const { return kernel_ != nullptr && kernel_->is_amx(); }
+  int64_t low_strips() const { return (strips_ * height_ - product_.rows()) / unit_; }
   WordPacker words_of_a() const {
     return {*kernel_, product_.a, product_.transpose_a, panels_[0].lanes, kernel_->flips_a};
   }
@@ -191,35 +193,39 @@ class RegisterTiles {
                                      : product_.b.vector_at(k, column, panels.lanes));
   }
 
-  /// Strips differ in height by at most one unit, since a much lower one would wait on its loads.
+  /// Strips differ in height by at most one unit, since a much lower one would wait on its loads. Both kinds share all
+  /// code but their register tiles. The low ones come first, so they too can pack `height_`.
   Block all_strips(const List<Panels>& all) const {
-    const int64_t tall = (product_.rows() - strips_ * (height_ - unit_)) / unit_;
-    Block block;
-    for (const bool is_tall : {true, false}) {
-      const int64_t count = is_tall ? tall : strips_ - tall;
-      const int64_t height = is_tall ? height_ : height_ - unit_;
-      if (count == 0) continue;
-      block.push_back(make_loop("strip", count, LoopKind::Serial, [&](const Expr& strip) {
-        const Expr first = strip * height + (is_tall ? 0 : tall * height_);
-        return only_if(
-            less(first, product_.live_rows),
-            one_strip({strip + (is_tall ? 0 : tall), first, height, a_words_.value_or(product_.a), first}, all));
-      }));
-    }
-    return block;
+    const int64_t low = low_strips();
+    return {make_loop("strip", strips_, LoopKind::Serial, [&](const Expr& number) {
+      Block block;
+      const Expr first =
+          low == 0 ? number * height_ : add_let(block, "first", number * height_ - minimum(number, low) * unit_);
+      const Expr is_tall = less_equal(low, number);
+      const Strip strip{number,
+                        first,
+                        is_tall,
+                        low == 0 ? Expr(height_) : choose(is_tall, height_, height_ - unit_),
+                        a_words_.value_or(product_.a),
+                        first};
+      append(block, only_if(less(first, product_.live_rows), one_strip(strip, all)));
+      return block;
+    })};
   }
 
   Block one_strip(Strip strip, const List<Panels>& all) const {
     Block block;
     if (kernel_ != nullptr ? !product_.transpose_a : !product_.a.is_ready()) {
-      strip.a = kernel_ != nullptr
-                    ? words_of_a().strip(block, strip.first, strip.height)
-                    : copy_rows(block, "a_strip", product_.a, strip.first, strip.height, product_.depth());
+      strip.a = kernel_ != nullptr ? words_of_a().strip(block, strip.first, height_)
+                                   : copy_rows(block, "a_strip", product_.a, strip.first, height_, product_.depth());
       strip.a_first = 0;
     }
     for (const Panels& panels : all) {
       block.push_back(panels.each_live(product_, [&](const Expr& panel) {
-        return on_amx() ? amx_tile(strip, panels, panel) : one_tile(strip, panels, panel);
+        const auto tile = [&](int64_t height) {
+          return on_amx() ? amx_tile(strip, height, panels, panel) : one_tile(strip, height, panels, panel);
+        };
+        return low_strips() == 0 ? tile(height_) : Block{Branch{strip.is_tall, tile(height_), tile(height_ - unit_)}};
       }));
     }
     if (!product_.epilogue) return block;
@@ -231,12 +237,12 @@ class RegisterTiles {
     return block;
   }
 
-  Block amx_tile(const Strip& strip, const Panels& panels, const Expr& panel) const {
+  Block amx_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
     const auto load_b = [&](const Expr& word, int64_t vector) {
       return AmxMove{0, place_of_b(panels, panel, word, vector), panels.packed ? panels.width() : ahead_->pitch()};
     };
     const AmxTile tile{*kernel_,
-                       strip.height / amx_side,
+                       height / amx_side,
                        panels.vectors,
                        {product_.accumulator, {strip.first, panels.column(panel)}},
                        strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0),
@@ -256,13 +262,13 @@ class RegisterTiles {
     return block;
   }
 
-  Block one_tile(const Strip& strip, const Panels& panels, const Expr& panel) const {
+  Block one_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
     const int lanes = panels.lanes;
     Block block;
     Branch start{product_.clears};
     Block finish;
     List<Access> sums;
-    for (int64_t i = 0; i < strip.height; ++i) {
+    for (int64_t i = 0; i < height; ++i) {
       for (int j = 0; j < panels.vectors; ++j) {
         const Access& sum = sums.emplace_back(add_register(block, "sum", product_.type(), lanes));
         const Access result{product_.accumulator, {strip.first + i, panels.column(panel, j)}};
@@ -281,11 +287,13 @@ class RegisterTiles {
     const int64_t chunks = steps_ / unrolled_;
     const auto steps = [&](const Expr& first, int64_t count, LoopKind kind) {
       return make_loop("k", count / side_, kind,
-                       [&](const Expr& k) { return one_step(strip, panels, panel, first + k * side_, sums); });
+                       [&](const Expr& k) { return one_step(strip, height, panels, panel, first + k * side_, sums); });
     };
+    // Unrolling gains a few hundredths, and costs the C compiler much, so low strips go without where they are few.
+    const bool unrolls = height == height_ || 4 * low_strips() > strips_;
     block.push_back(make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
       Block body = prefetch(strip, panels, panel, chunk, unrolled_);
-      body.push_back(steps(chunk * unrolled_, unrolled_, LoopKind::Unrolled));
+      body.push_back(steps(chunk * unrolled_, unrolled_, unrolls ? LoopKind::Unrolled : LoopKind::Serial));
       return body;
     }));
     if (const int64_t rest = steps_ % unrolled_; rest > 0)
@@ -295,14 +303,14 @@ class RegisterTiles {
     return block;
   }
 
-  Block one_step(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
+  Block one_step(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel, const Expr& k,
                  const List<Access>& sums) const {
-    if (side_ == 2) return step_on_squares(strip, panels, panel, k, sums);
+    if (side_ == 2) return step_on_squares(strip, height, panels, panel, k, sums);
     Block block;
     Exprs row;
     for (int j = 0; j < panels.vectors; ++j) row.push_back(vector_of_b(block, panels, panel, k, j));
     const auto* sum = sums.begin();
-    for (int64_t i = 0; i < strip.height; ++i) {
+    for (int64_t i = 0; i < height; ++i) {
       const Expr element = product_.transpose_a && kernel_ == nullptr ? strip.a.at(k, strip.a_first + i)
                                                                       : strip.a.at(strip.a_first + i, k);
       const Expr a = add_let(block, "a", broadcast(element, panels.lanes));
@@ -314,21 +322,26 @@ class RegisterTiles {
   }
 
   /// Two words at once. There are fewer squares of A than of B, so it is those that stay in registers.
-  Block step_on_squares(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
+  Block step_on_squares(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel, const Expr& k,
                         const List<Access>& sums) const {
     Block block;
     Exprs a;
-    for (int64_t i = 0; i < strip.height; i += 2) {
+    for (int64_t i = 0; i < height; i += 2) {
       const auto words = [&](int64_t row) { return strip.a.vector_at(strip.a_first + row, k, 2); };
       a.push_back(add_permute(block, words(i), words(i + 1), 4, [](int lane) { return lane; }));
     }
     for (int j = 0; j < panels.vectors; ++j) {
       Exprs b{vector_of_b(block, panels, panel, k, j), vector_of_b(block, panels, panel, k + 1, j)};
       if (!panels.packed) b = as_squares(block, b[0], b[1], true);
-      for (int64_t i = 0; i < strip.height; ++i)
+      for (int64_t i = 0; i < height; ++i)
         block.emplace_back(DotAdd{std::string(kernel_->name), sums[i * panels.vectors + j], a[i / 2], b[i % 2]});
     }
     return block;
+  }
+
+  /// The bytes from the first cache line of a panel's row to its last.
+  int64_t to_last_line(const Panels& panels) const {
+    return (panels.width() * bytes_of(product_.type()) - 1) / cache_line_bytes * cache_line_bytes;
   }
 
   /// The sums that the next tile starts from.
@@ -337,10 +350,8 @@ class RegisterTiles {
     const Expr wraps = equal(panel + 1, panels.count);
     const Expr row = add_let(block, "row", strip.first + choose(wraps, strip.height, 0));
     const Expr column = add_let(block, "column", choose(wraps, 0, panels.column(panel + 1)));
-    for (int64_t i = 0; i < strip.height; ++i) {
-      for (int64_t j = 0; j < panels.width(); j += cache_line_bytes / bytes_of(product_.type()))
-        block.emplace_back(Prefetch{{product_.accumulator, {row + i, column + j}}, true});
-    }
+    for (int64_t i = 0; i < height_; ++i)
+      block.emplace_back(Prefetch{{product_.accumulator, {row + i, column}}, true, to_last_line(panels)});
     return block;
   }
 
@@ -419,7 +430,7 @@ class RegisterTiles {
 
   /// A matrix that reads what the epilogue will touch for this strip.
   Matrix epilogue_tensors(const Strip& strip) const {
-    Matrix all{make_variable("row"), make_variable("column"), strip.height, product_.columns(), truth(true)};
+    Matrix all{make_variable("row"), make_variable("column"), height_, product_.columns(), truth(true)};
     const Block body = body_at(*product_.epilogue, {strip.first + all.row, all.column});
     const Set<Variable> inner = variables_bound_in(body);
     BufferSet seen;

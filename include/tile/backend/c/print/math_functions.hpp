@@ -36,8 +36,8 @@ inline std::string polynomial(const char* variable, const List<float>& coefficie
 }
 
 /// The body of a function of the vector `x`. `$V` is its type, `$I` and `$U` are those of as many signed and unsigned
-/// integers, and `@name` is another helper.
-inline std::string math_formula(Op op) {
+/// integers, and `@name` is another helper. AVX-512's instructions give the same bits in fewer steps.
+inline std::string math_formula(Op op, bool on_avx512) {
   // Adding 1.5 * 2^23 rounds to an integer, which is then in the low bits. The 254 is the bias of two exponents.
   const std::string rounded = "const $V n = t - 12583166.0f;\n";
   const std::string scaled = "return @scale(p * r + 1.0f, n, t);";
@@ -58,8 +58,11 @@ inline std::string math_formula(Op op) {
              rounded + "const $V r = x - n * 0.693145752f - n * 1.42860677e-6f;\n" +
              polynomial("r", {0.999999702F, 0.499991506F, 0.166676506F, 0.0418978333F, 0.00828945544F}) + scaled;
     case Op::Exp2:
-      return "x = @smaller(@all(130.0f), @larger(@all(-160.0f), x));\nconst $V t = x + 12583166.0f;\n" + rounded +
-             "const $V r = x - n;\n" +
+      // The difference is in the assembly too, since fused with a product before it, it would not be an integer.
+      return (on_avx512 ? "$V r, n;\nconst $V t = x;\n__asm__(\"vreduceps $8, %2, %0; vsubps %0, %2, %1\" : "
+                          "\"=&v\"(r), \"=v\"(n) : \"v\"(x));\n"
+                        : "x = @smaller(@all(130.0f), @larger(@all(-160.0f), x));\nconst $V t = x + 12583166.0f;\n" +
+                              rounded + "const $V r = x - n;\n") +
              polynomial("r", {0.693147004F, 0.240222469F, 0.0555071123F, 0.00967129599F, 0.00132694363F}) + scaled;
     case Op::Log:
       return split_log + "const $V y = e * 0.693145752f + (f + (f * f * p + e * 1.42860677e-6f));\n" + log_or_special;

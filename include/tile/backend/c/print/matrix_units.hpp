@@ -46,8 +46,8 @@ class MatrixUnitSpelling {
 
   /// False for a statement that is not a micro-kernel's.
   bool print_statement(const Stmt& stmt) {
-    return KindList<PackWords, DotAdd, AmxMove, AmxMultiply>::dispatch(stmt,
-                                                                       [&](const auto& own) { this->spell(own); });
+    return KindList<PackWords, DotAdd, AddPairs, AmxMove, AmxMultiply>::dispatch(
+        stmt, [&](const auto& own) { this->spell(own); });
   }
 
   /// Dot4 of each lane, alone or plus a sum, which the instructions add for nothing. "" for any other expression.
@@ -64,7 +64,8 @@ class MatrixUnitSpelling {
  private:
   std::string dot_of_bytes(const Expr& dot, const Expr& sum) {
     Exprs args{dot->args[0], dot->args[1], sum};
-    if (has_small_bytes(args[1])) std::swap(args[0], args[1]);
+    // It is the first operand that may have its top bits flipped, which undoes an earlier flip.
+    if (has_small_bytes(args[1]) || (is_flipped(args[1]) && !has_small_bytes(args[0]))) std::swap(args[0], args[1]);
     return p_.call(dot_helper({dot->type, dot->lanes}, has_small_bytes(args[0])), args);
   }
 
@@ -83,6 +84,21 @@ class MatrixUnitSpelling {
     }
   }
 
+  static bool is_flipped(const Expr& words) {
+    if (words->op == Op::Cast) return is_flipped(words->args[0]);
+    return words->op == Op::BitXor && any_of(words->args, [](const Expr& arg) {
+             return arg->op == Op::Broadcast && is_literal(arg->args[0]) &&
+                    static_cast<uint32_t>(arg->args[0]->bits) == top_bits;
+           });
+  }
+
+  /// The helper that adds the two 16-bit halves of each lane.
+  std::string add_halves(Vector words) {
+    return helpers_.helper_on(words, "add_halves", "$V", "$V a",
+                              "const $I zero = {0}, ones = zero + 0x10001;\n" +
+                                  VectorHelpers::instruction("vpmaddwd", "$V", "a", "ones") + "return y;");
+  }
+
   std::string dot_helper(Vector words, bool a_is_small) {
     const auto* kernel = std::find_if(std::begin(micro_kernels), std::end(micro_kernels), [&](const MicroKernel& row) {
       return !row.is_amx() && row.side == 1 && row.runs_on(helpers_.cpu()) &&
@@ -97,13 +113,19 @@ class MatrixUnitSpelling {
           "))";
     } else if (kernel->group == 2 && a_is_small && is_signed(words.type)) {
       // Two such products fit 16 bits, where this instruction would otherwise saturate.
-      body = formatted("{}const $I zero = {{0}};\nreturn ($V)(($U)sum + ($U){}(y, zero + 0x10001))",
-                       VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b"),
-                       helpers_.helper_on(words, "add_pairs", "$V", "$V a, $V b",
-                                          VectorHelpers::instruction("vpmaddwd", "$V", "a", "b") + "return y;"));
+      body = formatted("{}return ($V)(($U)sum + ($U){}(y))", VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b"),
+                       add_halves(words));
+    } else if (kernel->group == 2 && is_signed(words.type)) {
+      // a is its low seven bits less its top one. Neither part saturates, and minus a sum of two products fits 16 bits.
+      const std::string pairs =
+          helpers_.helper_on(words, "multiply_pairs", "$V", "$V a, $V b",
+                             VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b") + "return y;");
+      body = formatted(
+          "const $V low = a & 0x7f7f7f7f, top = ($V)(($U)a & {0:#x}U);\n"
+          "return ($V)(($U)sum - ($U){1}(($V)(({2}){3}(top, b) - ({2}){3}(low, b))))",
+          top_bits, add_halves(words), helpers_.type_name({DType::UInt16, 2 * words.lanes}), pairs);
     } else if (const std::string step = dot_add(*kernel, words.lanes, false); kernel->group == 2) {
-      const std::string shorts =
-          helpers_.type_name({is_signed(words.type) ? DType::Int16 : DType::UInt16, 2 * words.lanes});
+      const std::string shorts = helpers_.type_name({DType::UInt16, 2 * words.lanes});
       const auto pairs = [&](const char* word, int shift) {
         return formatted("($U)(({})(($U){} << {}) >> 8)", shorts, word, shift);
       };
@@ -136,6 +158,14 @@ class MatrixUnitSpelling {
   void spell(const DotAdd& step) {
     const std::string function = dot_add(micro_kernel_named(step.kernel, helpers_.cpu()), step.a->lanes, true);
     p_.out.line(formatted("{} = {};", p_.element(step.sum), p_.call(function, {load(step.sum), step.a, step.b})));
+  }
+
+  void spell(const AddPairs& pairs) {
+    const Vector words{pairs.result->type, pairs.result->lanes};
+    const std::string body =
+        formatted("{}return {}(y);", VectorHelpers::instruction("vpackssdw", "$V", "a", "b"), add_halves(words));
+    p_.declare(pairs.result,
+               p_.call(helpers_.helper_on(words, "add_pairs", "$V", "$V a, $V b", body), {pairs.first, pairs.second}));
   }
 
   void spell(const PackWords& pack) {

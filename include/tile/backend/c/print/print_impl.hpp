@@ -17,6 +17,15 @@ inline constexpr const char* c_keep_loops = R"(#ifdef __clang__
 #endif
 )";
 
+/// These passes take a fifth of GCC's time for a gemm, and find nothing in its register tiles.
+inline constexpr const char* c_with_gemm = R"(#ifdef __clang__
+#define TILE_WITH_GEMM TILE_KEEP_LOOPS
+#else
+#define TILE_WITH_GEMM __attribute__((optimize("no-tree-loop-distribute-patterns", "no-tree-pre", "no-code-hoisting", \
+                                               "no-gcse", "no-tree-bit-ccp", "no-tree-vrp")))
+#endif
+)";
+
 inline constexpr const char* c_allocation = R"(#ifndef TILE_ALLOCATE
 #define TILE_ALLOCATE(bytes) __builtin_malloc(bytes)
 #define TILE_RELEASE(memory) __builtin_free(memory)
@@ -46,7 +55,10 @@ inline void print_block_function(Printer& p, const Launch& launch, size_t number
   if (contains<Fail>(launch.body)) parameters.emplace_back("int* tile_status");
   p.out.line("");
   p.out.define("keep loops", c_keep_loops);
-  p.out.open(formatted("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
+  const bool has_gemm = contains<MultiplyAdd>(launch.body) || contains<DotAdd>(launch.body);
+  if (has_gemm) p.out.define("with gemm", c_with_gemm);
+  p.out.open(formatted("TILE_{} static void tile_block_{}({})", has_gemm ? "WITH_GEMM" : "KEEP_LOOPS", number,
+                       join(parameters, ", ")));
   p.out.line(join(arguments, " ", [](const std::string& argument) { return "(void)" + argument + ";"; }));
   print_block(p, launch.body);
   p.out.close();

@@ -61,6 +61,13 @@ class VectorConversions {
   std::string decoding(Vector from) {
     const FloatFormat& format = format_of(from.type);
     const char* nan = "@all(__builtin_nanf(\"0x3fffff\"))";
+    // The table keeps the first operand in the place of either kind of NaN.
+    if (from.type == DType::Half && helpers_.is_native(from) && helpers_.is_avx512())
+      return VectorHelpers::instruction("vcvtph2ps", "$V", "x") + formatted(R"(const $I zero = {{0}};
+$V fixed = {};
+__asm__("vfixupimmps $0, %2, %1, %0" : "+v"(fixed) : "v"(y), "v"(zero + 0x11111100));
+return fixed;)",
+                                                                            nan);
     if (from.type == DType::Half && helpers_.is_native(from))
       return VectorHelpers::instruction("vcvtph2ps", "$V", "x") +
              formatted("return @select(($I)(y == y), y, {});", nan);

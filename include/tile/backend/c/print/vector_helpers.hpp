@@ -57,6 +57,14 @@ class VectorHelpers {
   std::string operation_on(Vector vector, Op op) {
     op = without_fast(op);
     const std::string name = info(op).name;
+    if ((op == Op::Min || op == Op::Max) && is_float(vector.type) && is_native(vector) && is_avx512()) {
+      return helper_on(vector, name, "$V", "$V a, $V b",
+                       formatted(R"(uint16_t is_number;
+__asm__("vcmpord{1} %1, %1, %0" : "=Yk"(is_number) : "v"(b));
+__asm__("v{0}{1} %1, %0, %0%{{%2%}}" : "+v"(a) : "v"(b), "Yk"(is_number));
+return a;)",
+                                 op == Op::Min ? "min" : "max", suffix(vector)));
+    }
     if (op == Op::Min || op == Op::Max) {
       const char* pick = op == Op::Min ? "@smaller(a, b)" : "@larger(a, b)";
       return helper_on(vector, name, "$V", "$V a, $V b",
@@ -146,7 +154,7 @@ class VectorHelpers {
   }
 
   std::string unary_body(Vector vector, Op op) {
-    if (has_own_formula(op, vector.type)) return math_formula(op);
+    if (has_own_formula(op, vector.type)) return math_formula(op, is_native(vector) && is_avx512());
     if (op == Op::Abs && is_float(vector.type)) return "return ($V)(($U)x << 1 >> 1);";
     if (op == Op::Abs) return is_signed(vector.type) ? "return @larger(x, ($V)-($U)x);" : "return x;";
     if (op == Op::FastReciprocal) return "return 1 / x;";

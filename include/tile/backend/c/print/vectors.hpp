@@ -3,6 +3,7 @@
 
 #include "tile/backend/c/instructions.hpp"
 #include "tile/backend/c/print/vector_conversions.hpp"
+#include "tile/backend/c/vectorize/byte_words.hpp"
 #include "tile/support/function_ref.hpp"
 
 namespace tile::detail::cpu {
@@ -22,6 +23,7 @@ class VectorSpelling {
 
   /// "" for an expression that C spells as it does one of scalars.
   std::string expression(const Expr& value) {
+    if (value->lanes == 1 && value->op == Op::BitOr) return whole_word(value);
     if (value->lanes == 1 || value->variable) return "";
     const Vector vector = vector_of(value);
     const Exprs& args = value->args;
@@ -82,6 +84,18 @@ class VectorSpelling {
     return join(value->args, formatted(" {} ", symbol), operand);
   }
 
+  /// One load for a word that is joined from neighbouring elements, which compilers do not always find. Otherwise "".
+  std::string whole_word(const Expr& word) {
+    const Exprs loads = joined_loads(word);
+    const int64_t bytes = loads.empty() ? 0 : std::ssize(loads) * bytes_of(loads[0]->type);
+    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(word->type)) return "";
+    const DType bits = integer_type(false, bytes);
+    const std::string type = p_.type_name(bits);
+    const std::string function = p_.out.helper(type, formatted("tile_load_{}", name_of(bits)), "const void* p",
+                                               type + " y;\n__builtin_memcpy(&y, p, sizeof y);\nreturn y;");
+    return formatted("({}){}(&{})", p_.type_name(word->type), function, p_.text(loads[0]));
+  }
+
   std::string vector_at(const Access& start, Vector vector, const char* qualifier) {
     const std::string type = helpers_.type_name(in_memory(vector));
     return formatted("*({}{}*)&{}", qualifier, type, p_.element(start));
@@ -116,12 +130,28 @@ class VectorSpelling {
     p_.out.line(formatted("{} = {};", p_.element(step.sum), p_.call(function, {load(step.sum), step.a, step.b})));
   }
 
+  /// Several lines are one piece of assembly, since GCC is slow to choose registers for that many addresses.
   void spell(const Prefetch& prefetch) {
-    const std::string function =
-        p_.out.helper("void", prefetch.is_urgent ? "tile_prefetch_urgent" : "tile_prefetch",
-                      "const void* base, int64_t offset, uintptr_t size",
-                      formatted("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
-                                prefetch.is_urgent ? 3 : 2));
+    constexpr int64_t line = 64;
+    constexpr int64_t most = 16 * line;
+    const int64_t further = std::clamp<int64_t>(prefetch.further, 0, most);
+    List<int64_t> offsets;
+    for (int64_t offset = 0; offset < further + line; offset += line) offsets.push_back(std::min(offset, further));
+    const auto as_assembly = [&](int64_t offset) {
+      return formatted("prefetcht{} {}(%0)", prefetch.is_urgent ? 0 : 1, offset);
+    };
+    const auto as_built_in = [&](int64_t offset) {
+      return formatted("__builtin_prefetch((const void*)(address + {}), 0, {});", offset, prefetch.is_urgent ? 3 : 2);
+    };
+    const std::string function = p_.out.helper(
+        "void",
+        formatted("tile_prefetch{}{}", prefetch.is_urgent ? "_urgent" : "",
+                  further > 0 ? formatted("_{}", further) : ""),
+        "const void* base, int64_t offset, uintptr_t size",
+        "const uintptr_t address = (uintptr_t)base + (uintptr_t)offset * size;\n" +
+            (further > 0 && helpers_.cpu().is_x86()
+                 ? formatted(R"(__asm__ __volatile__("{}" : : "r"(address));)", join(offsets, "; ", as_assembly))
+                 : join(offsets, "\n", as_built_in)));
     p_.out.line(
         formatted("{}({}, {});", function, base_and_offset(prefetch.element), bytes_of(prefetch.element.buffer->type)));
   }
@@ -134,25 +164,46 @@ class VectorSpelling {
   bool spell_as_blend(const Permute& permute) {
     const Vector vector = vector_of(permute.first);
     const List<int64_t> pattern = integers_of(permute.pattern);
-    if (!helpers_.is_avx512() || vector.lanes != 16 || vector.bytes() != 64 || pattern.size() != 16) return false;
+    if (!helpers_.is_avx512() || vector.lanes != 16 || vector.bytes() < 32 || vector.bytes() > 64 ||
+        pattern.size() != 16)
+      return false;
     unsigned mask = 0;
     for (int lane = 0; lane < 16; ++lane) {
       if (pattern[lane] % 16 != lane) return false;
       mask |= pattern[lane] >= 16 ? 1U << to_bits(lane) : 0;
     }
     const std::string function = helpers_.helper_on(vector, "blend", "$V", "$V a, $V b, uint16_t mask",
-                                                    R"($V y;
-__asm__("vpblendmd %2, %1, %0%{%3%}" : "=v"(y) : "v"(a), "v"(b), "Yk"(mask));
-return y;)");
+                                                    formatted(R"($V y;
+__asm__("vpblendm{} %2, %1, %0%{{%3%}}" : "=v"(y) : "v"(a), "v"(b), "Yk"(mask));
+return y;)",
+                                                              vector.bytes() == 64 ? 'd' : 'w'));
     p_.declare(permute.result,
                formatted("{}({}, {}, {:#x})", function, p_.text(permute.first), p_.text(permute.second), mask));
     return true;
+  }
+
+  /// Whether each four integers are two of the first operand's four and two of the second's. x86 does that in one step
+  /// only for floats, and GCC does not change the type by itself.
+  bool is_shuffle_of_floats(const Permute& permute) const {
+    const Vector vector = vector_of(permute.first);
+    const List<int64_t> pattern = integers_of(permute.pattern);
+    bool is_one = is_integer(vector.type) && bytes_of(vector.type) == 4 && helpers_.is_native(vector) &&
+                  std::ssize(pattern) == vector.lanes;
+    for (int lane = 0; is_one && lane < vector.lanes; ++lane)
+      is_one = pattern[lane] == lane % 4 / 2 * vector.lanes + lane / 4 * 4 + pattern[lane % 4] % 4;
+    return is_one;
   }
 
   void spell(const Permute& permute) {
     if (spell_as_blend(permute)) return;
     const std::string first = p_.text(permute.first);
     const std::string pattern = join(integers_of(permute.pattern), ", ");
+    if (is_shuffle_of_floats(permute)) {
+      const Vector floats = vector_of(permute.first).of(DType::Float);
+      const std::string mixed = formatted("__builtin_shufflevector({}, {}, {})", cast(floats, first),
+                                          cast(floats, p_.text(permute.second)), pattern);
+      return p_.declare(permute.result, cast(vector_of(permute.result), mixed));
+    }
     p_.declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
                                                            : formatted("__builtin_shufflevector({}, {}, {})", first,
                                                                        p_.text(permute.second), pattern));

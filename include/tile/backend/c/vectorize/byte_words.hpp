@@ -37,6 +37,27 @@ inline Exprs joined_loads(const Expr& word) {
   return loads;
 }
 
+/// The most that any byte of a 32-bit word can be, taken as unsigned.
+inline int64_t largest_byte(const Expr& word) {
+  const Exprs& args = word->args;
+  if (word->op == Op::Cast && is_integer(args[0]->type) && bytes_of(args[0]->type) == 4) return largest_byte(args[0]);
+  if (word->op == Op::BitAnd) return std::min(largest_byte(args[0]), largest_byte(args[1]));
+  if (!is_literal(word)) return UINT8_MAX;
+  return as_integer((word->bits | word->bits >> 8U | word->bits >> 16U | word->bits >> 24U) & 0xffU);
+}
+
+/// A bound on the magnitude of a 32-bit sum of Dot4s. It is beyond 32 bits for any other value.
+inline int64_t largest_dot(const Expr& value) {
+  constexpr int64_t unbounded = int64_t{1} << 32;
+  const Exprs& args = value->args;
+  if (!is_integer(value->type) || bytes_of(value->type) != 4) return unbounded;
+  if (value->op == Op::Cast) return largest_dot(args[0]);
+  if (value->op == Op::Add || value->op == Op::Sub) return largest_dot(args[0]) + largest_dot(args[1]);
+  if (value->op != Op::Dot4) return unbounded;
+  const int64_t most = is_signed(value->type) ? -INT8_MIN : UINT8_MAX;
+  return 4 * std::min(largest_byte(args[0]), most) * std::min(largest_byte(args[1]), most);
+}
+
 /// Rewrites four iterations of a sum of products of bytes as one, on words that hold a byte of each.
 ///
 ///   s += ((q[i] & 15) - 8) * x[i]      ->      s += dot4(word(q, 4i) & 0x0f0f0f0f, word(x, 4i))
@@ -106,7 +127,8 @@ class DotsOfFour {
     }
     const Exprs factors = value->op == Op::Mul ? args : Exprs{value, number(DType::Int32, 1)};
     const bool are_signed = within(factors[0], INT8_MIN, INT8_MAX) && within(factors[1], INT8_MIN, INT8_MAX);
-    if (!are_signed && !(within(factors[0], 0, UINT8_MAX) && within(factors[1], 0, UINT8_MAX))) return {};
+    if (!are_signed && !(within(factors[0], 0, UINT8_MAX) && within(factors[1], 0, UINT8_MAX)))
+      return with_mixed_signs(factors);
     // x86 multiplies unsigned bytes by signed ones, so a small factor's offset is cheaper as a product of its own.
     for (const size_t side : {0, 1}) {
       const Expr& factor = factors[side];
@@ -124,12 +146,48 @@ class DotsOfFour {
     return cast_to(DType::Int32, binary(Op::Dot4, cast_to(type, a), cast_to(type, b)));
   }
 
+  /// An unsigned byte times a signed one. The first is its low seven bits, and twice half of its top one.
+  Expr with_mixed_signs(Exprs factors) const {
+    if (!within(factors[0], 0, UINT8_MAX)) std::swap(factors[0], factors[1]);
+    if (!within(factors[0], 0, UINT8_MAX) || !within(factors[1], INT8_MIN, INT8_MAX)) return {};
+    const Expr a = low_bytes(factors[0]);
+    const Expr b = low_bytes(factors[1]);
+    if (!a.defined() || !b.defined()) return {};
+    const auto dot = [&](const Expr& bits, Bits mask) {
+      return binary(Op::Dot4, cast_to(DType::Int32, binary(Op::BitAnd, bits, in_each_byte(mask))),
+                    cast_to(DType::Int32, b));
+    };
+    const Expr half = dot(binary(Op::ShiftRight, a, literal(DType::UInt32, 1)), 0x40);
+    return binary(Op::Add, binary(Op::Mul, half, number(DType::Int32, 2)), dot(a, 0x7f));
+  }
+
+  /// low_bytes of `byte >> by`, where two iterations share each byte, as 4-bit elements do.
+  Expr by_halves(Expr byte, const Expr& by) const {
+    while (byte->op == Op::Cast && is_integer(byte->type) && bytes_of(byte->type) > 1) byte = Expr(byte->args[0]);
+    const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
+    if (byte->type != DType::UInt8 || read->op != Op::Load || read->args.size() != 1) return {};
+    const auto at = [&](int64_t place) { return cast_to(DType::UInt32, in_iteration(byte, place)); };
+    if (!same(at(0), at(1)) || !same(at(2), at(3)) ||
+        !same_element({in_iteration(read->args[0], 2)}, {in_iteration(read->args[0], 0) + 1}) ||
+        !all_of(List{0, 1, 2, 3}, [&](int place) { return is_literal(in_iteration(by, place), place % 2 * 4); })) {
+      return {};
+    }
+    const auto with = [](Op op, const Expr& word, Bits bits) { return binary(op, word, literal(DType::UInt32, bits)); };
+    const Expr pair = binary(Op::BitOr, at(0), with(Op::ShiftLeft, at(2), 8));
+    const Expr even = with(Op::BitAnd, binary(Op::BitOr, with(Op::ShiftLeft, pair, 8), pair), 0x00ff00ff);
+    return binary(Op::BitOr, even, with(Op::BitAnd, with(Op::ShiftLeft, even, 4), 0x0f000f00));
+  }
+
   /// The word of the lowest byte that `value` has in each of the four iterations. Undefined if bytes would mix.
   Expr low_bytes(const Expr& value) const {
     if (!is_integer(value->type)) return {};
     if (is_literal(value)) return in_each_byte(value->bits);
     if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
     const Exprs& args = value->args;
+    if (Expr halves =
+            value->op == Op::ShiftRight && within(args[0], 0, UINT8_MAX) ? by_halves(args[0], args[1]) : Expr();
+        halves.defined())
+      return halves;
     Expr first = args.empty() || value->op == Op::Load ? Expr() : low_bytes(args[0]);
     if (!first.defined() || value->op == Op::Cast) return first;
     if (value->op == Op::BitAnd || value->op == Op::BitOr || value->op == Op::BitXor) {

@@ -50,6 +50,7 @@ class GatherByPieces {
     if (run == lanes_) return piece(steps_[0], lanes_, type);
     // GCC widens a vector of less than 16 bytes through memory, which stalls.
     const int64_t shortest = std::clamp<int64_t>(16 / bytes_of(type), 2, std::max(lanes_ / 2, 2));
+    if (span_ == run && run * bytes_of(type) >= 16 && type == lane_type()) return by_broadcasts({low_}, run, type);
     if (span_ >= shortest && span_ <= 2 * lanes_) return within_two_vectors(type);
     if (run < shortest) run = 1;
     List<int64_t> starts;  // of the different runs

@@ -77,8 +77,9 @@ struct Collapsed {
 /// A segmented reduction: `terms` holds `lanes` rows of `length`, and lane i of the result is the fold of row i.
 ///
 /// Each step folds neighbours, and leaves the results of two vectors in one. The first two stay within groups of four
-/// lanes, where shuffles are cheapest, and one permutation at the end brings the rows into order.
-inline Expr fold_each_row(Block& block, Op op, const Buffer& terms, int length, int lanes) {
+/// lanes, where shuffles are cheapest, and one permutation at the end brings the rows into order. The first
+/// `short_steps` are sums of integers that fit 16 bits.
+inline Expr fold_each_row(Block& block, Op op, const Buffer& terms, int length, int lanes, int short_steps) {
   struct Part {
     Expr vector;
     List<int> rows;  // of each lane
@@ -99,8 +100,13 @@ inline Expr fold_each_row(Block& block, Op op, const Buffer& terms, int length, 
         return add_permute(block, parts[i].vector, parts[i + 1].vector, lanes,
                            [&](int lane) { return source(lane, odd); });
       };
-      const Expr even = half(0);
-      const Expr total = binary(op, even, half(1));
+      Expr total = make_variable("pairs", terms->type, lanes);
+      if (step < std::min(short_steps, 2)) {
+        block.emplace_back(AddPairs{total->variable, parts[i].vector, parts[i + 1].vector});
+      } else {
+        const Expr even = half(0);
+        total = binary(op, even, half(1));
+      }
       Part& part = folded.emplace_back(Part{add_let(block, "total", total), {}});
       for (int lane = 0; lane < lanes; ++lane)
         part.rows.push_back(parts[i + source(lane, 0) / lanes].rows[source(lane, 0) % lanes]);

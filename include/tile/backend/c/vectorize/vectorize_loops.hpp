@@ -30,7 +30,8 @@ class LoopVectorizer final : public ContextRewriter {
  public:
   explicit LoopVectorizer(const Function& function)
       : ContextRewriter(function),
-        vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0) {}
+        vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0),
+        is_x86_(cpu_of(function.target.value()).is_x86()) {}
 
   const List<Note>& notes() const { return notes_; }
 
@@ -94,7 +95,7 @@ class LoopVectorizer final : public ContextRewriter {
   Optional<Block> with_rows_joined(const ParallelFor& whole_loop, SourceLocation where) {
     const int lanes = static_cast<int>(vector_bytes_ / 4);
     ParallelFor loop = whole_loop;
-    if (loop.extents.size() < 2 || !is_literal(loop.extents.back()) || integer_of(loop.extents.back()) >= 4 * lanes ||
+    if (loop.extents.size() < 2 || !is_literal(loop.extents.back()) || integer_of(loop.extents.back()) > 4 * lanes ||
         !is_plain(loop.body) || contains<For>(loop.body) || contains<ParallelFor>(loop.body)) {
       return std::nullopt;
     }
@@ -103,10 +104,13 @@ class LoopVectorizer final : public ContextRewriter {
     loop.body = without_settled_tests(loop.body);
     use_dots_of_four(loop);
     const int64_t length = integer_of(loop.extents.back());
-    if (length >= lanes) return std::nullopt;
+    // Dot products that just fill a vector gain by the cheaper sums of a square.
+    if (length >= lanes + (length < integer_of(whole_loop.extents.back()) ? 1 : 0)) return std::nullopt;
     const bool folds_rows = any_of(loop.body, [&](const Stmt& stmt) {
-      return stmt.is<Fold>() && Collapsed(loop, lanes).moves(stmt.as<Fold>()->target.indices[0]);
+      return stmt.is<Fold>() &&
+             Collapsed(loop, std::max<int64_t>(lanes, 2 * length)).moves(stmt.as<Fold>()->target.indices[0]);
     });
+    if (length == lanes && !folds_rows) return std::nullopt;
     const Collapsed axes(loop, folds_rows ? length * lanes : lanes);
     if (axes.top + 1 == loop.extents.size()) return std::nullopt;
 
@@ -142,6 +146,12 @@ class LoopVectorizer final : public ContextRewriter {
     if (!stores_in_order(body, counter)) return std::nullopt;
     const Attempt made = widest_attempt(counter, extent, body, Rows());
     return made.code ? Optional(only_if(runs, axes.in_outer_loops(*made.code))) : std::nullopt;
+  }
+
+  /// For how many rounds of adding neighbours the terms of `fold` fit 16 bits, if the processor gains by that.
+  int short_steps(const Fold& fold) const {
+    if (!is_x86_ || fold.op != Op::Add) return 0;
+    return static_cast<int>(std::bit_width(to_bits(INT16_MAX / std::max<int64_t>(largest_dot(fold.value), 1))));
   }
 
   /// A loop with a fold along each row, in squares of `lanes` rows. Those that are left go one by one.
@@ -181,7 +191,7 @@ class LoopVectorizer final : public ContextRewriter {
         body.emplace_back(Store{{terms, {counter}}, substitute(fold->value, axes.at(square * size + counter))},
                           stmt.location());
         const Access first{fold->target.buffer, {analyzer().simplify(substitute(of_row, {{row, square * lanes}}))}};
-        const Expr totals = fold_each_row(finish, fold->op, terms, length, lanes);
+        const Expr totals = fold_each_row(finish, fold->op, terms, length, lanes, short_steps(*fold));
         finish.emplace_back(Store{first, binary(fold->op, vector_load(first, lanes), totals)}, stmt.location());
       }
       body = without_settled_tests(body);
@@ -352,6 +362,7 @@ class LoopVectorizer final : public ContextRewriter {
   }
 
   int64_t vector_bytes_;
+  bool is_x86_;
   List<Note> notes_;
 };
 

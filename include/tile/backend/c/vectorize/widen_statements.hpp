@@ -57,7 +57,7 @@ class StatementWidener final : public ValueWidener {
       const Expr& index = prefetch->element.indices[0];
       const Expr first = analyzer.simplify(substitute(index, {{lane, 0}}));
       if (is_uniform(first) && uses(index, lane) && std::abs(step_of(index, lane).value_or(1)) <= 4)
-        out.emplace_back(Prefetch{{prefetch->element.buffer, {first}}});
+        out.emplace_back(Prefetch{{prefetch->element.buffer, {first}}, prefetch->is_urgent});
     } else {
       obstacle_ = stmt.keyword();
     }

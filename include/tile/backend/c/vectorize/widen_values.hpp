@@ -101,7 +101,8 @@ class ValueWidener {
       if (!integer.defined() || is_narrow_float(value->type)) return converted(value);
       return integer->type == value->type ? widened(integer) : converted(cast_to(value->type, integer));
     }
-    if (Expr words = value->op == Op::BitOr ? loaded_as_words(value) : Expr(); words.defined()) return words;
+    if (Expr words = value->op == Op::BitOr ? loaded_as_words(value, value->type) : Expr(); words.defined())
+      return words;
     if (!has_vector_form(value)) return by_lane(value);
 
     vector_work_ += is_math_function(value->op) ? 16 : 1;
@@ -197,6 +198,10 @@ class ValueWidener {
       const DType type = promoted(source->type);
       return binary(Op::NotEqual, cast_to(type, widened(source)), constant(type, 0));
     }
+    if (Expr words =
+            source->op == Op::BitOr && is_unsigned(value->type) ? loaded_as_words(source, value->type) : Expr();
+        words.defined())
+      return words;
     if (source->op != Op::Load || bytes_of(source->type) >= 4) {
       const Expr wide = widened(source);
       const bool undoes = wide->op == Op::Cast && wide->args[0]->type == value->type && is_integer(value->type) &&
@@ -206,8 +211,9 @@ class ValueWidener {
     return cast_to(value->type, loaded(source, promoted(source->type)));
   }
 
-  /// Whether `value` can be computed in lanes that do not ask for it.
-  bool is_harmless(const Expr& value) const {
+  /// Whether `value` can be computed in lanes that do not ask for it. A vector can be shifted by any distance.
+  bool is_harmless(const Expr& value, bool may_be_vector = true) const {
+    const bool is_vector = may_be_vector && (value->op == Op::Cast || has_vector_form(value)) && !is_uniform(value);
     if (value->op == Op::Load && !value->args.empty()) {
       Expr size = 1;
       for (const Expr& extent : value->buffer->shape) size = size * extent;
@@ -217,7 +223,8 @@ class ValueWidener {
         return false;
     } else if (is_integer(value->type) && !value->args.empty()) {
       const bool is_shift = value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-      if (is_shift && !analyzer.range(value->args[1]).within({0, bits_of(value->type) - 1})) return false;
+      const bool needs_bound = is_shift && (!is_vector || is_literal(value->args[1]));
+      if (needs_bound && !analyzer.range(value->args[1]).within({0, bits_of(value->type) - 1})) return false;
       if (is_division(value->op) && (!is_literal(value->args[1]) || integer_of(value->args[1]) <= 0)) return false;
       // Vectors wrap, but a scalar must not overflow.
       const bool is_exact = is_unsigned(value->type) || value->type == index_type;
@@ -226,7 +233,7 @@ class ValueWidener {
           analyzer.range(value).high >= as_integer(largest_integer(value->type) >> 1U))
         return false;
     }
-    return all_of(value->args, [&](const Expr& arg) { return is_harmless(arg); });
+    return all_of(value->args, [&](const Expr& arg) { return is_harmless(arg, is_vector); });
   }
 
   bool is_gather(const Expr& value) const {
@@ -279,14 +286,14 @@ class ValueWidener {
   }
 
   /// One load for words that are joined from neighbouring elements and follow each other. Undefined for any others.
-  Expr loaded_as_words(const Expr& value) {
+  Expr loaded_as_words(const Expr& value, DType type) {
     const Exprs loads = joined_loads(value);
     if (loads.empty() || (mask.defined() && !all_of(loads, [&](const Expr& one) { return is_harmless(one); })))
       return {};
     const int count = static_cast<int>(loads.size());
     const int64_t bytes = count * bytes_of(loads[0]->type);
-    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(value->type)) return {};
-    return GatherByPieces(pieces(), {loads[0]->buffer, loads[0]->args}, count).as(value->type);
+    if (!std::has_single_bit(to_bits(bytes)) || bytes > std::min(bytes_of(value->type), bytes_of(type))) return {};
+    return GatherByPieces(pieces(), {loads[0]->buffer, loads[0]->args}, count).as(type);
   }
 
   GatherByPieces::Context pieces() {
