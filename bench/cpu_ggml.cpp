@@ -1,6 +1,8 @@
 // One token through quantised weights that are larger than the caches, beside ggml. TILE_BENCH_GGML names its
 // libggml-cpu.so, which should be built for this machine.
 #include "cpu.hpp"
+#include "tile/kernels/integer_gemm.hpp"
+#include "tile/kernels/quantize.hpp"
 
 namespace bench {
 namespace {
@@ -12,11 +14,34 @@ struct Format {
   int ggml_type;
   int64_t block_weights;
   int64_t block_bytes;
+  // In the kernel library's own order.
+  PrimFunc repack;
+  int64_t bits;
+  int64_t parts;
 };
 
 constexpr int64_t rows = 8192;
 constexpr int64_t depth = 4096;
 constexpr int64_t all_bytes = 512 << 20;
+
+constexpr Const<"words"> words;
+constexpr Const<"parts"> parts;
+constexpr Const<"row_bytes"> row_bytes;
+using Words = Tensor<uint32_t, rows / 32, words, 32>;
+using Scales = Tensor<half, rows / 32, depth / 32, parts, 32>;
+
+template <int type>
+void repack_file(Tensor<uint8_t, rows, row_bytes> File, Words W, Scales S) {
+  const std::tuple readers{[&] { return kernels::gguf_q8_0(File); }, [&] { return kernels::gguf_q4_0(File); },
+                           [&] { return kernels::gguf_q4_k(File); }};
+  kernels::repack(std::get<type>(readers)(), kernels::lane_packed(W, S, rows, depth));
+}
+
+void matvec_repacked(Words W, Scales S, Tensor<float, 1, depth> X, Tensor<float, 1, rows> Y,
+                     Workspace<int8_t, 1, depth> Q, Workspace<float, 2, 1, depth / 32> Steps) {
+  kernels::quantize(X, Q, Steps(0, All, All), Steps(1, All, All));
+  kernels::integer_linear(Q, Steps(0, All, All), Steps(1, All, All), kernels::lane_packed(W, S, rows, depth), Y);
+}
 
 /// A graph of ggml's that multiplies each of several copies of a matrix by one vector.
 class GgmlProducts {
@@ -106,11 +131,24 @@ void compare(const Peer& ggml, const Format& format, const Executable& kernel) {
   const Array<float> x = normal_array<float>({depth}, 2);
   Array<float> y({rows});
   const GgmlProducts plain(ggml, ggml.call<void*>("ggml_backend_cpu_buffer_type"), format, weights, x);
-  const auto run = [&] {
+  const auto on_blocks = [&] {
     for (void* matrix : plain.matrices())
       kernel(View(ggml.call<const uint8_t*>("ggml_get_data", matrix), weights.shape()), x, y);
   };
-  const auto beside = [&](const GgmlProducts& peer, const char* name) {
+  std::vector<std::pair<Array<uint32_t>, Array<half>>> packed;
+  const JitKernel repack = jit(format.repack, kernel.target());
+  while (packed.size() < plain.matrices().size()) {
+    auto& [codes, scales] = packed.emplace_back(Dims{rows / 32, depth * format.bits / 32, 32},
+                                                Dims{rows / 32, depth / 32, format.parts, 32});
+    repack(View(weights.data(), {rows, weights.size() / rows}), codes, scales);
+  }
+  const JitKernel product =
+      jit(prim_func("matvec_repacked", matvec_repacked, {"W", "S", "X", "Y", "Q", "Steps"}), kernel.target());
+  const auto on_repacked = [&] {
+    for (const auto& [codes, scales] : packed)
+      product(codes, scales, View(x.data(), {1, depth}), View(y.data(), {1, rows}));
+  };
+  const auto beside = [&](const auto& run, const char* form, const GgmlProducts& peer, const char* name) {
     for (const int threads : thread_counts()) {
       set_cpu_threads(threads);
       peer.set_threads(threads);
@@ -122,15 +160,19 @@ void compare(const Peer& ggml, const Format& format, const Executable& kernel) {
           y, [&](int64_t i) { return peer.result()[i]; }, 0.04, std::sqrt(depth));
       const Race times = race(threads, peer, run);
       const double giga = 1e-9 * static_cast<double>(weights.size() * std::ssize(plain.matrices()));
-      fmt::print("{}, {} threads: {:.1f} GB/s, ggml {} {:.1f}, {}\n", format.kernel, threads, giga / times.own, name,
-                 giga / times.peer, times.ratios());
+      fmt::print("{}{}, {} threads: {:.1f} GB/s, ggml {} {:.1f}, {}\n", format.kernel, form, threads, giga / times.own,
+                 name, giga / times.peer, times.ratios());
     }
   };
-  beside(plain, "on the same blocks");
+  beside(on_blocks, "", plain, "on the same blocks");
   for (void* kind : repacking_kinds(ggml)) {
     const GgmlProducts repacked(ggml, kind, format, weights, x);
-    if (repacked.is_supported()) return beside(repacked, ggml.call<const char*>("ggml_backend_buft_name", kind));
+    if (!repacked.is_supported()) continue;
+    const char* name = ggml.call<const char*>("ggml_backend_buft_name", kind);
+    beside(on_blocks, "", repacked, name);
+    return beside(on_repacked, " repacked", repacked, name);
   }
+  beside(on_repacked, " repacked", plain, "on the file's blocks");
 }
 
 }  // namespace
@@ -140,9 +182,11 @@ void beside_ggml() {
   const Peer ggml("TILE_BENCH_GGML", "libggml-cpu.so");
   ggml.call<void>(
       "ggml_log_set", +[](int /*level*/, const char* /*text*/, void* /*data*/) {}, nullptr);
-  const std::vector<Format> formats{
-      {"matvec_q8_0", 8, 32, 34}, {"matvec_q4_0", 2, 32, 18}, {"matvec_q4_k", 12, 256, 144}};
-  const std::vector<Executable> built = build_all(formats, [&](Format format) {
+  const auto repacking = [](auto body) { return prim_func("repack", body, {"File", "W", "S"}); };
+  const std::vector<Format> formats{{"matvec_q8_0", 8, 32, 34, repacking(repack_file<0>), 8, 1},
+                                    {"matvec_q4_0", 2, 32, 18, repacking(repack_file<1>), 4, 1},
+                                    {"matvec_q4_k", 12, 256, 144, repacking(repack_file<2>), 4, 2}};
+  const std::vector<Executable> built = build_all(formats, [&](const Format& format) {
     return Executable(specialize(find_kernel(format.kernel), set<"K">(depth)), target);
   });
   for (size_t i = 0; i < formats.size(); ++i) compare(ggml, formats[i], built[i]);

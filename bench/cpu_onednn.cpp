@@ -119,6 +119,39 @@ bool is_right(const Array<T>& a, const Array<T>& weights, const Array<Result>& c
   return true;
 }
 
+#ifdef __x86_64__
+/// That many products of bytes by AVX2, with nothing loaded: as tile makes them, or as oneDNN does, where sums of two
+/// saturate at 16 bits. Each step adds 32 products to one of the sums.
+void instructions_alone(int64_t products, bool is_exact) {
+#define TILE_BENCH_LOOP(step)                                                                           \
+  __asm__ __volatile__("1:\n.irp sum,0,1,2,3,4,5,6,7\n" step "\n.endr\nsub $256, %0\njg 1b\nvzeroupper" \
+                       : "+r"(products)                                                                 \
+                       :                                                                                \
+                       : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8")
+#define TILE_BENCH_ADD "vpaddd %%ymm8, %%ymm\\sum, %%ymm\\sum\n"
+  if (is_exact) {
+    TILE_BENCH_LOOP("vpmaddwd %%ymm9, %%ymm10, %%ymm8\n" TILE_BENCH_ADD
+                    "vpmaddwd %%ymm9, %%ymm11, %%ymm8\n" TILE_BENCH_ADD);
+  } else {
+    TILE_BENCH_LOOP("vpmaddubsw %%ymm9, %%ymm10, %%ymm8\nvpmaddwd %%ymm8, %%ymm11, %%ymm8\n" TILE_BENCH_ADD);
+  }
+}
+
+/// What exact results cost without VNNI, and how near `gemm` comes to that.
+void beside_the_instructions(const Executable& gemm, int64_t size) {
+  const Array<int8_t> a = random_operand<int8_t>({size, size}, 1);
+  Array<int32_t> c({size, size});
+  const auto exact = [&] { instructions_alone(size * size * size, true); };
+  set_cpu_threads(1);
+  fmt::print("exact instructions alone, beside saturating ones: {}\n",
+             race(
+                 1, [&] { instructions_alone(size * size * size, false); }, exact)
+                 .ratios());
+  fmt::print("gemm_int8 at {}, beside the exact instructions alone: {}\n", size,
+             race(1, exact, [&] { gemm(a, a, c); }).ratios());
+}
+#endif
+
 const std::vector<Sizes> shapes{
     {1024, 1024, 1024}, {2048, 2048, 2048}, {512, 4096, 4096}, {128, 4096, 4096}, {16, 4096, 4096}};
 /// BM, BN and the bytes of BK for packed weights. The first is the default.
@@ -188,6 +221,11 @@ void beside_onednn() {
   setenv("ONEDNN_MAX_CPU_ISA", instruction_set(cpu), 1);
   const Peer dnnl("TILE_BENCH_ONEDNN", "libdnnl.so.3");
   compare<int8_t, int32_t>(dnnl, target, "gemm_int8", "packed_int8");
+#ifdef __x86_64__
+  if (std::string_view(instruction_set(cpu)) == "AVX2")
+    beside_the_instructions(Executable(specialize(find_kernel("gemm_int8"), set<"N">(2048), set<"K">(2048)), target),
+                            2048);
+#endif
   if (cpu.has(detail::Amx) || cpu.has(detail::Avx512Bf16) || cpu.has(detail::ArmBf16))
     compare<bfloat16, bfloat16>(dnnl, target, "gemm_nt", "packed_bfloat16");
   set_cpu_threads(0);
