@@ -193,9 +193,10 @@ Array<T> operand(const Dims& shape, uint64_t seed) {
 
 /// One whole block, and ones that end early along each axis.
 template <class T, class Sum, bool ta, bool tb>
-void check_product(const Place& place, int rows, int columns, int depth, int iterations, int more = 0) {
+void check_product(const Place& place, int rows, int columns, int depth, int iterations, int more = 0,
+                   int last_rows = 0) {
   INFO(rows << " x " << columns << " x " << depth << ", transposed " << ta << tb);
-  const int64_t m = rows + (tb && !ta ? 2 : 3);  // two rows take the streaming form
+  const int64_t m = rows + (last_rows > 0 ? last_rows : tb && !ta ? 2 : 3);  // two rows take the streaming form
   const int64_t n = columns + 5;
   const int64_t k = (iterations + more) * depth - (more > 0 ? 3 : 0);
   const Array<T> a = operand<T>(ta ? Dims{k, m} : Dims{m, k}, 1);
@@ -203,7 +204,9 @@ void check_product(const Place& place, int rows, int columns, int depth, int ite
   Array<Sum> c({m, n});
   const Module module = specialize(prim_func("product", long_product<T, Sum, ta, tb>, {"A", "B", "C", "more"}),
                                    set<"BM">(rows), set<"BN">(columns), set<"BK">(depth), set<"count">(iterations));
-  CHECK(place.is_used_by(lower(module, place.target())));
+  const Module lowered = lower(module, place.target());
+  CHECK(place.is_used_by(lowered));
+  if (last_rows > 0) check_contains(lowered.script(), {"turned: "});
   place.check(module, Arguments::of(a, b, c, more));
 }
 
@@ -224,6 +227,10 @@ void check_products(const Place& place) {
   const int odd = amx || place.kernel.side == 2 ? 0 : 1;
   check_product<T, Sum, false, true>(place, amx ? 48 : 14 - odd, amx ? 48 : 83, 128, 2);
   check_product<T, Sum, true, false>(place, amx ? 48 : 22 + odd, amx ? 32 : 21, amx ? 32 : 19, 2);
+  // Few rows swap their operands, which takes one or two registers of B's lines at a time.
+  if (amx)
+    check_product<T, Sum, false, true>(place, 32, std::same_as<T, uint8_t> ? 48 : 64, 64, 22, 0,
+                                       std::same_as<T, int8_t> ? 16 : 11);
   if constexpr (!std::same_as<T, uint8_t>) {
     check_product<T, Sum, false, false>(place, 32 + odd, 32, 8, 1, 18);
     check_product<T, Sum, true, true>(place, 16 + odd, 16, 7, 3);

@@ -85,6 +85,15 @@ void multiply_gguf(Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float
   gemv(X, std::tuple(mma_packed(A, AS, K), mma_packed(A, AS, K)), with_epilogue(Y(3, All, All), mean));
 }
 
+TILE_KERNEL(multiply_long_row, Bytes File, Tensor<bfloat16, 1, K> X, Decoded W, Tensor<float, 1, N> Y,
+            Tensor<int8_t, 1, K> Q, Tensor<float, 2, 1, K / 32> S, LaneWords B, LaneScales BS) {
+  using namespace kernels;
+  evaluate(gguf_q8_0(File), W);
+  repack(gguf_q8_0(File), lane_packed(B, BS, N, K));
+  quantize(X, Q, S(0, All, All), S(1, All, All));
+  integer_linear(Q, S(0, All, All), S(1, All, All), lane_packed(B, BS, N, K), Y);
+}
+
 TILE_KERNEL(multiply_packed, Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float, M, N> Y, MmaWords A,
             Workspace<bfloat16, ceildiv(K, 128), 128 / size, parts, N> AS) {
   using namespace kernels;
@@ -209,6 +218,23 @@ TEST_CASE("GGUF's weights multiply as stored and in both packed orders", "[ways]
   check_products<1>(160);
   check_products<2>(256);
   check_products<3>(256);
+}
+
+TEST_CASE("one long row takes its weights in several runs, and prefetches them", "[c]") {
+  constexpr int64_t depth = 2176;
+  const Array<uint8_t> file = random_blocks(gguf_type(0), 40, depth);
+  const auto x = small_integers<bfloat16>({1, depth}, 1);
+  Array<float> w({40, depth});
+  Array<float> y({1, 40});
+  Array<int8_t> q({1, depth});
+  Array<float> s({2, 1, depth / 32});
+  const Arguments all = Arguments::of(file, x, w, y, q, s, gguf_type(0).packing);
+  check_contains(lower(Module(multiply_long_row, all), "c").script(), {"prefetch_line(element: B["});
+  compile(multiply_long_row, "c", all)(all);
+  const auto bytes = array_of<double>(x.shape(), [&](int64_t i) { return q[i] * double{s[i / 32]}; });
+  const Array<double> wide = rounded_to<float>(w);
+  check_elements(
+      y, [&](int64_t i) { return product_element(bytes, wide, i); }, 0, slack_of(wide));
 }
 
 TEST_CASE("packed weights are widened in pairs, with the tiles that the compiler chooses", "[ways]") {

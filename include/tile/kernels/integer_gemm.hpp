@@ -58,10 +58,17 @@ void multiply_panel(const auto& quads, const auto& scales, const auto& sums, con
     for_sums([&](int i, int row, int side) { target(row, side * half_panel + j) = totals[i]; });
   };
   if (height == 1) {
-    // One row waits for memory. Vectors that are narrower than half a panel must not each make a pass over it.
+    // One row waits for memory. Vectors that are narrower than half a panel must not each make a pass over it, and
+    // a core fetches several long runs at once faster than one.
+    constexpr int shortest_run = 128;  // words of each row
+    const Index groups = w.columns / w.group;
+    const Index runs = select(groups % 4 == 0 && groups * words >= 4 * shortest_run, 4, 1);
     clear(target);
-    for (auto g : Serial(w.columns / w.group)) {
-      for (auto j : Parallel(half_panel)) with_totals(j, target, [&](auto& totals) { add_group(g, j, totals); });
+    for (auto g : Serial(groups / runs)) {
+      for (auto run : Serial(runs)) {
+        for (auto j : Parallel(half_panel))
+          with_totals(j, target, [&](auto& totals) { add_group(run * (groups / runs) + g, j, totals); });
+      }
     }
     return;
   }

@@ -73,7 +73,7 @@ struct AmxMove {
   static constexpr const char* keyword = "amx_move";
   int64_t number = 0;
   Access memory{};
-  int64_t pitch = 0;
+  Expr pitch = 0;
   bool stores = false;
   bool streams = false;  // it will not be read again soon, so the first-level cache need not keep it
 
@@ -81,7 +81,7 @@ struct AmxMove {
     f.number("register", number);
     f.flag("stores", stores);
     f.optional_access("memory", memory, stores ? Use::Write : Use::Read);
-    f.number("pitch", pitch);
+    f.value("pitch", pitch);
     f.flag("streams", streams);
   }
 };

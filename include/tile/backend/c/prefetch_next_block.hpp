@@ -54,7 +54,7 @@ inline List<Prefetch> streamed_reads(const ParallelFor& loop, const Variable& bl
     const double bytes = moves && known ? dense_bytes(loop, access) : 0;
     if (bytes >= smallest && bytes <= largest && seen.insert(access.buffer)) {
       const int64_t ahead = ceil_div(prefetch_distance, static_cast<int64_t>(bytes));
-      reads.push_back({{access.buffer, substitute(at, {{block, block + ahead}})}, ahead > 1});
+      reads.push_back({{access.buffer, substitute(at, {{block, block + ahead}})}, bytes <= 2 * prefetch_distance});
     }
   });
   return reads;

@@ -2,10 +2,21 @@
 #pragma once
 
 #include "tile/arith/context.hpp"
+#include "tile/backend/c/gemm/amx_few_rows.hpp"
 #include "tile/backend/c/gemm/register_tiles.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail::cpu {
+
+/// `sums`, and then the epilogue on all of the live rows at once.
+inline Block with_epilogue(Block sums, const Product& product) {
+  if (!product.epilogue) return sums;
+  const ParallelFor finish = product.over_live_columns(product.live_rows, [&](const Expr& i, const Expr& j) {
+    return body_at(*product.epilogue, {i, j});
+  });
+  append(sums, only_if(product.is_last_iteration, {finish}));
+  return sums;
+}
 
 /// Each sum as a dot product. With few rows or columns that beats transposing B, or broadcasting against a short row.
 inline Block dot_products(const Product& product) {
@@ -26,12 +37,7 @@ inline Block dot_products(const Product& product) {
     }
     return body;
   }));
-  if (!product.epilogue) return block;
-  const ParallelFor finish = product.over_live_columns(rows, [&](const Expr& i, const Expr& j) {
-    return body_at(*product.epilogue, {i, j});
-  });
-  append(block, only_if(product.is_last_iteration, {finish}));
-  return block;
+  return with_epilogue(std::move(block), product);
 }
 
 class GemmLowering {
@@ -98,16 +104,20 @@ class GemmLowering {
       notes_.push_back({gemm.location(), "gemm: dot products, without packing"});
       return dot_products(product);
     }
-    RegisterTiles tiles(product, cpu, lanes, micro_kernel_for(*gemm.as<Gemm>(), function_), ahead);
+    const MicroKernel* kernel = micro_kernel_for(*gemm.as<Gemm>(), function_);
+    RegisterTiles tiles(product, cpu, lanes, kernel, ahead);
     const std::optional<size_t> axis = axis_that_shares_b(product, launch_);
     if (axis && sharing_axis_.value_or(*axis) == axis && tiles.share_b(launch_, launch_.grid[*axis]))
       sharing_axis_ = axis;
     notes_.push_back({gemm.location(), tiles.summary()});
+    Block code = tiles.result();
+    if (const Optional<AmxFewRows> few = ahead ? std::nullopt : AmxFewRows::of(product, kernel))
+      code = Block{Branch{few->applies(), with_epilogue(few->code(), product), code}};
     // Tiles that were sized for many rows may get one or two, as when a model decodes a token.
     constexpr int64_t streamed_rows = 2;
     if (ahead || !runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
-      return tiles.result();
-    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), tiles.result()}};
+      return code;
+    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), code}};
   }
 
   const Launch& launch_;

@@ -11,8 +11,8 @@ inline constexpr int64_t cache_line_bytes = 64;
 
 /// The share of `slot`, one of `slots` moments, in prefetching the tensors that `matrix` reads. A few lines at a time
 /// leave the processor's miss buffers to the work in hand, where a burst would stall it. Where there are slots to
-/// spare, `late` picks the other ones.
-inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slots, bool late) {
+/// spare, `late` picks the other ones. Rows from `live_rows` on may not even be mapped.
+inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slots, bool late, const Expr& live_rows) {
   constexpr int64_t piece_lines = 4;  // which share the cost of an address
   constexpr int64_t most_pieces = 4;
   Block block;
@@ -34,7 +34,7 @@ inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slot
       share.emplace_back(Prefetch{matrix.moved(box, row, column), false, last * bits_of(box.buffer->type) / 8});
     }
     const Expr is_turn = equal(floor_mod(slot, interval), late ? interval / 2 : 0);
-    block.emplace_back(Branch{both(is_turn, less(first, pieces)), std::move(share)});
+    block.emplace_back(Branch{both(is_turn, less(first, minimum(live_rows, matrix.rows) * across)), std::move(share)});
   }
   return block;
 }

@@ -213,21 +213,41 @@ class RegisterTiles {
     })};
   }
 
-  Block one_strip(Strip strip, const List<Panels>& all) const {
+  /// Packs that many rows of the strip, and makes `tile` of each panel.
+  Block across_panels(Strip strip, int64_t height, const List<Panels>& all,
+                      FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile) const {
     Block block;
     if (kernel_ != nullptr ? !product_.transpose_a : !product_.a.is_ready()) {
-      strip.a = kernel_ != nullptr ? words_of_a().strip(block, strip.first, height_)
-                                   : copy_rows(block, "a_strip", product_.a, strip.first, height_, product_.depth());
+      strip.a = kernel_ != nullptr ? words_of_a().strip(block, strip.first, height)
+                                   : copy_rows(block, "a_strip", product_.a, strip.first, height, product_.depth());
       strip.a_first = 0;
     }
-    for (const Panels& panels : all) {
-      block.push_back(panels.each_live(product_, [&](const Expr& panel) {
-        const auto tile = [&](int64_t height) {
-          return on_amx() ? amx_tile(strip, height, panels, panel) : one_tile(strip, height, panels, panel);
-        };
-        return low_strips() == 0 ? tile(height_) : Block{Branch{strip.is_tall, tile(height_), tile(height_ - unit_)}};
-      }));
-    }
+    for (const Panels& panels : all)
+      block.push_back(panels.each_live(product_, [&](const Expr& panel) { return tile(strip, panels, panel); }));
+    return block;
+  }
+
+  Block strip_on_vectors(const Strip& strip, const List<Panels>& all) const {
+    return across_panels(strip, height_, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+      const auto tile = [&](int64_t height) { return one_tile(packed, height, panels, panel); };
+      return low_strips() == 0 ? tile(height_) : Block{Branch{strip.is_tall, tile(height_), tile(height_ - unit_)}};
+    });
+  }
+
+  /// A unit is so many rows here that it pays to leave out one that is outside the result.
+  Block strip_on_amx(const Strip& strip, const List<Panels>& all) const {
+    const auto of_height = [&](int64_t height) {
+      return across_panels(strip, height, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+        return amx_tile(packed, height, panels, panel);
+      });
+    };
+    if (height_ == unit_) return of_height(unit_);
+    return {Branch{both(strip.is_tall, less(strip.first + unit_, product_.live_rows)), of_height(height_),
+                   of_height(unit_)}};
+  }
+
+  Block one_strip(const Strip& strip, const List<Panels>& all) const {
+    Block block = on_amx() ? strip_on_amx(strip, all) : strip_on_vectors(strip, all);
     if (!product_.epilogue) return block;
     const ParallelFor finish = product_.over_live_columns(
         minimum(strip.height, product_.live_rows - strip.first), [&](const Expr& row, const Expr& column) {
@@ -367,25 +387,33 @@ class RegisterTiles {
     return block;
   }
 
-  /// The strips share the fetching of the same `steps` rows of the next packed B, the last strip first. What follows a
-  /// block's last iteration is its first, or with too few rows to fill a block, that of the block beside it.
+  /// The strips share the fetching of the same `steps` rows of the next iteration's packed B, the last strip first.
+  /// After a block's last iteration comes its first: the block beside it may be another thread's. A strip that is alone
+  /// uses each panel just once, and so fetches only the next.
   Block prefetch_packed(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& first,
                         int64_t steps) const {
     const Expr strips = maximum(minimum(ceil_div(product_.live_rows, height_), strips_), 1);
     const Expr share = floor_div(strips + (steps - 1), strips);
     const Expr start = maximum(strips - 1 - strip.number, 0) * share;
     const Expr& is_last = product_.is_last_iteration;
+    const Variable next_panel = make_variable("panel");
+    Bindings ahead{{next_panel, panel}};
     Panels next = panels;
-    Expr next_panel = panel;
-    if (kept_) next.slot = kept_->next_slot(is_last);
-    if (!kept_) next_panel = panel + choose(both(is_last, less(product_.live_rows, product_.rows())), panels.count, 0);
+    if (kept_) {
+      next.slot = kept_->next_slot(is_last);
+    } else {
+      const Expr is_alone = less_equal(product_.live_rows, height_);
+      const Expr stays = both(is_alone, less(panel + 1, panels.count));
+      ahead[next_panel] = choose(is_alone, choose(binary(Op::Or, stays, is_last), panel + 1, 0), panel);
+      if (product_.iteration)
+        ahead[product_.iteration] = choose(stays, product_.iteration, choose(is_last, 0, product_.iteration + 1));
+    }
     const int64_t per_line = std::max<int64_t>(cache_line_bytes / (panels.lanes * bytes_of(product_.type())), 1);
     return {make_loop("row", minimum(share, steps - start), LoopKind::Serial, [&](const Expr& row) {
       Block block;
       for (int64_t vector = 0; vector < panels.vectors; vector += per_line)
         block.emplace_back(Prefetch{place_of_b(next, next_panel, first + start + row, vector)});
-      if (kept_ || !product_.iteration) return block;
-      return substitute(block, {{product_.iteration, choose(is_last, 0, product_.iteration + 1)}});
+      return substitute(block, ahead);
     })};
   }
 
@@ -401,11 +429,12 @@ class RegisterTiles {
       if (can_look_ahead(next)) {
         next.value = substitute(next.value, ahead);
         next.rows = height_;
-        append(block, prefetch_share(next, slot, slots, false));
+        append(block, prefetch_share(next, slot, slots, false, product_.live_rows));
       }
     }
     Branch by_iteration{product_.is_last_iteration};
-    if (product_.epilogue) by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true);
+    if (product_.epilogue)
+      by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true, product_.live_rows - strip.first);
     if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b)) {
       Matrix next = product_.b;
       next.value = substitute(next.value, {{iteration, iteration + 1}});
@@ -414,9 +443,9 @@ class RegisterTiles {
           next.rows *
           ceil_div(next.columns * bytes_of(kernel_ != nullptr ? kernel_->operand : product_.type()), cache_line_bytes);
       const int64_t first = std::max<int64_t>(strips_ - ceil_div(lines, slots), 0);
-      by_iteration.otherwise =
-          only_if(both(needs_b, less_equal(first, strip.number)),
-                  prefetch_share(next, (strip.number - first) * slots + slot, (strips_ - first) * slots, true));
+      by_iteration.otherwise = only_if(
+          both(needs_b, less_equal(first, strip.number)),
+          prefetch_share(next, (strip.number - first) * slots + slot, (strips_ - first) * slots, true, next.rows));
     }
     block.emplace_back(std::move(by_iteration));
     return block;

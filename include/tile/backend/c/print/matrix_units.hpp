@@ -205,7 +205,7 @@ class MatrixUnitSpelling {
     if (!move.memory.buffer) return p_.out.line(formatted("TILE_AMX_CLEAR({});", move.number));
     const char* start = move.stores ? "STORE(" : move.streams ? R"(LOAD("t1", )" : R"(LOAD("", )";
     p_.out.line(formatted("TILE_AMX_{}{}, &{}, {});", start, move.number, p_.element(move.memory),
-                          move.pitch * bytes_of(move.memory.buffer->type)));
+                          p_.bare(move.pitch * bytes_of(move.memory.buffer->type))));
   }
 
   void spell(const AmxMultiply& step) {

@@ -1,0 +1,126 @@
+// A product of up to 16 rows on AMX, with its operands swapped: B's lines are then loaded from their tensor as they
+// lie, and only the few of A are packed.
+#pragma once
+
+#include <numeric>
+
+#include "tile/backend/c/gemm/pack_words.hpp"
+
+namespace tile::detail::cpu {
+
+class AmxFewRows {
+ public:
+  /// Nothing unless both operands run along K, and B is a box of a tensor that has the micro-kernel's type.
+  static Optional<AmxFewRows> of(const Product& product, const MicroKernel* kernel) {
+    if (kernel == nullptr || !kernel->is_amx() || product.transpose_a || !product.transpose_b ||
+        product.depth() % (amx_side * kernel->group) != 0 || product.b.value->op != Op::Cast ||
+        product.b.value->args[0]->op != Op::Load) {
+      return std::nullopt;
+    }
+    const Optional<Access> box = product.b.box();
+    if (!box || box->buffer->scope != Scope::Global || box->buffer->addressed || box->buffer->type != kernel->operand)
+      return std::nullopt;
+    const Exprs strides = strides_of(box->buffer);
+    Expr pitch = 0;
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (step_of(box->indices[axis], product.b.row) == 1) pitch = pitch + strides[axis];
+    }
+    return AmxFewRows(product, *kernel, *box, pitch);
+  }
+
+  Expr applies() const { return both(less_equal(product_.live_rows, amx_side), product_.b.is_inside()); }
+
+  /// All but the epilogue.
+  Block code() const {
+    const int64_t steps = product_.depth() / kernel_.group;
+    Panels of_a{0, 1, 1, amx_side};
+    of_a.packed = make_tile("a_packed", DType::UInt32, Scope::Shared, {1, 1, steps, amx_side});
+    const Buffer sums = make_tile("turned", product_.type(), Scope::Shared, {lines_, amx_side});
+    Product whole = product_;
+    whole.first_column = 0;
+    whole.live_columns = amx_side;
+    Block block{Allocate{of_a.packed}, Allocate{sums}};
+    append(block, WordPacker(kernel_, product_.a, false, amx_side, false).panels_of_b(of_a, steps, whole));
+    block.push_back(make_loop("panel", product_.columns() / lines_, LoopKind::Serial, [&](const Expr& panel) {
+      Block body;
+      for (int64_t i = 0; i < lines_ / amx_side; ++i) body.emplace_back(AmxMove{i});
+      body.push_back(make_loop("chunk", steps / amx_side, LoopKind::Serial,
+                               [&](const Expr& chunk) { return step(of_a, panel, chunk); }));
+      for (int64_t i = 0; i < lines_ / amx_side; ++i)
+        body.emplace_back(AmxMove{i, {sums, {i * amx_side, 0}}, amx_side, true});
+      body.push_back(make_loop("square", lines_ / amx_side, LoopKind::Serial, [&](const Expr& square) {
+        return added_back(sums, square * amx_side, panel * lines_ + square * amx_side);
+      }));
+      return only_if(product_.is_live(panel * lines_, lines_), body);
+    }));
+    return block;
+  }
+
+ private:
+  AmxFewRows(const Product& product, const MicroKernel& kernel, Access box, Expr pitch)
+      : product_(product),
+        kernel_(kernel),
+        box_(std::move(box)),
+        pitch_(std::move(pitch)),
+        lines_(product.columns() % (2 * amx_side) == 0 ? 2 * amx_side : amx_side) {}
+
+  Block step(const Panels& of_a, const Expr& panel, const Expr& chunk) const {
+    constexpr int64_t first_of_b = 4;
+    constexpr int64_t register_of_a = 6;
+    const Expr k = chunk * (amx_side * kernel_.group);
+    Block block{AmxMove{register_of_a, of_a.at(0, chunk * amx_side, 0), amx_side}};
+    for (int64_t i = 0; i < lines_ / amx_side; ++i) {
+      block.emplace_back(
+          AmxMove{first_of_b + i, product_.b.moved(box_, panel * lines_ + i * amx_side, k), pitch_, false, true});
+      block.emplace_back(AmxMultiply{std::string(kernel_.name), i, first_of_b + i, register_of_a});
+    }
+    append(block, prefetch_next(panel, chunk));
+    return block;
+  }
+
+  /// The chunk's share of the next lines, in the order of memory. The next iteration's follow, and then the next
+  /// block's.
+  Block prefetch_next(const Expr& panel, const Expr& chunk) const {
+    if (any_of(box_.indices, may_fault)) return {};
+    const Matrix& next = product_.b;
+    const Expr ends = equal((panel + 1) * lines_, product_.columns());
+    const Expr& is_last = product_.is_last_iteration;
+    Bindings ahead{{next.row, next.row + choose(both(ends, negation(is_last)), 0, (panel + 1) * lines_)}};
+    if (product_.iteration)
+      ahead[product_.iteration] = choose(ends, choose(is_last, 0, product_.iteration + 1), product_.iteration);
+    const Access box{box_.buffer, substitute(box_.indices, ahead)};
+    const int64_t line = cache_line_bytes / bytes_of(kernel_.operand);
+    const int64_t across = product_.depth() / line;
+    const int64_t run = std::gcd(across, int64_t{4});
+    return {make_loop("piece", lines_ / run, LoopKind::Serial, [&](const Expr& piece) -> Block {
+      const Expr place = chunk * lines_ + piece * run;
+      return {Prefetch{next.moved(box, floor_div(place, across), floor_mod(place, across) * line), false,
+                       (run - 1) * cache_line_bytes}};
+    })};
+  }
+
+  /// A square of `sums`, which has a row for each column of the result.
+  Block added_back(const Buffer& sums, const Expr& first, const Expr& column) const {
+    Block block;
+    Exprs vectors;
+    for (int64_t i = 0; i < amx_side; ++i)
+      vectors.push_back(add_let(block, "sums", vector_load({sums, {first + i, 0}}, amx_side)));
+    vectors = transposed(std::move(vectors), block);
+    Branch by_iteration{product_.clears};
+    for (int64_t row = 0; row < amx_side; ++row) {
+      const Access result{product_.accumulator, {row, column}};
+      by_iteration.then.emplace_back(Store{result, vectors[row]});
+      by_iteration.otherwise.emplace_back(Store{result, binary(Op::Add, vector_load(result, amx_side), vectors[row])});
+    }
+    block.emplace_back(std::move(by_iteration));
+    return block;
+  }
+
+  const Product& product_;
+  const MicroKernel& kernel_;
+  Access box_;
+  Expr pitch_;     // from one of B's lines to the next
+  int64_t lines_;  // that are taken at once
+};
+
+}  // namespace tile::detail::cpu
