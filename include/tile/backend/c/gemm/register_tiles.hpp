@@ -47,6 +47,9 @@ class RegisterTiles {
     Block block;
     product_.live_rows = add_let(block, "live_rows", product_.live_rows);
     product_.live_columns = add_let(block, "live_columns", product_.live_columns);
+    // Named here, since C compilers leave a division that might fault in its loop.
+    live_strips_ = add_let(block, "live_strips", maximum(minimum(ceil_div(product_.live_rows, height_), strips_), 1));
+    share_ = add_let(block, "share", floor_div(live_strips_ + ((on_amx() ? amx_side : unrolled_) - 1), live_strips_));
     if (product_.transpose_a && kernel_ != nullptr) {
       a_words_ = words_of_a().all_lines(block);
     } else if (product_.transpose_a && !product_.a.is_ready()) {
@@ -309,8 +312,8 @@ class RegisterTiles {
       return make_loop("k", count / side_, kind,
                        [&](const Expr& k) { return one_step(strip, height, panels, panel, first + k * side_, sums); });
     };
-    // Unrolling gains a few hundredths, and costs the C compiler much, so low strips go without where they are few.
-    const bool unrolls = height == height_ || 4 * low_strips() > strips_;
+    // Unrolling gains a few hundredths, and costs the C compiler much, so a few low strips of floats go without.
+    const bool unrolls = height == height_ || kernel_ != nullptr || 4 * low_strips() > strips_;
     block.push_back(make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
       Block body = prefetch(strip, panels, panel, chunk, unrolled_);
       body.push_back(steps(chunk * unrolled_, unrolled_, unrolls ? LoopKind::Unrolled : LoopKind::Serial));
@@ -392,9 +395,7 @@ class RegisterTiles {
   /// uses each panel just once, and so fetches only the next.
   Block prefetch_packed(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& first,
                         int64_t steps) const {
-    const Expr strips = maximum(minimum(ceil_div(product_.live_rows, height_), strips_), 1);
-    const Expr share = floor_div(strips + (steps - 1), strips);
-    const Expr start = maximum(strips - 1 - strip.number, 0) * share;
+    const Expr start = maximum(live_strips_ - 1 - strip.number, 0) * share_;
     const Expr& is_last = product_.is_last_iteration;
     const Variable next_panel = make_variable("panel");
     Bindings ahead{{next_panel, panel}};
@@ -409,7 +410,7 @@ class RegisterTiles {
         ahead[product_.iteration] = choose(stays, product_.iteration, choose(is_last, 0, product_.iteration + 1));
     }
     const int64_t per_line = std::max<int64_t>(cache_line_bytes / (panels.lanes * bytes_of(product_.type())), 1);
-    return {make_loop("row", minimum(share, steps - start), LoopKind::Serial, [&](const Expr& row) {
+    return {make_loop("row", minimum(share_, steps - start), LoopKind::Serial, [&](const Expr& row) {
       Block block;
       for (int64_t vector = 0; vector < panels.vectors; vector += per_line)
         block.emplace_back(Prefetch{place_of_b(next, next_panel, first + start + row, vector)});
@@ -483,6 +484,8 @@ class RegisterTiles {
   int64_t strips_;
   int64_t height_;    // of the taller strips
   int64_t unrolled_;  // steps of k between prefetches
+  Expr live_strips_;
+  Expr share_;  // of each strip, in prefetching the rows of those steps
 };
 
 }  // namespace tile::detail::cpu
