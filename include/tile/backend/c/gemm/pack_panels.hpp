@@ -106,8 +106,10 @@ class PanelPacker {
           add_let(block, "end", among_panels(ceil_div(product_.live_columns - panels_.first, panels_.width())));
       block.emplace_back(
           make_parallel({depth, end - first, panels_.vectors, panels_.lanes}, [&](const Exprs& at) -> Block {
-            return {Store{panels_.at(first + at[1], at[0], at[2] * panels_.lanes + at[3]),
-                          product_.b_at(at[0], panels_.column(first + at[1], at[2]) + at[3])}};
+            // The bound changes nothing, but lets the guards be proved.
+            const Expr panel = minimum(first + at[1], panels_.count - 1);
+            return {Store{panels_.at(panel, at[0], at[2] * panels_.lanes + at[3]),
+                          product_.b_at(at[0], panels_.column(panel, at[2]) + at[3])}};
           }));
       return block;
     };

@@ -87,7 +87,7 @@ class RegisterTiles {
   struct Strip {
     Expr number;
     Expr first;
-    Expr is_tall;  // otherwise its last unit of rows belongs to the next
+    Expr is_tall;  // otherwise it has a unit of rows less
     Expr height;
     Matrix a;  // its rows of A, or all of A
     Expr a_first;
@@ -196,15 +196,16 @@ class RegisterTiles {
                                      : product_.b.vector_at(k, column, panels.lanes));
   }
 
-  /// Strips differ in height by at most one unit, since a much lower one would wait on its loads. Both kinds share all
-  /// code but their register tiles. The low ones come first, so they too can pack `height_`.
+  /// Strips differ in height by at most one unit, since a much lower one would wait on its loads. The low ones come
+  /// last.
   Block all_strips(const List<Panels>& all) const {
     const int64_t low = low_strips();
     return {make_loop("strip", strips_, LoopKind::Serial, [&](const Expr& number) {
       Block block;
-      const Expr first =
-          low == 0 ? number * height_ : add_let(block, "first", number * height_ - minimum(number, low) * unit_);
-      const Expr is_tall = less_equal(low, number);
+      const Expr first = low == 0
+                             ? number * height_
+                             : add_let(block, "first", number * height_ - maximum(number - (strips_ - low), 0) * unit_);
+      const Expr is_tall = less(number, strips_ - low);
       const Strip strip{number,
                         first,
                         is_tall,
@@ -216,31 +217,35 @@ class RegisterTiles {
     })};
   }
 
-  /// Packs that many rows of the strip, and makes `tile` of each panel.
-  Block across_panels(Strip strip, int64_t height, const List<Panels>& all,
+  /// Packs `height` rows that start `before` the strip, and makes `tile` of each panel.
+  Block across_panels(Strip strip, int64_t height, const Expr& before, const List<Panels>& all,
                       FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile) const {
     Block block;
     if (kernel_ != nullptr ? !product_.transpose_a : !product_.a.is_ready()) {
-      strip.a = kernel_ != nullptr ? words_of_a().strip(block, strip.first, height)
-                                   : copy_rows(block, "a_strip", product_.a, strip.first, height, product_.depth());
-      strip.a_first = 0;
+      strip.a = kernel_ != nullptr
+                    ? words_of_a().strip(block, strip.first - before, height)
+                    : copy_rows(block, "a_strip", product_.a, strip.first - before, height, product_.depth());
+      strip.a_first = before;
     }
     for (const Panels& panels : all)
       block.push_back(panels.each_live(product_, [&](const Expr& panel) { return tile(strip, panels, panel); }));
     return block;
   }
 
+  /// Both heights share their packing, which is less to compile: a low strip also takes the unit of rows before it.
   Block strip_on_vectors(const Strip& strip, const List<Panels>& all) const {
-    return across_panels(strip, height_, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
-      const auto tile = [&](int64_t height) { return one_tile(packed, height, panels, panel); };
-      return low_strips() == 0 ? tile(height_) : Block{Branch{strip.is_tall, tile(height_), tile(height_ - unit_)}};
-    });
+    const Expr before = low_strips() == 0 ? Expr(0) : choose(strip.is_tall, 0, unit_);
+    return across_panels(
+        strip, height_, before, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+          const auto tile = [&](int64_t height) { return one_tile(packed, height, panels, panel); };
+          return low_strips() == 0 ? tile(height_) : Block{Branch{strip.is_tall, tile(height_), tile(height_ - unit_)}};
+        });
   }
 
   /// A unit is so many rows here that it pays to leave out one that is outside the result.
   Block strip_on_amx(const Strip& strip, const List<Panels>& all) const {
     const auto of_height = [&](int64_t height) {
-      return across_panels(strip, height, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+      return across_panels(strip, height, 0, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
         return amx_tile(packed, height, panels, panel);
       });
     };

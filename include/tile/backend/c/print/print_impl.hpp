@@ -17,12 +17,13 @@ inline constexpr const char* c_keep_loops = R"(#ifdef __clang__
 #endif
 )";
 
-/// These passes take a fifth of GCC's time for a gemm, and find nothing in its register tiles.
+/// These passes take a quarter of GCC's time for a gemm, and find nothing in its register tiles.
 inline constexpr const char* c_with_gemm = R"(#ifdef __clang__
 #define TILE_WITH_GEMM TILE_KEEP_LOOPS
 #else
 #define TILE_WITH_GEMM __attribute__((optimize("no-tree-loop-distribute-patterns", "no-tree-pre", "no-code-hoisting", \
-                                               "no-gcse", "no-tree-bit-ccp", "no-tree-vrp")))
+                                               "no-gcse", "no-tree-bit-ccp", "no-tree-vrp", "no-thread-jumps", \
+                                               "no-schedule-insns2")))
 #endif
 )";
 
