@@ -31,13 +31,13 @@ using Words = Tensor<uint32_t, rows / 32, words, 32>;
 using Scales = Tensor<half, rows / 32, depth / 32, parts, 32>;
 
 template <int type>
-void repack_file(Tensor<uint8_t, rows, row_bytes> File, Words W, Scales S) {
+void repack_file(Tensor<uint8_t, rows, row_bytes> File, const Words& W, const Scales& S) {
   const std::tuple readers{[&] { return kernels::gguf_q8_0(File); }, [&] { return kernels::gguf_q4_0(File); },
                            [&] { return kernels::gguf_q4_k(File); }};
   kernels::repack(std::get<type>(readers)(), kernels::lane_packed(W, S, rows, depth));
 }
 
-void matvec_repacked(Words W, Scales S, Tensor<float, 1, depth> X, Tensor<float, 1, rows> Y,
+void matvec_repacked(const Words& W, const Scales& S, Tensor<float, 1, depth> X, Tensor<float, 1, rows> Y,
                      Workspace<int8_t, 1, depth> Q, Workspace<float, 2, 1, depth / 32> Steps) {
   kernels::quantize(X, Q, Steps(0, All, All), Steps(1, All, All));
   kernels::integer_linear(Q, Steps(0, All, All), Steps(1, All, All), kernels::lane_packed(W, S, rows, depth), Y);
