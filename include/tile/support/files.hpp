@@ -2,10 +2,12 @@
 #pragma once
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -111,9 +113,11 @@ class TemporaryFolder {
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  /// The libtorch of PyTorch's wheels puts a std::filesystem::remove_all that crashes in place of the real one.
   ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
+    constexpr int open_folders = 8;
+    const auto remove_one = [](const char* path, const struct stat*, int, FTW*) { return std::remove(path), 0; };
+    nftw(path_.c_str(), remove_one, open_folders, FTW_DEPTH | FTW_PHYS);
   }
 
   std::string file(const std::string& name) const { return (path_ / name).string(); }
