@@ -15,8 +15,8 @@ constexpr Const<"BM"> BM{128};
 constexpr Const<"BN"> BN{128};
 constexpr Const<"depth"> depth{2};
 constexpr Const<"persistent", bool> persistent{false};  // also where tiles differ in length
-constexpr Const<"sharing"> sharing{1};          // blocks of queries that share their keys' copies
-constexpr Const<"heads_in_l2"> heads_in_l2{4};  // heads that are worked on together
+constexpr Const<"sharing"> sharing{1};                  // blocks of queries that share their keys' copies
+constexpr Const<"heads_in_l2"> heads_in_l2{4};          // heads that are worked on together
 
 kernels::AttentionTiles tiling() {
   return {.queries = BM,

@@ -39,5 +39,6 @@ TEST_CASE("a product waits for the previous launch, and admits the next after it
   });
   const std::string source = compile_kernel_source(doubled_product, "cuda -arch=sm_90");
   CHECK(source.rfind("tile_await_previous_launch();") < source.rfind("tile_tma_load"));
-  CHECK(source.rfind("tile_tma_load") < source.rfind("tile_admit_next_launch();"));
+  CHECK(source.rfind("tile_tma_load") < source.find("tile_admit_next_launch();", source.rfind("__global__")));
+  CHECK(occurrences(source, "tile_admit_next_launch();") == 2);
 }

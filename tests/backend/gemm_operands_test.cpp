@@ -231,6 +231,7 @@ TILE_KERNEL(stacked_heads, Tensor<half, 4, 16, 32> Q, Tensor<half, 128, 32> K, T
     Fragment<float, 64, 64> scores;
     copy(Q, q);
     clear(q(2, All, All));
+    If(Const<"corners", bool>(false), [&] { fill(q(All, 0, 0), 3); });
     copy(K, k);
     gemm(reshape<64, 32>(q), reshape<2, 64, 32>(k)(1, All, All), scores, transpose_b, clear_accum);
     copy(scores, S);
@@ -326,15 +327,18 @@ TEST_CASE("the matrices of a tile of rank 3 arrive by TMA and multiply in place"
 TEST_CASE("a gemm reads a reshaped shared tile in place", "[ways]") {
   const auto q = small_integers<half>({4, 16, 32}, 1);
   const auto k = small_integers<half>({128, 32}, 2);
-  on_every_way([&](const Way& way) {
-    Array<float> scores({64, 64});
-    run(way, stacked_heads, q, k, scores);
-    check_elements(scores, [&](int64_t at) {
-      float sum = 0;
-      for (int64_t i = 0; i < 32; ++i) sum += q[at / 64 * 32 + i] * k[(64 + at % 64) * 32 + i];
-      return at / 64 / 16 == 2 ? 0 : sum;
+  for (const bool corners : {false, true}) {
+    const auto held = [&](int64_t at) { return corners && at % 512 == 0 ? 3.0F : at / 512 == 2 ? 0.0F : float{q[at]}; };
+    on_every_way([&](const Way& way) {
+      Array<float> scores({64, 64});
+      run(way, stacked_heads, q, k, scores, set<"corners">(corners));
+      check_elements(scores, [&](int64_t at) {
+        float sum = 0;
+        for (int64_t i = 0; i < 32; ++i) sum += held(at / 64 * 32 + i) * k[(64 + at % 64) * 32 + i];
+        return sum;
+      });
     });
-  });
+  }
   CHECK(occurrences(lower(specialize(stacked_heads), "cuda -arch=sm_90").report(), "viewed") == 0);
 }
 

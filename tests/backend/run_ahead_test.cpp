@@ -292,7 +292,8 @@ TEST_CASE("every spelling of a load runs ahead", "[run_ahead]") {
     CHECK(occurrences(hopper, speculates ? "runs ahead by TMA" : "runs ahead by cp.async") == 0);
 
     const std::string ampere = lower(specialize(product_of(spelling)), "cuda -arch=sm_80").report();
-    if (spelling == Spelling::ChasedVar || spelling == Spelling::ChasedColumn) return check_contains(ampere, {"its place depends on what the loop computes"});
+    if (spelling == Spelling::ChasedVar || spelling == Spelling::ChasedColumn)
+      return check_contains(ampere, {"its place depends on what the loop computes"});
     if (spelling == Spelling::InnerLoop)
       return check_contains(ampere, {"only a producer can load within an inner loop"});
     INFO(ampere);

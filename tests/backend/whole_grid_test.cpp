@@ -43,7 +43,7 @@ std::string report_of(int kind) { return lower(specialize(kernel_of(kind)), "cud
 }  // namespace
 
 TEST_CASE("blocks that stay take every tile of their grid once", "[ways]") {
-  constexpr int64_t rows = 130;
+  constexpr int64_t rows = 260;  // two panels of rows, the second short
   constexpr int64_t columns = 136;
   const auto a = small_integers<half>({2, rows, 32}, 1);
   const auto b = small_integers<half>({2, columns, 32}, 2);
@@ -70,7 +70,7 @@ TEST_CASE("blocks that stay take every tile of their grid once", "[ways]") {
 }
 
 TEST_CASE("a product runs in panels, and a lone block stays unless tiles differ in length") {
-  check_contains(report_of(plain), {"panels of 8", "a block stays"});
-  CHECK(occurrences(report_of(row_panels), "panels of 8") == 0);
+  check_contains(report_of(plain), {"panels of 32", "a block stays"});
+  CHECK(occurrences(report_of(row_panels), "panels of 32") == 0);
   CHECK(occurrences(report_of(triangular), "a block stays") == 0);
 }

@@ -113,9 +113,9 @@ TEST_CASE("deleting any one barrier, wait or fence from an example is caught") {
   // an earlier tile's stores.
   CHECK(survivors(matmul("cuda -arch=sm_90")) ==
         "of 21: warpgroup_fence at line 23 mbarrier_arrive at line 21 store_wait at line 26");
-  CHECK(survivors({"attention", "cuda -arch=sm_90", {heads, heads, heads, heads}, narrow}) ==
-        "of 40: mbarrier_arrive at line 53 mbarrier_arrive at line 27 store_wait at line 58 "
-        "mbarrier_wait at line 27");
+  const tile::Arguments many_steps = tile::Arguments::of(set<"BN">(16));  // more than the ring has stages
+  CHECK(survivors({"attention", "cuda -arch=sm_90", {heads, heads, heads, heads}, many_steps}) ==
+        "of 30: mbarrier_arrive at line 27 store_wait at line 58 mbarrier_wait at line 27");
   // The barrier after the mbarriers' set-up: only their maker uses them before the first iteration, which starts with
   // one.
   CHECK(survivors({"matmul_float", "cuda -arch=sm_90", {{16, 32}, {32, 32}, {16, 32}}, small}) ==

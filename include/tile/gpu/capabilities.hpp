@@ -74,7 +74,8 @@ struct GpuCapabilities : Capabilities {
 
   /// The fragment's axis that is the MMA's columns: 0 if it lies as the accumulator of a swapped gemm does, and else 1.
   int column_axis(const FragmentLayout& layout) const {
-    return layout.shape.size() == 2 && accumulator_columns(layout) == 0 && accumulator_columns(project(layout, {1, 0})) > 0
+    return layout.shape.size() == 2 && accumulator_columns(layout) == 0 &&
+                   accumulator_columns(project(layout, {1, 0})) > 0
                ? 0
                : 1;
   }

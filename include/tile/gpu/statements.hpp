@@ -5,8 +5,8 @@
 
 namespace tile::detail {
 
-/// A copy to a tensor from a fragment that lies as an accumulator or its transpose does. Each warp sends its own part by
-/// TMA, through up to `slabs` buffers of 16 lines.
+/// A copy to a tensor from a fragment that lies as an accumulator or its transpose does. Each warp sends its own part
+/// by TMA, through up to `slabs` buffers of 16 lines.
 struct WarpStore {
   static constexpr const char* keyword = "warp_store";
   Region source;
@@ -15,7 +15,7 @@ struct WarpStore {
   bool adds = false;
   bool transposes = false;  // the accumulator's rows are the tensor's columns
 
-  /// With fewer of a warp's columns, TMA would take longer to start on transposed rows than the threads to store them.
+  /// With fewer of a warp's columns, TMA gains nothing on transposed rows.
   static constexpr int64_t fewest_transposed = 40;
   void fields(Fields& f) {
     f.region("source", source, Use::Read);

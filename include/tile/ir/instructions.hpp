@@ -503,7 +503,7 @@ using GpuInstructions =
     KindList<Move, ConvertPair, DivideAll, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn,
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
              MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
-             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
-             WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
+             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp,
+             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail

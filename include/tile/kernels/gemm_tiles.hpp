@@ -53,37 +53,34 @@ struct GemmCandidate {
   int cluster_columns = 1;
 };
 
-/// Tiles for any shape of 16-bit operands, of which the compiler picks a few. The first is the default. Of some 150
-/// that were timed on an H100, these are the ones that the choice gains by.
+/// Tiles for any shape of 16-bit operands, of which the compiler picks a few. The first is the default. The others are
+/// those that the choice gained by on an H100, of some 200, and some sizes between them.
 inline std::vector<GemmCandidate> gemm_candidates() {
   using Sizes = std::initializer_list<std::pair<int, int>>;
   std::vector<GemmCandidate> all;
   const auto offer = [&](Sizes sizes, int parts, int down, int across) {
     for (const auto& [rows, columns] : sizes) {
       const bool is_small = rows + columns <= 192 && rows % 64 == 0;
-      const int warps = rows == 192 || rows == 384 ? 12 : rows == 128 || rows == 256 ? 8 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
+      const int warps = rows == 192 ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
       all.push_back({rows, columns, is_small ? 128 : 64, warps, parts, 1, down, across});
     }
   };
   // Many sizes, so that some fills the last wave and pads few rows. The blocks of a cluster share one operand's copies.
   offer({{128, 256}, {128, 224}, {128, 192}, {128, 160}, {128, 128}, {128, 96}}, 1, 2, 1);
   offer({{208, 128}, {160, 128}, {144, 128}, {96, 128}, {80, 128}, {64, 128}, {96, 64}, {80, 64}, {64, 64}}, 1, 2, 1);
-  offer({{128, 256}, {128, 192}, {128, 160}, {256, 160}, {192, 96}, {96, 64}}, 1, 1, 2);
+  offer({{232, 128}, {168, 128}, {120, 128}, {104, 128}, {72, 128}, {112, 64}, {72, 64}}, 1, 2, 1);
+  offer({{128, 256}, {128, 192}, {128, 160}, {128, 128}, {256, 160}, {192, 160}, {192, 96}, {96, 64}}, 1, 1, 2);
+  offer({{352, 128}, {224, 128}, {144, 128}}, 1, 1, 2);
   offer({{256, 128}, {208, 128}, {176, 128}, {160, 128}, {112, 128}, {96, 128}, {80, 128}}, 1, 1, 2);
   offer({{192, 192}, {192, 128}, {128, 192}, {128, 128}, {128, 96}, {64, 256}, {64, 128}, {64, 96}, {64, 64}}, 1, 1, 1);
   offer({{64, 128}}, 1, 4, 1);
+  offer({{64, 64}}, 1, 2, 2);
   offer({{64, 32}}, 1, 1, 4);
   // Few tiles share K out.
   offer({{128, 128}, {128, 96}, {160, 64}, {96, 64}, {80, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}, 2, 1, 1);
+  offer({{144, 64}, {112, 64}}, 2, 1, 1);
   offer({{64, 64}}, 3, 1, 1);
   offer({{64, 64}, {64, 32}}, 4, 1, 1);
-  // EXPERIMENT
-  offer({{384, 128}, {320, 128}, {352, 128}, {288, 128}, {224, 128}, {192, 128}, {144, 128}, {256, 96}, {320, 96}, {384, 96}, {256, 64}, {192, 192}, {192, 160}, {128, 128}, {128, 96}, {128, 64}, {128, 80}, {64, 64}, {128, 48}, {64, 96}}, 1, 1, 2);
-  offer({{128, 64}, {128, 80}, {128, 48}, {64, 96}, {64, 80}, {64, 48}, {128, 112}, {192, 128}, {192, 192}, {112, 64}}, 1, 2, 1);
-  offer({{64, 64}, {128, 64}, {128, 128}}, 1, 2, 2);
-  offer({{128, 64}, {128, 48}, {128, 80}, {144, 64}, {192, 64}, {256, 64}, {224, 64}, {128, 160}, {192, 96}, {72, 128}, {112, 64}}, 2, 1, 1);
-  offer({{128, 64}, {128, 96}, {64, 128}, {80, 128}}, 3, 1, 1);
-  offer({{128, 64}, {128, 48}, {64, 80}, {64, 48}, {128, 32}}, 1, 1, 1);
   // Few rows only stream B, most with room left for the next launch to start.
   for (const auto& [rows, parts] : Sizes{{8, 1}, {8, 2}, {8, 3}, {8, 8}, {16, 1}, {16, 2}, {16, 3}, {32, 1}, {32, 2}})
     all.push_back({rows, 64, 128, 4, parts, 2});

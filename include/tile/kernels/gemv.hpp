@@ -45,47 +45,44 @@ struct PlainLines {
   }
 };
 
-/// The same for mma_packed weights. A thread's run is 16 or 32 bytes of each line. Arithmetic bounds this as nearly as
-/// memory does, so a thread takes enough lines that its work on x hardly counts.
+/// The same for mma_packed weights. A thread has a run of 32 columns in several lines, enough that its work on x counts
+/// for little beside that on the weights. Several threads of a warp have the same run, and so share their loads of x.
 struct PackedLines {
   static constexpr int run = 32;
-  static constexpr int half_run = run / 2;  // the smallest group
-  static constexpr int lines = 8;
-  static constexpr int mantissa = 23;
+  static constexpr int runs_in_step = MmaOrder::step / run;
 
   Index depth;
-  Index workers = 32 * clamp(ceildiv(depth, 32 * run), 1, 4);
+  int own_lines = 8;
+  int sharers = 2;
+  int most_warps = 8;
+  int lines = own_lines * sharers;
+  Index workers = 32 * clamp(ceildiv(depth * sharers, 32 * run), 1, most_warps);
 
-  // A field's byte is moved to the top of a mantissa. Under the right exponent the bits then are the float base + field,
-  // so nothing is converted. The bases' share of a sum is the same for all lines, and costs it 5 of its 24 bits.
-  static int place_of(int shift) { return mantissa - 8 + shift % 8; }
-  static float base_of(int shift) { return static_cast<float>(1 << (mantissa - place_of(shift))); }
-  static Value<float> based_field(const Value<uint32_t>& word, int shift, int bits) {
-    const int left = place_of(shift) - shift;
-    const auto moved = left >= 0 ? word << static_cast<uint32_t>(left) : word >> static_cast<uint32_t>(-left);
-    return bit_cast<float>((moved & (((1U << bits) - 1) << place_of(shift))) | std::bit_cast<uint32_t>(base_of(shift)));
+  /// A field, less half of its range. Under the right exponent its bits already are a float, so nothing is converted.
+  static Value<float> number_in(const Value<uint32_t>& word, int shift, int bits) {
+    constexpr int mantissa = 23;
+    const int place = shift % 16;
+    const auto base = static_cast<float>(1 << (mantissa - place));
+    const auto field = word >> static_cast<uint32_t>(shift - place) & (((1U << bits) - 1) << place);
+    return bit_cast<float>(field | std::bit_cast<uint32_t>(base)) - (base + static_cast<float>(1 << (bits - 1)));
   }
 
-  /// Adds to each of the `totals` the dot product of `x` and that run of its line.
-  static void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
-                       const Local<float, run>& x) {
+  /// Adds to each of the `totals` the dot product of `x` and that run of its line. The smallest group is half of a run.
+  void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
+                const Local<float, run>& x) const {
     const Index step = column / MmaOrder::step;
     const Index part = column % MmaOrder::step / run;
-    const Local<uint32_t, lines, 8> words{"words"};
-    for (int line = 0; line < lines; ++line)
+    const Local<uint32_t, 8, 8> words{"words"};
+    for (int line = 0; line < own_lines; ++line)
       copy(w.words(step, first + line, Slice(part * bits, bits)), words(line, Slice(0, bits)));
-    for (const int start : {0, half_run}) {
+    for (const int start : {0, run / 2}) {
       const Index g = (part * run + start) / w.group;
-      Var<float> excess = 0;  // a field is also half of its range too large
       Var<float> sum = 0;
-      for (int k = start; k < start + half_run; ++k) {
-        excess += (base_of(MmaOrder::shift_of(k, bits)) + static_cast<float>(1 << (bits - 1))) * x(k);
-        sum += x(k);
-      }
-      for (auto line : Unroll(lines)) {
-        Var<float> dot = -excess;
-        for (int k = start; k < start + half_run; ++k)
-          dot += based_field(words(line, MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
+      for (int k = start; k < start + run / 2; ++k) sum += x(k);
+      for (auto line : Unroll(own_lines)) {
+        Var<float> dot = 0;
+        for (int k = start; k < start + run / 2; ++k)
+          dot += number_in(words(line, MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
         totals(line) += dot * w.scales(step, g, 0, first + line);
         If(w.parts() > 1, [&] { totals(line) -= sum * w.scales(step, g, 1, first + line); });
       }
@@ -95,24 +92,31 @@ struct PackedLines {
   template <class... W>
   auto sums(const auto& x, const std::tuple<W...>& weights, const Index& first) const {
     constexpr int matrices = sizeof...(W);
-    const auto partials = shared_of<float>("partials", matrices, lines, workers);
+    const Index runs = workers / sharers;
+    const auto partials = shared_of<float>("partials", matrices, lines, runs);
     for (auto t : Parallel(workers)) {
-      const Local<float, matrices, lines> totals{"totals"};
+      const Index own_run = t / (runs_in_step * sharers) * runs_in_step + t % runs_in_step;
+      const Index own_line = t / runs_in_step % sharers * own_lines;
+      const Local<float, matrices, 8> totals{"totals"};
       clear(totals);
-      for (auto round : Serial(ceildiv(depth, workers * run))) {
-        const Index column = (round * workers + t) * run;
+      for (auto round : Serial(ceildiv(depth, runs * run))) {
+        const Index column = (round * runs + own_run) * run;
         const auto add_all = [&](int bits) {
           const Local<float, run> own{"x"};
           for (auto k : Unroll(run)) own(k) = select(column + k < depth, x(column + k), 0);
           int which = 0;
-          std::apply([&](const auto&... w) { (add_runs(totals(which++, All), w, bits, first, column, own), ...); }, weights);
+          const auto add = [&](const auto& w) {
+            add_runs(totals(which++, All), w, bits, first + own_line, column, own);
+          };
+          std::apply([&](const auto&... one) { (add(one), ...); }, weights);
         };
         If(column < depth, [&] {
           If(
               std::get<0>(weights).bits() == 4, [&] { add_all(4); }, [&] { add_all(8); });
         });
       }
-      for (auto i : Unroll(matrices * lines)) partials(i / lines, i % lines, t) = totals(i / lines, i % lines);
+      for (auto which : Unroll(matrices))
+        for (auto line : Unroll(own_lines)) partials(which, own_line + line, own_run) = totals(which, line);
     }
     int which = 0;
     return transformed(weights, [&](const auto& /*w*/) {

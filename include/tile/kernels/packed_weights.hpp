@@ -214,7 +214,8 @@ void repack(const Source& source, const detail::Packed<Order, Words, Scales>& ta
 template <Matrix Source, class Target>
   requires(!GroupedWeights<Source>)
 void repack(const Source& /*source*/, const Target& /*target*/) {
-  static_assert(GroupedWeights<Source>, "tile: only GGUF's, AWQ's and GPTQ's weights are repacked. Use others as they are");
+  static_assert(GroupedWeights<Source>,
+                "tile: only GGUF's, AWQ's and GPTQ's weights are repacked. Use others as they are");
 }
 
 }  // namespace tile::kernels

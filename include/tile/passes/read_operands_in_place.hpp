@@ -1,5 +1,5 @@
-// A gemm takes boxes of tiles, so the tracer copies a reshaped operand to a tile of its own. Most such copies move a box,
-// or do once the tile is declared as the matrix that the gemm sees.
+// A gemm takes boxes of tiles, so the tracer copies a reshaped operand to a tile of its own. Most such copies move a
+// box, or do once the tile is declared as the matrix that the gemm sees.
 #pragma once
 
 #include "tile/analysis/dependence.hpp"
@@ -38,7 +38,8 @@ class MatrixStacker final : private Fields {
   bool spans_matrices(const Region& region) const { return region.buffer == tile_ && region.extents[0].defined(); }
 
   static Region matrix_of(Region region, int64_t number) {
-    const auto axis = find_if(region.extents, [](const Expr& extent) { return extent.defined(); }) - region.extents.begin();
+    const auto axis =
+        find_if(region.extents, [](const Expr& extent) { return extent.defined(); }) - region.extents.begin();
     region.indices[axis] = region.indices[axis] + number;
     region.extents[axis] = {};
     return region;
@@ -50,13 +51,14 @@ class MatrixStacker final : private Fields {
     const bool splits = copy != nullptr ? spans_matrices(copy->source) != spans_matrices(copy->target) &&
                                               copy->source.buffer != copy->target.buffer
                                         : fill != nullptr && spans_matrices(fill->target) && !fill->value->reads_memory;
-    const Expr count = splits ? shape_of(copy != nullptr ? copy->target : fill->target)[0] : Expr();
-    if (!splits || !is_literal(count) || integer_of(count) > most_matrices) return {stmt};
+    const Exprs shape = splits ? shape_of(copy != nullptr ? copy->target : fill->target) : Exprs();
+    if (shape.size() < 2 || !is_literal(shape[0]) || integer_of(shape[0]) > most_matrices) return {stmt};
     Block parts;
-    for (int64_t number = 0; number < integer_of(count); ++number) {
+    for (int64_t number = 0; number < integer_of(shape[0]); ++number) {
       if (fill != nullptr) parts.emplace_back(Fill{matrix_of(fill->target, number), fill->value});
       if (copy != nullptr)
-        parts.emplace_back(Copy{matrix_of(copy->source, number), matrix_of(copy->target, number), copy->pad, copy->eviction});
+        parts.emplace_back(
+            Copy{matrix_of(copy->source, number), matrix_of(copy->target, number), copy->pad, copy->eviction});
     }
     // An index that is read from what the first part writes would move the later ones.
     const Effects effects = effects_of({stmt});

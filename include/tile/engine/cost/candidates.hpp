@@ -78,14 +78,15 @@ struct ModelledCandidate {
 /// Those that meet the kernel's requirements and fit the machine.
 inline List<ModelledCandidate> modelled_candidates(const Function& traced, const OpenConstants& given,
                                                    const TargetMachine& machine) {
-  // The model of a CPU is rough, so there it must promise much to be preferred to the author's defaults.
-  constexpr double doubt_on_cpu = 1.3;
+  // A model that is not fitted is rough, and must promise much for a candidate to be preferred to the author's
+  // defaults.
+  constexpr double doubt = 1.3;
   List<ModelledCandidate> modelled;
   for (const ConstantValues& constants : combined_candidates(traced, given)) {
     try {
       CostModel model(specialize_constants(traced, constants), machine);
-      const bool trusted = model.is_of_gpu() || constants == given.defaults();
-      if (model.fits()) modelled.push_back({constants, std::move(model), trusted ? 1 : doubt_on_cpu});
+      const bool trusted = model.is_fitted() || constants == given.defaults();
+      if (model.fits()) modelled.push_back({constants, std::move(model), trusted ? 1 : doubt});
     } catch (const Error&) {
       continue;
     }

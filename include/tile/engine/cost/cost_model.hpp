@@ -26,9 +26,12 @@ class CostModel {
     }
     for (const Stmt& launch : function_.body)
       launches_.push_back(std::make_shared<LaunchSurvey>(*launch.as<Launch>(), gpu ? &*gpu : nullptr, typical));
+    has_warpgroups_ =
+        gpu && any_of(gpu->matrix_atoms, [](const MatrixAtom& atom) { return atom.scope == MmaScope::Warpgroup; });
   }
 
-  bool is_of_gpu() const { return rates_.has_value(); }
+  /// Only the rates of a GPU with wgmma come from timings.
+  bool is_fitted() const { return has_warpgroups_; }
   bool fits() const {
     return all_of(launches_, [](const auto& launch) { return launch->fits(); });
   }
@@ -78,6 +81,7 @@ class CostModel {
   TargetMachine machine_;
   int64_t vector_bytes_ = 0;
   Optional<GpuRates> rates_;
+  bool has_warpgroups_ = false;
   List<std::shared_ptr<const LaunchSurvey>> launches_;
 };
 

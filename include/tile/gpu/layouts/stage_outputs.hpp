@@ -6,7 +6,6 @@
 #include "tile/analysis/loop_interior.hpp"
 #include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/async_copy.hpp"
-#include "tile/gpu/schedule/experiment.hpp"
 #include "tile/gpu/statements.hpp"
 #include "tile/gpu/vectorize/straighten.hpp"
 #include "tile/ops/gemm.hpp"
@@ -186,7 +185,7 @@ class OutputStager final : public ContextRewriter {
     const Buffer& tensor = output.target.buffer;
     const int64_t columns = gpu_.accumulator_columns(gpu_.as_accumulator(*loop.layout));
     const bool transposes = along != gpu_.column_axis(*loop.layout);
-    const bool suits = transposes ? bytes_of(tensor->type) == 2 && columns >= experiment("X_TT", WarpStore::fewest_transposed)
+    const bool suits = transposes ? bytes_of(tensor->type) == 2 && columns >= WarpStore::fewest_transposed
                                   : columns > 0 && widest_swizzle(columns * bytes_of(tensor->type)) != 0;
     if (room_.slabs == 0 || !gpu_.has(CopyKind::Box) || is_padded(*loop.layout) || !suits || !is_last_use(output))
       return std::nullopt;

@@ -186,8 +186,9 @@ inline Launch spread_over_blocks(Launch launch, const GpuCapabilities& gpu, List
     if (parts == 1) obstacle = "shared memory has no room for another block's sums";
     if (obstacle.empty()) {
       const bool is_fewer = parts < integer_of(loop->as<For>()->parts);
-      report.push_back({loop->location(), formatted("a cluster of {} blocks shares the loop, and its first ends the tile{}",
-                                                    parts, is_fewer ? "; it has no room for more blocks' sums" : "")});
+      report.push_back(
+          {loop->location(), formatted("a cluster of {} blocks shares the loop, and its first ends the tile{}", parts,
+                                       is_fewer ? "; it has no room for more blocks' sums" : "")});
       return splitter.result(parts);
     }
   }

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "tile/gpu/backend.hpp"
-#include "tile/gpu/schedule/experiment.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/schedule.hpp"
 
 namespace tile::detail {
 
-/// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else. A producer
-/// admits the next launch only after its last load: blocks that start sooner take whatever room is free, and so end up
+/// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else. It admits
+/// the next launch only after its last load: blocks that start sooner take whatever room is free, and so end up
 /// unevenly spread over the multiprocessors.
 ///
 ///   launch(dependent): set-up;  roles     becomes     launch(dependent): set-up;  await_previous_launch();  roles
@@ -31,20 +30,17 @@ struct AwaitPreviousLaunches {
 
  private:
   static Block with_wait(Block body) {
-    Stmt* const producer = find_if(body, [](const Stmt& one) { return one.is<Role>() && contains<TensorLoad>({one}); });
-    const bool holds_next = producer != body.end();
-    if (holds_next) {
-      Role role = *producer->as<Role>();
-      role.body.emplace_back(AdmitNextLaunch{}, producer->location());
-      *producer = Stmt(std::move(role), producer->location());
-    }
-    if (!contains<Role>(body) && experiment("X_LATE", 0) > 0) {
-      body.insert(experiment("X_LATE", 0) == 1 ? body.begin() : body.end(), Stmt(AdmitNextLaunch{}));
-      body.insert(body.begin(), Stmt(AwaitPreviousLaunch{true}));
-      return body;
-    }
-    const auto* role = find_if(body, [](const Stmt& one) { return one.is<Role>(); });
-    body.insert(role != body.end() ? role : body.begin(), Stmt(AwaitPreviousLaunch{holds_next}));
+    const Stmt* first_role = find_if(body, [](const Stmt& one) { return one.is<Role>(); });
+    const bool has_roles = first_role != body.end();
+    body.insert(has_roles ? first_role : body.begin(), Stmt(AwaitPreviousLaunch{.holds_next = true}));
+    if (!has_roles) body.emplace_back(AdmitNextLaunch{});
+    Stmt* const producer = find_if(body, [](const Stmt& one) {
+      return one.is<Role>() && (contains<TensorLoad>({one}) || contains<AsyncMove>({one}));
+    });
+    if (producer == body.end()) return body;
+    Role role = *producer->as<Role>();
+    role.body.emplace_back(AdmitNextLaunch{}, producer->location());
+    *producer = Stmt(std::move(role), producer->location());
     return body;
   }
 };

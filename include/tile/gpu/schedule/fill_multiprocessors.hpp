@@ -97,7 +97,6 @@ struct FillMultiprocessors {
 
  private:
   static constexpr int64_t enough_stages = 8;
-  static constexpr int64_t staging_bytes = 128;  // of each thread, for results on their way out
 
   /// A launch that says how to run on the GPU is left as it is.
   static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt) {
@@ -124,7 +123,7 @@ struct FillMultiprocessors {
     const ProducerWork work(function, gpu, stmt, INT64_MAX);
     const Stmt deeper(with_more_stages(launch, 1), where);
     const int64_t stage_bytes = ProducerWork(function, gpu, deeper, INT64_MAX).shared_bytes() - work.shared_bytes();
-    const int64_t bytes = work.shared_bytes() + staging_bytes * integer_of(launch.threads);
+    const int64_t bytes = work.shared_bytes() + staging_bytes(launch);
     if (!tiles_fit(bytes, gpu.memory, 1)) return *named.as<Launch>();
 
     // A producer that moves data itself needs its few registers for addresses.
@@ -137,7 +136,9 @@ struct FillMultiprocessors {
     while (stage_bytes > 0 && most_stages_in(launch.body) + more < enough_stages &&
            tiles_fit(bytes + (more + 1) * stage_bytes, gpu.memory, 1))
       ++more;
-    if (more > 0) function.report.push_back({where, formatted("spare shared memory deepens the pipeline to {} stages", most_stages_in(launch.body) + more)});
+    if (more > 0)
+      function.report.push_back({where, formatted("spare shared memory deepens the pipeline to {} stages",
+                                                  most_stages_in(launch.body) + more)});
     return with_more_stages(launch, more);
   }
 };

@@ -37,6 +37,12 @@ inline int64_t estimated_shared_bytes(const Block& body, int64_t stage_limit = I
   return bytes;
 }
 
+/// What a launch's results want on their way out.
+inline int64_t staging_bytes(const Launch& launch) {
+  constexpr int64_t for_each_thread = 128;
+  return for_each_thread * integer_of(launch.threads);
+}
+
 /// Where the first block of a split reduction receives the others' sums.
 inline int64_t inbox_bytes(const Launch& launch) {
   int64_t bytes = 0;

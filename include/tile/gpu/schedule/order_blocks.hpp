@@ -3,9 +3,6 @@
 // share their operands in L2, and a row of a wide product's blocks shares only one.
 #pragma once
 
-#include <array>
-
-#include "tile/gpu/schedule/experiment.hpp"
 #include "tile/analysis/dependence.hpp"
 #include "tile/analysis/tile_load.hpp"
 #include "tile/ir/schedule.hpp"
@@ -36,33 +33,43 @@ inline std::optional<int> trend_of(const Expr& value, const Variable& variable) 
   }
 }
 
-/// Whether a Pipelined loop loads one tile that the blocks along x share and another that those along y do, and a row of
-/// blocks may span more of the latter's tensor than a wave should.
-inline bool is_wide_product(const Launch& launch, Analyzer& analyzer) {
-  const int64_t widest_row = experiment("X_WIDE", 6144);  // in elements. Up to here an H100 is faster without panels
-  if (launch.blocks.size() < 2) return false;
-  std::array<Set<Variable>, 2> by_axis{{{launch.blocks[0]}, {launch.blocks[1]}}};
-  walk(launch.body, [&](const Stmt& stmt) {
-    for (Set<Variable>& names : by_axis) {
-      if (const auto* let = stmt.as<Let>(); let != nullptr && uses_any(let->value, names)) names.insert(let->variable);
-    }
+/// The launch's names for indices, written out.
+inline Bindings index_names(const Block& body) {
+  Bindings names;
+  walk(body, [&](const Stmt& stmt) {
+    const auto* let = stmt.as<Let>();
+    if (let == nullptr || let->value->type != index_type) return;
+    if (const Expr value = substitute(let->value, names); value->size <= largest_inlined_expr)
+      names[let->variable] = value;
   });
-  std::array<bool, 2> only_by{};
+  return names;
+}
+
+/// The blocks along x that make a panel, or 0 for none. A Pipelined loop must load one tile by x and another by y, and
+/// the former's tensor may be wider than a panel.
+inline int64_t panel_for(const Launch& launch, Analyzer& analyzer) {
+  constexpr int64_t width = 4096;  // in elements
+  constexpr int64_t usual_tile = 256;
+  if (launch.blocks.size() < 2) return 0;
+  const Bindings names = index_names(launch.body);
+  int64_t panel = 0;
+  bool loads_by_y = false;
+  const auto note = [&](const Access& access, Use use) {
+    if (access.buffer->scope != Scope::Global || !is_read(use)) return;
+    const Exprs indices = substitute(access.indices, names);
+    const Expr* by_x = find_if(indices, [&](const Expr& index) { return uses(index, launch.blocks[0]); });
+    const bool by_y = any_of(indices, [&](const Expr& index) { return uses(index, launch.blocks[1]); });
+    loads_by_y = loads_by_y || (by_y && by_x == indices.end());
+    if (by_y || by_x == indices.end() ||
+        analyzer.proves(less_equal(access.buffer->shape[by_x - indices.begin()], width)))
+      return;
+    const int64_t tile = step_of(*by_x, launch.blocks[0]).value_or(0);
+    panel = std::max<int64_t>(width / (tile >= 16 ? tile : usual_tile), 1);
+  };
   walk(launch.body, [&](const Stmt& stmt) {
-    if (!stmt.is<For>() || stmt.as<For>()->kind != LoopKind::Pipelined) return;
-    for_accesses({stmt}, [&](const Access& access, Use use) {
-      if (access.buffer->scope != Scope::Global || !is_read(use)) return;
-      const auto moved_by = [&](size_t axis) {
-        return find_if(access.indices, [&](const Expr& index) { return uses_any(index, by_axis[axis]); }) -
-               access.indices.begin();
-      };
-      const int64_t none = std::ssize(access.indices);
-      if (moved_by(0) == none && moved_by(1) != none) only_by[1] = true;
-      if (moved_by(0) != none && moved_by(1) == none)
-        only_by[0] = only_by[0] || !analyzer.proves(less_equal(access.buffer->shape[moved_by(0)], widest_row));
-    });
+    if (stmt.is<For>() && stmt.as<For>()->kind == LoopKind::Pipelined) for_accesses({stmt}, note);
   });
-  return only_by[0] && only_by[1];
+  return loads_by_y ? panel : 0;
 }
 
 /// Reverses each axis of the grid along which the launch's Pipelined loops get longer. A wide product with no
@@ -80,9 +87,8 @@ struct OrderBlocks {
       if (contains<MemoryFence>(launch.body) || contains<GridBarrier>(launch.body) || contains<Loop>(launch.body) ||
           contains<PersistentFor>(launch.body) || contains<Print>(launch.body) || !launch.cluster.empty())
         continue;
-      constexpr int64_t panel = 8;
-      if (!launch.panel.defined() && is_wide_product(launch, analyzer)) {
-        launch.panel = experiment("X_PANEL", 8);
+      if (const int64_t panel = launch.panel.defined() ? 0 : panel_for(launch, analyzer); panel > 0) {
+        launch.panel = panel;
         launch.column_panels = true;
         function.report.push_back(
             {stmt.location(), formatted("blocks run in panels of {} along axis 0, to share operands in L2", panel)});
@@ -109,13 +115,9 @@ struct OrderBlocks {
  private:
   /// With their names written out.
   static Exprs lengths_of_loops(const Block& body) {
-    Bindings names;
+    const Bindings names = index_names(body);
     Exprs lengths;
     walk(body, [&](const Stmt& stmt) {
-      if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->type == index_type) {
-        if (const Expr value = substitute(let->value, names); value->size <= largest_inlined_expr)
-          names[let->variable] = value;
-      }
       if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Pipelined)
         lengths.push_back(substitute(loop->extent, names));
     });

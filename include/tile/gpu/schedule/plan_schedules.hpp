@@ -68,7 +68,8 @@ class LaunchPlanner {
     };
     Optional<BlockShape> shape;
     for (int64_t blocks = most_blocks(); !shape && blocks > 1; --blocks) {
-      if (tiles_fit(work.shared_bytes() + inbox_bytes(launch_), gpu_.memory, blocks)) shape = with_room(shapes_for(work, blocks), headroom());
+      if (tiles_fit(work.shared_bytes() + inbox_bytes(launch_), gpu_.memory, blocks))
+        shape = with_room(shapes_for(work, blocks), headroom());
     }
     if (!shape && pairs_without_producers()) return paired();
     Launch planned = launch_;

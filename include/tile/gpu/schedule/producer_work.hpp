@@ -2,6 +2,7 @@
 // tile give, and the loops, branches and scalar arithmetic that lead to them.
 #pragma once
 
+#include "tile/gpu/schedule/occupancy.hpp"
 #include "tile/gpu/schedule/ring.hpp"
 
 namespace tile::detail {
@@ -27,6 +28,7 @@ class ProducerWork {
       analyse();
       close_needless_scopes(tree_->root(), closed);
     }
+    if (runs_ahead()) load_for_next_tile();
   }
 
   const TaskTree& tree() const { return *tree_; }
@@ -84,6 +86,16 @@ class ProducerWork {
     List<const Task*> scopes{};  // in which it is loaded
     int64_t depth = 1;
   };
+
+  /// What a Persistent loop loads once for each tile, such as attention's Q, gets a second version if there is room.
+  void load_for_next_tile() {
+    for (auto& [buffer, tile] : tiles_) {
+      const int64_t bytes = shared_bytes() + bytes_in(buffer) + staging_bytes(launch_);
+      if (tile.depth == 1 && tile.scopes.size() == 1 && tile.scopes[0]->as<PersistentFor>() != nullptr &&
+          tiles_fit(bytes, gpu_.memory, blocks_together(launch_)))
+        tile.depth = 2;
+    }
+  }
 
   void analyse() {
     loads_.clear();

@@ -43,7 +43,8 @@ class AccessJoiner {
     for (const Site& site : sites_) {
       const bool is_joined = site.group != no_group && !groups_[site.group].pieces.empty();
       if (is_joined) made.joined += weight_of(site);
-      if (!is_joined && site.footprint && site.footprint->low() != site.footprint->high()) made.scattered += weight_of(site);
+      if (!is_joined && site.footprint && site.footprint->low() != site.footprint->high())
+        made.scattered += weight_of(site);
     }
     return made;
   }

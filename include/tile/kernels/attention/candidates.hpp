@@ -11,9 +11,11 @@ inline constexpr Const<"decode_splits"> decode_splits{1};
 /// Declares decode_attention's candidates for constants of your own, and gives the option `tiles` that uses them.
 template <class Splits, class Keys, class Stages, class Warps>
 AttentionTiles choose_decode_tiles(const Splits& splits, const Keys& keys, const Stages& stages, const Warps& warps) {
-  annotate_candidates(splits, {1, 2, 4, 8, 16, 32, 64});
-  // One warp suits many blocks. A few are done sooner if more warps share their loads.
-  annotate_candidates({{keys = 32, stages = 3, warps = 1}, {keys = 64, stages = 2, warps = 4}, {keys = 128, stages = 2, warps = 8}});
+  // One warp suits many blocks. A short sequence is done sooner by one block whose warps share its loads.
+  std::vector<std::vector<Keyword>> candidates;
+  for (const int count : {1, 2, 4, 8, 16, 32, 64}) candidates.push_back({splits = count});
+  candidates.push_back({splits = 1, keys = 128, stages = 1, warps = 8});
+  annotate_candidates(candidates);
   return {.keys = keys, .stages = stages, .warps = warps};
 }
 

@@ -35,7 +35,8 @@ class VarAlignments {
     for (const auto& [var, zeros] : vars_) {
       const int64_t step = int64_t{1} << zeros;
       if (step > 1)
-        body = with_reads_replaced(body, var, cast_to(var->type, floor_div(cast_to(index_type, load({var})), step) * step));
+        body = with_reads_replaced(body, var,
+                                   cast_to(var->type, floor_div(cast_to(index_type, load({var})), step) * step));
     }
     return body;
   }

@@ -66,8 +66,8 @@ inline Optional<For> with_closed_form(For loop, const Buffer& var, const Expr& f
   return loop;
 }
 
-/// Gives a closed form to each Var that the loop at `place` steps from a value that has no name yet. Gives the number of
-/// names that it has put before the loop.
+/// Gives a closed form to each Var that the loop at `place` steps from a value that has no name yet. Gives the number
+/// of names that it has put before the loop.
 inline size_t name_first_values(Block& block, size_t place) {
   const Stmt written = block[place];
   For loop = *written.as<For>();
