@@ -506,7 +506,11 @@ inline constexpr Const<"decode_splits"> decode_splits{1};
 /// Declares decode_attention's candidates for constants of your own, and gives the option `tiles` that uses them.
 template <class Splits, class Keys, class Stages, class Warps>
 AttentionTiles choose_decode_tiles(const Splits& splits, const Keys& keys, const Stages& stages, const Warps& warps) {
-  annotate_candidates(splits, {1, 2, 4, 8, 16, 32, 64});
+  // One warp suits many blocks. A short sequence is done sooner by one block whose warps share its loads.
+  std::vector<std::vector<Keyword>> candidates;
+  for (const int count : {1, 2, 4, 8, 16, 32, 64}) candidates.push_back({splits = count});
+  candidates.push_back({splits = 1, keys = 128, stages = 1, warps = 8});
+  annotate_candidates(candidates);
   return {.keys = keys, .stages = stages, .warps = warps};
 }
 
@@ -1632,7 +1636,7 @@ struct GemmTiles {
   /// rows.
   auto steps(const Index& count, const Index& stage_bytes) const {
     constexpr int shared_bytes = 227 * 1024;  // of an H100. Where a GPU has less, the compiler takes stages away
-    const auto epilogue = select(rows % 64 == 0, min(rows * columns * 2, warps * 4096), rows * columns * 2);
+    const auto epilogue = min(rows * columns * 2, warps * 4096);
     const auto room = shared_bytes / blocks_per_sm - 2048 - (splits - 1) * rows * columns * 4 - epilogue;
     return Pipelined(count, stages(clamp(room / stage_bytes, 1, most_stages)), split_reduction(splits));
   }
@@ -1650,8 +1654,8 @@ struct GemmCandidate {
   int cluster_columns = 1;
 };
 
-/// Tiles for any shape of 16-bit operands, of which the compiler picks a few. The first is the default. Of some 150
-/// that were timed on an H100, these are the ones that the choice gains by.
+/// Tiles for any shape of 16-bit operands, of which the compiler picks a few. The first is the default. The others are
+/// those that the choice gained by on an H100, of some 200, and some sizes between them.
 inline std::vector<GemmCandidate> gemm_candidates() {
   using Sizes = std::initializer_list<std::pair<int, int>>;
   std::vector<GemmCandidate> all;
@@ -1665,13 +1669,17 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   // Many sizes, so that some fills the last wave and pads few rows. The blocks of a cluster share one operand's copies.
   offer({{128, 256}, {128, 224}, {128, 192}, {128, 160}, {128, 128}, {128, 96}}, 1, 2, 1);
   offer({{208, 128}, {160, 128}, {144, 128}, {96, 128}, {80, 128}, {64, 128}, {96, 64}, {80, 64}, {64, 64}}, 1, 2, 1);
-  offer({{128, 256}, {128, 192}, {128, 160}, {256, 160}, {192, 96}, {96, 64}}, 1, 1, 2);
+  offer({{232, 128}, {168, 128}, {120, 128}, {104, 128}, {72, 128}, {112, 64}, {72, 64}}, 1, 2, 1);
+  offer({{128, 256}, {128, 192}, {128, 160}, {128, 128}, {256, 160}, {192, 160}, {192, 96}, {96, 64}}, 1, 1, 2);
+  offer({{352, 128}, {224, 128}, {144, 128}}, 1, 1, 2);
   offer({{256, 128}, {208, 128}, {176, 128}, {160, 128}, {112, 128}, {96, 128}, {80, 128}}, 1, 1, 2);
   offer({{192, 192}, {192, 128}, {128, 192}, {128, 128}, {128, 96}, {64, 256}, {64, 128}, {64, 96}, {64, 64}}, 1, 1, 1);
   offer({{64, 128}}, 1, 4, 1);
+  offer({{64, 64}}, 1, 2, 2);
   offer({{64, 32}}, 1, 1, 4);
   // Few tiles share K out.
   offer({{128, 128}, {128, 96}, {160, 64}, {96, 64}, {80, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}, 2, 1, 1);
+  offer({{144, 64}, {112, 64}}, 2, 1, 1);
   offer({{64, 64}}, 3, 1, 1);
   offer({{64, 64}, {64, 32}}, 4, 1, 1);
   // Few rows only stream B, most with room left for the next launch to start.
@@ -2136,8 +2144,6 @@ concept GroupedWeights = Matrix<W> && requires(const W& w, Index i) {
 namespace detail {
 
 template <class T>
-concept TensorOfBytes = TensorOfRank<T, 2> && std::same_as<typename T::ElementT, uint8_t>;
-template <class T>
 concept TensorOfWords = TensorOfRank<T, 2> && std::integral<typename T::ElementT> && sizeof(typename T::ElementT) == 4;
 
 /// `count` bits of `word`, from bit `first`.
@@ -2206,8 +2212,11 @@ struct Q6KLayout {
   }
 };
 
-template <class Layout, TensorOfBytes Bytes>
+template <class Layout, TensorOfRank<2> Bytes>
 struct GgufWeights {
+  static_assert(std::same_as<typename Bytes::ElementT, uint8_t>,
+                "tile: GGUF's blocks are read as bytes. Use a tensor of uint8_t");
+
   static constexpr int width = Layout::width;
   static constexpr int group = Layout::group;
   static constexpr bool has_offsets = requires { &Layout::offset; };
@@ -2305,19 +2314,19 @@ void require_groups(const Zeros& zeros, const Scales& scales, const Index& n, co
 
 // GGUF's types. The tensor has a row of bytes for each row of weights.
 
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q8_0(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q8Layout, Bytes>(bytes, where);
 }
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q4_0(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q4Layout, Bytes>(bytes, where);
 }
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q4_k(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q4KLayout, Bytes>(bytes, where);
 }
-template <detail::TensorOfBytes Bytes>
+template <TensorOfRank<2> Bytes>
 auto gguf_q6_k(const Bytes& bytes, SourceLocation where = SourceLocation::here()) {
   return detail::GgufWeights<detail::Q6KLayout, Bytes>(bytes, where);
 }
@@ -2592,6 +2601,13 @@ void repack(const Source& source, const detail::Packed<Order, Words, Scales>& ta
   }
 }
 
+template <Matrix Source, class Target>
+  requires(!GroupedWeights<Source>)
+void repack(const Source& /*source*/, const Target& /*target*/) {
+  static_assert(GroupedWeights<Source>,
+                "tile: only GGUF's, AWQ's and GPTQ's weights are repacked. Use others as they are");
+}
+
 }  // namespace tile::kernels
 
 // ---- tile/kernels/rows.hpp
@@ -2815,7 +2831,6 @@ void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, 
 // The product of one row, or a few, with a matrix. It is bound by reading the weights, and uses no tensor cores.
 
 #include <bit>
-#include <deque>
 
 
 namespace tile::kernels {
@@ -2856,16 +2871,18 @@ struct PlainLines {
   }
 };
 
-/// The same for mma_packed weights. A warp reads 128 columns of 8 lines as one piece of memory, of which each thread
-/// has 32 columns of one line. It takes a line from each of two such pieces, which share their x.
+/// The same for mma_packed weights. A thread has a run of 32 columns in several lines, enough that its work on x counts
+/// for little beside that on the weights. Several threads of a warp have the same run, and so share their loads of x.
 struct PackedLines {
   static constexpr int run = 32;
-  static constexpr int piece = 8;
-  static constexpr int lines = 2 * piece;
+  static constexpr int runs_in_step = MmaOrder::step / run;
 
   Index depth;
-  Index steps = ceildiv(depth, MmaOrder::step);
-  Index workers = 32 * clamp(steps, 1, 16);
+  int own_lines = 8;
+  int sharers = 2;
+  int most_warps = 8;
+  int lines = own_lines * sharers;
+  Index workers = 32 * clamp(ceildiv(depth * sharers, 32 * run), 1, most_warps);
 
   /// A field, less half of its range. Under the right exponent its bits already are a float, so nothing is converted.
   static Value<float> number_in(const Value<uint32_t>& word, int shift, int bits) {
@@ -2876,51 +2893,56 @@ struct PackedLines {
     return bit_cast<float>(field | std::bit_cast<uint32_t>(base)) - (base + static_cast<float>(1 << (bits - 1)));
   }
 
-  /// Adds the dot product of `x` and that run of line n. The smallest group is half of a run.
-  static void add_run(Var<float>& total, const auto& w, int bits, const Index& n, const Index& step, const Index& part,
-                      const Local<float, run>& x) {
-    const Local<uint32_t, 8> words{"words"};
-    copy(w.words(step, n, Slice(part * bits, bits)), words(Slice(0, bits)));
+  /// Adds to each of the `totals` the dot product of `x` and that run of its line. The smallest group is half of a run.
+  void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
+                const Local<float, run>& x) const {
+    const Index step = column / MmaOrder::step;
+    const Index part = column % MmaOrder::step / run;
+    const Local<uint32_t, 8, 8> words{"words"};
+    for (int line = 0; line < own_lines; ++line)
+      copy(w.words(step, first + line, Slice(part * bits, bits)), words(line, Slice(0, bits)));
     for (const int start : {0, run / 2}) {
       const Index g = (part * run + start) / w.group;
-      Var<float> dot = 0;
       Var<float> sum = 0;
-      for (int k = start; k < start + run / 2; ++k) {
-        dot += number_in(words(MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
-        sum += x(k);
+      for (int k = start; k < start + run / 2; ++k) sum += x(k);
+      for (auto line : Unroll(own_lines)) {
+        Var<float> dot = 0;
+        for (int k = start; k < start + run / 2; ++k)
+          dot += number_in(words(line, MmaOrder::word_of(k, bits)), MmaOrder::shift_of(k, bits), bits) * x(k);
+        totals(line) += dot * w.scales(step, g, 0, first + line);
+        If(w.parts() > 1, [&] { totals(line) -= sum * w.scales(step, g, 1, first + line); });
       }
-      total += dot * w.scales(step, g, 0, n);
-      If(w.parts() > 1, [&] { total -= sum * w.scales(step, g, 1, n); });
     }
   }
 
   template <class... W>
   auto sums(const auto& x, const std::tuple<W...>& weights, const Index& first) const {
-    const Index warps = workers / 32;
-    const auto partials = shared_of<float>("partials", int{sizeof...(W)}, lines, 4 * warps);
+    constexpr int matrices = sizeof...(W);
+    const Index runs = workers / sharers;
+    const auto partials = shared_of<float>("partials", matrices, lines, runs);
     for (auto t : Parallel(workers)) {
-      std::deque<Var<float>> totals;
-      for (size_t i = 0; i < 2 * sizeof...(W); ++i) totals.emplace_back(0);
-      for (auto round : Serial(ceildiv(steps, warps))) {
-        const Index step = round * warps + t / 32;
-        const Local<float, run> own{"x"};
-        for (auto k : Unroll(run)) {
-          const Index column = step * MmaOrder::step + t % 4 * run + k;
-          own(k) = select(column < depth, x(column), 0);
-        }
+      const Index own_run = t / (runs_in_step * sharers) * runs_in_step + t % runs_in_step;
+      const Index own_line = t / runs_in_step % sharers * own_lines;
+      const Local<float, matrices, 8> totals{"totals"};
+      clear(totals);
+      for (auto round : Serial(ceildiv(depth, runs * run))) {
+        const Index column = (round * runs + own_run) * run;
         const auto add_all = [&](int bits) {
-          auto total = totals.begin();
+          const Local<float, run> own{"x"};
+          for (auto k : Unroll(run)) own(k) = select(column + k < depth, x(column + k), 0);
+          int which = 0;
           const auto add = [&](const auto& w) {
-            for (const int line : {0, piece})
-              add_run(*total++, w, bits, first + line + t / 4 % piece, step, t % 4, own);
+            add_runs(totals(which++, All), w, bits, first + own_line, column, own);
           };
           std::apply([&](const auto&... one) { (add(one), ...); }, weights);
         };
-        If(
-            std::get<0>(weights).bits() == 4, [&] { add_all(4); }, [&] { add_all(8); });
+        If(column < depth, [&] {
+          If(
+              std::get<0>(weights).bits() == 4, [&] { add_all(4); }, [&] { add_all(8); });
+        });
       }
-      for (int i = 0; i < std::ssize(totals); ++i)
-        partials(i / 2, i % 2 * piece + t / 4 % piece, t / 32 * 4 + t % 4) = totals[i];
+      for (auto which : Unroll(matrices))
+        for (auto line : Unroll(own_lines)) partials(which, own_line + line, own_run) = totals(which, line);
     }
     int which = 0;
     return transformed(weights, [&](const auto& /*w*/) {
@@ -2975,6 +2997,12 @@ void gemv(const X& x, const W& w, const Result& y, SourceLocation where = Source
   }
 }
 
+template <Rows X, Weights W, class Result>
+  requires(!Matrix<X>)
+void linear(const X& /*x*/, const W& /*w*/, const Result& /*y*/) {
+  static_assert(Matrix<X>, "tile: rms_normalized is for gemv and quantize. Before linear, call rms_norm");
+}
+
 }  // namespace tile::kernels
 
 // ---- tile/kernels/integer_gemm.hpp
@@ -3001,37 +3029,60 @@ void multiply_panel(const auto& quads, const auto& scales, const auto& sums, con
   const auto for_sums = [&](const auto& body) {
     for (int i = 0; i < 2 * height; ++i) body(i, i / 2, i % 2);
   };
-  for (auto j : Parallel(half_panel)) {
-    std::deque<Var<float>> totals;
-    for_sums([&](auto...) { totals.emplace_back(0); });
-    for (auto g : Serial(w.columns / w.group)) {
-      std::deque<Var<int32_t>> dots;
-      for_sums([&](auto...) { dots.emplace_back(0); });
-      for (auto step : Serial(words)) {
-        const Index word = g * words + step;
-        const std::array<Value<uint32_t>, 2> fields{w.words(panel, word, j), w.words(panel, word, half_panel + j)};
-        const auto add = [&](const Index& quad, const auto& bytes_of) {
-          for_sums([&](int i, int row, int side) {
-            dots[i] = dp4a(quads(row, quad), cast<int32_t>(bytes_of(fields[side])), dots[i]);
-          });
-        };
-        const auto add_nibbles = [&] {
-          add(2 * word, [&](const auto& both) { return both & nibbles; });
-          add(2 * word + 1, [&](const auto& both) { return both >> 4U & nibbles; });
-        };
-        If(w.bits() == 4, add_nibbles, [&] { add(word, [&](const auto& bytes) { return bytes ^ signs; }); });
-      }
-      // Nibbles were taken 8 too large, which is one more offset.
-      for_sums([&](int i, int row, int side) {
-        const Value<float> scale = w.scales(panel, g, 0, side * half_panel + j);
-        const Value<float> stored = w.scales(panel, g, 1, side * half_panel + j);
-        const auto offset = select(w.bits() == 4, select(w.parts() > 1, 8 * scale + stored, 8 * scale), stored);
-        const Index own = g * w.group / byte_group;
-        totals[i] += cast<float>(dots[i]) * (scale * scales(row, own));
-        If(w.bits() == 4 || w.parts() > 1, [&] { totals[i] -= offset * sums(row, own); });
-      });
+  const auto add_group = [&](const Index& g, const Index& j, std::deque<Var<float>>& totals) {
+    std::deque<Var<int32_t>> dots;
+    for_sums([&](auto...) { dots.emplace_back(0); });
+    for (auto step : Serial(words)) {
+      const Index word = g * words + step;
+      const std::array<Value<uint32_t>, 2> fields{w.words(panel, word, j), w.words(panel, word, half_panel + j)};
+      const auto add = [&](const Index& quad, const auto& bytes_of) {
+        for_sums([&](int i, int row, int side) {
+          dots[i] = dp4a(quads(row, quad), cast<int32_t>(bytes_of(fields[side])), dots[i]);
+        });
+      };
+      const auto add_nibbles = [&] {
+        add(2 * word, [&](const auto& both) { return both & nibbles; });
+        add(2 * word + 1, [&](const auto& both) { return both >> 4U & nibbles; });
+      };
+      If(w.bits() == 4, add_nibbles, [&] { add(word, [&](const auto& bytes) { return bytes ^ signs; }); });
     }
+    // Nibbles were taken 8 too large, which is one more offset.
+    for_sums([&](int i, int row, int side) {
+      const Value<float> scale = w.scales(panel, g, 0, side * half_panel + j);
+      const Value<float> stored = w.scales(panel, g, 1, side * half_panel + j);
+      const auto offset = select(w.bits() == 4, select(w.parts() > 1, 8 * scale + stored, 8 * scale), stored);
+      const Index own = g * w.group / byte_group;
+      totals[i] += cast<float>(dots[i]) * (scale * scales(row, own));
+      If(w.bits() == 4 || w.parts() > 1, [&] { totals[i] -= offset * sums(row, own); });
+    });
+  };
+  const auto with_totals = [&](const Index& j, const auto& start, const auto& body) {
+    std::deque<Var<float>> totals;
+    for_sums([&](int /*i*/, int row, int side) { totals.emplace_back(start(row, side * half_panel + j)); });
+    body(totals);
     for_sums([&](int i, int row, int side) { target(row, side * half_panel + j) = totals[i]; });
+  };
+  if (height == 1) {
+    // One row waits for memory. Vectors that are narrower than half a panel must not each make a pass over it, and
+    // a core fetches several long runs at once faster than one.
+    constexpr int shortest_run = 128;  // words of each row
+    const Index groups = w.columns / w.group;
+    const Index runs = select(groups % 4 == 0 && groups * words >= 4 * shortest_run, 4, 1);
+    clear(target);
+    for (auto g : Serial(groups / runs)) {
+      for (auto run : Serial(runs)) {
+        for (auto j : Parallel(half_panel))
+          with_totals(j, target, [&](auto& totals) { add_group(run * (groups / runs) + g, j, totals); });
+      }
+    }
+    return;
+  }
+  for (auto j : Parallel(half_panel)) {
+    with_totals(
+        j, [](auto...) { return 0; },
+        [&](auto& totals) {
+          for (auto g : Serial(w.columns / w.group)) add_group(g, j, totals);
+        });
   }
 }
 

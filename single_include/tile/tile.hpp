@@ -8682,6 +8682,14 @@ inline Set<Variable> variables_bound_in(const Block& block) {
   return std::move(collector.found);
 }
 
+inline BufferSet declared_in(const Block& block) {
+  BufferSet tiles;
+  walk(block, [&](const Stmt& stmt) {
+    if (const auto* tile = stmt.as<Allocate>()) tiles.insert(tile->buffer);
+  });
+  return tiles;
+}
+
 inline bool uses_any(const Expr& value, const Set<Variable>& variables) {
   return (value->variable && variables.contains(value->variable)) ||
          any_of(value->args, [&](const Expr& arg) { return uses_any(arg, variables); });
@@ -9355,9 +9363,16 @@ struct SetRegisters {
   }
 };
 
-/// Lets the stream's next launch start, and waits until the previous one is complete.
+/// Waits until the stream's previous launch is complete. Unless it `holds_next`, it first does an AdmitNextLaunch.
 struct AwaitPreviousLaunch {
   static constexpr const char* keyword = "await_previous_launch";
+  bool holds_next = false;
+  void fields(Fields& f) { f.flag("holds_next", holds_next); }
+};
+
+/// The stream's next launch may start once every block has come here or ended.
+struct AdmitNextLaunch {
+  static constexpr const char* keyword = "admit_next_launch";
   void fields(Fields& /*f*/) {}
 };
 
@@ -9449,8 +9464,8 @@ using GpuInstructions =
     KindList<Move, ConvertPair, DivideAll, WidenPair, OneLane, ClusterStore, ClusterMove, KeepPacked, TakeTurn,
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
              MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
-             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, Timestamp, AtomicAddVector, WarpgroupFence,
-             WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
+             WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp,
+             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
 
 }  // namespace tile::detail
 #endif
@@ -11214,7 +11229,8 @@ class InnerLoop {
     for (size_t i = 0; i < (is_lazy(value->op) ? 1 : value->args.size()); ++i) hoist_from(value->args[i], hoisted);
   }
 
-  /// The comparisons of indices that stand before a tensor's element or a branch with no other side.
+  /// The comparisons of indices that stand before a tensor's element, a mask's constant, or a branch with no other
+  /// side.
   Set<Expr, ByStructure> guards() const {
     Set<Expr, ByStructure> found;
     const auto collect = [&](const auto& self, const Expr& test) -> void {
@@ -11229,7 +11245,8 @@ class InnerLoop {
         walk(value, [&](const Expr& node) {
           if (node->op != Op::Select) return;
           const BufferSet read = buffers_read_by(node->args[1]);
-          if (any_of(read, [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
+          const bool masks = is_float(node->type) && !read.empty() && is_literal(node->args[2]);
+          if (masks || any_of(read, [](const Buffer& buffer) { return buffer->scope == Scope::Global; }))
             collect(collect, node->args[0]);
         });
       });
@@ -12939,7 +12956,7 @@ struct AmxMove {
   static constexpr const char* keyword = "amx_move";
   int64_t number = 0;
   Access memory{};
-  int64_t pitch = 0;
+  Expr pitch = 0;
   bool stores = false;
   bool streams = false;  // it will not be read again soon, so the first-level cache need not keep it
 
@@ -12947,7 +12964,7 @@ struct AmxMove {
     f.number("register", number);
     f.flag("stores", stores);
     f.optional_access("memory", memory, stores ? Use::Write : Use::Read);
-    f.number("pitch", pitch);
+    f.value("pitch", pitch);
     f.flag("streams", streams);
   }
 };
@@ -12973,10 +12990,12 @@ struct Prefetch {
   static constexpr const char* keyword = "prefetch_line";
   Access element;
   bool is_urgent = false;  // it goes to the first-level cache, and otherwise to the second
+  int64_t further = 0;     // bytes after the element's first, whose lines come too
 
   void fields(Fields& f) {
     f.access("element", element, Use::Read);
     f.flag("urgent", is_urgent);
+    f.option("further", further, 0);
   }
 };
 
@@ -13004,6 +13023,21 @@ struct Permute {
     f.value("first", first);
     f.value("second", second);
     f.values("pattern", pattern);
+    f.binds("result", result);
+  }
+};
+
+/// In each group of four lanes, the sums of the two pairs of `first` and then of those of `second`. Only x86 has it,
+/// and the operands must fit 16 bits.
+struct AddPairs {
+  static constexpr const char* keyword = "add_pairs";
+  Variable result;
+  Expr first;
+  Expr second;
+
+  void fields(Fields& f) {
+    f.value("first", first);
+    f.value("second", second);
     f.binds("result", result);
   }
 };
@@ -13098,7 +13132,7 @@ struct BlockPart {
 };
 
 using CStatements = KindList<KeepTile, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
-                             VectorOf, Permute, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
+                             VectorOf, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
 
 inline Expr vector_load(const Access& start, int lanes) {
   return Expr(ExprNode{
@@ -13300,7 +13334,7 @@ inline Block without_dead_code(Block body) {
       const auto* store = stmt.as<Store>();
       bool dead =
           store != nullptr && store->target.buffer->scope != Scope::Global && !read.contains(store->target.buffer);
-      KindList<VectorOf, PackWords, Permute, AnyLane, MaskedLoad, RepeatedLoad>::dispatch(
+      KindList<VectorOf, PackWords, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad>::dispatch(
           stmt, [&](const auto& made) { dead = !used.contains(made.result); });
       changed = changed || dead;
       return dead ? Block() : Block{stmt};
@@ -13319,15 +13353,16 @@ inline Block without_dead_code(Block body) {
 
 namespace tile::detail::cpu {
 
-/// The body with each value stored to `tile` named instead, if every store stands directly in it and one comes first.
-inline Optional<Block> with_values_named(const Block& body, const Buffer& tile) {
+/// The body with each value stored to `tile` named instead, if every store stands directly in it. Unless it
+/// `may_read` the tile, one must come first.
+inline Optional<Block> with_values_named(const Block& body, const Buffer& tile, bool may_read) {
   Block result;
   Expr current;
   bool possible = true;
   const auto forward = [&](const auto& self, const Expr& value) -> Expr {
     if (value->buffer != tile) return map_args(value, [&](const Expr& arg) { return self(self, arg); });
-    possible = possible && current.defined();
-    return possible ? current : value;
+    possible = possible && (may_read || current.defined());
+    return current.defined() ? current : value;
   };
   for (const Stmt& original : body) {
     const Stmt stmt = map_exprs({original}, [&](const Expr& value) { return forward(forward, value); })[0];
@@ -13336,15 +13371,41 @@ inline Optional<Block> with_values_named(const Block& body, const Buffer& tile) 
       result.emplace_back(Let{named, store->value}, stmt.location());
       current = named;
     } else {
-      possible = possible && !effects_of({stmt}).touches(tile);
+      const Effects effects = effects_of({stmt});
+      possible = possible && !effects.written.contains(tile) && !(current.defined() && effects.touches(tile));
       result.push_back(stmt);
     }
   }
   return possible ? Optional(std::move(result)) : std::nullopt;
 }
 
+/// Without the stores of each loop that is the last to use a tile, if the block has all its uses and starts it afresh.
+inline Block without_last_stores(Block block, const AccessCounts& everywhere) {
+  if (!any_of(block, [](const Stmt& stmt) { return stmt.is<ParallelFor>(); })) return block;
+  const AccessCounts in_block = count_accesses(block);
+  BufferSet used_later;
+  for (size_t position = block.size(); position-- > 0;) {
+    const Stmt stmt = block[position];
+    if (const auto* original = stmt.as<ParallelFor>()) {
+      ParallelFor loop = *original;
+      for (const Stmt& inner : original->body) {
+        const Buffer tile = inner.is<Store>() ? inner.as<Store>()->target.buffer : nullptr;
+        if (tile && tile->scope != Scope::Global && !tile->shape.empty() && used_later.insert(tile) &&
+            in_block.at(tile) == everywhere.at(tile) && is_private_to_iteration(tile, loop) &&
+            !any_of(inner.as<Store>()->target.indices, [](const Expr& index) { return index->reads_memory; }) &&
+            starts_by_overwriting(part_of(block, 0, position), tile)) {
+          loop.body = with_values_named(loop.body, tile, true).value_or(loop.body);
+        }
+      }
+      block[position] = Stmt(std::move(loop), stmt.location());
+    }
+    for (const auto& [buffer, count] : count_accesses({stmt})) used_later.insert(buffer);
+  }
+  return block;
+}
+
 /// A tile that only carries a value from one statement of an iteration to a later one needs no memory. After fusion
-/// this is what removes a copy into a tile that the next loop consumes.
+/// this is what removes a copy into a tile that the next loop consumes. Nor does a tile's last loop store to it.
 ///
 ///   parallel i:                      parallel i:
 ///     t[i] = A[i] * 2        ->        let t = A[i] * 2
@@ -13356,7 +13417,7 @@ struct ContractTiles {
     return map_launches(std::move(function), [](const Launch& launch) {
       const Block body = without_dead_code(launch.body);
       const AccessCounts everywhere = count_accesses(body);
-      return rewrite(body, [&](const Stmt& stmt) -> Block {
+      const Block contracted = rewrite(body, [&](const Stmt& stmt) -> Block {
         if (!stmt.is<ParallelFor>()) return {stmt};
         ParallelFor loop = *stmt.as<ParallelFor>();
         const AccessCounts here = count_accesses(loop.body);
@@ -13367,10 +13428,12 @@ struct ContractTiles {
               here.at(tile) != everywhere.at(tile) || !is_private_to_iteration(tile, loop)) {
             continue;
           }
-          loop.body = with_values_named(loop.body, tile).value_or(loop.body);
+          loop.body = with_values_named(loop.body, tile, false).value_or(loop.body);
         }
         return {loop};
       });
+      const AccessCounts left = count_accesses(contracted);
+      return map_every_block(contracted, [&](const Block& block) { return without_last_stores(block, left); });
     });
   }
 };
@@ -14128,8 +14191,10 @@ class PanelPacker {
           add_let(block, "end", among_panels(ceil_div(product_.live_columns - panels_.first, panels_.width())));
       block.emplace_back(
           make_parallel({depth, end - first, panels_.vectors, panels_.lanes}, [&](const Exprs& at) -> Block {
-            return {Store{panels_.at(first + at[1], at[0], at[2] * panels_.lanes + at[3]),
-                          product_.b_at(at[0], panels_.column(first + at[1], at[2]) + at[3])}};
+            // The bound changes nothing, but lets the guards be proved.
+            const Expr panel = minimum(first + at[1], panels_.count - 1);
+            return {Store{panels_.at(panel, at[0], at[2] * panels_.lanes + at[3]),
+                          product_.b_at(at[0], panels_.column(panel, at[2]) + at[3])}};
           }));
       return block;
     };
@@ -14269,8 +14334,8 @@ inline constexpr int64_t cache_line_bytes = 64;
 
 /// The share of `slot`, one of `slots` moments, in prefetching the tensors that `matrix` reads. A few lines at a time
 /// leave the processor's miss buffers to the work in hand, where a burst would stall it. Where there are slots to
-/// spare, `late` picks the other ones.
-inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slots, bool late) {
+/// spare, `late` picks the other ones. Rows from `live_rows` on may not even be mapped.
+inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slots, bool late, const Expr& live_rows) {
   constexpr int64_t piece_lines = 4;  // which share the cost of an address
   constexpr int64_t most_pieces = 4;
   Block block;
@@ -14287,14 +14352,12 @@ inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slot
     for (int64_t i = 0; i < at_once; ++i) {
       const Expr row = add_let(share, "row", floor_div(first + i, across));
       const Expr column = add_let(share, "column", floor_mod(first + i, across) * width);
-      for (int64_t along = 0; along < width; along += line)
-        share.emplace_back(Prefetch{matrix.moved(box, row, column + along)});
       // A row that starts inside a line ends in one more.
-      if (i + 1 == at_once || across % at_once != 0)
-        share.emplace_back(Prefetch{matrix.moved(box, row, column + (width - 1))});
+      const int64_t last = i + 1 == at_once || across % at_once != 0 ? width - 1 : (width - 1) / line * line;
+      share.emplace_back(Prefetch{matrix.moved(box, row, column), false, last * bits_of(box.buffer->type) / 8});
     }
     const Expr is_turn = equal(floor_mod(slot, interval), late ? interval / 2 : 0);
-    block.emplace_back(Branch{both(is_turn, less(first, pieces)), std::move(share)});
+    block.emplace_back(Branch{both(is_turn, less(first, minimum(live_rows, matrix.rows) * across)), std::move(share)});
   }
   return block;
 }
@@ -14645,6 +14708,134 @@ inline Stmt panels_as_squares(const Panels& panels, int64_t steps, const Product
     })};
   });
 }
+
+}  // namespace tile::detail::cpu
+#endif
+
+// ---- tile/backend/c/gemm/amx_few_rows.hpp
+#if !defined(TILE_COMPILED)
+// A product of up to 16 rows on AMX, with its operands swapped: B's lines are then loaded from their tensor as they
+// lie, and only the few of A are packed.
+
+#include <numeric>
+
+
+namespace tile::detail::cpu {
+
+class AmxFewRows {
+ public:
+  /// Nothing unless both operands run along K, and B is a box of a tensor that has the micro-kernel's type.
+  static Optional<AmxFewRows> of(const Product& product, const MicroKernel* kernel) {
+    if (kernel == nullptr || !kernel->is_amx() || product.transpose_a || !product.transpose_b ||
+        product.depth() % (amx_side * kernel->group) != 0 || product.b.value->op != Op::Cast ||
+        product.b.value->args[0]->op != Op::Load) {
+      return std::nullopt;
+    }
+    const Optional<Access> box = product.b.box();
+    if (!box || box->buffer->scope != Scope::Global || box->buffer->addressed || box->buffer->type != kernel->operand)
+      return std::nullopt;
+    const Exprs strides = strides_of(box->buffer);
+    Expr pitch = 0;
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (step_of(box->indices[axis], product.b.row) == 1) pitch = pitch + strides[axis];
+    }
+    return AmxFewRows(product, *kernel, *box, pitch);
+  }
+
+  Expr applies() const { return both(less_equal(product_.live_rows, amx_side), product_.b.is_inside()); }
+
+  /// All but the epilogue.
+  Block code() const {
+    const int64_t steps = product_.depth() / kernel_.group;
+    Panels of_a{0, 1, 1, amx_side};
+    of_a.packed = make_tile("a_packed", DType::UInt32, Scope::Shared, {1, 1, steps, amx_side});
+    const Buffer sums = make_tile("turned", product_.type(), Scope::Shared, {lines_, amx_side});
+    Product whole = product_;
+    whole.first_column = 0;
+    whole.live_columns = amx_side;
+    Block block{Allocate{of_a.packed}, Allocate{sums}};
+    append(block, WordPacker(kernel_, product_.a, false, amx_side, false).panels_of_b(of_a, steps, whole));
+    block.push_back(make_loop("panel", product_.columns() / lines_, LoopKind::Serial, [&](const Expr& panel) {
+      Block body;
+      for (int64_t i = 0; i < lines_ / amx_side; ++i) body.emplace_back(AmxMove{i});
+      body.push_back(make_loop("chunk", steps / amx_side, LoopKind::Serial,
+                               [&](const Expr& chunk) { return step(of_a, panel, chunk); }));
+      for (int64_t i = 0; i < lines_ / amx_side; ++i)
+        body.emplace_back(AmxMove{i, {sums, {i * amx_side, 0}}, amx_side, true});
+      body.push_back(make_loop("square", lines_ / amx_side, LoopKind::Serial, [&](const Expr& square) {
+        return added_back(sums, square * amx_side, panel * lines_ + square * amx_side);
+      }));
+      return only_if(product_.is_live(panel * lines_, lines_), body);
+    }));
+    return block;
+  }
+
+ private:
+  AmxFewRows(const Product& product, const MicroKernel& kernel, Access box, Expr pitch)
+      : product_(product),
+        kernel_(kernel),
+        box_(std::move(box)),
+        pitch_(std::move(pitch)),
+        lines_(product.columns() % (2 * amx_side) == 0 ? 2 * amx_side : amx_side) {}
+
+  Block step(const Panels& of_a, const Expr& panel, const Expr& chunk) const {
+    constexpr int64_t first_of_b = 4;
+    constexpr int64_t register_of_a = 6;
+    const Expr k = chunk * (amx_side * kernel_.group);
+    Block block{AmxMove{register_of_a, of_a.at(0, chunk * amx_side, 0), amx_side}};
+    for (int64_t i = 0; i < lines_ / amx_side; ++i) {
+      block.emplace_back(
+          AmxMove{first_of_b + i, product_.b.moved(box_, panel * lines_ + i * amx_side, k), pitch_, false, true});
+      block.emplace_back(AmxMultiply{std::string(kernel_.name), i, first_of_b + i, register_of_a});
+    }
+    append(block, prefetch_next(panel, chunk));
+    return block;
+  }
+
+  /// The chunk's share of the next lines, in the order of memory. The next iteration's follow, and then the next
+  /// block's.
+  Block prefetch_next(const Expr& panel, const Expr& chunk) const {
+    if (any_of(box_.indices, may_fault)) return {};
+    const Matrix& next = product_.b;
+    const Expr ends = equal((panel + 1) * lines_, product_.columns());
+    const Expr& is_last = product_.is_last_iteration;
+    Bindings ahead{{next.row, next.row + choose(both(ends, negation(is_last)), 0, (panel + 1) * lines_)}};
+    if (product_.iteration)
+      ahead[product_.iteration] = choose(ends, choose(is_last, 0, product_.iteration + 1), product_.iteration);
+    const Access box{box_.buffer, substitute(box_.indices, ahead)};
+    const int64_t line = cache_line_bytes / bytes_of(kernel_.operand);
+    const int64_t across = product_.depth() / line;
+    const int64_t run = std::gcd(across, int64_t{4});
+    return {make_loop("piece", lines_ / run, LoopKind::Serial, [&](const Expr& piece) -> Block {
+      const Expr place = chunk * lines_ + piece * run;
+      return {Prefetch{next.moved(box, floor_div(place, across), floor_mod(place, across) * line), false,
+                       (run - 1) * cache_line_bytes}};
+    })};
+  }
+
+  /// A square of `sums`, which has a row for each column of the result.
+  Block added_back(const Buffer& sums, const Expr& first, const Expr& column) const {
+    Block block;
+    Exprs vectors;
+    for (int64_t i = 0; i < amx_side; ++i)
+      vectors.push_back(add_let(block, "sums", vector_load({sums, {first + i, 0}}, amx_side)));
+    vectors = transposed(std::move(vectors), block);
+    Branch by_iteration{product_.clears};
+    for (int64_t row = 0; row < amx_side; ++row) {
+      const Access result{product_.accumulator, {row, column}};
+      by_iteration.then.emplace_back(Store{result, vectors[row]});
+      by_iteration.otherwise.emplace_back(Store{result, binary(Op::Add, vector_load(result, amx_side), vectors[row])});
+    }
+    block.emplace_back(std::move(by_iteration));
+    return block;
+  }
+
+  const Product& product_;
+  const MicroKernel& kernel_;
+  Access box_;
+  Expr pitch_;     // from one of B's lines to the next
+  int64_t lines_;  // that are taken at once
+};
 
 }  // namespace tile::detail::cpu
 #endif
@@ -15168,6 +15359,9 @@ class RegisterTiles {
     Block block;
     product_.live_rows = add_let(block, "live_rows", product_.live_rows);
     product_.live_columns = add_let(block, "live_columns", product_.live_columns);
+    // Named here, since C compilers leave a division that might fault in its loop.
+    live_strips_ = add_let(block, "live_strips", maximum(minimum(ceil_div(product_.live_rows, height_), strips_), 1));
+    share_ = add_let(block, "share", floor_div(live_strips_ + ((on_amx() ? amx_side : unrolled_) - 1), live_strips_));
     if (product_.transpose_a && kernel_ != nullptr) {
       a_words_ = words_of_a().all_lines(block);
     } else if (product_.transpose_a && !product_.a.is_ready()) {
@@ -15205,12 +15399,14 @@ class RegisterTiles {
   struct Strip {
     Expr number;
     Expr first;
-    int64_t height;
+    Expr is_tall;  // otherwise it has a unit of rows less
+    Expr height;
     Matrix a;  // its rows of A, or all of A
     Expr a_first;
   };
 
   bool on_amx() const { return kernel_ != nullptr && kernel_->is_amx(); }
+  int64_t low_strips() const { return (strips_ * height_ - product_.rows()) / unit_; }
   WordPacker words_of_a() const {
     return {*kernel_, product_.a, product_.transpose_a, panels_[0].lanes, kernel_->flips_a};
   }
@@ -15312,37 +15508,66 @@ class RegisterTiles {
                                      : product_.b.vector_at(k, column, panels.lanes));
   }
 
-  /// Strips differ in height by at most one unit, since a much lower one would wait on its loads.
+  /// Strips differ in height by at most one unit, since a much lower one would wait on its loads. The low ones come
+  /// last.
   Block all_strips(const List<Panels>& all) const {
-    const int64_t tall = (product_.rows() - strips_ * (height_ - unit_)) / unit_;
-    Block block;
-    for (const bool is_tall : {true, false}) {
-      const int64_t count = is_tall ? tall : strips_ - tall;
-      const int64_t height = is_tall ? height_ : height_ - unit_;
-      if (count == 0) continue;
-      block.push_back(make_loop("strip", count, LoopKind::Serial, [&](const Expr& strip) {
-        const Expr first = strip * height + (is_tall ? 0 : tall * height_);
-        return only_if(
-            less(first, product_.live_rows),
-            one_strip({strip + (is_tall ? 0 : tall), first, height, a_words_.value_or(product_.a), first}, all));
-      }));
-    }
-    return block;
+    const int64_t low = low_strips();
+    return {make_loop("strip", strips_, LoopKind::Serial, [&](const Expr& number) {
+      Block block;
+      const Expr first = low == 0
+                             ? number * height_
+                             : add_let(block, "first", number * height_ - maximum(number - (strips_ - low), 0) * unit_);
+      const Expr is_tall = less(number, strips_ - low);
+      const Strip strip{number,
+                        first,
+                        is_tall,
+                        low == 0 ? Expr(height_) : choose(is_tall, height_, height_ - unit_),
+                        a_words_.value_or(product_.a),
+                        first};
+      append(block, only_if(less(first, product_.live_rows), one_strip(strip, all)));
+      return block;
+    })};
   }
 
-  Block one_strip(Strip strip, const List<Panels>& all) const {
+  /// Packs `height` rows that start `before` the strip, and makes `tile` of each panel.
+  Block across_panels(Strip strip, int64_t height, const Expr& before, const List<Panels>& all,
+                      FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile) const {
     Block block;
     if (kernel_ != nullptr ? !product_.transpose_a : !product_.a.is_ready()) {
       strip.a = kernel_ != nullptr
-                    ? words_of_a().strip(block, strip.first, strip.height)
-                    : copy_rows(block, "a_strip", product_.a, strip.first, strip.height, product_.depth());
-      strip.a_first = 0;
+                    ? words_of_a().strip(block, strip.first - before, height)
+                    : copy_rows(block, "a_strip", product_.a, strip.first - before, height, product_.depth());
+      strip.a_first = before;
     }
-    for (const Panels& panels : all) {
-      block.push_back(panels.each_live(product_, [&](const Expr& panel) {
-        return on_amx() ? amx_tile(strip, panels, panel) : one_tile(strip, panels, panel);
-      }));
-    }
+    for (const Panels& panels : all)
+      block.push_back(panels.each_live(product_, [&](const Expr& panel) { return tile(strip, panels, panel); }));
+    return block;
+  }
+
+  /// Both heights share their packing, which is less to compile: a low strip also takes the unit of rows before it.
+  Block strip_on_vectors(const Strip& strip, const List<Panels>& all) const {
+    const Expr before = low_strips() == 0 ? Expr(0) : choose(strip.is_tall, 0, unit_);
+    return across_panels(
+        strip, height_, before, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+          const auto tile = [&](int64_t height) { return one_tile(packed, height, panels, panel); };
+          return low_strips() == 0 ? tile(height_) : Block{Branch{strip.is_tall, tile(height_), tile(height_ - unit_)}};
+        });
+  }
+
+  /// A unit is so many rows here that it pays to leave out one that is outside the result.
+  Block strip_on_amx(const Strip& strip, const List<Panels>& all) const {
+    const auto of_height = [&](int64_t height) {
+      return across_panels(strip, height, 0, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+        return amx_tile(packed, height, panels, panel);
+      });
+    };
+    if (height_ == unit_) return of_height(unit_);
+    return {Branch{both(strip.is_tall, less(strip.first + unit_, product_.live_rows)), of_height(height_),
+                   of_height(unit_)}};
+  }
+
+  Block one_strip(const Strip& strip, const List<Panels>& all) const {
+    Block block = on_amx() ? strip_on_amx(strip, all) : strip_on_vectors(strip, all);
     if (!product_.epilogue) return block;
     const ParallelFor finish = product_.over_live_columns(
         minimum(strip.height, product_.live_rows - strip.first), [&](const Expr& row, const Expr& column) {
@@ -15352,12 +15577,12 @@ class RegisterTiles {
     return block;
   }
 
-  Block amx_tile(const Strip& strip, const Panels& panels, const Expr& panel) const {
+  Block amx_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
     const auto load_b = [&](const Expr& word, int64_t vector) {
       return AmxMove{0, place_of_b(panels, panel, word, vector), panels.packed ? panels.width() : ahead_->pitch()};
     };
     const AmxTile tile{*kernel_,
-                       strip.height / amx_side,
+                       height / amx_side,
                        panels.vectors,
                        {product_.accumulator, {strip.first, panels.column(panel)}},
                        strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0),
@@ -15377,13 +15602,13 @@ class RegisterTiles {
     return block;
   }
 
-  Block one_tile(const Strip& strip, const Panels& panels, const Expr& panel) const {
+  Block one_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
     const int lanes = panels.lanes;
     Block block;
     Branch start{product_.clears};
     Block finish;
     List<Access> sums;
-    for (int64_t i = 0; i < strip.height; ++i) {
+    for (int64_t i = 0; i < height; ++i) {
       for (int j = 0; j < panels.vectors; ++j) {
         const Access& sum = sums.emplace_back(add_register(block, "sum", product_.type(), lanes));
         const Access result{product_.accumulator, {strip.first + i, panels.column(panel, j)}};
@@ -15402,11 +15627,13 @@ class RegisterTiles {
     const int64_t chunks = steps_ / unrolled_;
     const auto steps = [&](const Expr& first, int64_t count, LoopKind kind) {
       return make_loop("k", count / side_, kind,
-                       [&](const Expr& k) { return one_step(strip, panels, panel, first + k * side_, sums); });
+                       [&](const Expr& k) { return one_step(strip, height, panels, panel, first + k * side_, sums); });
     };
+    // Unrolling gains a few hundredths, and costs the C compiler much, so a few low strips of floats go without.
+    const bool unrolls = height == height_ || kernel_ != nullptr || 4 * low_strips() > strips_;
     block.push_back(make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
       Block body = prefetch(strip, panels, panel, chunk, unrolled_);
-      body.push_back(steps(chunk * unrolled_, unrolled_, LoopKind::Unrolled));
+      body.push_back(steps(chunk * unrolled_, unrolled_, unrolls ? LoopKind::Unrolled : LoopKind::Serial));
       return body;
     }));
     if (const int64_t rest = steps_ % unrolled_; rest > 0)
@@ -15416,14 +15643,14 @@ class RegisterTiles {
     return block;
   }
 
-  Block one_step(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
+  Block one_step(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel, const Expr& k,
                  const List<Access>& sums) const {
-    if (side_ == 2) return step_on_squares(strip, panels, panel, k, sums);
+    if (side_ == 2) return step_on_squares(strip, height, panels, panel, k, sums);
     Block block;
     Exprs row;
     for (int j = 0; j < panels.vectors; ++j) row.push_back(vector_of_b(block, panels, panel, k, j));
     const auto* sum = sums.begin();
-    for (int64_t i = 0; i < strip.height; ++i) {
+    for (int64_t i = 0; i < height; ++i) {
       const Expr element = product_.transpose_a && kernel_ == nullptr ? strip.a.at(k, strip.a_first + i)
                                                                       : strip.a.at(strip.a_first + i, k);
       const Expr a = add_let(block, "a", broadcast(element, panels.lanes));
@@ -15435,21 +15662,26 @@ class RegisterTiles {
   }
 
   /// Two words at once. There are fewer squares of A than of B, so it is those that stay in registers.
-  Block step_on_squares(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& k,
+  Block step_on_squares(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel, const Expr& k,
                         const List<Access>& sums) const {
     Block block;
     Exprs a;
-    for (int64_t i = 0; i < strip.height; i += 2) {
+    for (int64_t i = 0; i < height; i += 2) {
       const auto words = [&](int64_t row) { return strip.a.vector_at(strip.a_first + row, k, 2); };
       a.push_back(add_permute(block, words(i), words(i + 1), 4, [](int lane) { return lane; }));
     }
     for (int j = 0; j < panels.vectors; ++j) {
       Exprs b{vector_of_b(block, panels, panel, k, j), vector_of_b(block, panels, panel, k + 1, j)};
       if (!panels.packed) b = as_squares(block, b[0], b[1], true);
-      for (int64_t i = 0; i < strip.height; ++i)
+      for (int64_t i = 0; i < height; ++i)
         block.emplace_back(DotAdd{std::string(kernel_->name), sums[i * panels.vectors + j], a[i / 2], b[i % 2]});
     }
     return block;
+  }
+
+  /// The bytes from the first cache line of a panel's row to its last.
+  int64_t to_last_line(const Panels& panels) const {
+    return (panels.width() * bytes_of(product_.type()) - 1) / cache_line_bytes * cache_line_bytes;
   }
 
   /// The sums that the next tile starts from.
@@ -15458,10 +15690,8 @@ class RegisterTiles {
     const Expr wraps = equal(panel + 1, panels.count);
     const Expr row = add_let(block, "row", strip.first + choose(wraps, strip.height, 0));
     const Expr column = add_let(block, "column", choose(wraps, 0, panels.column(panel + 1)));
-    for (int64_t i = 0; i < strip.height; ++i) {
-      for (int64_t j = 0; j < panels.width(); j += cache_line_bytes / bytes_of(product_.type()))
-        block.emplace_back(Prefetch{{product_.accumulator, {row + i, column + j}}, true});
-    }
+    for (int64_t i = 0; i < height_; ++i)
+      block.emplace_back(Prefetch{{product_.accumulator, {row + i, column}}, true, to_last_line(panels)});
     return block;
   }
 
@@ -15477,25 +15707,31 @@ class RegisterTiles {
     return block;
   }
 
-  /// The strips share the fetching of the same `steps` rows of the next packed B, the last strip first. What follows a
-  /// block's last iteration is its first, or with too few rows to fill a block, that of the block beside it.
+  /// The strips share the fetching of the same `steps` rows of the next iteration's packed B, the last strip first.
+  /// After a block's last iteration comes its first: the block beside it may be another thread's. A strip that is alone
+  /// uses each panel just once, and so fetches only the next.
   Block prefetch_packed(const Strip& strip, const Panels& panels, const Expr& panel, const Expr& first,
                         int64_t steps) const {
-    const Expr strips = maximum(minimum(ceil_div(product_.live_rows, height_), strips_), 1);
-    const Expr share = floor_div(strips + (steps - 1), strips);
-    const Expr start = maximum(strips - 1 - strip.number, 0) * share;
+    const Expr start = maximum(live_strips_ - 1 - strip.number, 0) * share_;
     const Expr& is_last = product_.is_last_iteration;
+    const Variable next_panel = make_variable("panel");
+    Bindings ahead{{next_panel, panel}};
     Panels next = panels;
-    Expr next_panel = panel;
-    if (kept_) next.slot = kept_->next_slot(is_last);
-    if (!kept_) next_panel = panel + choose(both(is_last, less(product_.live_rows, product_.rows())), panels.count, 0);
+    if (kept_) {
+      next.slot = kept_->next_slot(is_last);
+    } else {
+      const Expr is_alone = less_equal(product_.live_rows, height_);
+      const Expr stays = both(is_alone, less(panel + 1, panels.count));
+      ahead[next_panel] = choose(is_alone, choose(binary(Op::Or, stays, is_last), panel + 1, 0), panel);
+      if (product_.iteration)
+        ahead[product_.iteration] = choose(stays, product_.iteration, choose(is_last, 0, product_.iteration + 1));
+    }
     const int64_t per_line = std::max<int64_t>(cache_line_bytes / (panels.lanes * bytes_of(product_.type())), 1);
-    return {make_loop("row", minimum(share, steps - start), LoopKind::Serial, [&](const Expr& row) {
+    return {make_loop("row", minimum(share_, steps - start), LoopKind::Serial, [&](const Expr& row) {
       Block block;
       for (int64_t vector = 0; vector < panels.vectors; vector += per_line)
         block.emplace_back(Prefetch{place_of_b(next, next_panel, first + start + row, vector)});
-      if (kept_ || !product_.iteration) return block;
-      return substitute(block, {{product_.iteration, choose(is_last, 0, product_.iteration + 1)}});
+      return substitute(block, ahead);
     })};
   }
 
@@ -15511,11 +15747,12 @@ class RegisterTiles {
       if (can_look_ahead(next)) {
         next.value = substitute(next.value, ahead);
         next.rows = height_;
-        append(block, prefetch_share(next, slot, slots, false));
+        append(block, prefetch_share(next, slot, slots, false, product_.live_rows));
       }
     }
     Branch by_iteration{product_.is_last_iteration};
-    if (product_.epilogue) by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true);
+    if (product_.epilogue)
+      by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true, product_.live_rows - strip.first);
     if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b)) {
       Matrix next = product_.b;
       next.value = substitute(next.value, {{iteration, iteration + 1}});
@@ -15524,9 +15761,9 @@ class RegisterTiles {
           next.rows *
           ceil_div(next.columns * bytes_of(kernel_ != nullptr ? kernel_->operand : product_.type()), cache_line_bytes);
       const int64_t first = std::max<int64_t>(strips_ - ceil_div(lines, slots), 0);
-      by_iteration.otherwise =
-          only_if(both(needs_b, less_equal(first, strip.number)),
-                  prefetch_share(next, (strip.number - first) * slots + slot, (strips_ - first) * slots, true));
+      by_iteration.otherwise = only_if(
+          both(needs_b, less_equal(first, strip.number)),
+          prefetch_share(next, (strip.number - first) * slots + slot, (strips_ - first) * slots, true, next.rows));
     }
     block.emplace_back(std::move(by_iteration));
     return block;
@@ -15540,7 +15777,7 @@ class RegisterTiles {
 
   /// A matrix that reads what the epilogue will touch for this strip.
   Matrix epilogue_tensors(const Strip& strip) const {
-    Matrix all{make_variable("row"), make_variable("column"), strip.height, product_.columns(), truth(true)};
+    Matrix all{make_variable("row"), make_variable("column"), height_, product_.columns(), truth(true)};
     const Block body = body_at(*product_.epilogue, {strip.first + all.row, all.column});
     const Set<Variable> inner = variables_bound_in(body);
     BufferSet seen;
@@ -15564,6 +15801,8 @@ class RegisterTiles {
   int64_t strips_;
   int64_t height_;    // of the taller strips
   int64_t unrolled_;  // steps of k between prefetches
+  Expr live_strips_;
+  Expr share_;  // of each strip, in prefetching the rows of those steps
 };
 
 }  // namespace tile::detail::cpu
@@ -15575,6 +15814,16 @@ class RegisterTiles {
 
 
 namespace tile::detail::cpu {
+
+/// `sums`, and then the epilogue on all of the live rows at once.
+inline Block with_epilogue(Block sums, const Product& product) {
+  if (!product.epilogue) return sums;
+  const ParallelFor finish = product.over_live_columns(product.live_rows, [&](const Expr& i, const Expr& j) {
+    return body_at(*product.epilogue, {i, j});
+  });
+  append(sums, only_if(product.is_last_iteration, {finish}));
+  return sums;
+}
 
 /// Each sum as a dot product. With few rows or columns that beats transposing B, or broadcasting against a short row.
 inline Block dot_products(const Product& product) {
@@ -15595,12 +15844,7 @@ inline Block dot_products(const Product& product) {
     }
     return body;
   }));
-  if (!product.epilogue) return block;
-  const ParallelFor finish = product.over_live_columns(rows, [&](const Expr& i, const Expr& j) {
-    return body_at(*product.epilogue, {i, j});
-  });
-  append(block, only_if(product.is_last_iteration, {finish}));
-  return block;
+  return with_epilogue(std::move(block), product);
 }
 
 class GemmLowering {
@@ -15667,16 +15911,20 @@ class GemmLowering {
       notes_.push_back({gemm.location(), "gemm: dot products, without packing"});
       return dot_products(product);
     }
-    RegisterTiles tiles(product, cpu, lanes, micro_kernel_for(*gemm.as<Gemm>(), function_), ahead);
+    const MicroKernel* kernel = micro_kernel_for(*gemm.as<Gemm>(), function_);
+    RegisterTiles tiles(product, cpu, lanes, kernel, ahead);
     const std::optional<size_t> axis = axis_that_shares_b(product, launch_);
     if (axis && sharing_axis_.value_or(*axis) == axis && tiles.share_b(launch_, launch_.grid[*axis]))
       sharing_axis_ = axis;
     notes_.push_back({gemm.location(), tiles.summary()});
+    Block code = tiles.result();
+    if (const Optional<AmxFewRows> few = ahead ? std::nullopt : AmxFewRows::of(product, kernel))
+      code = Block{Branch{few->applies(), with_epilogue(few->code(), product), code}};
     // Tiles that were sized for many rows may get one or two, as when a model decodes a token.
     constexpr int64_t streamed_rows = 2;
     if (ahead || !runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
-      return tiles.result();
-    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), tiles.result()}};
+      return code;
+    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), code}};
   }
 
   const Launch& launch_;
@@ -15820,6 +16068,9 @@ struct LowerOperationsToLoops {
 
 namespace tile::detail::cpu {
 
+/// In bytes: what memory delivers in some multiples of its latency.
+inline constexpr int64_t prefetch_distance = 4096;
+
 /// A rough count of the instructions in one iteration.
 inline int64_t work_of(const Block& body) {
   int64_t work = 0;
@@ -15848,11 +16099,11 @@ inline double dense_bytes(const ParallelFor& loop, const Access& access) {
   return moved.high > 0 ? bytes : 0;
 }
 
-/// What the loop reads along rows of tensors, and the next block will read elsewhere.
-inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& block) {
+/// What the loop reads along rows of tensors, as a later block will read it: the next, or the first that is a page on.
+inline List<Prefetch> streamed_reads(const ParallelFor& loop, const Variable& block) {
   constexpr int64_t smallest = 1024;      // bytes a block, below which the processor's own prefetcher is ahead
   constexpr int64_t largest = 128 << 10;  // and above which the lines would be gone before their use
-  List<Access> reads;
+  List<Prefetch> reads;
   if (!all_of(loop.extents, [](const Expr& e) { return is_literal(e); })) return reads;
   const Set<Variable> inner = variables_bound_in(loop.body);
   BufferSet seen;
@@ -15863,7 +16114,8 @@ inline List<Access> streamed_reads(const ParallelFor& loop, const Variable& bloc
     const bool known = !any_of(at, [&](const Expr& index) { return may_fault(index) || uses_any(index, inner); });
     const double bytes = moves && known ? dense_bytes(loop, access) : 0;
     if (bytes >= smallest && bytes <= largest && seen.insert(access.buffer)) {
-      reads.push_back(access);
+      const int64_t ahead = ceil_div(prefetch_distance, static_cast<int64_t>(bytes));
+      reads.push_back({{access.buffer, substitute(at, {{block, block + ahead}})}, bytes <= 2 * prefetch_distance});
     }
   });
   return reads;
@@ -15899,14 +16151,125 @@ struct PrefetchNextBlock {
         }
         if (busiest == reader && contains<Fold>(loop->body) && streams_best_alone(cpu)) continue;
         ParallelFor ahead{loop->variables, loop->extents};
-        for (const Access& read : streamed_reads(*loop, launch.blocks[0]))
-          ahead.body.emplace_back(
-              Prefetch{{read.buffer, substitute(read.indices, {{launch.blocks[0], launch.blocks[0] + 1}})}});
+        for (const Prefetch& read : streamed_reads(*loop, launch.blocks[0])) ahead.body.emplace_back(read);
         ParallelFor host = *body[busiest].as<ParallelFor>();
         append(host.body, located(body_at(ahead, to_exprs(host.variables)), body[reader].location()));
         body[busiest] = Stmt(std::move(host), body[busiest].location());
       }
       return body;
+    });
+  }
+};
+
+}  // namespace tile::detail::cpu
+#endif
+
+// ---- tile/backend/c/prefetch_streams.hpp
+#if !defined(TILE_COMPILED)
+// Software prefetching for nests of loops that go through a tensor in order.
+
+
+namespace tile::detail::cpu {
+
+class StreamPrefetcher {
+ public:
+  explicit StreamPrefetcher(const Launch& launch)
+      : launch_(launch), left_alone_(effects_of(launch.body).written), inner_(variables_bound_in(launch.body)) {
+    walk(launch.body, [&](const Stmt& stmt) {
+      if (stmt.is<Prefetch>()) left_alone_.insert(stmt.as<Prefetch>()->element.buffer);
+    });
+  }
+
+  Block with_prefetches(const Block& block) {
+    Block result = has_serial_ && has_parallel_ ? prefetches_for(block) : Block();
+    for (const Stmt& stmt : block) {
+      const size_t depth = loops_.size();
+      const std::pair kinds(has_serial_, has_parallel_);
+      if (const auto* loop = stmt.as<For>()) {
+        loops_.push_back({loop->variable, loop->extent});
+        has_serial_ = true;
+      } else if (const auto* nest = stmt.as<ParallelFor>()) {
+        for (size_t i = 0; i < nest->extents.size(); ++i) loops_.push_back({nest->variables[i], nest->extents[i]});
+        has_parallel_ = true;
+      }
+      result.push_back(map_blocks(stmt, [&](const Block& inner) { return with_prefetches(inner); }));
+      loops_.resize(depth);
+      std::tie(has_serial_, has_parallel_) = kinds;
+    }
+    return result;
+  }
+
+ private:
+  struct Counter {
+    Variable variable;
+    Expr extent;
+  };
+
+  /// For the loads that the block's own statements make.
+  Block prefetches_for(const Block& block) const {
+    Map<Buffer, Set<Expr, ByStructure>> places;
+    for (const Stmt& stmt : block) {
+      for_own_accesses(stmt, [&](const Access& access, Use) {
+        if (access.buffer->scope == Scope::Global && access.indices.size() == 1 && !access.buffer->addressed &&
+            !left_alone_.contains(access.buffer)) {
+          places[access.buffer].insert(access.indices[0]);
+        }
+      });
+    }
+    Block prefetches;
+    for (const auto& [tensor, indices] : places) {
+      const int64_t size = bytes_of(tensor->type);
+      if (!are_a_stream(indices, size)) continue;
+      for (const Expr& index : indices)
+        prefetches.emplace_back(Prefetch{{tensor, {index + prefetch_distance / size}}, true}, block[0].location());
+    }
+    return prefetches;
+  }
+
+  /// Whether, in all the loops, they read about once each element of a range, and the next block the range after it.
+  bool are_a_stream(const Set<Expr, ByStructure>& indices, int64_t size) const {
+    constexpr int64_t shortest = 1024;  // bytes a block
+    constexpr size_t most_loads = 4;
+    if (indices.size() > most_loads) return false;
+    auto reads = static_cast<double>(indices.size());
+    for (const Counter& loop : loops_)
+      reads *= is_literal(loop.extent) ? static_cast<double>(integer_of(loop.extent)) : 0;
+    return reads * static_cast<double>(size) >= shortest && all_of(indices, [&](const Expr& index) {
+             Linear rest = to_linear(index);
+             double reach = 0;
+             for (const Counter& loop : loops_) {
+               const int64_t step = rest.coefficient_of(loop.variable);
+               if (step <= 0 && !is_literal(loop.extent, 1)) return false;
+               reach += static_cast<double>(step) * static_cast<double>(integer_of(loop.extent) - 1);
+               rest.add(loop.variable, -step);
+             }
+             // A scale may be one of a few that are stored together.
+             const auto pitch = static_cast<double>(rest.coefficient_of(launch_.blocks[0]));
+             return reach < pitch && pitch <= 2 * reads && !may_fault(index) && !uses_any(to_expr(rest), inner_);
+           });
+  }
+
+  const Launch& launch_;
+  BufferSet left_alone_;
+  Set<Variable> inner_;
+  List<Counter> loops_;
+  bool has_serial_ = false;
+  bool has_parallel_ = false;
+};
+
+/// The processor's own prefetcher stops at each page, and the work between the loads then keeps it from catching up.
+/// So where each block reads its own range of a tensor once, each load asks for the line that is a page ahead.
+///
+///   for g: parallel j:                            for g: parallel j:
+///     s[j] += W[512 * block + 16g + j]      ->      prefetch W[512 * block + 16g + j + 1024]
+///                                                   s[j] += W[512 * block + 16g + j]
+struct PrefetchStreams {
+  static constexpr Contract contract{.name = "prefetch_streams", .needs = Form::Flat};
+
+  static Function run(Function function) {
+    if (streams_best_alone(cpu_of(function.target.value()))) return function;
+    return map_launches(std::move(function), [](const Launch& launch) {
+      return launch.panel.defined() ? launch.body : StreamPrefetcher(launch).with_prefetches(launch.body);
     });
   }
 };
@@ -15950,8 +16313,8 @@ inline std::string polynomial(const char* variable, const List<float>& coefficie
 }
 
 /// The body of a function of the vector `x`. `$V` is its type, `$I` and `$U` are those of as many signed and unsigned
-/// integers, and `@name` is another helper.
-inline std::string math_formula(Op op) {
+/// integers, and `@name` is another helper. AVX-512's instructions give the same bits in fewer steps.
+inline std::string math_formula(Op op, bool on_avx512) {
   // Adding 1.5 * 2^23 rounds to an integer, which is then in the low bits. The 254 is the bias of two exponents.
   const std::string rounded = "const $V n = t - 12583166.0f;\n";
   const std::string scaled = "return @scale(p * r + 1.0f, n, t);";
@@ -15972,8 +16335,11 @@ inline std::string math_formula(Op op) {
              rounded + "const $V r = x - n * 0.693145752f - n * 1.42860677e-6f;\n" +
              polynomial("r", {0.999999702F, 0.499991506F, 0.166676506F, 0.0418978333F, 0.00828945544F}) + scaled;
     case Op::Exp2:
-      return "x = @smaller(@all(130.0f), @larger(@all(-160.0f), x));\nconst $V t = x + 12583166.0f;\n" + rounded +
-             "const $V r = x - n;\n" +
+      // The difference is in the assembly too, since fused with a product before it, it would not be an integer.
+      return (on_avx512 ? "$V r, n;\nconst $V t = x;\n__asm__(\"vreduceps $8, %2, %0; vsubps %0, %2, %1\" : "
+                          "\"=&v\"(r), \"=v\"(n) : \"v\"(x));\n"
+                        : "x = @smaller(@all(130.0f), @larger(@all(-160.0f), x));\nconst $V t = x + 12583166.0f;\n" +
+                              rounded + "const $V r = x - n;\n") +
              polynomial("r", {0.693147004F, 0.240222469F, 0.0555071123F, 0.00967129599F, 0.00132694363F}) + scaled;
     case Op::Log:
       return split_log + "const $V y = e * 0.693145752f + (f + (f * f * p + e * 1.42860677e-6f));\n" + log_or_special;
@@ -16567,6 +16933,14 @@ class VectorHelpers {
   std::string operation_on(Vector vector, Op op) {
     op = without_fast(op);
     const std::string name = info(op).name;
+    if ((op == Op::Min || op == Op::Max) && is_float(vector.type) && is_native(vector) && is_avx512()) {
+      return helper_on(vector, name, "$V", "$V a, $V b",
+                       formatted(R"(uint16_t is_number;
+__asm__("vcmpord{1} %1, %1, %0" : "=Yk"(is_number) : "v"(b));
+__asm__("v{0}{1} %1, %0, %0%{{%2%}}" : "+v"(a) : "v"(b), "Yk"(is_number));
+return a;)",
+                                 op == Op::Min ? "min" : "max", suffix(vector)));
+    }
     if (op == Op::Min || op == Op::Max) {
       const char* pick = op == Op::Min ? "@smaller(a, b)" : "@larger(a, b)";
       return helper_on(vector, name, "$V", "$V a, $V b",
@@ -16656,7 +17030,7 @@ class VectorHelpers {
   }
 
   std::string unary_body(Vector vector, Op op) {
-    if (has_own_formula(op, vector.type)) return math_formula(op);
+    if (has_own_formula(op, vector.type)) return math_formula(op, is_native(vector) && is_avx512());
     if (op == Op::Abs && is_float(vector.type)) return "return ($V)(($U)x << 1 >> 1);";
     if (op == Op::Abs) return is_signed(vector.type) ? "return @larger(x, ($V)-($U)x);" : "return x;";
     if (op == Op::FastReciprocal) return "return 1 / x;";
@@ -16815,6 +17189,13 @@ class VectorConversions {
   std::string decoding(Vector from) {
     const FloatFormat& format = format_of(from.type);
     const char* nan = "@all(__builtin_nanf(\"0x3fffff\"))";
+    // The table keeps the first operand in the place of either kind of NaN.
+    if (from.type == DType::Half && helpers_.is_native(from) && helpers_.is_avx512())
+      return VectorHelpers::instruction("vcvtph2ps", "$V", "x") + formatted(R"(const $I zero = {{0}};
+$V fixed = {};
+__asm__("vfixupimmps $0, %2, %1, %0" : "+v"(fixed) : "v"(y), "v"(zero + 0x11111100));
+return fixed;)",
+                                                                            nan);
     if (from.type == DType::Half && helpers_.is_native(from))
       return VectorHelpers::instruction("vcvtph2ps", "$V", "x") +
              formatted("return @select(($I)(y == y), y, {});", nan);
@@ -16932,8 +17313,8 @@ class MatrixUnitSpelling {
 
   /// False for a statement that is not a micro-kernel's.
   bool print_statement(const Stmt& stmt) {
-    return KindList<PackWords, DotAdd, AmxMove, AmxMultiply>::dispatch(stmt,
-                                                                       [&](const auto& own) { this->spell(own); });
+    return KindList<PackWords, DotAdd, AddPairs, AmxMove, AmxMultiply>::dispatch(
+        stmt, [&](const auto& own) { this->spell(own); });
   }
 
   /// Dot4 of each lane, alone or plus a sum, which the instructions add for nothing. "" for any other expression.
@@ -16950,7 +17331,8 @@ class MatrixUnitSpelling {
  private:
   std::string dot_of_bytes(const Expr& dot, const Expr& sum) {
     Exprs args{dot->args[0], dot->args[1], sum};
-    if (has_small_bytes(args[1])) std::swap(args[0], args[1]);
+    // It is the first operand that may have its top bits flipped, which undoes an earlier flip.
+    if (has_small_bytes(args[1]) || (is_flipped(args[1]) && !has_small_bytes(args[0]))) std::swap(args[0], args[1]);
     return p_.call(dot_helper({dot->type, dot->lanes}, has_small_bytes(args[0])), args);
   }
 
@@ -16969,6 +17351,21 @@ class MatrixUnitSpelling {
     }
   }
 
+  static bool is_flipped(const Expr& words) {
+    if (words->op == Op::Cast) return is_flipped(words->args[0]);
+    return words->op == Op::BitXor && any_of(words->args, [](const Expr& arg) {
+             return arg->op == Op::Broadcast && is_literal(arg->args[0]) &&
+                    static_cast<uint32_t>(arg->args[0]->bits) == top_bits;
+           });
+  }
+
+  /// The helper that adds the two 16-bit halves of each lane.
+  std::string add_halves(Vector words) {
+    return helpers_.helper_on(words, "add_halves", "$V", "$V a",
+                              "const $I zero = {0}, ones = zero + 0x10001;\n" +
+                                  VectorHelpers::instruction("vpmaddwd", "$V", "a", "ones") + "return y;");
+  }
+
   std::string dot_helper(Vector words, bool a_is_small) {
     const auto* kernel = std::find_if(std::begin(micro_kernels), std::end(micro_kernels), [&](const MicroKernel& row) {
       return !row.is_amx() && row.side == 1 && row.runs_on(helpers_.cpu()) &&
@@ -16983,13 +17380,19 @@ class MatrixUnitSpelling {
           "))";
     } else if (kernel->group == 2 && a_is_small && is_signed(words.type)) {
       // Two such products fit 16 bits, where this instruction would otherwise saturate.
-      body = formatted("{}const $I zero = {{0}};\nreturn ($V)(($U)sum + ($U){}(y, zero + 0x10001))",
-                       VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b"),
-                       helpers_.helper_on(words, "add_pairs", "$V", "$V a, $V b",
-                                          VectorHelpers::instruction("vpmaddwd", "$V", "a", "b") + "return y;"));
+      body = formatted("{}return ($V)(($U)sum + ($U){}(y))", VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b"),
+                       add_halves(words));
+    } else if (kernel->group == 2 && is_signed(words.type)) {
+      // a is its low seven bits less its top one. Neither part saturates, and minus a sum of two products fits 16 bits.
+      const std::string pairs =
+          helpers_.helper_on(words, "multiply_pairs", "$V", "$V a, $V b",
+                             VectorHelpers::instruction("vpmaddubsw", "$V", "a", "b") + "return y;");
+      body = formatted(
+          "const $V low = a & 0x7f7f7f7f, top = ($V)(($U)a & {0:#x}U);\n"
+          "return ($V)(($U)sum - ($U){1}(($V)(({2}){3}(top, b) - ({2}){3}(low, b))))",
+          top_bits, add_halves(words), helpers_.type_name({DType::UInt16, 2 * words.lanes}), pairs);
     } else if (const std::string step = dot_add(*kernel, words.lanes, false); kernel->group == 2) {
-      const std::string shorts =
-          helpers_.type_name({is_signed(words.type) ? DType::Int16 : DType::UInt16, 2 * words.lanes});
+      const std::string shorts = helpers_.type_name({DType::UInt16, 2 * words.lanes});
       const auto pairs = [&](const char* word, int shift) {
         return formatted("($U)(({})(($U){} << {}) >> 8)", shorts, word, shift);
       };
@@ -17022,6 +17425,14 @@ class MatrixUnitSpelling {
   void spell(const DotAdd& step) {
     const std::string function = dot_add(micro_kernel_named(step.kernel, helpers_.cpu()), step.a->lanes, true);
     p_.out.line(formatted("{} = {};", p_.element(step.sum), p_.call(function, {load(step.sum), step.a, step.b})));
+  }
+
+  void spell(const AddPairs& pairs) {
+    const Vector words{pairs.result->type, pairs.result->lanes};
+    const std::string body =
+        formatted("{}return {}(y);", VectorHelpers::instruction("vpackssdw", "$V", "a", "b"), add_halves(words));
+    p_.declare(pairs.result,
+               p_.call(helpers_.helper_on(words, "add_pairs", "$V", "$V a, $V b", body), {pairs.first, pairs.second}));
   }
 
   void spell(const PackWords& pack) {
@@ -17061,7 +17472,7 @@ class MatrixUnitSpelling {
     if (!move.memory.buffer) return p_.out.line(formatted("TILE_AMX_CLEAR({});", move.number));
     const char* start = move.stores ? "STORE(" : move.streams ? R"(LOAD("t1", )" : R"(LOAD("", )";
     p_.out.line(formatted("TILE_AMX_{}{}, &{}, {});", start, move.number, p_.element(move.memory),
-                          move.pitch * bytes_of(move.memory.buffer->type)));
+                          p_.bare(move.pitch * bytes_of(move.memory.buffer->type))));
   }
 
   void spell(const AmxMultiply& step) {
@@ -17072,6 +17483,243 @@ class MatrixUnitSpelling {
 
   Printer& p_;
   VectorHelpers helpers_;
+};
+
+}  // namespace tile::detail::cpu
+#endif
+
+// ---- tile/backend/c/vectorize/byte_words.hpp
+#if !defined(TILE_COMPILED)
+// Words that are put together from neighbouring narrow elements, as bit views and byte dot products have them.
+
+
+namespace tile::detail::cpu {
+
+/// The load whose bits `value` has, with zeros above them. Undefined if there is none.
+inline Expr zero_extended_load(const Expr& value) {
+  if (value->op != Op::Cast || !is_unsigned(value->args[0]->type) ||
+      bytes_of(value->args[0]->type) >= bytes_of(value->type))
+    return {};
+  Expr bits = value->args[0];
+  const bool keeps_bits = bits->op == Op::BitCast || (bits->op == Op::Cast && is_integer(bits->args[0]->type));
+  if (keeps_bits && bytes_of(bits->args[0]->type) == bytes_of(bits->type)) bits = Expr(bits->args[0]);
+  return bits->op == Op::Load && bits->args.size() == 1 ? bits : Expr();
+}
+
+/// The loads that `word` joins, if it is x[i] | x[i + 1] << bits | ... over a flat buffer. Otherwise none.
+inline Exprs joined_loads(const Expr& word) {
+  if (word->op != Op::BitOr) {
+    const Expr first = zero_extended_load(word);
+    return first.defined() ? Exprs{first} : Exprs();
+  }
+  Exprs loads = joined_loads(word->args[0]);
+  const Expr& shifted = word->args[1];
+  if (loads.empty() || shifted->op != Op::ShiftLeft) return {};
+  const Expr next = zero_extended_load(shifted->args[0]);
+  const int64_t place = std::ssize(loads);
+  if (!next.defined() || next->buffer != loads[0]->buffer ||
+      !is_literal(shifted->args[1], place * bits_of(next->type)) ||
+      !same_element(next->args, {loads[0]->args[0] + place})) {
+    return {};
+  }
+  loads.push_back(next);
+  return loads;
+}
+
+/// The most that any byte of a 32-bit word can be, taken as unsigned.
+inline int64_t largest_byte(const Expr& word) {
+  const Exprs& args = word->args;
+  if (word->op == Op::Cast && is_integer(args[0]->type) && bytes_of(args[0]->type) == 4) return largest_byte(args[0]);
+  if (word->op == Op::BitAnd) return std::min(largest_byte(args[0]), largest_byte(args[1]));
+  if (!is_literal(word)) return UINT8_MAX;
+  return as_integer((word->bits | word->bits >> 8U | word->bits >> 16U | word->bits >> 24U) & 0xffU);
+}
+
+/// A bound on the magnitude of a 32-bit sum of Dot4s. It is beyond 32 bits for any other value.
+inline int64_t largest_dot(const Expr& value) {
+  constexpr int64_t unbounded = int64_t{1} << 32;
+  const Exprs& args = value->args;
+  if (!is_integer(value->type) || bytes_of(value->type) != 4) return unbounded;
+  if (value->op == Op::Cast) return largest_dot(args[0]);
+  if (value->op == Op::Add || value->op == Op::Sub) return largest_dot(args[0]) + largest_dot(args[1]);
+  if (value->op != Op::Dot4) return unbounded;
+  const int64_t most = is_signed(value->type) ? -INT8_MIN : UINT8_MAX;
+  return 4 * std::min(largest_byte(args[0]), most) * std::min(largest_byte(args[1]), most);
+}
+
+/// Rewrites four iterations of a sum of products of bytes as one, on words that hold a byte of each.
+///
+///   s += ((q[i] & 15) - 8) * x[i]      ->      s += dot4(word(q, 4i) & 0x0f0f0f0f, word(x, 4i))
+///                                                   - dot4(0x08080808, word(x, 4i))
+class DotsOfFour {
+ public:
+  /// `word` counts the new iterations, each of which is four of `counter`'s.
+  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word)
+      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)) {}
+
+  /// Nothing unless such sums are all that the body does.
+  Optional<Block> of(const Block& body) const {
+    constexpr int largest_term = 256;
+    const BufferSet written = effects_of(body).written;
+    Bindings named;
+    Block result;
+    for (const Stmt& original : body) {
+      const Stmt stmt = substitute(Block{original}, named)[0];
+      if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->size <= largest_term) {
+        named[let->variable] = let->value;
+      } else if (stmt.is<Prefetch>()) {
+        append(result, substitute(Block{stmt}, {{counter_, word_ * 4}}));
+      } else {
+        const auto* fold = stmt.as<Fold>();
+        const bool sums = fold != nullptr && fold->op == Op::Add && fold->value->type == DType::Int32 &&
+                          !uses(fold->target.indices[0], counter_) && !overlaps(written, buffers_read_by(fold->value));
+        const Expr dots = sums ? sum_of_four(fold->value) : Expr();
+        if (!dots.defined()) return std::nullopt;
+        result.emplace_back(Fold{Op::Add, fold->target, dots}, stmt.location());
+      }
+    }
+    return contains<Fold>(result) ? Optional(std::move(result)) : std::nullopt;
+  }
+
+ private:
+  static Expr in_each_byte(Bits byte) { return literal(DType::UInt32, (byte & 0xffU) * 0x01010101U); }
+  Expr in_iteration(const Expr& value, int64_t place) const {
+    return analyzer_.simplify(substitute(value, {{counter_, word_ * 4 + place}}));
+  }
+  /// Whether `index` grows by `step` from each of the four iterations to the next.
+  bool steps_by(const Expr& index, int64_t step) const {
+    return all_of(List{1, 2, 3}, [&](int place) {
+      return index->type == index_type
+                 ? same_element({in_iteration(index, place)}, {in_iteration(index, 0) + place * step})
+                 : step == 0 && same(in_iteration(index, place), in_iteration(index, 0));
+    });
+  }
+  bool within(const Expr& value, int64_t low, int64_t high) const {
+    return analyzer_.range(without_shifts(value)).within({low, high});
+  }
+  /// The analyzer has closer bounds for quotients and products.
+  static Expr without_shifts(const Expr& value) {
+    Expr plain = value->buffer ? value : map_args(value, without_shifts);
+    if ((plain->op != Op::ShiftLeft && plain->op != Op::ShiftRight) || !is_literal(plain->args[1]) ||
+        plain->args[1]->bits >= 8)
+      return plain;
+    return binary(plain->op == Op::ShiftLeft ? Op::Mul : Op::FloorDiv, plain->args[0],
+                  literal(plain->type, Bits{1} << plain->args[1]->bits));
+  }
+
+  Expr sum_of_four(const Expr& value) const {
+    const Exprs& args = value->args;
+    if (value->op == Op::Add || value->op == Op::Sub) {
+      const Expr first = sum_of_four(args[0]);
+      const Expr second = sum_of_four(args[1]);
+      return first.defined() && second.defined() ? binary(value->op, first, second) : Expr();
+    }
+    const Exprs factors = value->op == Op::Mul ? args : Exprs{value, number(DType::Int32, 1)};
+    const bool are_signed = within(factors[0], INT8_MIN, INT8_MAX) && within(factors[1], INT8_MIN, INT8_MAX);
+    if (!are_signed && !(within(factors[0], 0, UINT8_MAX) && within(factors[1], 0, UINT8_MAX)))
+      return with_mixed_signs(factors);
+    // x86 multiplies unsigned bytes by signed ones, so a small factor's offset is cheaper as a product of its own.
+    for (const size_t side : {0, 1}) {
+      const Expr& factor = factors[side];
+      if (!are_signed || factor->op != Op::Sub || !is_literal(factor->args[1]) ||
+          !within(factor->args[0], 0, INT8_MAX) || !within(factor->args[1], 0, INT8_MAX)) {
+        continue;
+      }
+      return sum_of_four(binary(Op::Sub, binary(Op::Mul, factor->args[0], factors[1 - side]),
+                                binary(Op::Mul, factor->args[1], factors[1 - side])));
+    }
+    const Expr a = low_bytes(factors[0]);
+    const Expr b = low_bytes(factors[1]);
+    if (!a.defined() || !b.defined()) return {};
+    const DType type = are_signed ? DType::Int32 : DType::UInt32;
+    return cast_to(DType::Int32, binary(Op::Dot4, cast_to(type, a), cast_to(type, b)));
+  }
+
+  /// An unsigned byte times a signed one. The first is its low seven bits, and twice half of its top one.
+  Expr with_mixed_signs(Exprs factors) const {
+    if (!within(factors[0], 0, UINT8_MAX)) std::swap(factors[0], factors[1]);
+    if (!within(factors[0], 0, UINT8_MAX) || !within(factors[1], INT8_MIN, INT8_MAX)) return {};
+    const Expr a = low_bytes(factors[0]);
+    const Expr b = low_bytes(factors[1]);
+    if (!a.defined() || !b.defined()) return {};
+    const auto dot = [&](const Expr& bits, Bits mask) {
+      return binary(Op::Dot4, cast_to(DType::Int32, binary(Op::BitAnd, bits, in_each_byte(mask))),
+                    cast_to(DType::Int32, b));
+    };
+    const Expr half = dot(binary(Op::ShiftRight, a, literal(DType::UInt32, 1)), 0x40);
+    return binary(Op::Add, binary(Op::Mul, half, number(DType::Int32, 2)), dot(a, 0x7f));
+  }
+
+  /// low_bytes of `byte >> by`, where two iterations share each byte, as 4-bit elements do.
+  Expr by_halves(Expr byte, const Expr& by) const {
+    while (byte->op == Op::Cast && is_integer(byte->type) && bytes_of(byte->type) > 1) byte = Expr(byte->args[0]);
+    const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
+    if (byte->type != DType::UInt8 || read->op != Op::Load || read->args.size() != 1) return {};
+    const auto at = [&](int64_t place) { return cast_to(DType::UInt32, in_iteration(byte, place)); };
+    if (!same(at(0), at(1)) || !same(at(2), at(3)) ||
+        !same_element({in_iteration(read->args[0], 2)}, {in_iteration(read->args[0], 0) + 1}) ||
+        !all_of(List{0, 1, 2, 3}, [&](int place) { return is_literal(in_iteration(by, place), place % 2 * 4); })) {
+      return {};
+    }
+    const auto with = [](Op op, const Expr& word, Bits bits) { return binary(op, word, literal(DType::UInt32, bits)); };
+    const Expr pair = binary(Op::BitOr, at(0), with(Op::ShiftLeft, at(2), 8));
+    const Expr even = with(Op::BitAnd, binary(Op::BitOr, with(Op::ShiftLeft, pair, 8), pair), 0x00ff00ff);
+    return binary(Op::BitOr, even, with(Op::BitAnd, with(Op::ShiftLeft, even, 4), 0x0f000f00));
+  }
+
+  /// The word of the lowest byte that `value` has in each of the four iterations. Undefined if bytes would mix.
+  Expr low_bytes(const Expr& value) const {
+    if (!is_integer(value->type)) return {};
+    if (is_literal(value)) return in_each_byte(value->bits);
+    if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
+    const Exprs& args = value->args;
+    if (Expr halves =
+            value->op == Op::ShiftRight && within(args[0], 0, UINT8_MAX) ? by_halves(args[0], args[1]) : Expr();
+        halves.defined())
+      return halves;
+    Expr first = args.empty() || value->op == Op::Load ? Expr() : low_bytes(args[0]);
+    if (!first.defined() || value->op == Op::Cast) return first;
+    if (value->op == Op::BitAnd || value->op == Op::BitOr || value->op == Op::BitXor) {
+      const Expr second = low_bytes(args[1]);
+      return second.defined() ? binary(value->op, first, second) : Expr();
+    }
+    if (value->op == Op::ShiftRight && !is_literal(args[1]) && within(args[0], 0, UINT8_MAX) && within(args[1], 0, 7) &&
+        steps_by(args[1], 0)) {
+      const Expr by = cast_to(DType::UInt32, in_iteration(args[1], 0));
+      const Expr kept = binary(Op::Mul, binary(Op::ShiftRight, literal(DType::UInt32, 0xff), by), in_each_byte(1));
+      return binary(Op::BitAnd, binary(Op::ShiftRight, first, by), kept);
+    }
+    if (args.size() != 2 || !is_literal(args[1])) return {};
+    const Bits by = args[1]->bits;
+    if (value->op == Op::ShiftLeft && by < 8)
+      return binary(Op::BitAnd, binary(Op::ShiftLeft, first, literal(DType::UInt32, by)),
+                    in_each_byte(Bits{0xff} << by));
+    if (value->op == Op::ShiftRight && by < 8 && within(args[0], 0, UINT8_MAX))
+      return binary(Op::BitAnd, binary(Op::ShiftRight, first, literal(DType::UInt32, by)),
+                    in_each_byte(Bits{0xff} >> by));
+    if ((value->op != Op::Add && value->op != Op::Sub) || !within(args[0], 0, INT8_MAX)) return {};
+    // Seven bits and seven bits carry into no other byte, and adding the eighth flips it.
+    const Bits added = value->op == Op::Add ? by : 0 - by;
+    return binary(Op::BitXor, binary(Op::Add, first, in_each_byte(added & 0x7fU)), in_each_byte(added & 0x80U));
+  }
+
+  /// Four bytes that follow each other in memory. They may be guarded.
+  Expr joined(const Expr& byte) const {
+    const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
+    if (read->op != Op::Load || read->args.size() != 1 || !steps_by(read->args[0], 1)) return {};
+    Expr word;
+    for (int64_t place = 0; place < 4; ++place) {
+      const Expr bits = cast_to(DType::UInt32, cast_to(DType::UInt8, in_iteration(byte, place)));
+      word = place == 0
+                 ? bits
+                 : binary(Op::BitOr, word, binary(Op::ShiftLeft, bits, literal(DType::UInt32, to_bits(8 * place))));
+    }
+    return word;
+  }
+
+  Analyzer& analyzer_;
+  Variable counter_;
+  Variable word_;
 };
 
 }  // namespace tile::detail::cpu
@@ -17099,6 +17747,7 @@ class VectorSpelling {
 
   /// "" for an expression that C spells as it does one of scalars.
   std::string expression(const Expr& value) {
+    if (value->lanes == 1 && value->op == Op::BitOr) return whole_word(value);
     if (value->lanes == 1 || value->variable) return "";
     const Vector vector = vector_of(value);
     const Exprs& args = value->args;
@@ -17159,6 +17808,18 @@ class VectorSpelling {
     return join(value->args, formatted(" {} ", symbol), operand);
   }
 
+  /// One load for a word that is joined from neighbouring elements, which compilers do not always find. Otherwise "".
+  std::string whole_word(const Expr& word) {
+    const Exprs loads = joined_loads(word);
+    const int64_t bytes = loads.empty() ? 0 : std::ssize(loads) * bytes_of(loads[0]->type);
+    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(word->type)) return "";
+    const DType bits = integer_type(false, bytes);
+    const std::string type = p_.type_name(bits);
+    const std::string function = p_.out.helper(type, formatted("tile_load_{}", name_of(bits)), "const void* p",
+                                               type + " y;\n__builtin_memcpy(&y, p, sizeof y);\nreturn y;");
+    return formatted("({}){}(&{})", p_.type_name(word->type), function, p_.text(loads[0]));
+  }
+
   std::string vector_at(const Access& start, Vector vector, const char* qualifier) {
     const std::string type = helpers_.type_name(in_memory(vector));
     return formatted("*({}{}*)&{}", qualifier, type, p_.element(start));
@@ -17193,12 +17854,28 @@ class VectorSpelling {
     p_.out.line(formatted("{} = {};", p_.element(step.sum), p_.call(function, {load(step.sum), step.a, step.b})));
   }
 
+  /// Several lines are one piece of assembly, since GCC is slow to choose registers for that many addresses.
   void spell(const Prefetch& prefetch) {
-    const std::string function =
-        p_.out.helper("void", prefetch.is_urgent ? "tile_prefetch_urgent" : "tile_prefetch",
-                      "const void* base, int64_t offset, uintptr_t size",
-                      formatted("__builtin_prefetch((const void*)((uintptr_t)base + (uintptr_t)offset * size), 0, {});",
-                                prefetch.is_urgent ? 3 : 2));
+    constexpr int64_t line = 64;
+    constexpr int64_t most = 16 * line;
+    const int64_t further = std::clamp<int64_t>(prefetch.further, 0, most);
+    List<int64_t> offsets;
+    for (int64_t offset = 0; offset < further + line; offset += line) offsets.push_back(std::min(offset, further));
+    const auto as_assembly = [&](int64_t offset) {
+      return formatted("prefetcht{} {}(%0)", prefetch.is_urgent ? 0 : 1, offset);
+    };
+    const auto as_built_in = [&](int64_t offset) {
+      return formatted("__builtin_prefetch((const void*)(address + {}), 0, {});", offset, prefetch.is_urgent ? 3 : 2);
+    };
+    const std::string function = p_.out.helper(
+        "void",
+        formatted("tile_prefetch{}{}", prefetch.is_urgent ? "_urgent" : "",
+                  further > 0 ? formatted("_{}", further) : ""),
+        "const void* base, int64_t offset, uintptr_t size",
+        "const uintptr_t address = (uintptr_t)base + (uintptr_t)offset * size;\n" +
+            (further > 0 && helpers_.cpu().is_x86()
+                 ? formatted(R"(__asm__ __volatile__("{}" : : "r"(address));)", join(offsets, "; ", as_assembly))
+                 : join(offsets, "\n", as_built_in)));
     p_.out.line(
         formatted("{}({}, {});", function, base_and_offset(prefetch.element), bytes_of(prefetch.element.buffer->type)));
   }
@@ -17211,25 +17888,46 @@ class VectorSpelling {
   bool spell_as_blend(const Permute& permute) {
     const Vector vector = vector_of(permute.first);
     const List<int64_t> pattern = integers_of(permute.pattern);
-    if (!helpers_.is_avx512() || vector.lanes != 16 || vector.bytes() != 64 || pattern.size() != 16) return false;
+    if (!helpers_.is_avx512() || vector.lanes != 16 || vector.bytes() < 32 || vector.bytes() > 64 ||
+        pattern.size() != 16)
+      return false;
     unsigned mask = 0;
     for (int lane = 0; lane < 16; ++lane) {
       if (pattern[lane] % 16 != lane) return false;
       mask |= pattern[lane] >= 16 ? 1U << to_bits(lane) : 0;
     }
     const std::string function = helpers_.helper_on(vector, "blend", "$V", "$V a, $V b, uint16_t mask",
-                                                    R"($V y;
-__asm__("vpblendmd %2, %1, %0%{%3%}" : "=v"(y) : "v"(a), "v"(b), "Yk"(mask));
-return y;)");
+                                                    formatted(R"($V y;
+__asm__("vpblendm{} %2, %1, %0%{{%3%}}" : "=v"(y) : "v"(a), "v"(b), "Yk"(mask));
+return y;)",
+                                                              vector.bytes() == 64 ? 'd' : 'w'));
     p_.declare(permute.result,
                formatted("{}({}, {}, {:#x})", function, p_.text(permute.first), p_.text(permute.second), mask));
     return true;
+  }
+
+  /// Whether each four integers are two of the first operand's four and two of the second's. x86 does that in one step
+  /// only for floats, and GCC does not change the type by itself.
+  bool is_shuffle_of_floats(const Permute& permute) const {
+    const Vector vector = vector_of(permute.first);
+    const List<int64_t> pattern = integers_of(permute.pattern);
+    bool is_one = is_integer(vector.type) && bytes_of(vector.type) == 4 && helpers_.is_native(vector) &&
+                  std::ssize(pattern) == vector.lanes;
+    for (int lane = 0; is_one && lane < vector.lanes; ++lane)
+      is_one = pattern[lane] == lane % 4 / 2 * vector.lanes + lane / 4 * 4 + pattern[lane % 4] % 4;
+    return is_one;
   }
 
   void spell(const Permute& permute) {
     if (spell_as_blend(permute)) return;
     const std::string first = p_.text(permute.first);
     const std::string pattern = join(integers_of(permute.pattern), ", ");
+    if (is_shuffle_of_floats(permute)) {
+      const Vector floats = vector_of(permute.first).of(DType::Float);
+      const std::string mixed = formatted("__builtin_shufflevector({}, {}, {})", cast(floats, first),
+                                          cast(floats, p_.text(permute.second)), pattern);
+      return p_.declare(permute.result, cast(vector_of(permute.result), mixed));
+    }
     p_.declare(permute.result, permute.pattern.size() == 1 ? formatted("({})[{}]", first, pattern)
                                                            : formatted("__builtin_shufflevector({}, {}, {})", first,
                                                                        p_.text(permute.second), pattern));
@@ -17685,6 +18383,16 @@ inline constexpr const char* c_keep_loops = R"(#ifdef __clang__
 #endif
 )";
 
+/// These passes take a quarter of GCC's time for a gemm, and find nothing in its register tiles.
+inline constexpr const char* c_with_gemm = R"(#ifdef __clang__
+#define TILE_WITH_GEMM TILE_KEEP_LOOPS
+#else
+#define TILE_WITH_GEMM __attribute__((optimize("no-tree-loop-distribute-patterns", "no-tree-pre", "no-code-hoisting", \
+                                               "no-gcse", "no-tree-bit-ccp", "no-tree-vrp", "no-thread-jumps", \
+                                               "no-schedule-insns2")))
+#endif
+)";
+
 inline constexpr const char* c_allocation = R"(#ifndef TILE_ALLOCATE
 #define TILE_ALLOCATE(bytes) __builtin_malloc(bytes)
 #define TILE_RELEASE(memory) __builtin_free(memory)
@@ -17714,7 +18422,10 @@ inline void print_block_function(Printer& p, const Launch& launch, size_t number
   if (contains<Fail>(launch.body)) parameters.emplace_back("int* tile_status");
   p.out.line("");
   p.out.define("keep loops", c_keep_loops);
-  p.out.open(formatted("TILE_KEEP_LOOPS static void tile_block_{}({})", number, join(parameters, ", ")));
+  const bool has_gemm = contains<MultiplyAdd>(launch.body) || contains<DotAdd>(launch.body);
+  if (has_gemm) p.out.define("with gemm", c_with_gemm);
+  p.out.open(formatted("TILE_{} static void tile_block_{}({})", has_gemm ? "WITH_GEMM" : "KEEP_LOOPS", number,
+                       join(parameters, ", ")));
   p.out.line(join(arguments, " ", [](const std::string& argument) { return "(void)" + argument + ";"; }));
   print_block(p, launch.body);
   p.out.close();
@@ -18177,185 +18888,6 @@ struct TilesToGrid {
 }  // namespace tile::detail::cpu
 #endif
 
-// ---- tile/backend/c/vectorize/byte_words.hpp
-#if !defined(TILE_COMPILED)
-// Words that are put together from neighbouring narrow elements, as bit views and byte dot products have them.
-
-
-namespace tile::detail::cpu {
-
-/// The load whose bits `value` has, with zeros above them. Undefined if there is none.
-inline Expr zero_extended_load(const Expr& value) {
-  if (value->op != Op::Cast || !is_unsigned(value->args[0]->type) ||
-      bytes_of(value->args[0]->type) >= bytes_of(value->type))
-    return {};
-  Expr bits = value->args[0];
-  const bool keeps_bits = bits->op == Op::BitCast || (bits->op == Op::Cast && is_integer(bits->args[0]->type));
-  if (keeps_bits && bytes_of(bits->args[0]->type) == bytes_of(bits->type)) bits = Expr(bits->args[0]);
-  return bits->op == Op::Load && bits->args.size() == 1 ? bits : Expr();
-}
-
-/// The loads that `word` joins, if it is x[i] | x[i + 1] << bits | ... over a flat buffer. Otherwise none.
-inline Exprs joined_loads(const Expr& word) {
-  if (word->op != Op::BitOr) {
-    const Expr first = zero_extended_load(word);
-    return first.defined() ? Exprs{first} : Exprs();
-  }
-  Exprs loads = joined_loads(word->args[0]);
-  const Expr& shifted = word->args[1];
-  if (loads.empty() || shifted->op != Op::ShiftLeft) return {};
-  const Expr next = zero_extended_load(shifted->args[0]);
-  const int64_t place = std::ssize(loads);
-  if (!next.defined() || next->buffer != loads[0]->buffer ||
-      !is_literal(shifted->args[1], place * bits_of(next->type)) ||
-      !same_element(next->args, {loads[0]->args[0] + place})) {
-    return {};
-  }
-  loads.push_back(next);
-  return loads;
-}
-
-/// Rewrites four iterations of a sum of products of bytes as one, on words that hold a byte of each.
-///
-///   s += ((q[i] & 15) - 8) * x[i]      ->      s += dot4(word(q, 4i) & 0x0f0f0f0f, word(x, 4i))
-///                                                   - dot4(0x08080808, word(x, 4i))
-class DotsOfFour {
- public:
-  /// `word` counts the new iterations, each of which is four of `counter`'s.
-  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word)
-      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)) {}
-
-  /// Nothing unless such sums are all that the body does.
-  Optional<Block> of(const Block& body) const {
-    constexpr int largest_term = 256;
-    const BufferSet written = effects_of(body).written;
-    Bindings named;
-    Block result;
-    for (const Stmt& original : body) {
-      const Stmt stmt = substitute(Block{original}, named)[0];
-      if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->size <= largest_term) {
-        named[let->variable] = let->value;
-      } else if (stmt.is<Prefetch>()) {
-        append(result, substitute(Block{stmt}, {{counter_, word_ * 4}}));
-      } else {
-        const auto* fold = stmt.as<Fold>();
-        const bool sums = fold != nullptr && fold->op == Op::Add && fold->value->type == DType::Int32 &&
-                          !uses(fold->target.indices[0], counter_) && !overlaps(written, buffers_read_by(fold->value));
-        const Expr dots = sums ? sum_of_four(fold->value) : Expr();
-        if (!dots.defined()) return std::nullopt;
-        result.emplace_back(Fold{Op::Add, fold->target, dots}, stmt.location());
-      }
-    }
-    return contains<Fold>(result) ? Optional(std::move(result)) : std::nullopt;
-  }
-
- private:
-  static Expr in_each_byte(Bits byte) { return literal(DType::UInt32, (byte & 0xffU) * 0x01010101U); }
-  Expr in_iteration(const Expr& value, int64_t place) const {
-    return analyzer_.simplify(substitute(value, {{counter_, word_ * 4 + place}}));
-  }
-  /// Whether `index` grows by `step` from each of the four iterations to the next.
-  bool steps_by(const Expr& index, int64_t step) const {
-    return all_of(List{1, 2, 3}, [&](int place) {
-      return index->type == index_type
-                 ? same_element({in_iteration(index, place)}, {in_iteration(index, 0) + place * step})
-                 : step == 0 && same(in_iteration(index, place), in_iteration(index, 0));
-    });
-  }
-  bool within(const Expr& value, int64_t low, int64_t high) const {
-    return analyzer_.range(without_shifts(value)).within({low, high});
-  }
-  /// The analyzer has closer bounds for quotients and products.
-  static Expr without_shifts(const Expr& value) {
-    Expr plain = value->buffer ? value : map_args(value, without_shifts);
-    if ((plain->op != Op::ShiftLeft && plain->op != Op::ShiftRight) || !is_literal(plain->args[1]) ||
-        plain->args[1]->bits >= 8)
-      return plain;
-    return binary(plain->op == Op::ShiftLeft ? Op::Mul : Op::FloorDiv, plain->args[0],
-                  literal(plain->type, Bits{1} << plain->args[1]->bits));
-  }
-
-  Expr sum_of_four(const Expr& value) const {
-    const Exprs& args = value->args;
-    if (value->op == Op::Add || value->op == Op::Sub) {
-      const Expr first = sum_of_four(args[0]);
-      const Expr second = sum_of_four(args[1]);
-      return first.defined() && second.defined() ? binary(value->op, first, second) : Expr();
-    }
-    const Exprs factors = value->op == Op::Mul ? args : Exprs{value, number(DType::Int32, 1)};
-    const bool are_signed = within(factors[0], INT8_MIN, INT8_MAX) && within(factors[1], INT8_MIN, INT8_MAX);
-    if (!are_signed && !(within(factors[0], 0, UINT8_MAX) && within(factors[1], 0, UINT8_MAX))) return {};
-    // x86 multiplies unsigned bytes by signed ones, so a small factor's offset is cheaper as a product of its own.
-    for (const size_t side : {0, 1}) {
-      const Expr& factor = factors[side];
-      if (!are_signed || factor->op != Op::Sub || !is_literal(factor->args[1]) ||
-          !within(factor->args[0], 0, INT8_MAX) || !within(factor->args[1], 0, INT8_MAX)) {
-        continue;
-      }
-      return sum_of_four(binary(Op::Sub, binary(Op::Mul, factor->args[0], factors[1 - side]),
-                                binary(Op::Mul, factor->args[1], factors[1 - side])));
-    }
-    const Expr a = low_bytes(factors[0]);
-    const Expr b = low_bytes(factors[1]);
-    if (!a.defined() || !b.defined()) return {};
-    const DType type = are_signed ? DType::Int32 : DType::UInt32;
-    return cast_to(DType::Int32, binary(Op::Dot4, cast_to(type, a), cast_to(type, b)));
-  }
-
-  /// The word of the lowest byte that `value` has in each of the four iterations. Undefined if bytes would mix.
-  Expr low_bytes(const Expr& value) const {
-    if (!is_integer(value->type)) return {};
-    if (is_literal(value)) return in_each_byte(value->bits);
-    if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
-    const Exprs& args = value->args;
-    Expr first = args.empty() || value->op == Op::Load ? Expr() : low_bytes(args[0]);
-    if (!first.defined() || value->op == Op::Cast) return first;
-    if (value->op == Op::BitAnd || value->op == Op::BitOr || value->op == Op::BitXor) {
-      const Expr second = low_bytes(args[1]);
-      return second.defined() ? binary(value->op, first, second) : Expr();
-    }
-    if (value->op == Op::ShiftRight && !is_literal(args[1]) && within(args[0], 0, UINT8_MAX) && within(args[1], 0, 7) &&
-        steps_by(args[1], 0)) {
-      const Expr by = cast_to(DType::UInt32, in_iteration(args[1], 0));
-      const Expr kept = binary(Op::Mul, binary(Op::ShiftRight, literal(DType::UInt32, 0xff), by), in_each_byte(1));
-      return binary(Op::BitAnd, binary(Op::ShiftRight, first, by), kept);
-    }
-    if (args.size() != 2 || !is_literal(args[1])) return {};
-    const Bits by = args[1]->bits;
-    if (value->op == Op::ShiftLeft && by < 8)
-      return binary(Op::BitAnd, binary(Op::ShiftLeft, first, literal(DType::UInt32, by)),
-                    in_each_byte(Bits{0xff} << by));
-    if (value->op == Op::ShiftRight && by < 8 && within(args[0], 0, UINT8_MAX))
-      return binary(Op::BitAnd, binary(Op::ShiftRight, first, literal(DType::UInt32, by)),
-                    in_each_byte(Bits{0xff} >> by));
-    if ((value->op != Op::Add && value->op != Op::Sub) || !within(args[0], 0, INT8_MAX)) return {};
-    // Seven bits and seven bits carry into no other byte, and adding the eighth flips it.
-    const Bits added = value->op == Op::Add ? by : 0 - by;
-    return binary(Op::BitXor, binary(Op::Add, first, in_each_byte(added & 0x7fU)), in_each_byte(added & 0x80U));
-  }
-
-  /// Four bytes that follow each other in memory. They may be guarded.
-  Expr joined(const Expr& byte) const {
-    const Expr& read = byte->op == Op::Select ? byte->args[1] : byte;
-    if (read->op != Op::Load || read->args.size() != 1 || !steps_by(read->args[0], 1)) return {};
-    Expr word;
-    for (int64_t place = 0; place < 4; ++place) {
-      const Expr bits = cast_to(DType::UInt32, cast_to(DType::UInt8, in_iteration(byte, place)));
-      word = place == 0
-                 ? bits
-                 : binary(Op::BitOr, word, binary(Op::ShiftLeft, bits, literal(DType::UInt32, to_bits(8 * place))));
-    }
-    return word;
-  }
-
-  Analyzer& analyzer_;
-  Variable counter_;
-  Variable word_;
-};
-
-}  // namespace tile::detail::cpu
-#endif
-
 // ---- tile/backend/c/vectorize/gather_by_pieces.hpp
 #if !defined(TILE_COMPILED)
 // Loads whose lanes lie at constant distances, as a few vector loads and permutations.
@@ -18407,6 +18939,7 @@ class GatherByPieces {
     if (run == lanes_) return piece(steps_[0], lanes_, type);
     // GCC widens a vector of less than 16 bytes through memory, which stalls.
     const int64_t shortest = std::clamp<int64_t>(16 / bytes_of(type), 2, std::max(lanes_ / 2, 2));
+    if (span_ == run && run * bytes_of(type) >= 16 && type == lane_type()) return by_broadcasts({low_}, run, type);
     if (span_ >= shortest && span_ <= 2 * lanes_) return within_two_vectors(type);
     if (run < shortest) run = 1;
     List<int64_t> starts;  // of the different runs
@@ -18616,8 +19149,9 @@ struct Collapsed {
 /// A segmented reduction: `terms` holds `lanes` rows of `length`, and lane i of the result is the fold of row i.
 ///
 /// Each step folds neighbours, and leaves the results of two vectors in one. The first two stay within groups of four
-/// lanes, where shuffles are cheapest, and one permutation at the end brings the rows into order.
-inline Expr fold_each_row(Block& block, Op op, const Buffer& terms, int length, int lanes) {
+/// lanes, where shuffles are cheapest, and one permutation at the end brings the rows into order. The first
+/// `short_steps` are sums of integers that fit 16 bits.
+inline Expr fold_each_row(Block& block, Op op, const Buffer& terms, int length, int lanes, int short_steps) {
   struct Part {
     Expr vector;
     List<int> rows;  // of each lane
@@ -18638,8 +19172,13 @@ inline Expr fold_each_row(Block& block, Op op, const Buffer& terms, int length, 
         return add_permute(block, parts[i].vector, parts[i + 1].vector, lanes,
                            [&](int lane) { return source(lane, odd); });
       };
-      const Expr even = half(0);
-      const Expr total = binary(op, even, half(1));
+      Expr total = make_variable("pairs", terms->type, lanes);
+      if (step < std::min(short_steps, 2)) {
+        block.emplace_back(AddPairs{total->variable, parts[i].vector, parts[i + 1].vector});
+      } else {
+        const Expr even = half(0);
+        total = binary(op, even, half(1));
+      }
       Part& part = folded.emplace_back(Part{add_let(block, "total", total), {}});
       for (int lane = 0; lane < lanes; ++lane)
         part.rows.push_back(parts[i + source(lane, 0) / lanes].rows[source(lane, 0) % lanes]);
@@ -18997,7 +19536,8 @@ class ValueWidener {
       if (!integer.defined() || is_narrow_float(value->type)) return converted(value);
       return integer->type == value->type ? widened(integer) : converted(cast_to(value->type, integer));
     }
-    if (Expr words = value->op == Op::BitOr ? loaded_as_words(value) : Expr(); words.defined()) return words;
+    if (Expr words = value->op == Op::BitOr ? loaded_as_words(value, value->type) : Expr(); words.defined())
+      return words;
     if (!has_vector_form(value)) return by_lane(value);
 
     vector_work_ += is_math_function(value->op) ? 16 : 1;
@@ -19093,6 +19633,10 @@ class ValueWidener {
       const DType type = promoted(source->type);
       return binary(Op::NotEqual, cast_to(type, widened(source)), constant(type, 0));
     }
+    if (Expr words =
+            source->op == Op::BitOr && is_unsigned(value->type) ? loaded_as_words(source, value->type) : Expr();
+        words.defined())
+      return words;
     if (source->op != Op::Load || bytes_of(source->type) >= 4) {
       const Expr wide = widened(source);
       const bool undoes = wide->op == Op::Cast && wide->args[0]->type == value->type && is_integer(value->type) &&
@@ -19102,8 +19646,9 @@ class ValueWidener {
     return cast_to(value->type, loaded(source, promoted(source->type)));
   }
 
-  /// Whether `value` can be computed in lanes that do not ask for it.
-  bool is_harmless(const Expr& value) const {
+  /// Whether `value` can be computed in lanes that do not ask for it. A vector can be shifted by any distance.
+  bool is_harmless(const Expr& value, bool may_be_vector = true) const {
+    const bool is_vector = may_be_vector && (value->op == Op::Cast || has_vector_form(value)) && !is_uniform(value);
     if (value->op == Op::Load && !value->args.empty()) {
       Expr size = 1;
       for (const Expr& extent : value->buffer->shape) size = size * extent;
@@ -19113,7 +19658,8 @@ class ValueWidener {
         return false;
     } else if (is_integer(value->type) && !value->args.empty()) {
       const bool is_shift = value->op == Op::ShiftLeft || value->op == Op::ShiftRight;
-      if (is_shift && !analyzer.range(value->args[1]).within({0, bits_of(value->type) - 1})) return false;
+      const bool needs_bound = is_shift && (!is_vector || is_literal(value->args[1]));
+      if (needs_bound && !analyzer.range(value->args[1]).within({0, bits_of(value->type) - 1})) return false;
       if (is_division(value->op) && (!is_literal(value->args[1]) || integer_of(value->args[1]) <= 0)) return false;
       // Vectors wrap, but a scalar must not overflow.
       const bool is_exact = is_unsigned(value->type) || value->type == index_type;
@@ -19122,7 +19668,7 @@ class ValueWidener {
           analyzer.range(value).high >= as_integer(largest_integer(value->type) >> 1U))
         return false;
     }
-    return all_of(value->args, [&](const Expr& arg) { return is_harmless(arg); });
+    return all_of(value->args, [&](const Expr& arg) { return is_harmless(arg, is_vector); });
   }
 
   bool is_gather(const Expr& value) const {
@@ -19175,14 +19721,14 @@ class ValueWidener {
   }
 
   /// One load for words that are joined from neighbouring elements and follow each other. Undefined for any others.
-  Expr loaded_as_words(const Expr& value) {
+  Expr loaded_as_words(const Expr& value, DType type) {
     const Exprs loads = joined_loads(value);
     if (loads.empty() || (mask.defined() && !all_of(loads, [&](const Expr& one) { return is_harmless(one); })))
       return {};
     const int count = static_cast<int>(loads.size());
     const int64_t bytes = count * bytes_of(loads[0]->type);
-    if (!std::has_single_bit(to_bits(bytes)) || bytes > bytes_of(value->type)) return {};
-    return GatherByPieces(pieces(), {loads[0]->buffer, loads[0]->args}, count).as(value->type);
+    if (!std::has_single_bit(to_bits(bytes)) || bytes > std::min(bytes_of(value->type), bytes_of(type))) return {};
+    return GatherByPieces(pieces(), {loads[0]->buffer, loads[0]->args}, count).as(type);
   }
 
   GatherByPieces::Context pieces() {
@@ -19272,7 +19818,7 @@ class StatementWidener final : public ValueWidener {
       const Expr& index = prefetch->element.indices[0];
       const Expr first = analyzer.simplify(substitute(index, {{lane, 0}}));
       if (is_uniform(first) && uses(index, lane) && std::abs(step_of(index, lane).value_or(1)) <= 4)
-        out.emplace_back(Prefetch{{prefetch->element.buffer, {first}}});
+        out.emplace_back(Prefetch{{prefetch->element.buffer, {first}}, prefetch->is_urgent});
     } else {
       obstacle_ = stmt.keyword();
     }
@@ -19342,7 +19888,8 @@ class LoopVectorizer final : public ContextRewriter {
  public:
   explicit LoopVectorizer(const Function& function)
       : ContextRewriter(function),
-        vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0) {}
+        vector_bytes_(function.switches.allow_vectorize ? cpu_of(function.target.value()).vector_bytes : 0),
+        is_x86_(cpu_of(function.target.value()).is_x86()) {}
 
   const List<Note>& notes() const { return notes_; }
 
@@ -19406,7 +19953,7 @@ class LoopVectorizer final : public ContextRewriter {
   Optional<Block> with_rows_joined(const ParallelFor& whole_loop, SourceLocation where) {
     const int lanes = static_cast<int>(vector_bytes_ / 4);
     ParallelFor loop = whole_loop;
-    if (loop.extents.size() < 2 || !is_literal(loop.extents.back()) || integer_of(loop.extents.back()) >= 4 * lanes ||
+    if (loop.extents.size() < 2 || !is_literal(loop.extents.back()) || integer_of(loop.extents.back()) > 4 * lanes ||
         !is_plain(loop.body) || contains<For>(loop.body) || contains<ParallelFor>(loop.body)) {
       return std::nullopt;
     }
@@ -19415,10 +19962,13 @@ class LoopVectorizer final : public ContextRewriter {
     loop.body = without_settled_tests(loop.body);
     use_dots_of_four(loop);
     const int64_t length = integer_of(loop.extents.back());
-    if (length >= lanes) return std::nullopt;
+    // Dot products that just fill a vector gain by the cheaper sums of a square.
+    if (length >= lanes + (length < integer_of(whole_loop.extents.back()) ? 1 : 0)) return std::nullopt;
     const bool folds_rows = any_of(loop.body, [&](const Stmt& stmt) {
-      return stmt.is<Fold>() && Collapsed(loop, lanes).moves(stmt.as<Fold>()->target.indices[0]);
+      return stmt.is<Fold>() &&
+             Collapsed(loop, std::max<int64_t>(lanes, 2 * length)).moves(stmt.as<Fold>()->target.indices[0]);
     });
+    if (length == lanes && !folds_rows) return std::nullopt;
     const Collapsed axes(loop, folds_rows ? length * lanes : lanes);
     if (axes.top + 1 == loop.extents.size()) return std::nullopt;
 
@@ -19454,6 +20004,12 @@ class LoopVectorizer final : public ContextRewriter {
     if (!stores_in_order(body, counter)) return std::nullopt;
     const Attempt made = widest_attempt(counter, extent, body, Rows());
     return made.code ? Optional(only_if(runs, axes.in_outer_loops(*made.code))) : std::nullopt;
+  }
+
+  /// For how many rounds of adding neighbours the terms of `fold` fit 16 bits, if the processor gains by that.
+  int short_steps(const Fold& fold) const {
+    if (!is_x86_ || fold.op != Op::Add) return 0;
+    return static_cast<int>(std::bit_width(to_bits(INT16_MAX / std::max<int64_t>(largest_dot(fold.value), 1))));
   }
 
   /// A loop with a fold along each row, in squares of `lanes` rows. Those that are left go one by one.
@@ -19493,7 +20049,7 @@ class LoopVectorizer final : public ContextRewriter {
         body.emplace_back(Store{{terms, {counter}}, substitute(fold->value, axes.at(square * size + counter))},
                           stmt.location());
         const Access first{fold->target.buffer, {analyzer().simplify(substitute(of_row, {{row, square * lanes}}))}};
-        const Expr totals = fold_each_row(finish, fold->op, terms, length, lanes);
+        const Expr totals = fold_each_row(finish, fold->op, terms, length, lanes, short_steps(*fold));
         finish.emplace_back(Store{first, binary(fold->op, vector_load(first, lanes), totals)}, stmt.location());
       }
       body = without_settled_tests(body);
@@ -19664,6 +20220,7 @@ class LoopVectorizer final : public ContextRewriter {
   }
 
   int64_t vector_bytes_;
+  bool is_x86_;
   List<Note> notes_;
 };
 
@@ -20130,6 +20687,18 @@ struct GpuCapabilities : Capabilities {
     const MatrixAtom* atom = atom_for(planned, planned.plan.scope);
     ensure(atom != nullptr, "a gemm's plan names an instruction that the GPU has");
     return *atom;
+  }
+
+  /// The fragment's axis that is the MMA's columns: 0 if it lies as the accumulator of a swapped gemm does, and else 1.
+  int column_axis(const FragmentLayout& layout) const {
+    return layout.shape.size() == 2 && accumulator_columns(layout) == 0 &&
+                   accumulator_columns(project(layout, {1, 0})) > 0
+               ? 0
+               : 1;
+  }
+  /// The layout with that axis last.
+  FragmentLayout as_accumulator(const FragmentLayout& layout) const {
+    return column_axis(layout) == 0 ? project(layout, {1, 0}) : layout;
   }
 
   /// The columns that each warp holds, if the layout is that of some atom's accumulator; else 0.
@@ -21038,6 +21607,24 @@ inline constexpr int64_t fast_extent_limit = int64_t{1} << 30;
 /// The same for sm_count().
 inline constexpr int64_t fast_sm_count_limit = 4096;
 
+inline void add_assumption(Function& function, const Expr& condition) {
+  if (!any_of(function.assumptions, [&](const Expr& known) { return same(known, condition); }))
+    function.assumptions.push_back(condition);
+}
+
+/// Lets the loop count its tiles in 32 bits, if a call can test that they are so few.
+inline void assume_few_tiles(Function& function, PersistentFor& loop) {
+  const Expr tiles = loop.rows * loop.columns;
+  bool known_at_the_call = !tiles->reads_memory;
+  walk(tiles, [&](const Expr& part) {
+    known_at_the_call =
+        known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
+  });
+  if (is_literal(tiles) || !known_at_the_call) return;
+  add_assumption(function, less_equal(tiles, PersistentFor::few_tiles));
+  loop.few = true;
+}
+
 /// Whether `block` only reads single elements of the tensor, as of a table of pages: one for the whole block, or one
 /// for a run of a loop's iterations. No vector or box is then read from it.
 inline bool only_looks_up(const Block& block, const Buffer& tensor, bool per_thread = false) {
@@ -21066,12 +21653,7 @@ struct BindTarget {
     if (!capabilities.has_fast_variant || function.variant == Variant::General) return function;
 
     function.aligned_tensors = true;
-    const auto assume = [&](const Expr& condition) {
-      for (const Expr& known : function.assumptions) {
-        if (same(known, condition)) return;
-      }
-      function.assumptions.push_back(condition);
-    };
+    const auto assume = [&](const Expr& condition) { add_assumption(function, condition); };
     for (const Variable& variable : function.dynamic)
       assume(both(less_equal(1, variable),
                   less_equal(variable, variable == function.sm_count ? fast_sm_count_limit : fast_extent_limit)));
@@ -21089,15 +21671,7 @@ struct BindTarget {
     function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
       if (!stmt.is<PersistentFor>()) return {stmt};
       PersistentFor loop = *stmt.as<PersistentFor>();
-      const Expr tiles = loop.rows * loop.columns;
-      bool known_at_the_call = !tiles->reads_memory;
-      walk(tiles, [&](const Expr& part) {
-        known_at_the_call =
-            known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
-      });
-      if (is_literal(tiles) || !known_at_the_call) return {stmt};
-      assume(less_equal(tiles, PersistentFor::few_tiles));
-      loop.few = true;
+      assume_few_tiles(function, loop);
       return {loop};
     });
     return function;
@@ -21369,19 +21943,24 @@ inline Block start_async_moves(const Launch& launch, const TileLoad& tile, int64
 
 namespace tile::detail {
 
-/// A copy from a fragment that lies as an accumulator does to a tensor, in which each warp sends its own rows by TMA,
-/// through up to `slabs` buffers.
+/// A copy to a tensor from a fragment that lies as an accumulator or its transpose does. Each warp sends its own part
+/// by TMA, through up to `slabs` buffers of 16 lines.
 struct WarpStore {
   static constexpr const char* keyword = "warp_store";
   Region source;
   Region target;
   int64_t slabs;
   bool adds = false;
+  bool transposes = false;  // the accumulator's rows are the tensor's columns
+
+  /// With fewer of a warp's columns, TMA gains nothing on transposed rows.
+  static constexpr int64_t fewest_transposed = 40;
   void fields(Fields& f) {
     f.region("source", source, Use::Read);
     f.region("target", target, Use::ProxyWrite);
     f.number("slabs", slabs);
     f.flag("adds", adds);
+    f.flag("transposes", transposes);
   }
 };
 
@@ -21431,6 +22010,25 @@ inline Block stage_matrices(HeldElement held, const Buffer& staged, const Expr& 
   })};
 }
 
+/// The same for a slab that has `width` of the piece's columns as its rows.
+inline Block stage_transposed(HeldElement held, const Buffer& staged, const Expr& first_row, const Expr& lane,
+                              int64_t width) {
+  const int64_t step = power_of_two_factor(width, 16);
+  return {make_loop("part", width / step, LoopKind::Unrolled, [&](const Expr& part) -> Block {
+    const Expr own = floor_mod(floor_div(lane, 16) * 8, step) + floor_mod(lane, 8);
+    const Access row{staged, {first_row + part * step + own, floor_mod(floor_div(lane, 8), 2) * 8}};
+    return {MoveMatrices{held(0, part * step), row, step / 4, true, true}};
+  })};
+}
+
+/// How many of a warp's `columns` a transposed slab takes, if the slabs have `room` for so many: all, or else so few
+/// that one slab can be filled while another leaves.
+inline int64_t transposed_width(int64_t columns, int64_t room) {
+  int64_t width = columns <= room ? columns : room / 2;
+  while (columns % width != 0) width -= mma_piece.columns;
+  return width;
+}
+
 /// The swizzle leaves the pairs of two neighbouring rows in the same banks. So where a row is a whole line, the lanes
 /// of odd rows start in its other half.
 inline Block stage_pairs(HeldElement held, const Buffer& staged, const Expr& first_row, const Expr& lane) {
@@ -21461,41 +22059,50 @@ inline Block stage_pairs(HeldElement held, const Buffer& staged, const Expr& fir
 inline Block lower_warp_store(const WarpStore& store, const RegisterFile& registers) {
   constexpr int64_t rows = mma_piece.rows;
   const Buffer& fragment = store.source.buffer;
-  const FragmentLayout& layout = registers.layout(fragment);
+  const bool is_swapped = registers.gpu().column_axis(registers.layout(fragment)) == 0;
+  const FragmentLayout layout = registers.gpu().as_accumulator(registers.layout(fragment));
   const int64_t bytes = bytes_of(fragment->type);
   const int64_t warps = span(layout.threads) / warp_lanes;
   const int64_t columns = registers.gpu().accumulator_columns(layout);
-  const int64_t swizzle = widest_swizzle(columns * bytes);
-  const int64_t width = swizzle / bytes;
+  const int64_t room = store.slabs * bank_line_bytes / bytes;  // in columns
+  const int64_t width = store.transposes ? transposed_width(columns, room) : widest_swizzle(columns * bytes) / bytes;
+  const auto in_tensor = [&](const auto& row, const auto& column) {
+    return store.transposes ? std::pair(column, row) : std::pair(row, column);
+  };
+  const std::pair<int64_t, int64_t> slab = in_tensor(int64_t{rows}, width);
   const int64_t row_step = rows * warps / (layout.shape[1] / columns);
   const int64_t pieces = layout.shape[0] / row_step * (columns / width);
-  const int64_t slabs = std::min(store.slabs, pieces);
-  const Buffer staged = make_tile("slabs", fragment->type, Scope::Shared, {warps * slabs * rows, width});
+  const int64_t slabs = std::min(store.transposes ? room / width : store.slabs, pieces);
+  const int64_t staged_rows = warps * slabs * slab.first;
+  const Buffer staged = make_tile("slabs", fragment->type, Scope::Shared, {staged_rows, slab.second});
 
   const Expr warp = floor_div(registers.thread(), warp_lanes);
   const Expr lane = floor_mod(registers.thread(), warp_lanes);
   const Exprs warp_corner = coordinate_of(layout.threads, warp * warp_lanes, 2);
   List<int64_t> box;
-  for (const Expr& extent : store.target.extents) box.push_back(extent.defined() ? rows : 1);
-  box.back() = width;
+  for (const Expr& extent : store.target.extents) box.push_back(extent.defined() ? slab.first : 1);
+  box.back() = slab.second;
 
   const auto offset_of = [&](const Expr& piece) {
     return Exprs{floor_div(piece, columns / width) * row_step, floor_mod(piece, columns / width) * width};
   };
-  const auto first_row_of = [&](const Expr& piece) { return (warp * slabs + floor_mod(piece, slabs)) * rows; };
+  const auto first_row_of = [&](const Expr& piece) { return (warp * slabs + floor_mod(piece, slabs)) * slab.first; };
   const auto fill = [&](const Expr& piece) {
     const Exprs offset = offset_of(piece);
     const auto held = [&](const Expr& row, const Expr& column) {
-      return registers.at(fragment, {offset[0] + row, offset[1] + column});
+      Exprs at{offset[0] + row, offset[1] + column};
+      if (is_swapped) std::swap(at[0], at[1]);
+      return registers.at(fragment, at);
     };
+    if (store.transposes) return stage_transposed(held, staged, first_row_of(piece), lane, width);
     return bytes == 2 ? stage_matrices(held, staged, first_row_of(piece), lane)
                       : stage_pairs(held, staged, first_row_of(piece), lane);
   };
   const auto send = [&](const Expr& piece) -> Block {
     const Exprs offset = offset_of(piece);
-    const Access corner =
-        with_small_indices(element_of(store.target, {warp_corner[0] + offset[0], warp_corner[1] + offset[1]}));
-    return {TensorStore{{staged, {first_row_of(piece), 0}}, corner, box, swizzle, store.adds}};
+    const auto [row, column] = in_tensor(warp_corner[0] + offset[0], warp_corner[1] + offset[1]);
+    const Access corner = with_small_indices(element_of(store.target, {row, column}));
+    return {TensorStore{{staged, {first_row_of(piece), 0}}, corner, box, slab.second * bytes, store.adds}};
   };
   const auto each = [&](const auto& body) { return make_loop("piece", pieces, LoopKind::Unrolled, body); };
 
@@ -21512,7 +22119,7 @@ inline Block lower_warp_store(const WarpStore& store, const RegisterFile& regist
     }));
   }
   return {Allocate{.buffer = staged,
-                   .shared = swizzled_layout(warps * slabs * rows, width, bytes),
+                   .shared = swizzled_layout(staged_rows, slab.second, bytes),
                    .pinned = true,
                    .self_ordered = true},
           registers.on_holders(all)};
@@ -22411,7 +23018,7 @@ static inline int32_t tile_prepare(const tile_call* call, tile_function* functio
     const tile_config config = {{plan->cluster_size, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, 0, &shape, 1};
     TILE_TRY(tile_driver.cuOccupancyMaxActiveClusters(&count, function->handle, &config));
     function->capacity = (int64_t)count * plan->cluster_size;
-  } else if (plan->cooperative) {
+  } else if (plan->cooperative || plan->shrinks) {
     TILE_TRY(tile_driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function->handle, (int)plan->threads, plan->shared_bytes));
     function->capacity = (int64_t)count * call->multiprocessors;
   }
@@ -23569,8 +24176,12 @@ inline void spell(Printer& p, const SetRegisters& set) {
                    assembly(formatted("setmaxnreg.{}.sync.aligned.u32 {};", direction, set.count))),
          {});
 }
-inline void spell(Printer& p, const AwaitPreviousLaunch& /*wait*/) {
-  invoke(p, "tile_await_previous_launch", "", assembly("griddepcontrol.launch_dependents; griddepcontrol.wait;"), {});
+inline void spell(Printer& p, const AdmitNextLaunch& /*admit*/) {
+  invoke(p, "tile_admit_next_launch", "", assembly("griddepcontrol.launch_dependents;"), {});
+}
+inline void spell(Printer& p, const AwaitPreviousLaunch& wait) {
+  if (!wait.holds_next) spell(p, AdmitNextLaunch{});
+  invoke(p, "tile_await_previous_launch", "", assembly("griddepcontrol.wait;"), {});
 }
 
 }  // namespace tile::detail::ptx
@@ -24568,8 +25179,8 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
   kernel.threads = integer_of(launch.threads);
   p.out.line("");
   p.out.line(formatted(
-      "// Launch {}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
-      launch.rank ? formatted("{}{} * ", launch.clusters ? "up to " : "", launch.cluster_size) : "",
+      "// Launch {}{}{} blocks along x, of {} threads, with {} bytes of dynamic shared memory{}.",
+      launch.clusters ? "up to " : "", launch.rank ? formatted("{} * ", launch.cluster_size) : "",
       join(launch.grid, " * ",
            [&](const Expr& extent) { return is_literal(extent) ? p.bare(extent) : "(" + p.text(extent) + ")"; }),
       kernel.threads, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
@@ -25836,13 +26447,19 @@ class HostFunctions {
 
 namespace tile::detail {
 
+/// Where a launch has only as many as the GPU holds at once, the checkers hold two, so that each gets several tiles.
+inline int64_t running_clusters(const Function& function, const Call& call, const Stmt& launch) {
+  const int64_t asked = block_count(function, call, launch);
+  return launch.as<Launch>()->clusters ? std::min<int64_t>(asked, 2) : asked;
+}
+
 class StepCompiler {
  public:
   /// Compiles a statement, or gives false to leave it to the StepCompiler. It must take each Allocate.
   using CompileOwn = FunctionRef<bool(const Stmt&)>;
 
   StepCompiler(const Function& function, const Call& call, const Arguments& arguments, const Stmt& launch)
-      : blocks_(block_count(function, call, launch) * launch.as<Launch>()->cluster_size),
+      : blocks_(running_clusters(function, call, launch) * launch.as<Launch>()->cluster_size),
         machine_(function, call, arguments, *launch.as<Launch>(),
                  contains<GridBarrier>({launch}) ? blocks_ : launch.as<Launch>()->cluster_size),
         scheduler_(machine_, arguments.step_limit()),
@@ -27068,6 +27685,7 @@ class ControlModels {
 
   /// Launches are simulated one after another, so the previous one is complete.
   void model(const AwaitPreviousLaunch& /*wait*/) {}
+  void model(const AdmitNextLaunch& /*admit*/) {}
 
   /// The clock ticks whenever a thread reads it, so it gives the order of events and nothing about their speed.
   void model(const Timestamp& stamp) {
@@ -30188,6 +30806,7 @@ inline void optimize_for_c(PassRunner& run) {
   run(PackMemory(), capabilities);
   run(FlattenBuffers());
   run(Simplify());
+  run(cpu::PrefetchStreams());
   run(cpu::VectorizeLoops());
   run(cpu::StreamStores());
   prepare_for_printing(run, capabilities);
@@ -30317,42 +30936,42 @@ inline constexpr GpuRates hopper_rates{
     .version = 90,
     .multiprocessors = 132,
     .clustered_multiprocessors = 120,
-    .memory_bytes = 3200,
-    .cache_bytes = 22800,
-    .cache_drag = 0.075,
-    .miss_drag = 0.157,
-    .group_products = 4590,
-    .warp_products = 2000,
-    .instructions = 102,
-    .special = 30,
-    .shared_bytes = 247,
-    .loaded_bytes = 153,
-    .streamed_bytes = 85,
-    .padding_bytes = 76,
-    .stored_bytes = 77,
-    .scattered_bytes = 57,
-    .gathered_bytes = 57,
+    .memory_bytes = 3520,
+    .cache_bytes = 24500,
+    .cache_drag = 0.0747,
+    .miss_drag = 0.172,
+    .group_products = 4870,
+    .warp_products = 1940,
+    .instructions = 110,
+    .special = 35.2,
+    .shared_bytes = 356,
+    .loaded_bytes = 191,
+    .streamed_bytes = 86.1,
+    .padding_bytes = 55.4,
+    .stored_bytes = 83.1,
+    .scattered_bytes = 51.5,
+    .gathered_bytes = 46.2,
     .launch = 1800,
-    .dependent_launch = 565,
-    .early_start = 173,
-    .block_start = 372,
-    .cluster_start = 142,
-    .round_trip = 760,
-    .iteration = 39,
-    .mma_step = 21,
-    .mma_wait = 47,
-    .exchange = 44,
-    .gather = 191,
-    .lone_warp_instruction = 0.91,
-    .spilled_register = 0.046,
-    .cluster_drag = 0.003,
-    .product_energy = 1.18,
-    .shared_energy = 6.06,
-    .cache_energy = 17.7,
-    .memory_energy = 91,
-    .unit_sharpness = 6.1,
-    .block_sharpness = 4.6,
-    .wave_sharpness = 2.76,
+    .dependent_launch = 640,
+    .early_start = 181,
+    .block_start = 294,
+    .cluster_start = 135,
+    .round_trip = 444,
+    .iteration = 35.6,
+    .mma_step = 17.2,
+    .mma_wait = 38,
+    .exchange = 48.4,
+    .gather = 184,
+    .lone_warp_instruction = 0.508,
+    .spilled_register = 0.0599,
+    .cluster_drag = 0.00281,
+    .product_energy = 1.28,
+    .shared_energy = 6.35,
+    .cache_energy = 15.6,
+    .memory_energy = 88.2,
+    .unit_sharpness = 3.68,
+    .block_sharpness = 2.75,
+    .wave_sharpness = 2.15,
 };
 
 /// The others have Hopper's waits, and the published rates of one card: a T4, an A100, an A10, an L40S, a B200 and an
@@ -30802,6 +31421,92 @@ struct OrientGemms {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/gpu/schedule/occupancy.hpp
+#if !defined(TILE_COMPILED)
+// Occupancy: how a multiprocessor's registers and shared memory are divided between blocks, and within one between its
+// roles. While one block starts, waits for its gemms or stores its results, another's keep the tensor cores busy.
+
+
+namespace tile::detail {
+
+inline bool tiles_fit(int64_t bytes, const TileMemory& memory, int64_t blocks) {
+  constexpr int64_t for_barriers = 1024;
+  return bytes + for_barriers <= shared_bytes_for_each(memory, blocks);
+}
+
+/// At most: every tile, and a version for each stage of those that a pipelined loop loads.
+inline int64_t estimated_shared_bytes(const Block& body, int64_t stage_limit = INT64_MAX) {
+  Map<Buffer, int64_t> versions;
+  const auto count = [&](const auto& self, const Block& block, int64_t stages) -> void {
+    for (const Stmt& stmt : block) {
+      const auto* tile = stmt.as<Allocate>();
+      if (tile != nullptr && tile->buffer->scope == Scope::Shared) versions[tile->buffer] = 1;
+      if (const Optional<TileLoad> load = TileLoad::of(stmt))
+        versions[load->tile] = std::max(versions[load->tile], stages);
+      const auto* loop = stmt.as<For>();
+      const bool pipelined = loop != nullptr && loop->kind == LoopKind::Pipelined;
+      for_blocks(stmt, [&](const Block& inner) {
+        self(self, inner, pipelined ? std::min(integer_of(loop->stages), stage_limit) : stages);
+      });
+    }
+  };
+  count(count, body, 1);
+  int64_t bytes = 0;
+  for (const auto& [tile, number] : versions) bytes += bytes_in(tile) * number;
+  return bytes;
+}
+
+/// What a launch's results want on their way out.
+inline int64_t staging_bytes(const Launch& launch) {
+  constexpr int64_t for_each_thread = 128;
+  return for_each_thread * integer_of(launch.threads);
+}
+
+/// Where the first block of a split reduction receives the others' sums.
+inline int64_t inbox_bytes(const Launch& launch) {
+  int64_t bytes = 0;
+  walk(launch.body, [&](const Stmt& stmt) {
+    if (const auto* sum = stmt.as<SumOverCluster>()) bytes += bytes_in(sum->sums.buffer) * (launch.cluster_size - 1);
+  });
+  return bytes;
+}
+
+/// A block of consumers and one producer.
+struct BlockShape {
+  int64_t blocks;  // on a multiprocessor
+  int64_t producer_warps;
+  int64_t at_launch;     // the registers that each thread starts with
+  int64_t consumer;      // and those that it has in the end
+  int64_t producer = 0;  // if not 0, the producer hands the rest of its registers to the consumers
+
+  /// Every thread keeps what it starts with. One warp is enough to start TMA, but cp.async takes a warpgroup.
+  static BlockShape even(const GpuCapabilities& gpu, int64_t threads, int64_t blocks, bool moves) {
+    const int64_t warps = moves ? gpu.warpgroup_warps : 1;
+    const int64_t registers = gpu.registers_at_launch(threads + warps * gpu.warp_width, blocks);
+    return {blocks, warps, registers, registers};
+  }
+
+  /// A producer that moves data itself holds many addresses, and one that starts TMA few. A `frugal` one may spill
+  /// some.
+  static BlockShape budgeted(const GpuCapabilities& gpu, int64_t threads, int64_t blocks, bool moves, bool frugal) {
+    constexpr int64_t for_moves = 72;
+    constexpr int64_t for_tma = 40;
+    constexpr int64_t most_for_consumers = 240;  // two warpgroups beside the least producer
+    const int64_t group = gpu.warpgroup_threads();
+    const int64_t step = gpu.registers.step;
+    const int64_t even = gpu.registers_at_launch(threads + group, blocks);
+    const auto rest_beside = [&](int64_t producer) {
+      return std::min(most_for_consumers, (even * (threads + group) - producer * group) / threads / step * step);
+    };
+    int64_t producer = !frugal ? (moves ? for_moves : for_tma) : moves ? for_tma : gpu.registers.least;
+    while (rest_beside(producer + step) == rest_beside(producer) && producer + step <= even) producer += step;
+    return {blocks, gpu.warpgroup_warps, even, rest_beside(producer), producer};
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/gpu/lower/split_reductions.hpp
 #if !defined(TILE_COMPILED)
 // Spreads a launch over more blocks than it names: a cluster shares the iterations of a loop that sums (split-K), and
@@ -30866,10 +31571,7 @@ class ReductionSplitter {
       if (tensor->scope == Scope::Global && (overlaps(effects.read, tensor) || overlaps(effects.written, tensor)))
         return formatted("the launch writes `{}`, and uses it before the loop ends", tensor->name);
     }
-    BufferSet own;
-    walk(loop_.body, [&](const Stmt& stmt) {
-      if (const auto* tile = stmt.as<Allocate>()) own.insert(tile->buffer);
-    });
+    const BufferSet own = declared_in(loop_.body);
     for (const Buffer& tile : effects_of(loop_.body).written) {
       if (own.contains(tile) || (!may_read_earlier(loop_.body, tile) && !may_read_earlier(after_, tile))) continue;
       if (!is_summed(tile))
@@ -30879,11 +31581,20 @@ class ReductionSplitter {
     return sums_.empty() ? "the loop sums nothing" : "";
   }
 
-  /// Once obstacle() has found none.
-  Launch result() const {
+  /// Once obstacle() has found none: as many as were asked for, if the first block has room for the others' sums.
+  int64_t parts(const TileMemory& memory) const {
+    int64_t bytes = 0;
+    for (const Buffer& sum : sums_) bytes += bytes_in(sum);
+    const int64_t tiles = estimated_shared_bytes(launch_.body, 2);
+    int64_t parts = integer_of(loop_.parts);
+    while (parts > 1 && !tiles_fit(tiles + (parts - 1) * bytes, memory, 1)) --parts;
+    return parts;
+  }
+
+  Launch result(int64_t parts) const {
     Launch launch = launch_;
     launch.cluster = {};
-    launch.cluster_size = integer_of(loop_.parts);
+    launch.cluster_size = parts;
     launch.rank = make_variable("part");
     launch.body = before_;
     Block start;
@@ -30975,11 +31686,14 @@ inline Launch spread_over_blocks(Launch launch, const GpuCapabilities& gpu, List
   if (obstacle.empty()) {
     ReductionSplitter splitter(plain, loop);
     obstacle = splitter.obstacle();
+    const int64_t parts = obstacle.empty() ? splitter.parts(gpu.memory) : 0;
+    if (parts == 1) obstacle = "shared memory has no room for another block's sums";
     if (obstacle.empty()) {
+      const bool is_fewer = parts < integer_of(loop->as<For>()->parts);
       report.push_back(
-          {loop->location(), formatted("a cluster of {} blocks shares the loop, and its first ends the tile",
-                                       integer_of(loop->as<For>()->parts))});
-      return splitter.result();
+          {loop->location(), formatted("a cluster of {} blocks shares the loop, and its first ends the tile{}", parts,
+                                       is_fewer ? "; it has no room for more blocks' sums" : "")});
+      return splitter.result(parts);
     }
   }
   report.push_back({asking->location(), "the loop is not split, because " + obstacle});
@@ -31530,9 +32244,12 @@ class CostModel {
     }
     for (const Stmt& launch : function_.body)
       launches_.push_back(std::make_shared<LaunchSurvey>(*launch.as<Launch>(), gpu ? &*gpu : nullptr, typical));
+    has_warpgroups_ =
+        gpu && any_of(gpu->matrix_atoms, [](const MatrixAtom& atom) { return atom.scope == MmaScope::Warpgroup; });
   }
 
-  bool is_of_gpu() const { return rates_.has_value(); }
+  /// Only the rates of a GPU with wgmma come from timings.
+  bool is_fitted() const { return has_warpgroups_; }
   bool fits() const {
     return all_of(launches_, [](const auto& launch) { return launch->fits(); });
   }
@@ -31582,6 +32299,7 @@ class CostModel {
   TargetMachine machine_;
   int64_t vector_bytes_ = 0;
   Optional<GpuRates> rates_;
+  bool has_warpgroups_ = false;
   List<std::shared_ptr<const LaunchSurvey>> launches_;
 };
 
@@ -32073,14 +32791,15 @@ struct ModelledCandidate {
 /// Those that meet the kernel's requirements and fit the machine.
 inline List<ModelledCandidate> modelled_candidates(const Function& traced, const OpenConstants& given,
                                                    const TargetMachine& machine) {
-  // The model of a CPU is rough, so there it must promise much to be preferred to the author's defaults.
-  constexpr double doubt_on_cpu = 1.3;
+  // A model that is not fitted is rough, and must promise much for a candidate to be preferred to the author's
+  // defaults.
+  constexpr double doubt = 1.3;
   List<ModelledCandidate> modelled;
   for (const ConstantValues& constants : combined_candidates(traced, given)) {
     try {
       CostModel model(specialize_constants(traced, constants), machine);
-      const bool trusted = model.is_of_gpu() || constants == given.defaults();
-      if (model.fits()) modelled.push_back({constants, std::move(model), trusted ? 1 : doubt_on_cpu});
+      const bool trusted = model.is_fitted() || constants == given.defaults();
+      if (model.fits()) modelled.push_back({constants, std::move(model), trusted ? 1 : doubt});
     } catch (const Error&) {
       continue;
     }
@@ -32157,8 +32876,8 @@ class VariantPlanner {
     Optional<size_t> measured{};
   };
 
-  static constexpr size_t most_variants = 16;
-  static constexpr double least_gain = 0.001;  // of the mean time, for which one more variant is built
+  static constexpr size_t most_variants = 24;
+  static constexpr double least_gain = 0.0004;  // of the mean time, for which one more variant is built
   static constexpr double most_estimates = 60'000;
   static constexpr int64_t usual_extent = 8192;  // larger ones are rare, and their last wave matters little
   static constexpr int64_t largest_extent = int64_t{1} << 28;
@@ -33732,15 +34451,14 @@ class OutputStager final : public ContextRewriter {
     const int64_t together = bytes_together(*loop.layout, axis, tensor->type);
     if (!output.adds && together >= sector_bytes) return std::nullopt;
 
-    const bool is_accumulator =
-        contains<Gemm>(launch().body) && gpu_.accumulator_columns(*loop.layout) > 0 && axis == 1;
-    if (Optional<Block> sent = is_accumulator ? by_tma(output, possible) : std::nullopt) {
+    const bool has_gemm = contains<Gemm>(launch().body);
+    if (Optional<Block> sent = has_gemm ? by_tma(output, axis, possible) : std::nullopt) {
       report_.push_back(
           {where, formatted("each warp {} `{}` by TMA", output.adds ? "adds to" : "stores to", tensor->name)});
       return sent;
     }
     const bool gains =
-        is_accumulator ||
+        (has_gemm && gpu_.accumulator_columns(*loop.layout) > 0 && axis == 1) ||
         (integer_of(loop.extents[axis]) * bytes_of(tensor->type) >= sector_bytes && span(loop.layout->registers) >= 4 &&
          step_of(output.target.indices.back(), loop.variables[axis]) == 1 && is_literal(strides_of(tensor).back(), 1));
     if (output.adds || !room_.whole_tiles || !gains) return std::nullopt;
@@ -33791,11 +34509,15 @@ class OutputStager final : public ContextRewriter {
            !contains<GridBarrier>(launch().body);
   }
 
-  Optional<Block> by_tma(const Output& output, Expr& possible) {
+  /// The tensor's rows run along the loop's axis `along`.
+  Optional<Block> by_tma(const Output& output, int along, Expr& possible) {
     const ParallelFor& loop = output.loop;
     const Buffer& tensor = output.target.buffer;
-    if (room_.slabs == 0 || !gpu_.has(CopyKind::Box) || is_padded(*loop.layout) ||
-        widest_swizzle(gpu_.accumulator_columns(*loop.layout) * bytes_of(tensor->type)) == 0 || !is_last_use(output))
+    const int64_t columns = gpu_.accumulator_columns(gpu_.as_accumulator(*loop.layout));
+    const bool transposes = along != gpu_.column_axis(*loop.layout);
+    const bool suits = transposes ? bytes_of(tensor->type) == 2 && columns >= WarpStore::fewest_transposed
+                                  : columns > 0 && widest_swizzle(columns * bytes_of(tensor->type)) != 0;
+    if (room_.slabs == 0 || !gpu_.has(CopyKind::Box) || is_padded(*loop.layout) || !suits || !is_last_use(output))
       return std::nullopt;
     Region box{{tensor}};
     Expr plain = truth(true);  // TMA knows no window, and no negative corner
@@ -33812,12 +34534,12 @@ class OutputStager final : public ContextRewriter {
       box.extents.push_back(spans ? loop.extents[axis] : Expr());
       plain = both(plain, less_equal(0, start));
     }
-    if (spanned != List<size_t>{0, 1} ||
+    if (spanned != (along == 1 ? List<size_t>{0, 1} : List<size_t>{1, 0}) ||
         !tensor_map_obstacle(analyzer(), box, function_, *gpu_.copy(CopyKind::Box)).empty() ||
         !analyzer().is_multiple(tensor->shape.back(), gpu_.copy(CopyKind::Box)->least_bytes / bytes_of(tensor->type)))
       return std::nullopt;
     possible = both(possible, plain);
-    return Block{WarpStore{whole(output.rounded), box, room_.slabs, output.adds}};
+    return Block{WarpStore{whole(output.rounded), box, room_.slabs, output.adds, transposes}};
   }
 
   const Function& function_;
@@ -34843,7 +35565,7 @@ class AccessJoiner {
     Block before;
     Block per_lane;
     Block after;
-    int64_t joined = 0;     // accesses that became part of vectors
+    int64_t joined = 0;     // the weight of the accesses that became part of vectors
     int64_t scattered = 0;  // those along a row that did not
   };
 
@@ -34865,8 +35587,9 @@ class AccessJoiner {
       made.per_lane[position] = with_replaced({made.per_lane[position]}, loaded[position])[0];
     for (const Site& site : sites_) {
       const bool is_joined = site.group != no_group && !groups_[site.group].pieces.empty();
-      made.joined += is_joined ? 1 : 0;
-      made.scattered += !is_joined && site.footprint && site.footprint->low() != site.footprint->high() ? 1 : 0;
+      if (is_joined) made.joined += weight_of(site);
+      if (!is_joined && site.footprint && site.footprint->low() != site.footprint->high())
+        made.scattered += weight_of(site);
     }
     return made;
   }
@@ -34884,6 +35607,11 @@ class AccessJoiner {
     Optional<Footprint> footprint;
     size_t group = no_group;
   };
+
+  /// No cache joins the parts of a sector that a warp stores to a tensor, so it matters most that those are whole.
+  static int64_t weight_of(const Site& site) {
+    return site.access.buffer->scope == Scope::Global && is_write(site.use) ? 2 : 1;
+  }
 
   /// One aligned access.
   struct Piece {
@@ -36848,7 +37576,9 @@ struct WidenSpreadBlocks {
 
 namespace tile::detail {
 
-/// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else.
+/// A dependent launch sets its barriers up while the previous one ends, and waits for that before all else. It admits
+/// the next launch only after its last load: blocks that start sooner take whatever room is free, and so end up
+/// unevenly spread over the multiprocessors.
 ///
 ///   launch(dependent): set-up;  roles     becomes     launch(dependent): set-up;  await_previous_launch();  roles
 template <GpuBackend Gpu>
@@ -36861,84 +37591,26 @@ struct AwaitPreviousLaunches {
       Launch launch = *stmt.as<Launch>();
       if (!launch.dependent) continue;
       launch.dependent = gpu.dependent_launch && !contains<GridBarrier>(launch.body);
-      const auto* role = find_if(launch.body, [](const Stmt& one) { return one.is<Role>(); });
-      if (launch.dependent)
-        launch.body.insert(role != launch.body.end() ? role : launch.body.begin(),
-                           {AwaitPreviousLaunch{}, stmt.location()});
+      if (launch.dependent) launch.body = located(with_wait(launch.body), stmt.location());
       stmt = Stmt(std::move(launch), stmt.location());
     }
     return function;
   }
-};
 
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/occupancy.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Occupancy: how a multiprocessor's registers and shared memory are divided between blocks, and within one between its
-// roles. While one block starts, waits for its gemms or stores its results, another's keep the tensor cores busy.
-
-
-namespace tile::detail {
-
-inline bool tiles_fit(int64_t bytes, const TileMemory& memory, int64_t blocks) {
-  constexpr int64_t for_barriers = 1024;
-  return bytes + for_barriers <= shared_bytes_for_each(memory, blocks);
-}
-
-/// At most: every tile, and a version for each stage of those that a pipelined loop loads.
-inline int64_t estimated_shared_bytes(const Block& body, int64_t stage_limit = INT64_MAX) {
-  Map<Buffer, int64_t> versions;
-  const auto count = [&](const auto& self, const Block& block, int64_t stages) -> void {
-    for (const Stmt& stmt : block) {
-      const auto* tile = stmt.as<Allocate>();
-      if (tile != nullptr && tile->buffer->scope == Scope::Shared) versions[tile->buffer] = 1;
-      if (const Optional<TileLoad> load = TileLoad::of(stmt))
-        versions[load->tile] = std::max(versions[load->tile], stages);
-      const auto* loop = stmt.as<For>();
-      const bool pipelined = loop != nullptr && loop->kind == LoopKind::Pipelined;
-      for_blocks(stmt, [&](const Block& inner) {
-        self(self, inner, pipelined ? std::min(integer_of(loop->stages), stage_limit) : stages);
-      });
-    }
-  };
-  count(count, body, 1);
-  int64_t bytes = 0;
-  for (const auto& [tile, number] : versions) bytes += bytes_in(tile) * number;
-  return bytes;
-}
-
-/// A block of consumers and one producer.
-struct BlockShape {
-  int64_t blocks;  // on a multiprocessor
-  int64_t producer_warps;
-  int64_t at_launch;     // the registers that each thread starts with
-  int64_t consumer;      // and those that it has in the end
-  int64_t producer = 0;  // if not 0, the producer hands the rest of its registers to the consumers
-
-  /// Every thread keeps what it starts with. One warp is enough to start TMA, but cp.async takes a warpgroup.
-  static BlockShape even(const GpuCapabilities& gpu, int64_t threads, int64_t blocks, bool moves) {
-    const int64_t warps = moves ? gpu.warpgroup_warps : 1;
-    const int64_t registers = gpu.registers_at_launch(threads + warps * gpu.warp_width, blocks);
-    return {blocks, warps, registers, registers};
-  }
-
-  /// A producer that moves data itself holds many addresses, and one that starts TMA few. A `frugal` one may spill
-  /// some.
-  static BlockShape budgeted(const GpuCapabilities& gpu, int64_t threads, int64_t blocks, bool moves, bool frugal) {
-    constexpr int64_t for_moves = 72;
-    constexpr int64_t for_tma = 40;
-    constexpr int64_t most_for_consumers = 240;  // two warpgroups beside the least producer
-    const int64_t group = gpu.warpgroup_threads();
-    const int64_t step = gpu.registers.step;
-    const int64_t even = gpu.registers_at_launch(threads + group, blocks);
-    const auto rest_beside = [&](int64_t producer) {
-      return std::min(most_for_consumers, (even * (threads + group) - producer * group) / threads / step * step);
-    };
-    int64_t producer = !frugal ? (moves ? for_moves : for_tma) : moves ? for_tma : gpu.registers.least;
-    while (rest_beside(producer + step) == rest_beside(producer) && producer + step <= even) producer += step;
-    return {blocks, gpu.warpgroup_warps, even, rest_beside(producer), producer};
+ private:
+  static Block with_wait(Block body) {
+    const Stmt* first_role = find_if(body, [](const Stmt& one) { return one.is<Role>(); });
+    const bool has_roles = first_role != body.end();
+    body.insert(has_roles ? first_role : body.begin(), Stmt(AwaitPreviousLaunch{.holds_next = true}));
+    if (!has_roles) body.emplace_back(AdmitNextLaunch{});
+    Stmt* const producer = find_if(body, [](const Stmt& one) {
+      return one.is<Role>() && (contains<TensorLoad>({one}) || contains<AsyncMove>({one}));
+    });
+    if (producer == body.end()) return body;
+    Role role = *producer->as<Role>();
+    role.body.emplace_back(AdmitNextLaunch{}, producer->location());
+    *producer = Stmt(std::move(role), producer->location());
+    return body;
   }
 };
 
@@ -37455,1037 +38127,6 @@ struct FillMissingRows {
   static constexpr Contract contract{.name = "fill_missing_rows", .needs = Form::NoTileOperations | Form::Simplifiable};
 
   static Function run(const Function& function) { return MissingRowFiller(function).run(function); }
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/hoist_look_ups.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Loop-invariant code motion for the indices of a producer's gather, as in a grouped or mixture-of-experts gemm.
-
-
-namespace tile::detail {
-
-/// Whether `region` gives `array` the same values in every iteration of `loop`, and nothing else writes that.
-inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop, const BufferSet& written) {
-  Set<Variable> varying{loop.variable};
-  int64_t writers = 0;
-  for (const Stmt& stmt : loop.body) {
-    for (const Variable& variable : has_blocks(stmt) ? List<Variable>() : bound_by(stmt)) varying.insert(variable);
-    writers += effects_of({stmt}).written.contains(array) ? 1 : 0;
-  }
-  const BufferSet written_there = effects_of({region}).written;
-  bool alike = writers == 1 && written_there.size() == 1 && written_there.contains(array);
-  walk({region}, [&](const Stmt& stmt) {
-    alike = alike && KindList<PerThread, For, Branch, Store>::holds(stmt);
-    for_own_exprs(stmt, [&](const Expr& value) {
-      walk(value, [&](const Expr& node) {
-        const bool is_steady_load =
-            node->buffer && node->buffer->scope == Scope::Global && !overlaps(written, node->buffer);
-        alike = alike && !varying.contains(node->variable) &&
-                (is_steady_load ? !any_of(node->args, may_fault) : !node->buffer);
-      });
-    });
-  });
-  return alike;
-}
-
-/// A gather whose indices are the same in every iteration looks them up once, before the loop.
-///
-///   for k:                                becomes     row = Rows[i]
-///     row = Rows[i]                                   for k: async_move(S[i], A[row, k])
-///     async_move(S[i], A[row, k])
-struct HoistLookUps {
-  static constexpr Contract contract{.name = "hoist_look_ups", .needs = Form::NoTileOperations};
-
-  static Function run(Function function) {
-    return map_launches(std::move(function), [](const Launch& launch) {
-      if (!contains<Role>(launch.body) || !contains<AsyncMove>(launch.body)) return launch.body;
-      const BufferSet written = effects_of(launch.body).written;
-      return rewrite(launch.body, [&](const Stmt& stmt) {
-        if (!stmt.is<For>() || !contains<AsyncMove>({stmt})) return Block{stmt};
-        For loop = *stmt.as<For>();
-        Block before;
-        for (auto* at = loop.body.begin(); loop.body.end() - at >= 2;) {
-          const auto* array = at->as<Allocate>();
-          if (array == nullptr || array->buffer->scope != Scope::Local || !at[1].is<PerThread>() ||
-              !fills_alike(at[1], array->buffer, loop, written)) {
-            ++at;
-            continue;
-          }
-          before.insert(before.end(), at, at + 2);
-          at = loop.body.erase(at, at + 2);
-        }
-        before.emplace_back(loop);
-        return before;
-      });
-    });
-  }
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/insert_barriers.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Barrier insertion: finds the hazards between a block's threads, and puts barriers and proxy fences between them.
-
-
-namespace tile::detail {
-
-class BarrierPlanner {
- public:
-  explicit BarrierPlanner(const Launch& launch) : read_(effects_of(launch.body).read) {
-    walk(launch.body, [&](const Stmt& stmt) {
-      const auto* tile = stmt.as<Allocate>();
-      if (tile == nullptr || tile->offset < 0) return;
-      bytes_[tile->buffer] = {tile->offset, tile->offset + byte_count(*tile)};
-      if (tile->self_ordered) self_ordered_.insert(tile->buffer);
-    });
-  }
-
-  Block run(const Block& body) {
-    Pending pending;
-    Pending at_breaks;
-    return plan(body, pending, at_breaks);
-  }
-
- private:
-  /// What some thread may have done since the last barrier, and which shared accesses have seen no proxy fence.
-  struct Pending {
-    BufferSet read;
-    BufferSet written;
-    BufferSet unfenced;
-    BufferSet loading;      // a barrier can overtake these loads, so the copy engine could overwrite them first
-    bool acquired = false;  // a MemoryFence, which the other threads must not get ahead of
-
-    size_t size() const { return read.size() + written.size() + unfenced.size() + loading.size() + (acquired ? 1 : 0); }
-    void pass_barrier() { *this = {{}, {}, unfenced, loading}; }
-    void merge(const Pending& other) {
-      read.insert_all(other.read);
-      written.insert_all(other.written);
-      unfenced.insert_all(other.unfenced);
-      loading.insert_all(other.loading);
-      acquired = acquired || other.acquired;
-    }
-  };
-
-  bool meets(const BufferSet& buffers, const Buffer& buffer) const {
-    if (buffer->scope == Scope::Global) return overlaps(buffers, buffer);
-    return any_of(buffers, [&](const Buffer& other) {
-      if (other->scope != Scope::Shared) return false;
-      return bytes_.at(other).first < bytes_.at(buffer).second && bytes_.at(buffer).first < bytes_.at(other).second;
-    });
-  }
-
-  void for_memory_accesses(const Stmt& stmt, FunctionRef<void(const Buffer&, Use)> visit) const {
-    for_accesses({stmt}, [&](const Access& access, Use use) {
-      if (use != Use::Name && (access.buffer->scope == Scope::Global || bytes_.contains(access.buffer)))
-        visit(access.buffer, use);
-    });
-  }
-
-  static void apply_fence(Pending& pending) {
-    // Others learn of the fence only at the next barrier.
-    pending.written.insert_all(pending.unfenced);
-    pending.unfenced.clear();
-    pending.read.insert_all(pending.loading);
-    pending.loading.clear();
-  }
-
-  /// Whether `stmt` lets another role refill a tile that this one has accessed since its last fence.
-  bool releases_unfenced(const Stmt& stmt, const Pending& pending) const {
-    bool found = false;
-    walk({stmt}, [&](const Stmt& inner) {
-      for (const Access& ring : inner.is<MbarrierArrive>() ? inner.as<MbarrierArrive>()->released : List<Access>())
-        found = found || meets(pending.loading, ring.buffer) || meets(pending.unfenced, ring.buffer);
-    });
-    return found;
-  }
-
-  /// Waits name what they wait for, and load nothing.
-  void record_loads(const Stmt& stmt, Pending& pending) const {
-    walk({stmt}, [&](const Stmt& inner) {
-      if (KindList<MbarrierWait, WarpgroupWait, StoreWait, AsyncWait>::holds(inner)) return;
-      for_own_accesses(inner, [&](const Access& access, Use use) {
-        if (use == Use::Read && bytes_.contains(access.buffer) && !self_ordered_.contains(access.buffer))
-          pending.loading.insert(access.buffer);
-      });
-    });
-  }
-
-  /// Adds to `out` what must stand between the pending accesses and `stmt`.
-  void protect(const Stmt& stmt, Pending& pending, Block& out) const {
-    bool fence = false;
-    // A fence orders the whole block's accesses, but only one thread's atomic follows it.
-    bool barrier = contains<MemoryFence>({stmt}) && !(pending.read.empty() && pending.written.empty());
-    for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
-      if (use == Use::FinishWrite) return;
-      fence = fence || ((use == Use::ProxyRead || use == Use::ProxyWrite) && meets(pending.unfenced, buffer)) ||
-              (use == Use::ProxyWrite && meets(pending.loading, buffer));
-      barrier = barrier || (pending.acquired && !self_ordered_.contains(buffer)) || meets(pending.written, buffer) ||
-                (is_write(use) && meets(pending.read, buffer));
-    });
-    if (fence || releases_unfenced(stmt, pending)) {
-      out.emplace_back(ProxyFence{}, stmt.location());
-      apply_fence(pending);
-    }
-    if (fence || barrier) {
-      out.emplace_back(Barrier{}, stmt.location());
-      pending.pass_barrier();
-    }
-  }
-
-  void record(const Stmt& stmt, Pending& pending) const {
-    if (contains<MemoryFence>({stmt})) pending.acquired = true;
-    if (stmt.is<ProxyFence>()) apply_fence(pending);
-    record_loads(stmt, pending);
-    for (const Access& ring : stmt.is<MbarrierWait>() ? stmt.as<MbarrierWait>()->acquired : List<Access>()) {
-      pending.read.erase(ring.buffer);
-      pending.written.erase(ring.buffer);
-    }
-    for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
-      if (use == Use::StartWrite || use == Use::ProxyWrite) return;  // its wait stands for it
-      if (self_ordered_.contains(buffer)) return;                    // it waits only for the tiles whose bytes it takes
-      (is_write(use) ? pending.written : pending.read).insert(buffer);
-      if (is_write(use) && buffer->scope == Scope::Shared) pending.unfenced.insert(buffer);
-    });
-  }
-
-  static int64_t protections_in(const Block& block) {
-    int64_t count = 0;
-    walk(block, [&](const Stmt& stmt) { count += KindList<Barrier, ProxyFence>::holds(stmt) ? 1 : 0; });
-    return count;
-  }
-
-  /// A Persistent loop's tiles are independent, so they write different elements of a tensor that nothing reads.
-  Pending seen_by_next_iteration(const Stmt& loop, Pending carried) const {
-    if (!loop.is<For>() || loop.as<For>()->kind != LoopKind::Persistent) return carried;
-    carried.written.erase_if(
-        [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
-    return carried;
-  }
-
-  /// The body is made safe against its own previous iteration. What came before is settled once, in front of the loop,
-  /// unless the body's barriers do that as well.
-  void plan_loop(const Stmt& loop, Pending& pending, Block& out) const {
-    const Stmt result = map_blocks(loop, [&](const Block& body) {
-      Pending carried;
-      Pending at_breaks;
-      Block planned = body;
-      for (bool grew = true; grew;) {
-        Pending state = seen_by_next_iteration(loop, carried);
-        planned = plan(planned, state, at_breaks);
-        const size_t before = carried.size();
-        carried.merge(state);
-        grew = carried.size() != before;
-      }
-      Pending first_iteration = pending;
-      if (pending.size() > 0 && protections_in(plan(planned, first_iteration, at_breaks)) > protections_in(planned))
-        protect(loop, pending, out);
-      pending.merge(carried);
-      pending.merge(at_breaks);
-      return planned;
-    });
-    out.push_back(result);
-  }
-
-  Block plan(const Block& block, Pending& pending, Pending& at_breaks) const {
-    Block out;
-    for (const Stmt& stmt : block) {
-      if (stmt.is<Branch>()) {
-        Pending joined;
-        out.push_back(map_blocks(stmt, [&](const Block& side) {
-          Pending state = pending;
-          Block planned = plan(side, state, at_breaks);
-          joined.merge(state);
-          return planned;
-        }));
-        pending = std::move(joined);
-        continue;
-      }
-      if (stmt.is<For>() || stmt.is<Loop>()) {
-        plan_loop(stmt, pending, out);
-        continue;
-      }
-      protect(stmt, pending, out);
-      if (stmt.is<BreakLoop>()) at_breaks.merge(pending);
-      if (stmt.is<Barrier>() || stmt.is<GridBarrier>()) pending.pass_barrier();
-      record(stmt, pending);
-      out.push_back(stmt);
-    }
-    return out;
-  }
-
-  BufferSet read_;
-  BufferSet self_ordered_;
-  Map<Buffer, std::pair<int64_t, int64_t>> bytes_;
-};
-
-/// Makes each block-level statement complete before the next: a barrier goes between two that touch the same memory,
-/// one of them writing. A proxy fence goes between ordinary shared stores and the tensor cores or the copy engine, and
-/// between ordinary shared loads and the copy engine's next write.
-/// Tiles are compared by their packed bytes. Nothing is put inside a per-thread region, so every barrier is uniform.
-///
-///   threads: S[thread] = x          becomes     threads: S[thread] = x
-///   threads: y = S[63 - thread]                 barrier()
-///                                               threads: y = S[63 - thread]
-template <GpuBackend Gpu>
-struct InsertBarriers {
-  static constexpr Contract contract{
-      .name = "insert_barriers", .needs = Form::Packed | Form::NoParallelLoops, .gives = Form::Synchronized};
-
-  static Function run(Function function) {
-    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
-    return map_roles(std::move(function), gpu, [](const Launch& launch, List<Note>& /*report*/) {
-      return BarrierPlanner(launch).run(launch.body);
-    });
-  }
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/lower_roles.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// The last step of warp specialisation: roles become ordinary control flow.
-
-
-namespace tile::detail {
-
-inline Block role_as_threads(const Role& role, const Launch& launch, const GpuCapabilities& gpu, int64_t barrier) {
-  const int64_t first = role.warps.first_warp * gpu.warp_width;
-  const int64_t even = gpu.registers_at_launch(integer_of(launch.threads),
-                                               launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1);
-  const Block body =
-      rewrite(substitute(role.body, {{role.thread, role.threads == 1 ? Expr(0) : launch.thread - first}}),
-              [&](const Stmt& stmt) -> Block {
-                if (!stmt.is<Barrier>()) return {stmt};
-                return role.threads == 1 ? Block() : Block{Barrier{barrier, first, role.threads}};
-              });
-  Block block;
-  if (role.warps.registers != 0) block.emplace_back(SetRegisters{role.warps.registers, role.warps.registers >= even});
-  append(block, role.threads == 1 ? only_if(less(launch.thread, first + gpu.warp_width), {OneLane{body}}) : body);
-  return block;
-}
-
-/// Each role becomes a branch on the thread's number, with its register budget and a named barrier.
-///
-///   role warps 0 to 3: a; barrier()     becomes     if thread < 128: set_registers(...); a; barrier(id, 128 threads)
-///   role warps 4 to 7: b                            else: set_registers(...); b
-template <GpuBackend Gpu>
-struct LowerRoles {
-  static constexpr Contract contract{.name = "lower_roles", .needs = Form::Synchronized, .gives = Form::NoRoles};
-
-  static Function run(Function function) {
-    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
-    return map_launches(std::move(function), [&](const Launch& launch) {
-      const auto is_role = [](const Stmt& stmt) { return stmt.is<Role>(); };
-      const auto* first = find_if(launch.body, is_role);
-      const auto* end = std::find_if_not(first, launch.body.end(), is_role);
-      Block roles(first, end);
-      sort_stably(roles, [](const Stmt& a, const Stmt& b) {
-        return a.as<Role>()->warps.first_warp > b.as<Role>()->warps.first_warp;
-      });
-      Block chain;
-      int64_t next_warp = integer_of(launch.threads) / gpu.warp_width;
-      int64_t barrier = 0;
-      for (const Stmt& stmt : roles) {
-        const Role& role = *stmt.as<Role>();
-        const auto below = [&](int64_t warp) { return less(launch.thread, warp * gpu.warp_width); };
-        if (role.warps.end_warp < next_warp && !chain.empty()) chain = Block{Branch{below(next_warp), {}, chain}};
-        chain = located({Branch{below(role.warps.end_warp), role_as_threads(role, launch, gpu, ++barrier), chain}},
-                        stmt.location());
-        next_warp = role.warps.first_warp;
-      }
-      Block body(launch.body.begin(), first);
-      append(body,
-             roles.empty() || next_warp == 0
-                 ? chain
-                 : located({Branch{less(launch.thread, next_warp * gpu.warp_width), {}, chain}}, roles[0].location()));
-      body.insert(body.end(), end, launch.body.end());
-      return body;
-    });
-  }
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/narrow_swizzles.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Fits a shared tile's swizzle to the view that it is loaded from, so that TMA can load it.
-
-
-namespace tile::detail {
-
-/// For each tile that a Pipelined loop loads from a view, the widest swizzle with which all such loads have boxes.
-class SwizzleFinder final : public ContextRewriter {
- public:
-  SwizzleFinder(const Function& function, const CopyAtom& tma) : ContextRewriter(function), tma_(tma) { run(function); }
-
-  const Map<Buffer, int64_t>& widths() const { return widths_; }
-
- private:
-  Block visit(const Stmt& stmt) override {
-    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Pipelined) {
-      const bool outer = std::exchange(in_pipeline_, true);
-      descend(stmt);
-      in_pipeline_ = outer;
-    } else if (const Optional<TileLoad> load = in_pipeline_ ? TileLoad::of(stmt) : std::nullopt; load && !load->copy) {
-      const int64_t width = swizzle_for_boxes(analyzer(), *load, tma_);
-      if (width != 0 && !widths_.insert(load->tile, width)) widths_[load->tile] = std::min(widths_[load->tile], width);
-    } else if (!stmt.is<ParallelFor>()) {
-      descend(stmt);
-    }
-    return {stmt};
-  }
-
-  const CopyAtom& tma_;
-  Map<Buffer, int64_t> widths_;
-  bool in_pipeline_ = false;
-};
-
-/// A box is one swizzle wide, and must not reach from one pixel's channels into the next's.
-///
-///   shared half S[128, 64], from an im2col matrix of 96 channels     becomes     the same, with a swizzle of 64 bytes
-template <GpuBackend Gpu>
-struct NarrowSwizzles {
-  static constexpr Contract contract{.name = "narrow_swizzles", .needs = Form::PlainLoops | Form::Simplifiable};
-
-  static Function run(Function function) {
-    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
-    if (!gpu.has(CopyKind::Box) || !function.aligned_tensors) return function;
-    const SwizzleFinder finder(function, *gpu.copy(CopyKind::Box));
-    if (finder.widths().empty()) return function;
-    function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
-      const auto* found = stmt.as<Allocate>();
-      const int64_t* width = found != nullptr && !found->shared ? finder.widths().find(found->buffer) : nullptr;
-      if (width == nullptr) return {stmt};
-      const List<int64_t> shape = integers_of(found->buffer->shape);
-      const int64_t bytes = bytes_of(found->buffer->type);
-      if (*width == widest_swizzle(shape[1] * bytes)) return {stmt};
-      Allocate tile = *found;
-      tile.shared = swizzled_layout(shape[0], shape[1], bytes, *width);
-      return {tile};
-    });
-    return function;
-  }
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/order_blocks.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Longest processing time first. A GPU starts blocks in the order of their numbers, and the last to start decide when
-// the launch ends, so they should be the short ones. In causal attention as it is usually written, they are the
-// longest.
-
-
-namespace tile::detail {
-
-/// 1 if `value` only grows with `variable`, -1 if it only shrinks, and 0 if it does not change. Nothing if that is
-/// unknown.
-inline std::optional<int> trend_of(const Expr& value, const Variable& variable) {
-  if (!uses(value, variable)) return 0;
-  if (value->op == Op::Variable) return 1;
-  if (value->args.size() != 2) return std::nullopt;
-  const std::optional<int> left = trend_of(value->args[0], variable);
-  std::optional<int> right = trend_of(value->args[1], variable);
-  if (!left || !right) return std::nullopt;
-  const auto sign_of = [](const Expr& factor) { return integer_of(factor) < 0 ? -1 : 1; };
-  switch (value->op) {
-    case Op::Sub: right = -*right; [[fallthrough]];
-    case Op::Add:
-    case Op::Min:
-    case Op::Max: return *left * *right < 0 ? std::nullopt : std::optional(*left != 0 ? left : right);
-    case Op::Mul:
-    case Op::Div:
-    case Op::FloorDiv:
-    case Op::CeilDiv: return is_literal(value->args[1]) ? std::optional(*left * sign_of(value->args[1])) : std::nullopt;
-    default: return std::nullopt;
-  }
-}
-
-/// Reverses each axis of the grid along which the launch's Pipelined loops get longer.
-///
-///   launch b < n: pipelined for k < b + 1     becomes     launch c < n: b = n - 1 - c;  pipelined for k < b + 1
-struct OrderBlocks {
-  static constexpr Contract contract{.name = "order_blocks", .needs = Form::PlainLoops};
-
-  static Function run(Function function) {
-    for (Stmt& stmt : function.body) {
-      Launch launch = *stmt.as<Launch>();
-      // Blocks that signal each other may count on their order.
-      if (contains<MemoryFence>(launch.body) || contains<GridBarrier>(launch.body) || contains<Loop>(launch.body) ||
-          contains<PersistentFor>(launch.body) || contains<Print>(launch.body) || !launch.cluster.empty())
-        continue;
-      const Exprs lengths = lengths_of_loops(launch.body);
-      for (size_t axis = 0; axis < launch.blocks.size(); ++axis) {
-        Variable& block = launch.blocks[axis];
-        const auto trend = [&](const Expr& length) { return trend_of(length, block).value_or(-1); };
-        if (!any_of(lengths, [&](const Expr& length) { return trend(length) > 0; }) ||
-            any_of(lengths, [&](const Expr& length) { return trend(length) < 0; }))
-          continue;
-        const Variable written = std::exchange(block, make_variable("from_last"));
-        // It is never negative, but only so can that be proved.
-        launch.body.insert(launch.body.begin(),
-                           {Let{written, maximum(launch.grid[axis] - 1 - block, 0)}, stmt.location()});
-        function.report.push_back(
-            {stmt.location(), formatted("the last blocks along axis {} start first, since they run longest", axis)});
-      }
-      stmt = Stmt(std::move(launch), stmt.location());
-    }
-    return function;
-  }
-
- private:
-  /// With their names written out.
-  static Exprs lengths_of_loops(const Block& body) {
-    Bindings names;
-    Exprs lengths;
-    walk(body, [&](const Stmt& stmt) {
-      if (const auto* let = stmt.as<Let>(); let != nullptr && let->value->type == index_type) {
-        if (const Expr value = substitute(let->value, names); value->size <= largest_inlined_expr)
-          names[let->variable] = value;
-      }
-      if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Pipelined)
-        lengths.push_back(substitute(loop->extent, names));
-    });
-    return lengths;
-  }
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/find_prefetches.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Which loads of a Pipelined loop its own threads may start ahead, without changing the serial result.
-
-
-namespace tile::detail {
-
-/// Whether anything in `block` outside `loop` may see what that loop leaves in `tile`.
-inline bool is_used_elsewhere(const Block& block, const For& loop, const Buffer& tile) {
-  return any_of(block, [&](const Stmt& stmt) {
-    if (const auto* other = stmt.as<For>()) {
-      if (other->variable == loop.variable) return false;
-      bool encloses = false;
-      walk(other->body,
-           [&](const Stmt& inner) { encloses |= inner.is<For>() && inner.as<For>()->variable == loop.variable; });
-      if (!encloses && starts_by_overwriting(other->body, tile)) return false;
-    }
-    bool used = false;
-    for_own_accesses(stmt, [&](const Access& access, Use) { used |= access.buffer == tile; });
-    for_blocks(stmt, [&](const Block& inner) { used = used || is_used_elsewhere(inner, loop, tile); });
-    return used;
-  });
-}
-
-/// Whether every path through `block` fills `tile` at most once, by loads, and reads it only after that. `filled` is
-/// whether it is before, and nothing if that depends on the path.
-inline bool is_loaded_then_read(const Block& block, const Buffer& tile, std::optional<bool>& filled) {
-  Block loads;
-  for (const Stmt& stmt : block) {
-    const Effects effects = effects_of({stmt});
-    if (!effects.written.contains(tile)) {
-      if (effects.read.contains(tile) && filled != true) return false;
-    } else if (const auto* branch = stmt.as<Branch>(); branch != nullptr && loads.empty()) {
-      std::optional<bool> otherwise = filled;
-      if (!is_loaded_then_read(branch->then, tile, filled) || !is_loaded_then_read(branch->otherwise, tile, otherwise))
-        return false;
-      if (filled != otherwise) filled.reset();
-    } else {
-      if (filled != false || !TileLoad::of(stmt)) return false;
-      loads.push_back(stmt);
-      filled = fills_once(loads, tile);
-    }
-  }
-  return loads.empty() || filled == true;
-}
-
-/// The loads of one tile in an iteration.
-struct Prefetch {
-  struct Load {
-    Stmt written;
-    // With the body's Lets written out, so that they depend on the iteration alone.
-    TileLoad load;
-    Expr condition;
-  };
-  Buffer tile;
-  List<Load> loads{};
-  std::string obstacle{};  // why they must stay in place, or ""
-
-  bool is_conditional() const {
-    return any_of(loads, [](const Load& one) { return !is_literal(one.condition, 1); });
-  }
-};
-
-class PrefetchFinder {
- public:
-  PrefetchFinder(const Block& launch_body, const For& loop) : loop_(loop), written_(effects_of(loop.body).written) {
-    find_in(loop.body, truth(true));
-    for (Prefetch& prefetch : found_) prefetch.obstacle = obstacle_for(prefetch, launch_body);
-  }
-  const List<Prefetch>& found() const { return found_; }
-
- private:
-  void find_in(const Block& block, const Expr& condition) {
-    for (const Stmt& stmt : block) {
-      if (const auto* let = stmt.as<Let>()) {
-        if (const Expr value = substitute(let->value, names_); value->size <= largest_inlined_expr)
-          names_[let->variable] = value;
-      } else if (const auto* branch = stmt.as<Branch>()) {
-        const Expr taken = substitute(branch->condition, names_);
-        find_in(branch->then, both(condition, taken));
-        find_in(branch->otherwise, both(condition, negation(taken)));
-      } else if (const Optional<TileLoad> load =
-                     TileLoad::of(stmt) ? TileLoad::of(substitute({stmt}, names_)[0]) : std::nullopt) {
-        Prefetch* own = find_if(found_, [&](const Prefetch& one) { return one.tile == load->tile; });
-        (own != found_.end() ? *own : found_.emplace_back(Prefetch{load->tile}))
-            .loads.push_back({stmt, *load, condition});
-      }
-    }
-  }
-
-  /// Whether a later iteration's value can be computed now. Before a Break, that iteration may never come.
-  bool is_known(const Expr& value, const List<Variable>& place) const {
-    Set<Variable> unknown = variables_bound_in(loop_.body);
-    for (const Variable& variable : place) unknown.erase(variable);
-    return !value.defined() ||
-           (!uses_any(value, unknown) && !overlaps(written_, buffers_read_by(value)) &&
-            !reads_scope({value}, Scope::Fragment) && !(may_jump_out(loop_.body) && has_partial_operation(value)));
-  }
-
-  std::string obstacle_for(const Prefetch& prefetch, const Block& launch_body) const {
-    if (contains<ExitBlock>(loop_.body)) return "the loop may end the block";
-    if (contains<GridBarrier>(loop_.body) || contains<MemoryFence>(loop_.body))
-      return "the loop waits for other blocks";
-    for (const auto& [stmt, load, condition] : prefetch.loads) {
-      if (overlaps(may_jump_out(loop_.body) ? effects_of(launch_body).written : written_, load.source.buffer))
-        return may_jump_out(loop_.body) ? "the loop may end early, and the launch writes the tensor"
-                                        : "the loop writes the tensor";
-      const auto known = [&, &place = load.place](const Expr& value) { return is_known(value, place); };
-      if (!all_of(load.source.indices, known) || (load.copy && !known(load.copy->pad)))
-        return "its place depends on what the loop computes";
-      if (!known(condition)) return "whether it happens depends on what the loop computes";
-    }
-    std::optional<bool> filled = false;
-    if (!is_loaded_then_read(loop_.body, prefetch.tile, filled))
-      return "it is not the first and only write to the whole tile in an iteration";
-    return is_used_elsewhere(launch_body, loop_, prefetch.tile) ? "the tile is used outside the loop" : "";
-  }
-
-  const For& loop_;
-  BufferSet written_;
-  Bindings names_;
-  List<Prefetch> found_;
-};
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/overlap_warp_mma.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Which loops may keep a warp's last MMA of one iteration for the next, so that operands always load a step ahead.
-
-
-namespace tile::detail {
-
-/// Whether the gemm only adds to its accumulator, from shared tiles, so that it may end after later statements start.
-inline bool may_end_late(const Gemm& gemm, const GpuCapabilities& gpu, MmaScope scope) {
-  return gemm.plan.scope == scope && gemm.a.buffer->scope == Scope::Shared && !gemm.clears &&
-         !gpu.atom_of(gemm).promotes(gemm);
-}
-
-/// Whether nothing else in a loop's `body` needs the sums of its gemms, and the registers hold two steps' operands.
-inline bool can_overlap_warp_mma(const Launch& launch, const GpuCapabilities& gpu, const Block& body) {
-  int64_t steps = 0;
-  int64_t operands = 0;
-  BufferSet sums;
-  Block others;
-  for (const Stmt& stmt : body) {
-    const auto* gemm = stmt.as<Gemm>();
-    if (gemm == nullptr) {
-      others.push_back(stmt);
-      continue;
-    }
-    if (!may_end_late(*gemm, gpu, MmaScope::Warp)) return false;
-    sums.insert(gemm->accumulator.buffer);
-    const MatrixAtom& atom = gpu.atom_of(*gemm);
-    steps += ceil_div(gemm->depth(), atom.depth);
-    const int64_t lines = round_up(ceil_div(gemm->rows(), gemm->plan.row_warps), atom.piece->rows) +
-                          round_up(ceil_div(gemm->columns(), gemm->plan.column_warps), atom.piece->columns);
-    operands = std::max(operands, lines * atom.depth * bytes_of(atom.operand) / register_bytes / gpu.warp_width);
-  }
-  if (steps < 2 || may_jump_out(body)) return false;
-  bool needs_sums = any_of(
-      others, [&](const Stmt& stmt) { return stmt.is<Allocate>() && sums.contains(stmt.as<Allocate>()->buffer); });
-  for_accesses(others, [&](const Access& access, Use) { needs_sums = needs_sums || sums.contains(access.buffer); });
-  constexpr int64_t for_addresses = 40;  // of the operands and of the copies
-  const int64_t threads = integer_of(launch.threads);
-  const int64_t blocks = launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1;
-  const int64_t registers = launch.registers != 0
-                                ? launch.registers
-                                : std::min(gpu.registers.per_thread, gpu.registers.per_block / (threads * blocks));
-  return !needs_sums && FragmentLives(launch).peak() / threads + 2 * operands + for_addresses <= registers;
-}
-
-inline Block marked_in_flight(Block body) {
-  for (Stmt& stmt : body) {
-    if (!stmt.is<Gemm>()) continue;
-    Gemm gemm = *stmt.as<Gemm>();
-    gemm.plan.left_in_flight = true;
-    stmt = Stmt(gemm, stmt.location());
-  }
-  return body;
-}
-
-/// A loop whose tiles a producer loads, with its gemms marked if they can overlap.
-inline For overlapped_behind_producer(const Launch& launch, const GpuCapabilities& gpu, For loop) {
-  if (any_of(loop.body, KindList<MbarrierWait>::holds) && can_overlap_warp_mma(launch, gpu, loop.body))
-    loop.body = marked_in_flight(std::move(loop.body));
-  return loop;
-}
-
-}  // namespace tile::detail
-#endif
-
-// ---- tile/gpu/schedule/pipeline_loops.hpp
-#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// Software pipelining without warp specialisation: the threads that compute also start the loads of later iterations.
-
-
-namespace tile::detail {
-
-/// One loop whose copies run `stages - 1` iterations ahead, each into a ring with a slot for each stage.
-///
-/// A start refills the slot that the previous iteration read, and insert_barriers puts the one barrier before it. Where
-/// the rest of the body is only wgmma, the start comes last instead, after a wait for the previous iteration's MMAs
-/// alone, so that the tensor cores always have this one's queued. Where it is only mma.sync, the back end interleaves
-/// the two.
-class Pipeline {
- public:
-  Pipeline(const Launch& launch, const GpuCapabilities& gpu, For loop, int64_t stages)
-      : launch_(launch), gpu_(gpu), loop_(std::move(loop)), stages_(stages) {}
-
-  bool empty() const { return rings_.empty(); }
-
-  /// The `plans` of the tile's loads are all by TMA, or all by cp.async.
-  void add(const Prefetch& prefetch, const SharedLayout& layout, const List<AsyncPlan>& plans) {
-    const Buffer& tile = prefetch.tile;
-    Exprs shape = tile->shape;
-    shape.insert(shape.begin(), stages_);
-    const Buffer barriers =
-        plans[0].by_tma ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
-    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, plans});
-  }
-
-  /// `setup` gets what must run once, at the start of the launch.
-  Block build(bool repeats, Block& setup) {
-    const Access position = prepare_barriers(repeats, setup);
-    Block block;
-    if (position.buffer) {
-      const Variable first = make_variable("first_trip");
-      block.emplace_back(Let{first, floor_mod(load(position), 2 * stages_)});
-      first_iteration_ = first;
-    }
-    for (const Ring& ring : rings_)
-      block.emplace_back(Allocate{ring.tiles, std::nullopt, stacked_layout(ring.layout, stages_)});
-    // The prologue fills all stages but one.
-    block.push_back(
-        make_loop("ahead", stages_ - 1, LoopKind::Unrolled, [&](const Expr& iteration) { return start(iteration); }));
-
-    const Block work = consumers();
-    const Block ahead = start(loop_.variable + (stages_ - 1));
-    Block iteration = wait_for_moves(work);
-    if (is_only_mma(work, MmaScope::Warpgroup)) {
-      append(iteration, work);
-      iteration.emplace_back(retire(true));
-      append(iteration, ahead);
-      append(block, {For{loop_.variable, loop_.extent, iteration}, retire(false)});
-    } else if (can_interleave(work)) {
-      // The last iterations start no copies. Peeled off, they spare the steady state a branch among the MMAs.
-      const Expr full_iterations = maximum(loop_.extent - (stages_ - 1), 0);
-      Block last = iteration;
-      last.emplace_back(AsyncCommit{});
-      append(last, work);
-      append(iteration, start(loop_.variable + (stages_ - 1), true));
-      append(iteration, marked_in_flight(work));
-      append(block, {For{loop_.variable, full_iterations, iteration},
-                     make_loop("last", loop_.extent - full_iterations, LoopKind::Serial, [&](const Expr& k) {
-                       return substitute(last, {{loop_.variable, full_iterations + k}});
-                     })});
-    } else {
-      append(iteration, ahead);
-      append(iteration, work);
-      iteration.emplace_back(retire(false));
-      block.emplace_back(For{loop_.variable, loop_.extent, iteration});
-      // The loads for the iterations after a Break.
-      if (may_jump_out(work)) block.emplace_back(AsyncWait{0, retire(false).tiles});
-    }
-    if (position.buffer) block.emplace_back(Store{position, first_iteration_ + maximum(loop_.extent, 0)});
-    return block;
-  }
-
- private:
-  struct Ring {
-    Prefetch prefetch;
-    Buffer tiles;
-    SharedLayout layout;
-    Buffer barriers;  // one per slot, for TMA
-    List<AsyncPlan> plans;
-  };
-
-  RetireTiles retire(bool spares_latest) const {
-    RetireTiles all{{}, spares_latest};
-    for (const Ring& ring : rings_) all.tiles.push_back(origin(ring.tiles));
-    return all;
-  }
-
-  Expr slot_of(const Expr& iteration) const { return floor_mod(first_iteration_ + iteration, stages_); }
-
-  static bool is_warpgroup_gemm(const Stmt& stmt) {
-    return stmt.is<Gemm>() && stmt.as<Gemm>()->plan.scope == MmaScope::Warpgroup;
-  }
-
-  /// Barriers keep their phases when the loop runs again, so then a counter, which is returned, keeps the ring's place.
-  Access prepare_barriers(bool repeats, Block& setup) const {
-    bool any = false;
-    for (const Ring& ring : rings_) {
-      if (!ring.barriers) continue;
-      any = true;
-      const Stmt init = make_loop("slot", stages_, LoopKind::Unrolled, [&](const Expr& slot) -> Block {
-        return {MbarrierInit{{ring.barriers, {slot}}, 1}};
-      });
-      append(setup,
-             {Allocate{.buffer = ring.barriers, .pinned = true}, PerThread{only_if(equal(launch_.thread, 0), {init})}});
-    }
-    if (!any || !repeats) return {};
-    Access position{make_tile("ring_position", index_type, Scope::Local, {})};
-    append(setup, {Allocate{position.buffer}, Store{position, 0}});
-    return position;
-  }
-
-  Block on_one_thread(Block body) const {
-    if (integer_of(launch_.threads) % gpu_.warp_width != 0) return only_if(equal(launch_.thread, 0), std::move(body));
-    return only_if(less(launch_.thread, gpu_.warp_width), {OneLane{std::move(body)}});
-  }
-
-  Block start(const Expr& iteration, bool surely_exists = false) const {
-    Block copies;
-    bool moves = false;
-    for (const Ring& ring : rings_) {
-      const Access barrier{ring.barriers, {slot_of(loop_.variable)}};
-      for (size_t i = 0; i < ring.plans.size(); ++i) {
-        const auto& [written, load, condition] = ring.prefetch.loads[i];
-        Block started;
-        if (ring.barriers) {
-          if (i == 0) started.emplace_back(MbarrierExpect{barrier, bytes_in(load.tile)});
-          started.push_back(start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, ring.plans[i].box, barrier));
-          started = on_one_thread(started);
-        } else {
-          const Expr happens = add_let(started, "happens", condition);
-          append(started, only_if(happens, start_async_moves(launch_, load, ring.plans[i].move_count)));
-        }
-        append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
-                                        {slot_of(iteration)}),
-                               written.location()));
-      }
-      moves = moves || !ring.barriers;
-    }
-    Block block{PerThread{surely_exists ? copies : only_if(less(iteration, loop_.extent), copies)}};
-    // Also when the group is empty, so that every iteration waits for the same number.
-    if (moves) block.emplace_back(AsyncCommit{});
-    return block;
-  }
-
-  Block wait_for_moves(const Block& work) const {
-    AsyncWait wait{stages_ - 2, {}};
-    for (const Ring& ring : rings_) {
-      if (!ring.barriers) wait.tiles.push_back(origin(ring.tiles));
-    }
-    if (wait.tiles.empty()) return {};
-    // Here the fence shares the barrier that follows.
-    return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
-  }
-
-  /// The body on this iteration's slots.
-  Block consumers() const {
-    Block work = without_loads(loop_.body);
-    for (const Ring& ring : rings_) work = redirect(work, ring.prefetch.tile, ring.tiles, {slot_of(loop_.variable)});
-    return work;
-  }
-
-  /// With a wait in place of a tile's first TMA copy, and its padding fix-up in place of each load.
-  Block without_loads(const Block& block) const {
-    Block work;
-    for (const Stmt& stmt : block) {
-      const Optional<TileLoad> load = TileLoad::of(stmt);
-      const auto* ring = find_if(rings_, [&](const Ring& one) { return load && one.prefetch.tile == load->tile; });
-      if (ring == rings_.end()) {
-        work.push_back(stmt.is<Branch>() ? map_blocks(stmt, [&](const Block& side) { return without_loads(side); })
-                                         : stmt);
-        continue;
-      }
-      const auto is_its_wait = [&](const Stmt& other) {
-        return other.is<MbarrierWait>() && other.as<MbarrierWait>()->barrier.buffer == ring->barriers;
-      };
-      if (ring->barriers && !any_of(work, is_its_wait)) {
-        const Expr parity = floor_mod(floor_div(first_iteration_ + loop_.variable, stages_), 2);
-        work.emplace_back(MbarrierWait{{ring->barriers, {slot_of(loop_.variable)}}, parity, origin(ring->tiles)},
-                          stmt.location());
-      }
-      append(work, located(load->padding_fix_up(ring->barriers != nullptr), stmt.location()));
-    }
-    return work;
-  }
-
-  bool is_only_mma(const Block& work, MmaScope scope) const {
-    const auto can_stay_in_flight = [&](const Stmt& stmt) {
-      const auto* gemm = stmt.as<Gemm>();
-      return gemm != nullptr && may_end_late(*gemm, gpu_, scope);
-    };
-    const auto leaves_operands_alone = [&](const Stmt& stmt) {
-      bool on_chip = false;
-      for_own_accesses(stmt, [&](const Access& access, Use) { on_chip |= access.buffer->scope != Scope::Global; });
-      const bool declares_tile = stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
-      return can_stay_in_flight(stmt) || stmt.is<MbarrierWait>() || declares_tile || (stmt.is<Let>() && !on_chip);
-    };
-    return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
-  }
-
-  /// Interleaving starts copies later, which two stages cannot afford.
-  bool can_interleave(const Block& work) const {
-    constexpr int64_t least_stages = 3;
-    return stages_ >= least_stages && is_only_mma(work, MmaScope::Warp) && !contains<MbarrierWait>(work) &&
-           can_overlap_warp_mma(launch_, gpu_, work);
-  }
-
-  const Launch& launch_;
-  const GpuCapabilities& gpu_;
-  For loop_;
-  int64_t stages_;
-  List<Ring> rings_;
-  Expr first_iteration_ = 0;
-};
-
-class PipelinePlanner final : public ContextRewriter {
- public:
-  PipelinePlanner(const Function& function, const GpuCapabilities& gpu, int64_t stage_limit, List<Note>& report)
-      : ContextRewriter(function), function_(function), gpu_(gpu), stage_limit_(stage_limit), report_(report) {}
-
- private:
-  Block visit(const Stmt& stmt) override {
-    if (const auto* found = stmt.as<Launch>()) {
-      layouts_ = shared_layouts(found->body);
-      written_ = effects_of(found->body).written;
-      Launch result = *descend(stmt).as<Launch>();
-      result.body.insert(result.body.begin(), setup_.begin(), setup_.end());
-      setup_.clear();
-      return {result};
-    }
-    const int entered = stmt.is<For>() || stmt.is<Loop>() ? 1 : 0;
-    loop_depth_ += entered;
-    const Stmt inner = descend(stmt);
-    loop_depth_ -= entered;
-    const auto* loop = inner.as<For>();
-    if (loop == nullptr) return {inner};
-    if (loop->kind == LoopKind::Pipelined) return pipelined(*loop, stmt.location());
-    return {loop->kind == LoopKind::Serial ? Stmt(overlapped_behind_producer(launch(), gpu_, *loop)) : inner};
-  }
-
-  Block pipelined(const For& loop, SourceLocation where) {
-    const int64_t wanted = std::min(integer_of(loop.stages), analyzer().range(loop.extent).high);
-    const int64_t stages = std::min(wanted, stage_limit_);
-    const bool runs_ahead = gpu_.has(CopyKind::Async);
-    if (!runs_ahead)
-      report_.push_back(
-          {where, formatted("the loop is not pipelined, because {} has no asynchronous copies", gpu_.architecture)});
-    if (runs_ahead && stages < wanted) {
-      report_.push_back({where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
-                                          stages, wanted, gpu_.architecture)});
-    }
-
-    Pipeline pipeline(launch(), gpu_, loop, stages);
-    const Analyzer::Scope scope(analyzer());
-    analyzer().bind_range(loop.variable, loop.extent);
-    if (runs_ahead && stages > 1) {
-      const PrefetchFinder finder(launch().body, loop);
-      for (const Prefetch& prefetch : finder.found()) add_to(pipeline, prefetch, may_jump_out(loop.body));
-      note_inner_loads(loop.body, false);
-    }
-    if (pipeline.empty()) return {For{loop.variable, loop.extent, loop.body}};
-    Block setup;
-    Block block = pipeline.build(loop_depth_ > 0, setup);
-    append(setup_, located(setup, where));
-    return block;
-  }
-
-  /// An mbarrier's phases follow the iterations, so TMA needs a load that each of them starts and waits for.
-  void add_to(Pipeline& pipeline, const Prefetch& prefetch, bool may_end_early) {
-    const SharedLayout& layout = layouts_.at(prefetch.tile);
-    const auto plans_for = [&](bool may_use_tma) {
-      List<AsyncPlan> plans;
-      for (const Prefetch::Load& one : prefetch.loads)
-        plans.push_back(plan_async(analyzer(), one.load, layout, function_, written_, gpu_, may_use_tma));
-      return plans;
-    };
-    List<AsyncPlan> plans =
-        prefetch.obstacle.empty() ? plans_for(!may_end_early && !prefetch.is_conditional()) : List<AsyncPlan>();
-    if (any_of(plans, [&](const AsyncPlan& plan) { return plan.by_tma != plans[0].by_tma; })) plans = plans_for(false);
-    std::string obstacle = prefetch.obstacle;
-    for (const AsyncPlan& plan : plans) obstacle = plan.possible() ? obstacle : plan.obstacle;
-    if (obstacle.empty()) pipeline.add(prefetch, layout, plans);
-    for (size_t i = 0; i < prefetch.loads.size(); ++i)
-      report_.push_back({prefetch.loads[i].written.location(),
-                         obstacle.empty() ? plans[i].note : "copy does not run ahead, because " + obstacle});
-  }
-
-  /// An inner Pipelined loop has been seen to, and its loads that stayed have their note.
-  void note_inner_loads(const Block& block, bool is_inner) {
-    for (const Stmt& stmt : block) {
-      const auto has_note = [&](const Note& note) {
-        return note.location.line == stmt.location().line && note.text.starts_with("copy");
-      };
-      if (is_inner && TileLoad::of(stmt) && !any_of(report_, has_note))
-        report_.push_back(
-            {stmt.location(), "copy does not run ahead, because only a producer can load within an inner loop"});
-      for_blocks(stmt, [&](const Block& inner) { note_inner_loads(inner, is_inner || !stmt.is<Branch>()); });
-    }
-  }
-
-  const Function& function_;
-  const GpuCapabilities& gpu_;
-  int64_t stage_limit_;
-  List<Note>& report_;
-  SharedLayouts layouts_;
-  BufferSet written_;
-  Block setup_;
-  int loop_depth_ = 0;
-};
-
-/// Lets the copies of each Pipelined loop run ahead, with at most `stage_limit` stages.
-///
-///   pipelined for k < n:     becomes     shared S[stages];  start copies 0 to stages - 2
-///     copy tile k to S                   for k < n:
-///     use S                                wait for copy k;  start copy k + stages - 1;  use S[k % stages]
-template <GpuBackend Gpu>
-struct PipelineLoops {
-  static constexpr Contract contract{.name = "pipeline_loops", .needs = Form::PlannedGemms | Form::SharedLayouts};
-
-  static Function run(const Function& function, int64_t stage_limit) {
-    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
-    List<Note> report = function.report;
-    Function result = per_role(function, gpu, [&](const Function& roles) {
-      return PipelinePlanner(roles, gpu, stage_limit, report).run(roles);
-    });
-    result.report = std::move(report);
-    return result;
-  }
 };
 
 }  // namespace tile::detail
@@ -40803,7 +40444,8 @@ class LoopPlan {
       if (user == schedule_.order.end()) return "its left operand is in registers";
       return formatted("line {} needs its registers", (next == 0 ? *graph_[*user].task : task_at(next)).where.line);
     }
-    return depth_ < 3 ? "the loop has fewer than three stages" : "";
+    if (depth_ < 3) return "the loop has fewer than three stages";
+    return scope_.most_stage() == 0 ? "its branch is not all that an iteration does" : "";
   }
 
   const Task& scope_;
@@ -40850,6 +40492,7 @@ class ProducerWork {
       analyse();
       close_needless_scopes(tree_->root(), closed);
     }
+    if (runs_ahead()) load_for_next_tile();
   }
 
   const TaskTree& tree() const { return *tree_; }
@@ -40907,6 +40550,16 @@ class ProducerWork {
     List<const Task*> scopes{};  // in which it is loaded
     int64_t depth = 1;
   };
+
+  /// What a Persistent loop loads once for each tile, such as attention's Q, gets a second version if there is room.
+  void load_for_next_tile() {
+    for (auto& [buffer, tile] : tiles_) {
+      const int64_t bytes = shared_bytes() + bytes_in(buffer) + staging_bytes(launch_);
+      if (tile.depth == 1 && tile.scopes.size() == 1 && tile.scopes[0]->as<PersistentFor>() != nullptr &&
+          tiles_fit(bytes, gpu_.memory, blocks_together(launch_)))
+        tile.depth = 2;
+    }
+  }
 
   void analyse() {
     loads_.clear();
@@ -41259,7 +40912,8 @@ class LaunchPlanner {
     };
     Optional<BlockShape> shape;
     for (int64_t blocks = most_blocks(); !shape && blocks > 1; --blocks) {
-      if (tiles_fit(work.shared_bytes(), gpu_.memory, blocks)) shape = with_room(shapes_for(work, blocks), headroom());
+      if (tiles_fit(work.shared_bytes() + inbox_bytes(launch_), gpu_.memory, blocks))
+        shape = with_room(shapes_for(work, blocks), headroom());
     }
     if (!shape && pairs_without_producers()) return paired();
     Launch planned = launch_;
@@ -41386,7 +41040,7 @@ class LaunchPlanner {
     };
     return most_blocks() > 1 && launch_.cluster.empty() && all_of(gemms_, suits) &&
            peak_ / threads_ + headroom() <= registers &&
-           tiles_fit(estimated_shared_bytes(launch_.body, depth_limit_), gpu_.memory, 2);
+           tiles_fit(estimated_shared_bytes(launch_.body, depth_limit_) + inbox_bytes(launch_), gpu_.memory, 2);
   }
 
   /// The threads that compute will also start the loads, and each iteration stands by itself.
@@ -41450,6 +41104,1227 @@ struct PlanSchedules {
       const Stmt plain(std::move(launch), stmt.location());
       stmt = Stmt(LaunchPlanner(function, gpu, plain, depth_limit, result.report).result(), stmt.location());
     }
+    return result;
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/fill_multiprocessors.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A block that has its multiprocessor to itself leaves the tensor cores idle whenever it waits: for its first loads,
+// for a load that too few stages have not hidden, and while it stores its results.
+
+
+namespace tile::detail {
+
+/// The launch with `more` stages in each loop that pipelines a gemm.
+inline Launch with_more_stages(Launch launch, int64_t more) {
+  launch.body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
+    const auto* found = stmt.as<For>();
+    if (found == nullptr || found->kind != LoopKind::Pipelined || integer_of(found->stages) < 2 ||
+        !contains<Gemm>(found->body))
+      return {stmt};
+    For loop = *found;
+    loop.stages = integer_of(loop.stages) + more;
+    return {loop};
+  });
+  return launch;
+}
+
+inline int64_t most_stages_in(const Block& body) {
+  int64_t stages = 1;
+  walk(body, [&](const Stmt& stmt) {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages.defined())
+      stages = std::max(stages, integer_of(loop->stages));
+    if (const auto* pipeline = stmt.as<SchedulePipeline>()) stages = std::max(stages, integer_of(pipeline->depth));
+  });
+  return stages;
+}
+
+/// Whether the blocks all take about as long and never wait for each other, so that they can be dealt out in advance.
+inline bool has_even_blocks(const Launch& launch, const TaskTree& tree) {
+  bool even = !contains<MemoryFence>(launch.body) && !contains<Loop>(launch.body) && !contains<Print>(launch.body) &&
+              !may_jump_out(launch.body) && !contains<BreakLoop>(launch.body) &&
+              any_of(launch.grid, [](const Expr& extent) { return !is_literal(extent, 1); });
+  tree.root().for_all([&](const Task& task) {
+    if (!task.is_scope) return;
+    const TaskTree::Inputs inputs = tree.inputs_of(task.control);
+    even = even && inputs.state.empty() &&
+           !any_of(launch.blocks, [&](const Variable& axis) { return inputs.variables.contains(axis); });
+  });
+  return even;
+}
+
+/// The launch as a Persistent loop over its blocks, in their order. As many run as the GPU holds at once.
+inline Launch with_resident_blocks(Launch launch, Function& function, SourceLocation where) {
+  Exprs extents;
+  for (const Expr& extent : launch.grid) extents.push_back(analyzer_for(function).simplify(maximum(extent, 0)));
+  List<Variable> axes = launch.blocks;
+  if (launch.panel.defined() && !launch.column_panels && axes.size() > 1) {
+    std::swap(axes[0], axes[1]);
+    std::swap(extents[0], extents[1]);
+  }
+  PersistentFor tiles{make_variable("row"), axes[0], 1, extents[0], launch.panel.defined() ? launch.panel : extents[0]};
+  if (axes.size() == 3) {
+    const Expr height = maximum(extents[1], 1);
+    tiles.rows = extents[1] * extents[2];
+    tiles.body = located({Let{axes[1], floor_mod(tiles.row, height)},
+                          Let{axes[2], maximum(minimum(floor_div(tiles.row, height), extents[2] - 1), 0)}},
+                         where);
+  } else if (axes.size() == 2) {
+    tiles.row = axes[1];
+    tiles.rows = extents[1];
+  }
+  append(tiles.body, launch.body);
+  if (function.aligned_tensors) assume_few_tiles(function, tiles);
+  launch.grid = {tiles.rows * tiles.columns};
+  launch.blocks = {make_variable("block")};
+  launch.clusters = make_variable("blocks");
+  launch.panel = {};
+  launch.column_panels = false;
+  launch.body = Block{Stmt(std::move(tiles), where)};
+  return launch;
+}
+
+/// Finds the launches with a producer of which only one block fits a multiprocessor. Their rings take the shared memory
+/// that is left. If they `may_stay`, their blocks also stay for further tiles, whose loads overlap the epilogue.
+///
+///   launch x < 64, y < 8:                   launch(up to 512 blocks): persistent y < 8, x < 64:
+///     pipelined for k, stages: 3   becomes    pipelined for k, stages: 6
+template <GpuBackend Gpu>
+struct FillMultiprocessors {
+  static constexpr Contract contract{.name = "fill_multiprocessors", .needs = Form::PlainLoops};
+
+  static Function run(Function function, bool may_stay) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    for (size_t i = 0; i < function.body.size(); ++i) {
+      const Stmt stmt = function.body[i];
+      if (is_alone(function, gpu, stmt))
+        function.body[i] = Stmt(filled(function, gpu, stmt, may_stay), stmt.location());
+    }
+    return function;
+  }
+
+ private:
+  static constexpr int64_t enough_stages = 8;
+
+  /// A launch that says how to run on the GPU is left as it is.
+  static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt) {
+    const Launch& launch = *stmt.as<Launch>();
+    if (!gpu.warp_specialization || gpu.matrix_atoms.empty() || !has_pipelined_gemm(launch.body) ||
+        launch.min_blocks.defined() || !launch.cluster.empty() || launch.rank || launch.ping_pong.defined() ||
+        contains<Schedule>(launch.body) || contains<PersistentFor>(launch.body))
+      return false;
+    List<Note> unused;
+    const Launch planned = LaunchPlanner(function, gpu, plain(stmt), INT64_MAX, unused).result();
+    return !planned.min_blocks.defined() && schedule_of(planned) != nullptr;
+  }
+
+  static Stmt plain(const Stmt& stmt) {
+    Launch launch = *stmt.as<Launch>();
+    launch.body = without_schedule(launch.body);
+    return {std::move(launch), stmt.location()};
+  }
+
+  static Launch filled(Function& function, const GpuCapabilities& gpu, const Stmt& named, bool may_stay) {
+    const Stmt stmt = plain(named);
+    Launch launch = *stmt.as<Launch>();
+    const SourceLocation where = stmt.location();
+    const ProducerWork work(function, gpu, stmt, INT64_MAX);
+    const Stmt deeper(with_more_stages(launch, 1), where);
+    const int64_t stage_bytes = ProducerWork(function, gpu, deeper, INT64_MAX).shared_bytes() - work.shared_bytes();
+    const int64_t bytes = work.shared_bytes() + staging_bytes(launch);
+    if (!tiles_fit(bytes, gpu.memory, 1)) return *named.as<Launch>();
+
+    // A producer that moves data itself needs its few registers for addresses.
+    const bool stays = may_stay && !work.has_moves() && has_even_blocks(launch, work.tree());
+    if (stays) {
+      launch = with_resident_blocks(launch, function, where);
+      function.report.push_back({where, "a block stays on its multiprocessor, and takes further blocks' work in turn"});
+    }
+    int64_t more = 0;
+    while (stage_bytes > 0 && most_stages_in(launch.body) + more < enough_stages &&
+           tiles_fit(bytes + (more + 1) * stage_bytes, gpu.memory, 1))
+      ++more;
+    if (more > 0)
+      function.report.push_back({where, formatted("spare shared memory deepens the pipeline to {} stages",
+                                                  most_stages_in(launch.body) + more)});
+    return with_more_stages(launch, more);
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/hoist_look_ups.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Loop-invariant code motion for the indices of a producer's gather, as in a grouped or mixture-of-experts gemm.
+
+
+namespace tile::detail {
+
+/// Whether `region` gives `array` the same values in every iteration of `loop`, and nothing else writes that.
+inline bool fills_alike(const Stmt& region, const Buffer& array, const For& loop, const BufferSet& written) {
+  Set<Variable> varying{loop.variable};
+  int64_t writers = 0;
+  for (const Stmt& stmt : loop.body) {
+    for (const Variable& variable : has_blocks(stmt) ? List<Variable>() : bound_by(stmt)) varying.insert(variable);
+    writers += effects_of({stmt}).written.contains(array) ? 1 : 0;
+  }
+  const BufferSet written_there = effects_of({region}).written;
+  bool alike = writers == 1 && written_there.size() == 1 && written_there.contains(array);
+  walk({region}, [&](const Stmt& stmt) {
+    alike = alike && KindList<PerThread, For, Branch, Store>::holds(stmt);
+    for_own_exprs(stmt, [&](const Expr& value) {
+      walk(value, [&](const Expr& node) {
+        const bool is_steady_load =
+            node->buffer && node->buffer->scope == Scope::Global && !overlaps(written, node->buffer);
+        alike = alike && !varying.contains(node->variable) &&
+                (is_steady_load ? !any_of(node->args, may_fault) : !node->buffer);
+      });
+    });
+  });
+  return alike;
+}
+
+/// A gather whose indices are the same in every iteration looks them up once, before the loop.
+///
+///   for k:                                becomes     row = Rows[i]
+///     row = Rows[i]                                   for k: async_move(S[i], A[row, k])
+///     async_move(S[i], A[row, k])
+struct HoistLookUps {
+  static constexpr Contract contract{.name = "hoist_look_ups", .needs = Form::NoTileOperations};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      if (!contains<Role>(launch.body) || !contains<AsyncMove>(launch.body)) return launch.body;
+      const BufferSet written = effects_of(launch.body).written;
+      return rewrite(launch.body, [&](const Stmt& stmt) {
+        if (!stmt.is<For>() || !contains<AsyncMove>({stmt})) return Block{stmt};
+        For loop = *stmt.as<For>();
+        Block before;
+        for (auto* at = loop.body.begin(); loop.body.end() - at >= 2;) {
+          const auto* array = at->as<Allocate>();
+          if (array == nullptr || array->buffer->scope != Scope::Local || !at[1].is<PerThread>() ||
+              !fills_alike(at[1], array->buffer, loop, written)) {
+            ++at;
+            continue;
+          }
+          before.insert(before.end(), at, at + 2);
+          at = loop.body.erase(at, at + 2);
+        }
+        before.emplace_back(loop);
+        return before;
+      });
+    });
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/insert_barriers.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Barrier insertion: finds the hazards between a block's threads, and puts barriers and proxy fences between them.
+
+
+namespace tile::detail {
+
+class BarrierPlanner {
+ public:
+  explicit BarrierPlanner(const Launch& launch) : read_(effects_of(launch.body).read) {
+    walk(launch.body, [&](const Stmt& stmt) {
+      const auto* tile = stmt.as<Allocate>();
+      if (tile == nullptr || tile->offset < 0) return;
+      bytes_[tile->buffer] = {tile->offset, tile->offset + byte_count(*tile)};
+      if (tile->self_ordered) self_ordered_.insert(tile->buffer);
+    });
+  }
+
+  Block run(const Block& body) {
+    Pending pending;
+    Pending at_breaks;
+    return plan(body, pending, at_breaks);
+  }
+
+ private:
+  /// What some thread may have done since the last barrier, and which shared accesses have seen no proxy fence.
+  struct Pending {
+    BufferSet read;
+    BufferSet written;
+    BufferSet unfenced;
+    BufferSet loading;      // a barrier can overtake these loads, so the copy engine could overwrite them first
+    bool acquired = false;  // a MemoryFence, which the other threads must not get ahead of
+
+    size_t size() const { return read.size() + written.size() + unfenced.size() + loading.size() + (acquired ? 1 : 0); }
+    void pass_barrier() { *this = {{}, {}, unfenced, loading}; }
+    void merge(const Pending& other) {
+      read.insert_all(other.read);
+      written.insert_all(other.written);
+      unfenced.insert_all(other.unfenced);
+      loading.insert_all(other.loading);
+      acquired = acquired || other.acquired;
+    }
+  };
+
+  bool meets(const BufferSet& buffers, const Buffer& buffer) const {
+    if (buffer->scope == Scope::Global) return overlaps(buffers, buffer);
+    return any_of(buffers, [&](const Buffer& other) {
+      if (other->scope != Scope::Shared) return false;
+      return bytes_.at(other).first < bytes_.at(buffer).second && bytes_.at(buffer).first < bytes_.at(other).second;
+    });
+  }
+
+  void for_memory_accesses(const Stmt& stmt, FunctionRef<void(const Buffer&, Use)> visit) const {
+    for_accesses({stmt}, [&](const Access& access, Use use) {
+      if (use != Use::Name && (access.buffer->scope == Scope::Global || bytes_.contains(access.buffer)))
+        visit(access.buffer, use);
+    });
+  }
+
+  static void apply_fence(Pending& pending) {
+    // Others learn of the fence only at the next barrier.
+    pending.written.insert_all(pending.unfenced);
+    pending.unfenced.clear();
+    pending.read.insert_all(pending.loading);
+    pending.loading.clear();
+  }
+
+  /// Whether `stmt` lets another role refill a tile that this one has accessed since its last fence.
+  bool releases_unfenced(const Stmt& stmt, const Pending& pending) const {
+    bool found = false;
+    walk({stmt}, [&](const Stmt& inner) {
+      for (const Access& ring : inner.is<MbarrierArrive>() ? inner.as<MbarrierArrive>()->released : List<Access>())
+        found = found || meets(pending.loading, ring.buffer) || meets(pending.unfenced, ring.buffer);
+    });
+    return found;
+  }
+
+  /// Waits name what they wait for, and load nothing.
+  void record_loads(const Stmt& stmt, Pending& pending) const {
+    walk({stmt}, [&](const Stmt& inner) {
+      if (KindList<MbarrierWait, WarpgroupWait, StoreWait, AsyncWait>::holds(inner)) return;
+      for_own_accesses(inner, [&](const Access& access, Use use) {
+        if (use == Use::Read && bytes_.contains(access.buffer) && !self_ordered_.contains(access.buffer))
+          pending.loading.insert(access.buffer);
+      });
+    });
+  }
+
+  /// Adds to `out` what must stand between the pending accesses and `stmt`.
+  void protect(const Stmt& stmt, Pending& pending, Block& out) const {
+    bool fence = false;
+    // A fence orders the whole block's accesses, but only one thread's atomic follows it.
+    bool barrier = contains<MemoryFence>({stmt}) && !(pending.read.empty() && pending.written.empty());
+    for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
+      if (use == Use::FinishWrite) return;
+      fence = fence || ((use == Use::ProxyRead || use == Use::ProxyWrite) && meets(pending.unfenced, buffer)) ||
+              (use == Use::ProxyWrite && meets(pending.loading, buffer));
+      barrier = barrier || (pending.acquired && !self_ordered_.contains(buffer)) || meets(pending.written, buffer) ||
+                (is_write(use) && meets(pending.read, buffer));
+    });
+    if (fence || releases_unfenced(stmt, pending)) {
+      out.emplace_back(ProxyFence{}, stmt.location());
+      apply_fence(pending);
+    }
+    if (fence || barrier) {
+      out.emplace_back(Barrier{}, stmt.location());
+      pending.pass_barrier();
+    }
+  }
+
+  void record(const Stmt& stmt, Pending& pending) const {
+    if (contains<MemoryFence>({stmt})) pending.acquired = true;
+    if (stmt.is<ProxyFence>()) apply_fence(pending);
+    record_loads(stmt, pending);
+    for (const Access& ring : stmt.is<MbarrierWait>() ? stmt.as<MbarrierWait>()->acquired : List<Access>()) {
+      pending.read.erase(ring.buffer);
+      pending.written.erase(ring.buffer);
+    }
+    for_memory_accesses(stmt, [&](const Buffer& buffer, Use use) {
+      if (use == Use::StartWrite || use == Use::ProxyWrite) return;  // its wait stands for it
+      if (self_ordered_.contains(buffer)) return;                    // it waits only for the tiles whose bytes it takes
+      (is_write(use) ? pending.written : pending.read).insert(buffer);
+      if (is_write(use) && buffer->scope == Scope::Shared) pending.unfenced.insert(buffer);
+    });
+  }
+
+  static int64_t protections_in(const Block& block) {
+    int64_t count = 0;
+    walk(block, [&](const Stmt& stmt) { count += KindList<Barrier, ProxyFence>::holds(stmt) ? 1 : 0; });
+    return count;
+  }
+
+  /// A Persistent loop's tiles are independent, so they write different elements of a tensor that nothing reads.
+  Pending seen_by_next_iteration(const Stmt& loop, Pending carried) const {
+    if (!loop.is<For>() || loop.as<For>()->kind != LoopKind::Persistent) return carried;
+    carried.written.erase_if(
+        [&](const Buffer& buffer) { return buffer->scope == Scope::Global && !overlaps(read_, buffer); });
+    return carried;
+  }
+
+  /// The body is made safe against its own previous iteration. What came before is settled once, in front of the loop,
+  /// unless the body's barriers do that as well.
+  void plan_loop(const Stmt& loop, Pending& pending, Block& out) const {
+    const Stmt result = map_blocks(loop, [&](const Block& body) {
+      Pending carried;
+      Pending at_breaks;
+      Block planned = body;
+      for (bool grew = true; grew;) {
+        Pending state = seen_by_next_iteration(loop, carried);
+        planned = plan(planned, state, at_breaks);
+        const size_t before = carried.size();
+        carried.merge(state);
+        grew = carried.size() != before;
+      }
+      Pending first_iteration = pending;
+      if (pending.size() > 0 && protections_in(plan(planned, first_iteration, at_breaks)) > protections_in(planned))
+        protect(loop, pending, out);
+      pending.merge(carried);
+      pending.merge(at_breaks);
+      return planned;
+    });
+    out.push_back(result);
+  }
+
+  Block plan(const Block& block, Pending& pending, Pending& at_breaks) const {
+    Block out;
+    for (const Stmt& stmt : block) {
+      if (stmt.is<Branch>()) {
+        Pending joined;
+        out.push_back(map_blocks(stmt, [&](const Block& side) {
+          Pending state = pending;
+          Block planned = plan(side, state, at_breaks);
+          joined.merge(state);
+          return planned;
+        }));
+        pending = std::move(joined);
+        continue;
+      }
+      if (stmt.is<For>() || stmt.is<Loop>()) {
+        plan_loop(stmt, pending, out);
+        continue;
+      }
+      protect(stmt, pending, out);
+      if (stmt.is<BreakLoop>()) at_breaks.merge(pending);
+      if (stmt.is<Barrier>() || stmt.is<GridBarrier>()) pending.pass_barrier();
+      record(stmt, pending);
+      out.push_back(stmt);
+    }
+    return out;
+  }
+
+  BufferSet read_;
+  BufferSet self_ordered_;
+  Map<Buffer, std::pair<int64_t, int64_t>> bytes_;
+};
+
+/// Makes each block-level statement complete before the next: a barrier goes between two that touch the same memory,
+/// one of them writing. A proxy fence goes between ordinary shared stores and the tensor cores or the copy engine, and
+/// between ordinary shared loads and the copy engine's next write.
+/// Tiles are compared by their packed bytes. Nothing is put inside a per-thread region, so every barrier is uniform.
+///
+///   threads: S[thread] = x          becomes     threads: S[thread] = x
+///   threads: y = S[63 - thread]                 barrier()
+///                                               threads: y = S[63 - thread]
+template <GpuBackend Gpu>
+struct InsertBarriers {
+  static constexpr Contract contract{
+      .name = "insert_barriers", .needs = Form::Packed | Form::NoParallelLoops, .gives = Form::Synchronized};
+
+  static Function run(Function function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    return map_roles(std::move(function), gpu, [](const Launch& launch, List<Note>& /*report*/) {
+      return BarrierPlanner(launch).run(launch.body);
+    });
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/lower_roles.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// The last step of warp specialisation: roles become ordinary control flow.
+
+
+namespace tile::detail {
+
+inline Block role_as_threads(const Role& role, const Launch& launch, const GpuCapabilities& gpu, int64_t barrier) {
+  const int64_t first = role.warps.first_warp * gpu.warp_width;
+  const int64_t even = gpu.registers_at_launch(integer_of(launch.threads),
+                                               launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1);
+  const Block body =
+      rewrite(substitute(role.body, {{role.thread, role.threads == 1 ? Expr(0) : launch.thread - first}}),
+              [&](const Stmt& stmt) -> Block {
+                if (!stmt.is<Barrier>()) return {stmt};
+                return role.threads == 1 ? Block() : Block{Barrier{barrier, first, role.threads}};
+              });
+  Block block;
+  if (role.warps.registers != 0) block.emplace_back(SetRegisters{role.warps.registers, role.warps.registers >= even});
+  append(block, role.threads == 1 ? only_if(less(launch.thread, first + gpu.warp_width), {OneLane{body}}) : body);
+  return block;
+}
+
+/// Each role becomes a branch on the thread's number, with its register budget and a named barrier.
+///
+///   role warps 0 to 3: a; barrier()     becomes     if thread < 128: set_registers(...); a; barrier(id, 128 threads)
+///   role warps 4 to 7: b                            else: set_registers(...); b
+template <GpuBackend Gpu>
+struct LowerRoles {
+  static constexpr Contract contract{.name = "lower_roles", .needs = Form::Synchronized, .gives = Form::NoRoles};
+
+  static Function run(Function function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    return map_launches(std::move(function), [&](const Launch& launch) {
+      const auto is_role = [](const Stmt& stmt) { return stmt.is<Role>(); };
+      const auto* first = find_if(launch.body, is_role);
+      const auto* end = std::find_if_not(first, launch.body.end(), is_role);
+      Block roles(first, end);
+      sort_stably(roles, [](const Stmt& a, const Stmt& b) {
+        return a.as<Role>()->warps.first_warp > b.as<Role>()->warps.first_warp;
+      });
+      Block chain;
+      int64_t next_warp = integer_of(launch.threads) / gpu.warp_width;
+      int64_t barrier = 0;
+      for (const Stmt& stmt : roles) {
+        const Role& role = *stmt.as<Role>();
+        const auto below = [&](int64_t warp) { return less(launch.thread, warp * gpu.warp_width); };
+        if (role.warps.end_warp < next_warp && !chain.empty()) chain = Block{Branch{below(next_warp), {}, chain}};
+        chain = located({Branch{below(role.warps.end_warp), role_as_threads(role, launch, gpu, ++barrier), chain}},
+                        stmt.location());
+        next_warp = role.warps.first_warp;
+      }
+      Block body(launch.body.begin(), first);
+      append(body,
+             roles.empty() || next_warp == 0
+                 ? chain
+                 : located({Branch{less(launch.thread, next_warp * gpu.warp_width), {}, chain}}, roles[0].location()));
+      body.insert(body.end(), end, launch.body.end());
+      return body;
+    });
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/narrow_swizzles.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Fits a shared tile's swizzle to the view that it is loaded from, so that TMA can load it.
+
+
+namespace tile::detail {
+
+/// For each tile that a Pipelined loop loads from a view, the widest swizzle with which all such loads have boxes.
+class SwizzleFinder final : public ContextRewriter {
+ public:
+  SwizzleFinder(const Function& function, const CopyAtom& tma) : ContextRewriter(function), tma_(tma) { run(function); }
+
+  const Map<Buffer, int64_t>& widths() const { return widths_; }
+
+ private:
+  Block visit(const Stmt& stmt) override {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Pipelined) {
+      const bool outer = std::exchange(in_pipeline_, true);
+      descend(stmt);
+      in_pipeline_ = outer;
+    } else if (const Optional<TileLoad> load = in_pipeline_ ? TileLoad::of(stmt) : std::nullopt; load && !load->copy) {
+      const int64_t width = swizzle_for_boxes(analyzer(), *load, tma_);
+      if (width != 0 && !widths_.insert(load->tile, width)) widths_[load->tile] = std::min(widths_[load->tile], width);
+    } else if (!stmt.is<ParallelFor>()) {
+      descend(stmt);
+    }
+    return {stmt};
+  }
+
+  const CopyAtom& tma_;
+  Map<Buffer, int64_t> widths_;
+  bool in_pipeline_ = false;
+};
+
+/// A box is one swizzle wide, and must not reach from one pixel's channels into the next's.
+///
+///   shared half S[128, 64], from an im2col matrix of 96 channels     becomes     the same, with a swizzle of 64 bytes
+template <GpuBackend Gpu>
+struct NarrowSwizzles {
+  static constexpr Contract contract{.name = "narrow_swizzles", .needs = Form::PlainLoops | Form::Simplifiable};
+
+  static Function run(Function function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    if (!gpu.has(CopyKind::Box) || !function.aligned_tensors) return function;
+    const SwizzleFinder finder(function, *gpu.copy(CopyKind::Box));
+    if (finder.widths().empty()) return function;
+    function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
+      const auto* found = stmt.as<Allocate>();
+      const int64_t* width = found != nullptr && !found->shared ? finder.widths().find(found->buffer) : nullptr;
+      if (width == nullptr) return {stmt};
+      const List<int64_t> shape = integers_of(found->buffer->shape);
+      const int64_t bytes = bytes_of(found->buffer->type);
+      if (*width == widest_swizzle(shape[1] * bytes)) return {stmt};
+      Allocate tile = *found;
+      tile.shared = swizzled_layout(shape[0], shape[1], bytes, *width);
+      return {tile};
+    });
+    return function;
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/order_blocks.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A GPU starts blocks in the order of their numbers. The last to start decide when the launch ends, so they should be
+// the short ones, and in causal attention as it is usually written they are the longest. Those that run together should
+// share their operands in L2, and a row of a wide product's blocks shares only one.
+
+
+namespace tile::detail {
+
+/// 1 if `value` only grows with `variable`, -1 if it only shrinks, and 0 if it does not change. Nothing if that is
+/// unknown.
+inline std::optional<int> trend_of(const Expr& value, const Variable& variable) {
+  if (!uses(value, variable)) return 0;
+  if (value->op == Op::Variable) return 1;
+  if (value->args.size() != 2) return std::nullopt;
+  const std::optional<int> left = trend_of(value->args[0], variable);
+  std::optional<int> right = trend_of(value->args[1], variable);
+  if (!left || !right) return std::nullopt;
+  const auto sign_of = [](const Expr& factor) { return integer_of(factor) < 0 ? -1 : 1; };
+  switch (value->op) {
+    case Op::Sub: right = -*right; [[fallthrough]];
+    case Op::Add:
+    case Op::Min:
+    case Op::Max: return *left * *right < 0 ? std::nullopt : std::optional(*left != 0 ? left : right);
+    case Op::Mul:
+    case Op::Div:
+    case Op::FloorDiv:
+    case Op::CeilDiv: return is_literal(value->args[1]) ? std::optional(*left * sign_of(value->args[1])) : std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
+/// The launch's names for indices, written out.
+inline Bindings index_names(const Block& body) {
+  Bindings names;
+  walk(body, [&](const Stmt& stmt) {
+    const auto* let = stmt.as<Let>();
+    if (let == nullptr || let->value->type != index_type) return;
+    if (const Expr value = substitute(let->value, names); value->size <= largest_inlined_expr)
+      names[let->variable] = value;
+  });
+  return names;
+}
+
+/// The blocks along x that make a panel, or 0 for none. A Pipelined loop must load one tile by x and another by y, and
+/// the former's tensor may be wider than a panel.
+inline int64_t panel_for(const Launch& launch, Analyzer& analyzer) {
+  constexpr int64_t width = 4096;  // in elements
+  constexpr int64_t usual_tile = 256;
+  if (launch.blocks.size() < 2) return 0;
+  const Bindings names = index_names(launch.body);
+  int64_t panel = 0;
+  bool loads_by_y = false;
+  const auto note = [&](const Access& access, Use use) {
+    if (access.buffer->scope != Scope::Global || !is_read(use)) return;
+    const Exprs indices = substitute(access.indices, names);
+    const Expr* by_x = find_if(indices, [&](const Expr& index) { return uses(index, launch.blocks[0]); });
+    const bool by_y = any_of(indices, [&](const Expr& index) { return uses(index, launch.blocks[1]); });
+    loads_by_y = loads_by_y || (by_y && by_x == indices.end());
+    if (by_y || by_x == indices.end() ||
+        analyzer.proves(less_equal(access.buffer->shape[by_x - indices.begin()], width)))
+      return;
+    const int64_t tile = step_of(*by_x, launch.blocks[0]).value_or(0);
+    panel = std::max<int64_t>(width / (tile >= 16 ? tile : usual_tile), 1);
+  };
+  walk(launch.body, [&](const Stmt& stmt) {
+    if (stmt.is<For>() && stmt.as<For>()->kind == LoopKind::Pipelined) for_accesses({stmt}, note);
+  });
+  return loads_by_y ? panel : 0;
+}
+
+/// Reverses each axis of the grid along which the launch's Pipelined loops get longer. A wide product with no
+/// use_swizzle gets one.
+///
+///   launch b < n: pipelined for k < b + 1     becomes     launch c < n: b = n - 1 - c;  pipelined for k < b + 1
+struct OrderBlocks {
+  static constexpr Contract contract{.name = "order_blocks", .needs = Form::PlainLoops};
+
+  static Function run(Function function) {
+    Analyzer analyzer = analyzer_for(function);
+    for (Stmt& stmt : function.body) {
+      Launch launch = *stmt.as<Launch>();
+      // Blocks that signal each other may count on their order.
+      if (contains<MemoryFence>(launch.body) || contains<GridBarrier>(launch.body) || contains<Loop>(launch.body) ||
+          contains<PersistentFor>(launch.body) || contains<Print>(launch.body) || !launch.cluster.empty())
+        continue;
+      if (const int64_t panel = launch.panel.defined() ? 0 : panel_for(launch, analyzer); panel > 0) {
+        launch.panel = panel;
+        launch.column_panels = true;
+        function.report.push_back(
+            {stmt.location(), formatted("blocks run in panels of {} along axis 0, to share operands in L2", panel)});
+      }
+      const Exprs lengths = lengths_of_loops(launch.body);
+      for (size_t axis = 0; axis < launch.blocks.size(); ++axis) {
+        Variable& block = launch.blocks[axis];
+        const auto trend = [&](const Expr& length) { return trend_of(length, block).value_or(-1); };
+        if (!any_of(lengths, [&](const Expr& length) { return trend(length) > 0; }) ||
+            any_of(lengths, [&](const Expr& length) { return trend(length) < 0; }))
+          continue;
+        const Variable written = std::exchange(block, make_variable("from_last"));
+        // It is never negative, but only so can that be proved.
+        launch.body.insert(launch.body.begin(),
+                           {Let{written, maximum(launch.grid[axis] - 1 - block, 0)}, stmt.location()});
+        function.report.push_back(
+            {stmt.location(), formatted("the last blocks along axis {} start first, since they run longest", axis)});
+      }
+      stmt = Stmt(std::move(launch), stmt.location());
+    }
+    return function;
+  }
+
+ private:
+  /// With their names written out.
+  static Exprs lengths_of_loops(const Block& body) {
+    const Bindings names = index_names(body);
+    Exprs lengths;
+    walk(body, [&](const Stmt& stmt) {
+      if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Pipelined)
+        lengths.push_back(substitute(loop->extent, names));
+    });
+    return lengths;
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/find_prefetches.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Which loads of a Pipelined loop its own threads may start ahead, without changing the serial result.
+
+
+namespace tile::detail {
+
+/// Whether anything in `block` outside `loop` may see what that loop leaves in `tile`.
+inline bool is_used_elsewhere(const Block& block, const For& loop, const Buffer& tile) {
+  return any_of(block, [&](const Stmt& stmt) {
+    if (const auto* other = stmt.as<For>()) {
+      if (other->variable == loop.variable) return false;
+      bool encloses = false;
+      walk(other->body,
+           [&](const Stmt& inner) { encloses |= inner.is<For>() && inner.as<For>()->variable == loop.variable; });
+      if (!encloses && starts_by_overwriting(other->body, tile)) return false;
+    }
+    bool used = false;
+    for_own_accesses(stmt, [&](const Access& access, Use) { used |= access.buffer == tile; });
+    for_blocks(stmt, [&](const Block& inner) { used = used || is_used_elsewhere(inner, loop, tile); });
+    return used;
+  });
+}
+
+/// Whether every path through `block` fills `tile` at most once, by loads, and reads it only after that. `filled` is
+/// whether it is before, and nothing if that depends on the path.
+inline bool is_loaded_then_read(const Block& block, const Buffer& tile, std::optional<bool>& filled) {
+  Block loads;
+  for (const Stmt& stmt : block) {
+    const Effects effects = effects_of({stmt});
+    if (!effects.written.contains(tile)) {
+      if (effects.read.contains(tile) && filled != true) return false;
+    } else if (const auto* branch = stmt.as<Branch>(); branch != nullptr && loads.empty()) {
+      std::optional<bool> otherwise = filled;
+      if (!is_loaded_then_read(branch->then, tile, filled) || !is_loaded_then_read(branch->otherwise, tile, otherwise))
+        return false;
+      if (filled != otherwise) filled.reset();
+    } else {
+      if (filled != false || !TileLoad::of(stmt)) return false;
+      loads.push_back(stmt);
+      filled = fills_once(loads, tile);
+    }
+  }
+  return loads.empty() || filled == true;
+}
+
+/// The loads of one tile in an iteration.
+struct Prefetch {
+  struct Load {
+    Stmt written;
+    // With the body's Lets written out, so that they depend on the iteration alone.
+    TileLoad load;
+    Expr condition;
+  };
+  Buffer tile;
+  List<Load> loads{};
+  std::string obstacle{};  // why they must stay in place, or ""
+
+  bool is_conditional() const {
+    return any_of(loads, [](const Load& one) { return !is_literal(one.condition, 1); });
+  }
+};
+
+class PrefetchFinder {
+ public:
+  PrefetchFinder(const Block& launch_body, const For& loop) : loop_(loop), written_(effects_of(loop.body).written) {
+    find_in(loop.body, truth(true));
+    for (Prefetch& prefetch : found_) prefetch.obstacle = obstacle_for(prefetch, launch_body);
+  }
+  const List<Prefetch>& found() const { return found_; }
+
+ private:
+  void find_in(const Block& block, const Expr& condition) {
+    for (const Stmt& stmt : block) {
+      if (const auto* let = stmt.as<Let>()) {
+        if (const Expr value = substitute(let->value, names_); value->size <= largest_inlined_expr)
+          names_[let->variable] = value;
+      } else if (const auto* branch = stmt.as<Branch>()) {
+        const Expr taken = substitute(branch->condition, names_);
+        find_in(branch->then, both(condition, taken));
+        find_in(branch->otherwise, both(condition, negation(taken)));
+      } else if (const Optional<TileLoad> load =
+                     TileLoad::of(stmt) ? TileLoad::of(substitute({stmt}, names_)[0]) : std::nullopt) {
+        Prefetch* own = find_if(found_, [&](const Prefetch& one) { return one.tile == load->tile; });
+        (own != found_.end() ? *own : found_.emplace_back(Prefetch{load->tile}))
+            .loads.push_back({stmt, *load, condition});
+      }
+    }
+  }
+
+  /// Whether a later iteration's value can be computed now. Before a Break, that iteration may never come.
+  bool is_known(const Expr& value, const List<Variable>& place) const {
+    Set<Variable> unknown = variables_bound_in(loop_.body);
+    for (const Variable& variable : place) unknown.erase(variable);
+    return !value.defined() ||
+           (!uses_any(value, unknown) && !overlaps(written_, buffers_read_by(value)) &&
+            !reads_scope({value}, Scope::Fragment) && !(may_jump_out(loop_.body) && has_partial_operation(value)));
+  }
+
+  std::string obstacle_for(const Prefetch& prefetch, const Block& launch_body) const {
+    if (contains<ExitBlock>(loop_.body)) return "the loop may end the block";
+    if (contains<GridBarrier>(loop_.body) || contains<MemoryFence>(loop_.body))
+      return "the loop waits for other blocks";
+    for (const auto& [stmt, load, condition] : prefetch.loads) {
+      if (overlaps(may_jump_out(loop_.body) ? effects_of(launch_body).written : written_, load.source.buffer))
+        return may_jump_out(loop_.body) ? "the loop may end early, and the launch writes the tensor"
+                                        : "the loop writes the tensor";
+      const auto known = [&, &place = load.place](const Expr& value) { return is_known(value, place); };
+      if (!all_of(load.source.indices, known) || (load.copy && !known(load.copy->pad)))
+        return "its place depends on what the loop computes";
+      if (!known(condition)) return "whether it happens depends on what the loop computes";
+    }
+    std::optional<bool> filled = false;
+    if (!is_loaded_then_read(loop_.body, prefetch.tile, filled))
+      return "it is not the first and only write to the whole tile in an iteration";
+    return is_used_elsewhere(launch_body, loop_, prefetch.tile) ? "the tile is used outside the loop" : "";
+  }
+
+  const For& loop_;
+  BufferSet written_;
+  Bindings names_;
+  List<Prefetch> found_;
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/overlap_warp_mma.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Which loops may keep a warp's last MMA of one iteration for the next, so that operands always load a step ahead.
+
+
+namespace tile::detail {
+
+/// Whether the gemm only adds to its accumulator, from shared tiles, so that it may end after later statements start.
+inline bool may_end_late(const Gemm& gemm, const GpuCapabilities& gpu, MmaScope scope) {
+  return gemm.plan.scope == scope && gemm.a.buffer->scope == Scope::Shared && !gemm.clears &&
+         !gpu.atom_of(gemm).promotes(gemm);
+}
+
+/// Whether nothing else in a loop's `body` needs the sums of its gemms, and the registers hold two steps' operands.
+inline bool can_overlap_warp_mma(const Launch& launch, const GpuCapabilities& gpu, const Block& body) {
+  int64_t steps = 0;
+  int64_t operands = 0;
+  BufferSet sums;
+  Block others;
+  for (const Stmt& stmt : body) {
+    const auto* gemm = stmt.as<Gemm>();
+    if (gemm == nullptr) {
+      others.push_back(stmt);
+      continue;
+    }
+    if (!may_end_late(*gemm, gpu, MmaScope::Warp)) return false;
+    sums.insert(gemm->accumulator.buffer);
+    const MatrixAtom& atom = gpu.atom_of(*gemm);
+    steps += ceil_div(gemm->depth(), atom.depth);
+    const int64_t lines = round_up(ceil_div(gemm->rows(), gemm->plan.row_warps), atom.piece->rows) +
+                          round_up(ceil_div(gemm->columns(), gemm->plan.column_warps), atom.piece->columns);
+    operands = std::max(operands, lines * atom.depth * bytes_of(atom.operand) / register_bytes / gpu.warp_width);
+  }
+  if (steps < 2 || may_jump_out(body)) return false;
+  bool needs_sums = any_of(
+      others, [&](const Stmt& stmt) { return stmt.is<Allocate>() && sums.contains(stmt.as<Allocate>()->buffer); });
+  for_accesses(others, [&](const Access& access, Use) { needs_sums = needs_sums || sums.contains(access.buffer); });
+  constexpr int64_t for_addresses = 40;  // of the operands and of the copies
+  const int64_t threads = integer_of(launch.threads);
+  const int64_t blocks = launch.min_blocks.defined() ? integer_of(launch.min_blocks) : 1;
+  const int64_t registers = launch.registers != 0
+                                ? launch.registers
+                                : std::min(gpu.registers.per_thread, gpu.registers.per_block / (threads * blocks));
+  return !needs_sums && FragmentLives(launch).peak() / threads + 2 * operands + for_addresses <= registers;
+}
+
+inline Block marked_in_flight(Block body) {
+  for (Stmt& stmt : body) {
+    if (!stmt.is<Gemm>()) continue;
+    Gemm gemm = *stmt.as<Gemm>();
+    gemm.plan.left_in_flight = true;
+    stmt = Stmt(gemm, stmt.location());
+  }
+  return body;
+}
+
+/// A loop whose tiles a producer loads, with its gemms marked if they can overlap.
+inline For overlapped_behind_producer(const Launch& launch, const GpuCapabilities& gpu, For loop) {
+  if (any_of(loop.body, KindList<MbarrierWait>::holds) && can_overlap_warp_mma(launch, gpu, loop.body))
+    loop.body = marked_in_flight(std::move(loop.body));
+  return loop;
+}
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/pipeline_loops.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Software pipelining without warp specialisation: the threads that compute also start the loads of later iterations.
+
+
+namespace tile::detail {
+
+/// One loop whose copies run `stages - 1` iterations ahead, each into a ring with a slot for each stage.
+///
+/// A start refills the slot that the previous iteration read, and insert_barriers puts the one barrier before it. Where
+/// the rest of the body is only wgmma, the start comes last instead, after a wait for the previous iteration's MMAs
+/// alone, so that the tensor cores always have this one's queued. Where it is only mma.sync, the back end interleaves
+/// the two.
+class Pipeline {
+ public:
+  Pipeline(const Launch& launch, const GpuCapabilities& gpu, For loop, int64_t stages)
+      : launch_(launch), gpu_(gpu), loop_(std::move(loop)), stages_(stages) {}
+
+  bool empty() const { return rings_.empty(); }
+
+  /// The `plans` of the tile's loads are all by TMA, or all by cp.async.
+  void add(const Prefetch& prefetch, const SharedLayout& layout, const List<AsyncPlan>& plans) {
+    const Buffer& tile = prefetch.tile;
+    Exprs shape = tile->shape;
+    shape.insert(shape.begin(), stages_);
+    const Buffer barriers =
+        plans[0].by_tma ? make_tile(tile->name + "_full", DType::UInt64, Scope::Shared, {stages_}) : nullptr;
+    rings_.push_back({prefetch, make_tile(tile->name, tile->type, Scope::Shared, shape), layout, barriers, plans});
+  }
+
+  /// `setup` gets what must run once, at the start of the launch.
+  Block build(bool repeats, Block& setup) {
+    const Access position = prepare_barriers(repeats, setup);
+    Block block;
+    if (position.buffer) {
+      const Variable first = make_variable("first_trip");
+      block.emplace_back(Let{first, floor_mod(load(position), 2 * stages_)});
+      first_iteration_ = first;
+    }
+    for (const Ring& ring : rings_)
+      block.emplace_back(Allocate{ring.tiles, std::nullopt, stacked_layout(ring.layout, stages_)});
+    // The prologue fills all stages but one.
+    block.push_back(
+        make_loop("ahead", stages_ - 1, LoopKind::Unrolled, [&](const Expr& iteration) { return start(iteration); }));
+
+    const Block work = consumers();
+    const Block ahead = start(loop_.variable + (stages_ - 1));
+    Block iteration = wait_for_moves(work);
+    if (is_only_mma(work, MmaScope::Warpgroup)) {
+      append(iteration, work);
+      iteration.emplace_back(retire(true));
+      append(iteration, ahead);
+      append(block, {For{loop_.variable, loop_.extent, iteration}, retire(false)});
+    } else if (can_interleave(work)) {
+      // The last iterations start no copies. Peeled off, they spare the steady state a branch among the MMAs.
+      const Expr full_iterations = maximum(loop_.extent - (stages_ - 1), 0);
+      Block last = iteration;
+      last.emplace_back(AsyncCommit{});
+      append(last, work);
+      append(iteration, start(loop_.variable + (stages_ - 1), true));
+      append(iteration, marked_in_flight(work));
+      append(block, {For{loop_.variable, full_iterations, iteration},
+                     make_loop("last", loop_.extent - full_iterations, LoopKind::Serial, [&](const Expr& k) {
+                       return substitute(last, {{loop_.variable, full_iterations + k}});
+                     })});
+    } else {
+      append(iteration, ahead);
+      append(iteration, work);
+      iteration.emplace_back(retire(false));
+      block.emplace_back(For{loop_.variable, loop_.extent, iteration});
+      // The loads for the iterations after a Break.
+      if (may_jump_out(work)) block.emplace_back(AsyncWait{0, retire(false).tiles});
+    }
+    if (position.buffer) block.emplace_back(Store{position, first_iteration_ + maximum(loop_.extent, 0)});
+    return block;
+  }
+
+ private:
+  struct Ring {
+    Prefetch prefetch;
+    Buffer tiles;
+    SharedLayout layout;
+    Buffer barriers;  // one per slot, for TMA
+    List<AsyncPlan> plans;
+  };
+
+  RetireTiles retire(bool spares_latest) const {
+    RetireTiles all{{}, spares_latest};
+    for (const Ring& ring : rings_) all.tiles.push_back(origin(ring.tiles));
+    return all;
+  }
+
+  Expr slot_of(const Expr& iteration) const { return floor_mod(first_iteration_ + iteration, stages_); }
+
+  static bool is_warpgroup_gemm(const Stmt& stmt) {
+    return stmt.is<Gemm>() && stmt.as<Gemm>()->plan.scope == MmaScope::Warpgroup;
+  }
+
+  /// Barriers keep their phases when the loop runs again, so then a counter, which is returned, keeps the ring's place.
+  Access prepare_barriers(bool repeats, Block& setup) const {
+    bool any = false;
+    for (const Ring& ring : rings_) {
+      if (!ring.barriers) continue;
+      any = true;
+      const Stmt init = make_loop("slot", stages_, LoopKind::Unrolled, [&](const Expr& slot) -> Block {
+        return {MbarrierInit{{ring.barriers, {slot}}, 1}};
+      });
+      append(setup,
+             {Allocate{.buffer = ring.barriers, .pinned = true}, PerThread{only_if(equal(launch_.thread, 0), {init})}});
+    }
+    if (!any || !repeats) return {};
+    Access position{make_tile("ring_position", index_type, Scope::Local, {})};
+    append(setup, {Allocate{position.buffer}, Store{position, 0}});
+    return position;
+  }
+
+  Block on_one_thread(Block body) const {
+    if (integer_of(launch_.threads) % gpu_.warp_width != 0) return only_if(equal(launch_.thread, 0), std::move(body));
+    return only_if(less(launch_.thread, gpu_.warp_width), {OneLane{std::move(body)}});
+  }
+
+  Block start(const Expr& iteration, bool surely_exists = false) const {
+    Block copies;
+    bool moves = false;
+    for (const Ring& ring : rings_) {
+      const Access barrier{ring.barriers, {slot_of(loop_.variable)}};
+      for (size_t i = 0; i < ring.plans.size(); ++i) {
+        const auto& [written, load, condition] = ring.prefetch.loads[i];
+        Block started;
+        if (ring.barriers) {
+          if (i == 0) started.emplace_back(MbarrierExpect{barrier, bytes_in(load.tile)});
+          started.push_back(start_tma_boxes(*gpu_.copy(CopyKind::Box), load, ring.layout, ring.plans[i].box, barrier));
+          started = on_one_thread(started);
+        } else {
+          const Expr happens = add_let(started, "happens", condition);
+          append(started, only_if(happens, start_async_moves(launch_, load, ring.plans[i].move_count)));
+        }
+        append(copies, located(redirect(substitute(started, {{loop_.variable, iteration}}), load.tile, ring.tiles,
+                                        {slot_of(iteration)}),
+                               written.location()));
+      }
+      moves = moves || !ring.barriers;
+    }
+    Block block{PerThread{surely_exists ? copies : only_if(less(iteration, loop_.extent), copies)}};
+    // Also when the group is empty, so that every iteration waits for the same number.
+    if (moves) block.emplace_back(AsyncCommit{});
+    return block;
+  }
+
+  Block wait_for_moves(const Block& work) const {
+    AsyncWait wait{stages_ - 2, {}};
+    for (const Ring& ring : rings_) {
+      if (!ring.barriers) wait.tiles.push_back(origin(ring.tiles));
+    }
+    if (wait.tiles.empty()) return {};
+    // Here the fence shares the barrier that follows.
+    return any_of(work, is_warpgroup_gemm) ? Block{wait, ProxyFence{}} : Block{wait};
+  }
+
+  /// The body on this iteration's slots.
+  Block consumers() const {
+    Block work = without_loads(loop_.body);
+    for (const Ring& ring : rings_) work = redirect(work, ring.prefetch.tile, ring.tiles, {slot_of(loop_.variable)});
+    return work;
+  }
+
+  /// With a wait in place of a tile's first TMA copy, and its padding fix-up in place of each load.
+  Block without_loads(const Block& block) const {
+    Block work;
+    for (const Stmt& stmt : block) {
+      const Optional<TileLoad> load = TileLoad::of(stmt);
+      const auto* ring = find_if(rings_, [&](const Ring& one) { return load && one.prefetch.tile == load->tile; });
+      if (ring == rings_.end()) {
+        work.push_back(stmt.is<Branch>() ? map_blocks(stmt, [&](const Block& side) { return without_loads(side); })
+                                         : stmt);
+        continue;
+      }
+      const auto is_its_wait = [&](const Stmt& other) {
+        return other.is<MbarrierWait>() && other.as<MbarrierWait>()->barrier.buffer == ring->barriers;
+      };
+      if (ring->barriers && !any_of(work, is_its_wait)) {
+        const Expr parity = floor_mod(floor_div(first_iteration_ + loop_.variable, stages_), 2);
+        work.emplace_back(MbarrierWait{{ring->barriers, {slot_of(loop_.variable)}}, parity, origin(ring->tiles)},
+                          stmt.location());
+      }
+      append(work, located(load->padding_fix_up(ring->barriers != nullptr), stmt.location()));
+    }
+    return work;
+  }
+
+  bool is_only_mma(const Block& work, MmaScope scope) const {
+    const auto can_stay_in_flight = [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      return gemm != nullptr && may_end_late(*gemm, gpu_, scope);
+    };
+    const auto leaves_operands_alone = [&](const Stmt& stmt) {
+      bool on_chip = false;
+      for_own_accesses(stmt, [&](const Access& access, Use) { on_chip |= access.buffer->scope != Scope::Global; });
+      const bool declares_tile = stmt.is<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
+      return can_stay_in_flight(stmt) || stmt.is<MbarrierWait>() || declares_tile || (stmt.is<Let>() && !on_chip);
+    };
+    return any_of(work, can_stay_in_flight) && all_of(work, leaves_operands_alone);
+  }
+
+  /// Interleaving starts copies later, which two stages cannot afford.
+  bool can_interleave(const Block& work) const {
+    constexpr int64_t least_stages = 3;
+    return stages_ >= least_stages && is_only_mma(work, MmaScope::Warp) && !contains<MbarrierWait>(work) &&
+           can_overlap_warp_mma(launch_, gpu_, work);
+  }
+
+  const Launch& launch_;
+  const GpuCapabilities& gpu_;
+  For loop_;
+  int64_t stages_;
+  List<Ring> rings_;
+  Expr first_iteration_ = 0;
+};
+
+class PipelinePlanner final : public ContextRewriter {
+ public:
+  PipelinePlanner(const Function& function, const GpuCapabilities& gpu, int64_t stage_limit, List<Note>& report)
+      : ContextRewriter(function), function_(function), gpu_(gpu), stage_limit_(stage_limit), report_(report) {}
+
+ private:
+  Block visit(const Stmt& stmt) override {
+    if (const auto* found = stmt.as<Launch>()) {
+      layouts_ = shared_layouts(found->body);
+      written_ = effects_of(found->body).written;
+      Launch result = *descend(stmt).as<Launch>();
+      result.body.insert(result.body.begin(), setup_.begin(), setup_.end());
+      setup_.clear();
+      return {result};
+    }
+    const int entered = stmt.is<For>() || stmt.is<Loop>() ? 1 : 0;
+    loop_depth_ += entered;
+    const Stmt inner = descend(stmt);
+    loop_depth_ -= entered;
+    const auto* loop = inner.as<For>();
+    if (loop == nullptr) return {inner};
+    if (loop->kind == LoopKind::Pipelined) return pipelined(*loop, stmt.location());
+    return {loop->kind == LoopKind::Serial ? Stmt(overlapped_behind_producer(launch(), gpu_, *loop)) : inner};
+  }
+
+  Block pipelined(const For& loop, SourceLocation where) {
+    const int64_t wanted = std::min(integer_of(loop.stages), analyzer().range(loop.extent).high);
+    const int64_t stages = std::min(wanted, stage_limit_);
+    const bool runs_ahead = gpu_.has(CopyKind::Async);
+    if (!runs_ahead)
+      report_.push_back(
+          {where, formatted("the loop is not pipelined, because {} has no asynchronous copies", gpu_.architecture)});
+    if (runs_ahead && stages < wanted) {
+      report_.push_back({where, formatted("the loop has {} stages instead of {}, to fit the shared memory of {}",
+                                          stages, wanted, gpu_.architecture)});
+    }
+
+    Pipeline pipeline(launch(), gpu_, loop, stages);
+    const Analyzer::Scope scope(analyzer());
+    analyzer().bind_range(loop.variable, loop.extent);
+    if (runs_ahead && stages > 1) {
+      const PrefetchFinder finder(launch().body, loop);
+      for (const Prefetch& prefetch : finder.found()) add_to(pipeline, prefetch, may_jump_out(loop.body));
+      note_inner_loads(loop.body, false);
+    }
+    if (pipeline.empty()) return {For{loop.variable, loop.extent, loop.body}};
+    Block setup;
+    Block block = pipeline.build(loop_depth_ > 0, setup);
+    append(setup_, located(setup, where));
+    return block;
+  }
+
+  /// An mbarrier's phases follow the iterations, so TMA needs a load that each of them starts and waits for.
+  void add_to(Pipeline& pipeline, const Prefetch& prefetch, bool may_end_early) {
+    const SharedLayout& layout = layouts_.at(prefetch.tile);
+    const auto plans_for = [&](bool may_use_tma) {
+      List<AsyncPlan> plans;
+      for (const Prefetch::Load& one : prefetch.loads)
+        plans.push_back(plan_async(analyzer(), one.load, layout, function_, written_, gpu_, may_use_tma));
+      return plans;
+    };
+    List<AsyncPlan> plans =
+        prefetch.obstacle.empty() ? plans_for(!may_end_early && !prefetch.is_conditional()) : List<AsyncPlan>();
+    if (any_of(plans, [&](const AsyncPlan& plan) { return plan.by_tma != plans[0].by_tma; })) plans = plans_for(false);
+    std::string obstacle = prefetch.obstacle;
+    for (const AsyncPlan& plan : plans) obstacle = plan.possible() ? obstacle : plan.obstacle;
+    if (obstacle.empty()) pipeline.add(prefetch, layout, plans);
+    for (size_t i = 0; i < prefetch.loads.size(); ++i)
+      report_.push_back({prefetch.loads[i].written.location(),
+                         obstacle.empty() ? plans[i].note : "copy does not run ahead, because " + obstacle});
+  }
+
+  /// An inner Pipelined loop has been seen to, and its loads that stayed have their note.
+  void note_inner_loads(const Block& block, bool is_inner) {
+    for (const Stmt& stmt : block) {
+      const auto has_note = [&](const Note& note) {
+        return note.location.line == stmt.location().line && note.text.starts_with("copy");
+      };
+      if (is_inner && TileLoad::of(stmt) && !any_of(report_, has_note))
+        report_.push_back(
+            {stmt.location(), "copy does not run ahead, because only a producer can load within an inner loop"});
+      for_blocks(stmt, [&](const Block& inner) { note_inner_loads(inner, is_inner || !stmt.is<Branch>()); });
+    }
+  }
+
+  const Function& function_;
+  const GpuCapabilities& gpu_;
+  int64_t stage_limit_;
+  List<Note>& report_;
+  SharedLayouts layouts_;
+  BufferSet written_;
+  Block setup_;
+  int loop_depth_ = 0;
+};
+
+/// Lets the copies of each Pipelined loop run ahead, with at most `stage_limit` stages.
+///
+///   pipelined for k < n:     becomes     shared S[stages];  start copies 0 to stages - 2
+///     copy tile k to S                   for k < n:
+///     use S                                wait for copy k;  start copy k + stages - 1;  use S[k % stages]
+template <GpuBackend Gpu>
+struct PipelineLoops {
+  static constexpr Contract contract{.name = "pipeline_loops", .needs = Form::PlannedGemms | Form::SharedLayouts};
+
+  static Function run(const Function& function, int64_t stage_limit) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    List<Note> report = function.report;
+    Function result = per_role(function, gpu, [&](const Function& roles) {
+      return PipelinePlanner(roles, gpu, stage_limit, report).run(roles);
+    });
+    result.report = std::move(report);
     return result;
   }
 };
@@ -41832,6 +42707,7 @@ class LoadCanonicalizer final : public ContextRewriter {
     const bool outer = std::exchange(in_pipeline_, in_pipeline_ || is_pipelined(stmt));
     const Stmt inner = descend(stmt);
     in_pipeline_ = outer;
+    if (outer && inner.is<Branch>()) return as_one_copy(*inner.as<Branch>()).value_or(Block{inner});
     return outer && inner.is<For>() ? unrolled_loads(*inner.as<For>()) : Block{inner};
   }
 
@@ -41845,6 +42721,31 @@ class LoadCanonicalizer final : public ContextRewriter {
       loads = loads || load.is_load();
     }
     return loads ? block : Block{loop};
+  }
+
+  /// A choice between copying and clearing, as for a page that may be missing, is a copy from inside or outside.
+  static Optional<Block> as_one_copy(const Branch& branch) {
+    const Optional<Stmt> yes = sole_statement(branch.then);
+    const Optional<Stmt> no = sole_statement(branch.otherwise);
+    if (!yes || !no) return std::nullopt;
+    const bool inverted = yes->is<Fill>();
+    const Stmt& load = inverted ? *no : *yes;
+    const auto* fill = (inverted ? yes : no)->as<Fill>();
+    if (fill == nullptr || !load.is<Copy>() || !TileLoad::of(load)) return std::nullopt;
+    Copy copy = *load.as<Copy>();
+    Region& source = copy.source;
+    const auto is_safe = [](const Exprs& values) {
+      return !any_of(values, [](const Expr& value) { return value.defined() && has_partial_operation(value); });
+    };
+    if (!is_literal(fill->value) || fill->value->bits != 0 || copy.pad.defined() || !source.lower.empty() ||
+        source.indices.size() < 2 || source.buffer->type != copy.target.buffer->type || !is_safe(source.indices) ||
+        reads_scope(source.indices, Scope::Shared) || reads_scope(source.indices, Scope::Fragment) ||
+        fill->target.buffer != copy.target.buffer || !same_element(fill->target.indices, copy.target.indices) ||
+        !same_shape(fill->target.extents, copy.target.extents))
+      return std::nullopt;
+    const Expr outside = source.extents[0].defined() ? Expr(0) - source.extents[0] : Expr(-1);
+    source.indices[0] = choose(negated_if(inverted, branch.condition), source.indices[0], outside);
+    return Block{Stmt(copy, load.location())};
   }
 
   /// A loop that only copies parts of tiles, such as the pages of a cache.
@@ -42310,14 +43211,38 @@ inline Optional<For> with_closed_form(For loop, const Buffer& var, const Expr& f
   return loop;
 }
 
+/// Gives a closed form to each Var that the loop at `place` steps from a value that has no name yet. Gives the number
+/// of names that it has put before the loop.
+inline size_t name_first_values(Block& block, size_t place) {
+  const Stmt written = block[place];
+  For loop = *written.as<For>();
+  const BufferSet own = declared_in(loop.body);
+  Block names;
+  for (const Stmt& stmt : written.as<For>()->body) {
+    const Store* assignment = as_assignment(stmt);
+    if (assignment == nullptr || own.contains(assignment->target.buffer)) continue;
+    const Buffer& var = assignment->target.buffer;
+    const Variable first = make_variable(var->name, var->type);
+    const Optional<For> closed = with_closed_form(loop, var, first);
+    if (!closed) continue;
+    loop = *closed;
+    names.emplace_back(Let{first, load(assignment->target)}, written.location());
+  }
+  block[place] = Stmt(std::move(loop), written.location());
+  block.insert(block.begin() + place, names.begin(), names.end());
+  return names.size();
+}
+
 /// Names the value of each assignment, and puts that name for the reads that can only see it. A store that nothing
 /// reads any more goes.
 ///
 ///   v = x;  for k: use v;  v += 8     becomes     first = x;  for k: use first + k * 8
-inline Block propagate_variables(Block block) {
+inline Block propagate_variables(Block block, bool for_roles) {
   for (size_t i = 0; i < block.size(); ++i) {
+    // A producer steps a Var for itself.
+    if (!for_roles && is_pipelined(block[i])) i += name_first_values(block, i);
     if (KindList<For, Loop, Branch, PersistentFor>::holds(block[i]))
-      block[i] = map_blocks(block[i], [](const Block& inner) { return propagate_variables(inner); });
+      block[i] = map_blocks(block[i], [&](const Block& inner) { return propagate_variables(inner, for_roles); });
     if (as_assignment(block[i]) == nullptr) continue;
     const Store assignment = *block[i].as<Store>();
     const Buffer& var = assignment.target.buffer;
@@ -42349,6 +43274,79 @@ inline Block without_unread_variables(const Block& body) {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/passes/canonical/alignments.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// What divides a Var that changes. One that starts at 0 and only ever grows by 64 keeps the rows that it points to
+// aligned, but the analyzer knows nothing of what is loaded from a Var.
+
+#include <bit>
+
+
+namespace tile::detail {
+
+/// Finds the low bits that are zero in every value of each integer Var. Overflow does not change those.
+class VarAlignments {
+ public:
+  VarAlignments(const Analyzer& analyzer, const Block& body) : analyzer_(analyzer), body_(body) {
+    walk(body, [&](const Stmt& stmt) {
+      if (const Store* assignment = as_assignment(stmt)) vars_[assignment->target.buffer] = enough;
+    });
+    // It starts from the best case, so that a Var that is computed from itself keeps what its first value has.
+    for (bool changed = !vars_.empty(); std::exchange(changed, false);) {
+      walk(body, [&](const Stmt& stmt) {
+        if (const auto* let = stmt.as<Let>()) names_[let->variable] = zeros_of(let->value);
+        for_own_accesses(stmt, [&](const Access& access, Use use) {
+          int* known = is_write(use) ? vars_.find(access.buffer) : nullptr;
+          const int stored = known != nullptr && stmt.is<Store>() ? zeros_of(stmt.as<Store>()->value) : 0;
+          if (known != nullptr && stored < *known) *known = stored, changed = true;
+        });
+      });
+    }
+  }
+
+  /// The body with each read of such a Var as a multiple.
+  Block made_visible() const {
+    Block body = body_;
+    for (const auto& [var, zeros] : vars_) {
+      const int64_t step = int64_t{1} << zeros;
+      if (step > 1)
+        body = with_reads_replaced(body, var,
+                                   cast_to(var->type, floor_div(cast_to(index_type, load({var})), step) * step));
+    }
+    return body;
+  }
+
+ private:
+  static constexpr int enough = 7;  // for the widest swizzle of bytes
+
+  int zeros_of(const Expr& value) const {
+    if (!is_integer(value->type)) return 0;
+    if (is_literal(value)) return std::min(std::countr_zero(value->bits), enough);
+    const auto of = [&](size_t arg) { return zeros_of(value->args[arg]); };
+    switch (value->op) {
+      case Op::Load: return vars_.contains(value->buffer) ? vars_.at(value->buffer) : 0;
+      case Op::Cast: return of(0);
+      case Op::Add:
+      case Op::Sub:
+      case Op::Min:
+      case Op::Max: return std::min(of(0), of(1));
+      case Op::Select: return std::min(of(1), of(2));
+      case Op::Mul: return std::min(of(0) + of(1), enough);
+      default: break;
+    }
+    if (value->variable && names_.contains(value->variable)) return names_.at(value->variable);
+    return value->type == index_type ? std::min(std::countr_zero(to_bits(analyzer_.divisor(value))), enough) : 0;
+  }
+
+  const Analyzer& analyzer_;
+  const Block& body_;
+  Map<Buffer, int> vars_;
+  Map<Variable, int> names_;
+};
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/passes/canonicalize.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // Brings the many spellings of a loop over tiles into one, so that later passes need know only that.
@@ -42366,8 +43364,8 @@ struct Canonicalize {
 
   /// Roles follow only branches with one side, and exits at the start of a scope.
   static Function run(Function function, bool for_roles) {
-    function = where_pipelined(std::move(function), [](const Block& body) {
-      return with_returns_first(without_unread_variables(propagate_variables(body)));
+    function = where_pipelined(std::move(function), [&](const Block& body) {
+      return with_returns_first(without_unread_variables(propagate_variables(body, for_roles)));
     });
     function = LoadCanonicalizer(function).run(function);
     function = where_pipelined(std::move(function), [&](const Block& body) {
@@ -42382,10 +43380,10 @@ struct Canonicalize {
         return with_breaks_first(loop, counts);
       });
     });
-    return map_launches(std::move(function), [](const Launch& launch) {
-      return contains<Gemm>(launch.body) && !contains<Schedule>(launch.body)
-                 ? map_every_block(launch.body, with_overwriting_gemms)
-                 : launch.body;
+    Analyzer analyzer = analyzer_for(function);
+    return map_launches(std::move(function), [&](const Launch& launch) {
+      const Block body = VarAlignments(analyzer, launch.body).made_visible();
+      return contains<Gemm>(body) && !contains<Schedule>(body) ? map_every_block(body, with_overwriting_gemms) : body;
     });
   }
 
@@ -42677,6 +43675,183 @@ struct MergeAxes {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/passes/read_operands_in_place.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A gemm takes boxes of tiles, so the tracer copies a reshaped operand to a tile of its own. Most such copies move a
+// box, or do once the tile is declared as the matrix that the gemm sees.
+
+
+namespace tile::detail {
+
+/// Redeclares a shared tile of [G, R, C] as [G * R, C].
+class MatrixStacker final : private Fields {
+ public:
+  explicit MatrixStacker(const Buffer& tile) : tile_(tile) {
+    BufferNode node = *tile;
+    node.shape = {integer_of(tile->shape[0]) * integer_of(tile->shape[1]), tile->shape[2]};
+    stacked_ = make_buffer(std::move(node));
+  }
+
+  /// Nothing if an operation other than a copy or a fill takes several of its matrices.
+  Optional<Block> in(const Block& body) {
+    const Block parts = rewrite(body, [&](const Stmt& stmt) { return by_matrix(stmt); });
+    const Block result = rewrite(parts, [&](const Stmt& stmt) { return Block{stmt.edited(*this)}; });
+    return possible_ ? Optional(result) : std::nullopt;
+  }
+
+  Access stacked(const Access& access) const {
+    const Exprs& at = access.indices;
+    return access.buffer == tile_ ? Access{stacked_, {at[0] * tile_->shape[1] + at[1], at[2]}} : access;
+  }
+
+ private:
+  static constexpr int64_t most_matrices = 32;
+
+  bool spans_matrices(const Region& region) const { return region.buffer == tile_ && region.extents[0].defined(); }
+
+  static Region matrix_of(Region region, int64_t number) {
+    const auto axis =
+        find_if(region.extents, [](const Expr& extent) { return extent.defined(); }) - region.extents.begin();
+    region.indices[axis] = region.indices[axis] + number;
+    region.extents[axis] = {};
+    return region;
+  }
+
+  Block by_matrix(const Stmt& stmt) const {
+    const auto* copy = stmt.as<Copy>();
+    const auto* fill = stmt.as<Fill>();
+    const bool splits = copy != nullptr ? spans_matrices(copy->source) != spans_matrices(copy->target) &&
+                                              copy->source.buffer != copy->target.buffer
+                                        : fill != nullptr && spans_matrices(fill->target) && !fill->value->reads_memory;
+    const Exprs shape = splits ? shape_of(copy != nullptr ? copy->target : fill->target) : Exprs();
+    if (shape.size() < 2 || !is_literal(shape[0]) || integer_of(shape[0]) > most_matrices) return {stmt};
+    Block parts;
+    for (int64_t number = 0; number < integer_of(shape[0]); ++number) {
+      if (fill != nullptr) parts.emplace_back(Fill{matrix_of(fill->target, number), fill->value});
+      if (copy != nullptr)
+        parts.emplace_back(
+            Copy{matrix_of(copy->source, number), matrix_of(copy->target, number), copy->pad, copy->eviction});
+    }
+    // An index that is read from what the first part writes would move the later ones.
+    const Effects effects = effects_of({stmt});
+    return overlaps(effects.written, effects.read) ? Block{stmt} : parts;
+  }
+
+  void declares(Buffer& buffer) override { buffer = buffer == tile_ ? stacked_ : buffer; }
+  void value(const char* /*name*/, Expr& value) override {
+    if (value.defined()) value = map_accesses(value, [&](const Access& one) { return stacked(one); });
+  }
+  void access(const char* name, Access& access, Use use) override {
+    values(name, access.indices);
+    possible_ = possible_ && (access.buffer != tile_ || use != Use::Name);
+    if (possible_) access = stacked(access);
+  }
+  void region(const char* name, Region& region, Use use) override {
+    possible_ = possible_ && !spans_matrices(region);
+    if (possible_ && region.buffer == tile_) region.extents.erase(region.extents.begin());
+    Fields::region(name, region, use);
+  }
+
+  Buffer tile_;
+  Buffer stacked_;
+  bool possible_ = true;
+};
+
+/// A loop that fills a shared matrix from another shared tile, for the gemm that follows and nothing else.
+struct OperandCopy {
+  const ParallelFor& loop;
+  Buffer operand;
+  Access source;
+  size_t gemm;  // its place in the block
+
+  static Optional<OperandCopy> at(const Block& block, size_t place, const AccessCounts& counts) {
+    const auto* loop = block[place].as<ParallelFor>();
+    const Optional<Stmt> only = loop != nullptr ? sole_statement(loop->body) : std::nullopt;
+    const auto* store = only ? only->as<Store>() : nullptr;
+    if (store == nullptr || store->value->op != Op::Load) return std::nullopt;
+    const Buffer& operand = store->target.buffer;
+    const Access source{store->value->buffer, store->value->args};
+    if (operand->scope != Scope::Shared || source.buffer->scope != Scope::Shared || counts.at(operand) != 2 ||
+        !same_shape(store->target.indices, to_exprs(loop->variables)) || !same_shape(loop->extents, operand->shape) ||
+        any_of(source.indices, may_fault))
+      return std::nullopt;
+    for (size_t next = place + 1; next < block.size(); ++next) {
+      if (effects_of({block[next]}).written.contains(source.buffer)) break;
+      const auto* gemm = block[next].as<Gemm>();
+      const auto takes = [&](const Region& side) { return side.buffer == operand && is_whole(side); };
+      if (gemm != nullptr && (takes(gemm->a) || takes(gemm->b))) return OperandCopy{*loop, operand, source, next};
+    }
+    return std::nullopt;
+  }
+
+  /// The box that the loop reads through `element`, if it reads one, and in order.
+  Optional<Region> box(const Access& element) const {
+    Analyzer analyzer;
+    Set<Variable> counters;
+    for (size_t axis = 0; axis < loop.variables.size(); ++axis) {
+      analyzer.bind_range(loop.variables[axis], loop.extents[axis]);
+      counters.insert(loop.variables[axis]);
+    }
+    const Optional<SweptBox> swept = SweptBox::of(analyzer, element, counters);
+    return swept && same_shape(swept->position, to_exprs(loop.variables)) ? Optional(swept->region) : std::nullopt;
+  }
+};
+
+/// Lets a gemm read the tile that its operand was copied from.
+///
+///   S: shared[4, 32, 64];  copy(Q[0 +: 4], S)                      S: shared[128, 64];  copy(Q[0], S[0 +: 32]);  ...
+///   parallel i, j: T[i, j] = S[i / 32, i % 32, j]      becomes     gemm(S, B, C)
+///   gemm(T, B, C)
+struct ReadOperandsInPlace {
+  static constexpr Contract contract{.name = "read_operands_in_place", .needs = Form::PlainLoops};
+
+  static Function run(Function function) {
+    return map_launches(std::move(function), [](const Launch& launch) {
+      if (!contains<Gemm>(launch.body) || contains<Schedule>(launch.body)) return launch.body;
+      Block body = launch.body;
+      for (const Buffer& tile : stacks_in(body)) body = MatrixStacker(tile).in(body).value_or(body);
+      const AccessCounts counts = count_accesses(body);
+      return map_every_block(body, [&](const Block& block) { return without_copies(block, counts); });
+    });
+  }
+
+ private:
+  /// The tiles of rank 3 that a gemm takes as one matrix, unless they have a layout of the user's.
+  static BufferSet stacks_in(const Block& body) {
+    const AccessCounts counts = count_accesses(body);
+    BufferSet stacks;
+    map_every_block(body, [&](const Block& block) {
+      for (size_t place = 0; place < block.size(); ++place) {
+        const Optional<OperandCopy> copy = OperandCopy::at(block, place, counts);
+        if (copy && copy->source.indices.size() == 3 && !copy->box(copy->source) &&
+            copy->box(MatrixStacker(copy->source.buffer).stacked(copy->source)))
+          stacks.insert(copy->source.buffer);
+      }
+      return block;
+    });
+    walk(body, [&](const Stmt& stmt) {
+      if (const auto* tile = stmt.as<Allocate>(); tile != nullptr && tile->shared) stacks.erase(tile->buffer);
+    });
+    return stacks;
+  }
+
+  static Block without_copies(Block block, const AccessCounts& counts) {
+    for (size_t place = block.size(); place-- > 0;) {
+      const Optional<OperandCopy> copy = OperandCopy::at(block, place, counts);
+      const Optional<Region> box = copy ? copy->box(copy->source) : std::nullopt;
+      if (!box) continue;
+      Gemm gemm = *block[copy->gemm].as<Gemm>();
+      (gemm.a.buffer == copy->operand ? gemm.a : gemm.b) = *box;
+      block[copy->gemm] = Stmt(gemm, block[copy->gemm].location());
+      block.erase(block.begin() + place);
+    }
+    return block;
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/engine/gpu_phases.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // The order of the passes for any GPU.
@@ -42721,17 +43896,35 @@ inline bool fits_as_planned(const Function& written, const Function& lowered, co
   return true;
 }
 
+/// Lowers with what fill_multiprocessors adds, if it adds anything, and that leaves room for staging outputs.
+template <GpuBackend Gpu>
+bool map_to_filled_multiprocessors(PassRunner& run, const TileMemory& memory) {
+  for (const bool may_stay : {true, false}) {
+    PassRunner planned = run;
+    planned(FillMultiprocessors<Gpu>(), may_stay);
+    if (planned.function.report.size() == run.function.report.size()) {
+      run.adopt(std::move(planned));
+      return false;
+    }
+    const int64_t stages = most_stages_in(planned.function.body);
+    plan_operations<Gpu>(planned, stages);
+    for (const int64_t slabs : {4, 2}) {
+      PassRunner trial = planned;
+      map_to_threads<Gpu>(trial, {slabs, true}, stages);
+      if (fits_in_memory(trial.function, memory) && fits_as_planned(run.function, trial.function, memory)) {
+        run.adopt(std::move(trial));
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 /// Lowers again with less until the tiles fit in shared memory. The room for staging outputs goes first, since it only
 /// speeds up the epilogue; then one pipeline stage, and so on. The user's schedule goes last.
 template <GpuBackend Gpu>
 void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
-  int64_t stages = 1;
-  walk(run.function.body, [&](const Stmt& stmt) {
-    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages.defined())
-      stages = std::max(stages, integer_of(loop->stages));
-    if (const auto* pipeline = stmt.as<SchedulePipeline>()) stages = std::max(stages, integer_of(pipeline->depth));
-  });
-  for (;; --stages) {
+  for (int64_t stages = most_stages_in(run.function.body);; --stages) {
     PassRunner planned = run;
     plan_operations<Gpu>(planned, stages);
     bool sends_slabs = true;
@@ -42774,6 +43967,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(SplitReductions<Gpu>());
   run(CheckRegisters<Gpu>());
   run(WidenSpreadBlocks<Gpu>());
+  run(ReadOperandsInPlace());
   run(Canonicalize(), gpu.warp_specialization);
   run(Simplify());
   run(OrderBlocks());
@@ -42783,7 +43977,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(PadOperands<Gpu>());
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
-  map_to_threads_within_memory<Gpu>(run, capabilities.memory);
+  if (!map_to_filled_multiprocessors<Gpu>(run, gpu.memory)) map_to_threads_within_memory<Gpu>(run, gpu.memory);
   run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());
@@ -48887,10 +50081,12 @@ TILE_API std::string script_of(const PrimFunc& kernel) { return to_script(functi
 // Reading and writing whole files, atomic replacement, temporary folders and environment variables.
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -48995,9 +50191,11 @@ class TemporaryFolder {
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  /// The libtorch of PyTorch's wheels puts a std::filesystem::remove_all that crashes in place of the real one.
   ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
+    constexpr int open_folders = 8;
+    const auto remove_one = [](const char* path, const struct stat*, int, FTW*) { return std::remove(path), 0; };
+    nftw(path_.c_str(), remove_one, open_folders, FTW_DEPTH | FTW_PHYS);
   }
 
   std::string file(const std::string& name) const { return (path_ / name).string(); }
@@ -50454,7 +51652,9 @@ namespace tile::detail {
 /// One variant of a specialisation, built for its target. Safe to use from several threads.
 class Program {
  public:
-  explicit Program(Module lowered) : module_(std::move(lowered)), source_(print_source(module_)) {}
+  /// `source` is empty, or what printing would give.
+  explicit Program(Module lowered, const std::string& source = "")
+      : module_(std::move(lowered)), source_(source.empty() ? print_source(module_) : source) {}
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   virtual ~Program() = default;
@@ -50557,7 +51757,7 @@ namespace tile::detail {
 /// Built into a shared library by $CC, or else cc.
 class CProgram final : public Program {
  public:
-  explicit CProgram(Module lowered) : Program(std::move(lowered)) {
+  explicit CProgram(Module lowered, const std::string& printed = "") : Program(std::move(lowered), printed) {
     const Target& target = function().target.value();
     if (!runs_on_host(cpu_of(target))) {
       fail({}, "this processor cannot run code for -march={}. Leave the option out", cpu_of(target).full_name());
@@ -51295,7 +52495,7 @@ class CudaProgram final : public Program {
       driver.resident_clusters(&count, kernel, &config);
       return int64_t{count} * size;
     }
-    if (!plan.cooperative) return INT64_MAX;
+    if (!plan.cooperative && !plan.launch->clusters) return INT64_MAX;
     driver.resident_blocks(&count, kernel, static_cast<int>(threads), shared_bytes);
     return count * multiprocessors;
   }
@@ -51439,12 +52639,12 @@ inline Provided provide_for([[maybe_unused]] const Target& target, [[maybe_unuse
   return provide_on_host(provision, bytes);
 }
 
-inline std::shared_ptr<Program> build_unit(const Module& unit) {
+inline std::shared_ptr<Program> build_unit(const Module& unit, const std::string& c_source = "") {
 #ifndef TILE_NO_CUDA
   if (ir_of(unit).target.value().is_cuda()) return std::make_shared<CudaProgram>(unit);
 #endif
   const FloatEnvironmentGuard guard;
-  return std::make_shared<CProgram>(unit);
+  return std::make_shared<CProgram>(unit, c_source);
 }
 
 inline std::shared_ptr<Program> build_program(const Module& lowered) {
@@ -51682,15 +52882,28 @@ inline Module restored(const std::string& script, const Function& specialized) {
 
 struct LoweredCode {
   Module module;
-  bool is_restored;  // it can be built and run, but has nothing to show
+  bool is_restored;        // it can be built and run, but has nothing to show
+  std::string c_source{};  // with this, the module is one unit, whose launches may be empty
 };
+
+/// Whether the host needs nothing of the launches' bodies but their text, and that text names none of the user's lines.
+inline bool is_run_by_its_text(const Function& lowered) {
+  return !lowered.target.value().is_cuda() && !contains<Fail>(lowered.body) && compilation_units(lowered).size() == 1;
+}
+
+/// A script of all but the launches' bodies, and the source. Parsing and printing those would be most of a warm start.
+inline DiskCache::Parts outline_and_source(const Function& lowered) {
+  const Function unit = compilation_units(lowered)[0];
+  return {to_script(map_launches(unit, [](const Launch&) { return Block(); })), print_source(module_of(unit))};
+}
 
 /// An entry is used only if it gave the same source when it was made. One that names the user's lines does not.
 inline LoweredCode lower_cached(const Function& specialized, const Target& target, Variant variant) {
   Optional<Module> fresh;
   const auto lower_afresh = [&] { return fresh.emplace(lower_variant(specialized, target, variant)); };
   const auto lower_to_text = [&]() -> DiskCache::Parts {
-    const std::string script = lower_afresh().script();
+    if (is_run_by_its_text(ir_of(lower_afresh()))) return outline_and_source(ir_of(*fresh));
+    const std::string script = fresh->script();
     try {
       if (print_source(restored(script, specialized)) == print_source(*fresh)) return {script};
     } catch (const Error&) {
@@ -51700,8 +52913,9 @@ inline LoweredCode lower_cached(const Function& specialized, const Target& targe
   };
   const DiskCache::Parts kept =
       cached_for(specialized, target, variant == Variant::Fast ? "fast" : "general", lower_to_text);
-  if (!fresh && !kept.empty()) return {restored(kept[0], specialized), true};
-  return {fresh ? *fresh : lower_afresh(), false};
+  const std::string source = kept.size() > 1 ? kept[1] : "";
+  if (!fresh && !kept.empty()) return {restored(kept[0], specialized), true, source};
+  return {fresh ? *fresh : lower_afresh(), false, source};
 }
 
 /// Each part is a list of numbers: the table, and then a slot and its ends for each axis, an empty part, and the
@@ -51943,6 +53157,11 @@ class RememberedCall {
 
 namespace tile::detail {
 
+inline std::shared_ptr<Program> build_program(const LoweredCode& code) {
+  if (code.c_source.empty()) return build_program(code.module);
+  return build_unit(module_of(compilation_units(ir_of(code.module))[0], layout_sources(code.module)), code.c_source);
+}
+
 /// The fast code for one set of constants, and the general code once a call needs it.
 class BuiltVariant {
  public:
@@ -51951,13 +53170,13 @@ class BuiltVariant {
         target_(std::move(target)),
         written_(written_parameters(ir_of(module_))),
         is_restored_(fast.is_restored),
-        fast_(build_program(fast.module)),
+        fast_(build_program(fast)),
         remembered_(ir_of(module_), fast_->function()) {}
 
   const Function& function() const { return ir_of(module_); }
   Program& fast() { return *fast_; }
   Program& general() {
-    return *general_.get([&] { return build_program(lower_cached(function(), target_, Variant::General).module); });
+    return *general_.get([&] { return build_program(lower_cached(function(), target_, Variant::General)); });
   }
   /// The fast code with its report and layouts.
   const Module& shown() {
@@ -52021,8 +53240,8 @@ class Variants {
       return;
     }
     machine_ = machine_for(target);
-    make_plan(target.has_explicit_architecture() ? List<MeasuredWinner>()
-                                                 : measured_winners(*traced_, given, machine_));
+    if (!target.has_explicit_architecture()) winners_ = measured_winners(*traced_, given, machine_);
+    make_plan();
     for (const VariantRule::Axis& axis : plan_.rule.axes) sources_.push_back(source_of(axis.slot));
     for (size_t i = 0; i < traced_->parameters.size(); ++i) {
       const Buffer& tensor = traced_->parameters[i].tensor;
@@ -52042,9 +53261,9 @@ class Variants {
   BuiltVariant& variant(size_t number) {
     Slot& slot = slots_[number];
     return *slot.built.get([&] {
-      const Module module = slot.module ? *slot.module : module_of(specialized(*traced_, plan_.variants[number]));
-      return std::make_shared<BuiltVariant>(
-          module, target(), slot.lowered ? *slot.lowered : lower_cached(ir_of(module), target(), Variant::Fast));
+      if (!slot.module) slot.module = module_of(specialized(*traced_, plan_.variants[number]));
+      if (!slot.lowered) lower_or_replace(slot);
+      return std::make_shared<BuiltVariant>(*slot.module, target(), *slot.lowered);
     });
   }
 
@@ -52082,10 +53301,22 @@ class Variants {
     BuiltOnce<std::shared_ptr<BuiltVariant>> built;
   };
 
-  /// A variant is lowered to see that it can be, and that is kept for when it is built.
-  void make_plan(const List<MeasuredWinner>& winners) {
+  /// A plan for C has not been tried, so one that has gives the replacement for a variant that fails.
+  void lower_or_replace(Slot& slot) const try {
+    slot.lowered = lower_cached(ir_of(*slot.module), target(), Variant::Fast);
+  } catch (const Error&) {
+    if (!given_.any() || target().is_cuda()) throw;
+    const VariantPlan tried = plan_lowerable_variants(*traced_, given_, machine_, winners_);
+    slot.module = module_of(specialized(*traced_, tried.variants[0]));
+    slot.lowered = lower_cached(ir_of(*slot.module), target(), Variant::Fast);
+  }
+
+  /// A GPU's variant is lowered to see that it can be, and that is kept for when it is built. A CPU has no limits that
+  /// would often refuse one, so each waits for its first call.
+  void make_plan() {
     std::map<ConstantValues, std::pair<Optional<Module>, Optional<LoweredCode>>> tried;
     const auto can_build = [&](const List<ConstantValues>& variants) {
+      if (!target().is_cuda()) return List<bool>(variants.size(), true);
       for (const ConstantValues& constants : variants) tried[constants];
       return which_succeed(variants.size(), [&](size_t i) {
         auto& [module, lowered] = tried.at(variants[i]);
@@ -52094,11 +53325,11 @@ class Variants {
       });
     };
     const std::string request = formatted("plan {}; {}; {}; {}", join(given_.values, " "), join(given_.open, " "),
-                                          machine_.processors, join(winners, "; ", [](const MeasuredWinner& one) {
+                                          machine_.processors, join(winners_, "; ", [](const MeasuredWinner& one) {
                                             return join(one.call, " ") + ": " + join(one.constants, " ");
                                           }));
     plan_ = plan_from(cached_for(*traced_, target(), request, [&] {
-      return spelled(plan_variants(*traced_, given_, machine_, can_build, winners));
+      return spelled(plan_variants(*traced_, given_, machine_, can_build, winners_));
     }));
     for (const ConstantValues& constants : plan_.variants) {
       Slot& slot = slots_.emplace_back();
@@ -52153,6 +53384,7 @@ class Variants {
   const Function* traced_ = nullptr;
   OpenConstants given_;
   TargetMachine machine_;
+  List<MeasuredWinner> winners_;
   VariantPlan plan_;
   List<ShapeSource> sources_;                             // per axis of the rule
   Optional<std::pair<size_t, size_t>> shaped_workspace_;  // a parameter, and an open constant in its shape
