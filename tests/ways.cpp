@@ -62,6 +62,18 @@ Outputs run_function(const Way& way, const detail::Function& specialized, const 
   return completed.outputs;
 }
 
+/// With only the launches that the simulator would run, since no generated grid is large enough to merge on a GPU.
+static detail::Function with_simulated_forms(const detail::Function& lowered, const detail::Call& call) {
+  detail::Function chosen = lowered;
+  chosen.body.clear();
+  for (const size_t place : launches_to_run(lowered, call, detail::checked_sm_count)) {
+    detail::Launch launch = *lowered.body[place].as<detail::Launch>();
+    launch.merged = false;
+    chosen.body.emplace_back(std::move(launch), lowered.body[place].location());
+  }
+  return chosen;
+}
+
 void run_in_phases(const Way& way, const detail::Function& specialized, const Arguments& arguments,
                    PhaseWatcher enter) {
   using namespace detail;
@@ -77,6 +89,8 @@ void run_in_phases(const Way& way, const detail::Function& specialized, const Ar
   const Target target = with_detected_architecture(way.target);
   Module lowered = lower_variant(specialized, target, Variant::Fast);
   if (!can_run(ir_of(lowered), bound(arguments))) lowered = lower_variant(specialized, target, Variant::General);
+
+  if (way.is_gpu()) lowered = module_of(with_simulated_forms(ir_of(lowered), bound(arguments)));
 
   std::shared_ptr<Program> program;
   if (way.kind == Way::Compiled || way.also_built) {

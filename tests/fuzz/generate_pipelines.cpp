@@ -12,10 +12,10 @@ using Formula = FunctionRef<Number(const Index&, const Index&)>;
 /// Operands are integers from -2 to 2, so that all sums are exact, even those of 8-bit floats.
 class PipelineGenerator : TracedKernel {
  public:
-  explicit PipelineGenerator(uint64_t seed) : TracedKernel(seed) {}
+  explicit PipelineGenerator(uint64_t seed) : TracedKernel(seed), merges_(seed / family_period % 4 == 0 && seed % family_period > 8) {}
 
   Case result() {
-    random_.chance(15) ? launch_rows() : launch_products();
+    !merges_ && random_.chance(15) ? launch_rows() : launch_products();
     return finish();
   }
 
@@ -65,17 +65,18 @@ class PipelineGenerator : TracedKernel {
   }
   /// A number that only the data tells. It is often the same for all tiles, as a cluster needs.
   Index looked_up(int64_t lowest, int64_t highest) {
-    const Index place = random_.chance(40) ? Index(0) : floormod(counter(), 5);
+    const Index place = random_.chance(merges_ ? 85 : 40) ? Index(0) : floormod(counter(), 5);
     return index_at(at(tensor_between(lowest, highest, DType::Int32, {5}), place));
   }
-  Value<bool> mostly_true() { return random_.chance(50) ? looked_up(0, 3) != 0 : floormod(counter(), 3) != 1; }
+  Value<bool> mostly_true() { return random_.chance(merges_ ? 85 : 50) ? looked_up(0, 3) != 0 : floormod(counter(), 3) != 1; }
   Index trips_up_to(int64_t most) {
+    if (merges_) return index_at(at(tensor_between(random_.chance(90) ? 1 : 0, most, DType::Int32, {1}), 0));
     if (random_.chance(45)) return random_.between(0, most);
     return random_.chance(70) ? looked_up(-1, most) : floormod(counter() + 1, most + 1);
   }
   void sometimes_in_branch(int percent, Work body) { random_.chance(percent) ? If(mostly_true(), body) : body(); }
   void sometimes_leave(int percent) {
-    if (!random_.chance(percent)) return;
+    if (merges_ || !random_.chance(percent)) return;
     const bool breaks = loops_ > 0 && random_.chance(70);
     If(!mostly_true(), [&] { breaks ? Break(here()) : Return(here()); });
   }
@@ -268,8 +269,8 @@ class PipelineGenerator : TracedKernel {
   ProductLoop prepared_loop(const Place& place) {
     const bool sixteen_bits = bytes_of(type_) == 2;
     ProductLoop own{place, random_.pick({1, 2, 2, 2, 3, 3, 4, 5}),
-                    random_.chance(sixteen_bits ? 45 : 10) && type_ != DType::Int8};
-    own.works = own.chained || random_.chance(20);
+                    random_.chance(sixteen_bits ? 45 : 10) && type_ != DType::Int8 && !merges_};
+    own.works = own.chained || (random_.chance(20) && !merges_);
     own.width = own.chained ? random_.pick({16, 32}) : n_;
     own.steady = std::exchange(resident_, {});
     if (own.steady.trace == 0 && random_.chance(own.chained ? 70 : 15))
@@ -390,26 +391,30 @@ class PipelineGenerator : TracedKernel {
   void tile_body(const Place& place) {
     counters_ = {place.row.expr(), place.column.expr()};
     sometimes_leave(5);
-    for (int64_t count = random_.chance(10) ? 2 : 1; count > 0; --count) nested(2, [&] { product_loop(place); });
+    for (int64_t count = random_.chance(10) ? 2 : 1; count > 0; --count) nested(merges_ ? 0 : 2, [&] { product_loop(place); });
     if (tiles_done_.trace != 0) tracer_.store(tiles_done_, (index_at(tiles_done_) + 1).expr(), here());
   }
 
   void launch_products() {
     type_ = random_.pick({DType::Half, DType::Half, DType::BFloat16, DType::BFloat16, DType::Float8E4M3});
     if (random_.chance(18)) type_ = random_.pick({DType::Int8, DType::Float, DType::Float});
-    persistent_ = random_.chance(60);
+    persistent_ = !merges_ && random_.chance(60);
     const int64_t sets = persistent_ && random_.chance(45) ? 2 : 1;
-    const int64_t groups = random_.pick({1, 1, 2, 2, sets == 1 ? 3 : 1});
-    m_ = 64 * (random_.chance(80) ? groups : random_.between(1, 2));
+    const int64_t groups = random_.pick({1, 1, 2, 2, sets == 1 && !merges_ ? 3 : 1});
+    m_ = 64 * (merges_ || random_.chance(80) ? groups : random_.between(1, 2));
     n_ = random_.chance(85) ? random_.pick({16, 16, 32, 32, 48, 64, 64}) : random_.pick({8, 24, 40, 96});
     k_ = random_.pick({32, 32, 32, 64, n_ == 16 ? 96 : 64, n_ == 16 ? 256 : 32}) / bytes_of(type_);
     if (random_.chance(8)) k_ = 40 / bytes_of(type_);      // no instruction's depth
     exact_ = m_ * n_ * k_ <= 32768 && random_.chance(50);  // larger ones are slow to simulate
     rows_ = random_.between(1, m_ > 64 ? 2 : 3);
     columns_ = random_.between(1, 3);
+    if (merges_) {
+      rows_ = random_.between(2, 3);
+      columns_ = 5 - rows_;
+    }
 
     LoopOptions options{index(128 * groups * sets)};
-    if (random_.chance(50)) options.cluster = list(random_.pick<Sizes>({{2}, {2, 1}, {1, 2}, {2, 2}, {4}, {1, 3}}));
+    if (!merges_ && random_.chance(50)) options.cluster = list(random_.pick<Sizes>({{2}, {2, 1}, {1, 2}, {2, 2}, {4}, {1, 3}}));
     if (sets == 2) options.ping_pong = index(1);
     options.dependent = random_.chance(25);
     const Sizes grid = persistent_ ? Sizes{random_.pick({1, 2, 2, 2, 3, 4})} : Sizes{rows_, columns_};
@@ -492,6 +497,7 @@ class PipelineGenerator : TracedKernel {
     }
   }
 
+  bool merges_;  // a plain grid of products, such as merge_blocks takes, with enough blocks for that form to run
   DType type_ = DType::Half;
   int64_t m_ = 0;  // the extents of a tile's product
   int64_t n_ = 0;

@@ -84,6 +84,7 @@ std::vector<TestedPass> tested_passes() {
       tested<WidenSpreadBlocks<Gpu>>(),
       tested<Canonicalize>(true),
       tested<OrderBlocks>(),
+      tested<MergeBlocks<Gpu>>(),
       tested<DeepenSteps<Gpu>>(),
       tested<StageLoads<Gpu>>(),
       tested<NarrowSwizzles<Gpu>>(),

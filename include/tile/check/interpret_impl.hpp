@@ -184,7 +184,8 @@ TILE_API Outputs interpret_function(const Function& specialized, const Arguments
   function = truncate_tf32(RunAsWritten::run(LowerL2Persistence::run(UnpackNibbles::run(std::move(function)), false)));
   function = ExpandPrivateLocals::run(LegalizeFrontend::run(std::move(function)));
   function.body = expand_operations(function.body, [](const Stmt& stmt) { return !stmt.is<Gemm>(); });
-  for (const Stmt& launch : function.body) Interpreter(function, call, arguments, launch).run();
+  for (const size_t place : launches_to_run(function, call, checked_sm_count))
+    Interpreter(function, call, arguments, function.body[place]).run();
   return completed.outputs;
 }
 

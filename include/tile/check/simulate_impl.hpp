@@ -102,7 +102,8 @@ class Simulator {
 TILE_API void simulate_lowered(const Function& specialized, const Function& lowered, const Arguments& arguments) {
   const Call call = bind_checked_call(specialized, arguments);
   ensure(can_run(lowered, call), "the call keeps what the simulated variant assumes");
-  for (const Stmt& launch : lowered.body) Simulator(lowered, call, arguments, launch).run();
+  for (const size_t place : launches_to_run(lowered, call, checked_sm_count))
+    Simulator(lowered, call, arguments, lowered.body[place]).run();
 }
 
 TILE_API Outputs simulate_function(const Function& specialized, const Target& target, const Arguments& given) {

@@ -31,6 +31,7 @@
 #include "tile/gpu/schedule/hoist_look_ups.hpp"
 #include "tile/gpu/schedule/insert_barriers.hpp"
 #include "tile/gpu/schedule/lower_roles.hpp"
+#include "tile/gpu/schedule/merge_blocks.hpp"
 #include "tile/gpu/schedule/narrow_swizzles.hpp"
 #include "tile/gpu/schedule/order_blocks.hpp"
 #include "tile/gpu/schedule/pipeline_loops.hpp"
@@ -165,6 +166,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(StageLoads<Gpu>());
   run(PadOperands<Gpu>());
   run(OrientGemms<Gpu>());
+  run(MergeBlocks<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
   if (!map_to_filled_multiprocessors<Gpu>(run, gpu.memory)) map_to_threads_within_memory<Gpu>(run, gpu.memory);
   run(AvoidBankConflicts<Gpu>(), annotated);

@@ -1,6 +1,7 @@
 // A launch's compiler options, and a launch as a function of its own.
 #pragma once
 
+#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/function.hpp"
 #include "tile/support/error.hpp"
 
@@ -27,7 +28,7 @@ inline Target launch_target(const Function& lowered, size_t launch) {
 inline Function only_launch(const Function& lowered, size_t launch) {
   Function part = lowered;
   part.body = {lowered.body[launch]};
-  part.first_launch += launch;
+  part.first_launch = launch_number(lowered, launch);
   part.target = launch_target(lowered, launch);
   return part;
 }

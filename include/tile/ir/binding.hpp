@@ -83,6 +83,9 @@ TILE_API bool can_run(const Function& lowered, const Call& call);
 /// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);
 
+/// The places in the body of the launches that this call runs: of each, itself or its merged form.
+TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors);
+
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor);
 
 }  // namespace tile::detail

@@ -7,6 +7,7 @@
 
 #include "tile/ir/argument_overlap.hpp"
 #include "tile/ir/binding.hpp"
+#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/evaluate.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/script/script.hpp"
@@ -320,6 +321,16 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
   }
   if (too_many) fail(launch.location(), "the grid has more than {} blocks. Give each block more work", INT32_MAX);
   return count;
+}
+
+TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors) {
+  const auto blocks = [&](size_t place) { return block_count(function, call, function.body[place]); };
+  List<size_t> places;
+  for (size_t i = 0; i < function.body.size(); i += has_merged_form(function, i) ? 2 : 1) {
+    const bool merges = has_merged_form(function, i) && merged_form_runs(blocks(i), blocks(i + 1), multiprocessors);
+    places.push_back(merges ? i + 1 : i);
+  }
+  return places;
 }
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {

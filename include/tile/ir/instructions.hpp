@@ -1,7 +1,7 @@
 // GPU instructions as typed statements. The CUDA printer spells them and the simulator executes them.
 #pragma once
 
-#include "tile/ir/stmt.hpp"
+#include "tile/ir/build.hpp"
 
 namespace tile::detail {
 
@@ -229,8 +229,15 @@ struct TensorMap {
   Buffer tensor;
   List<int64_t> box;  // per axis of the tensor
   int64_t swizzle_bytes;
-  PixelWalk walk{};  // with one, `box` is [1..., windows, channels]
+  PixelWalk walk{};       // with one, `box` is [1..., windows, channels]
+  int64_t cut_axis = -1;  // along which the box is only as long as what the tensor has of its last whole box
 
+  /// Of the box, in terms of the tensor's extents.
+  Exprs sides() const {
+    Exprs all = to_exprs(box);
+    if (cut_axis >= 0) all[cut_axis] = floor_mod(tensor->shape[cut_axis] - 1, box[cut_axis]) + 1;
+    return all;
+  }
   bool operator==(const TensorMap&) const = default;
 };
 
@@ -250,7 +257,8 @@ struct TensorLoad {
   Eviction eviction = Eviction::Normal;
   PixelWalk walk{};
   Exprs offsets{};  // of the pixel that is read from each window of the walk, of which `corner` is the first
-  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, walk}; }
+  int64_t cut_axis = -1;
+  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, walk, cut_axis}; }
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
     f.access("corner", corner, Use::Read);
@@ -263,22 +271,25 @@ struct TensorLoad {
     f.numbers("upper", walk.upper);
     f.numbers("steps", walk.steps);
     f.values("offsets", offsets);
+    f.option("cut_axis", cut_axis, -1);
   }
 };
 
-/// TMA: starts copying zeros to `count` elements of shared memory, which are at most a box's. Their bytes count as a
+/// TMA: starts copying zeros to the last `count` of a box's `elements` in shared memory. Their bytes count as a
 /// TensorLoad's do.
 struct BulkClear {
   static constexpr const char* keyword = "bulk_clear";
   static constexpr int64_t most_bytes = 32768;
   Access target;
   Access barrier;
+  int64_t elements;
   Expr count;
   Expr receivers{};
 
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
     f.access("barrier", barrier, Use::ProxyRead);
+    f.number("elements", elements);
     f.value("count", count);
     f.value("receivers", receivers);
   }

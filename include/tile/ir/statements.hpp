@@ -319,6 +319,7 @@ struct Launch {
   Expr min_blocks{};             // per multiprocessor
   std::string backend_config{};  // JSON
   bool dependent = false;        // may start before the stream's previous launch ends, and waits for it itself
+  bool merged = false;           // is the merged form of the launch before it
   Expr ping_pong{};              // whether two sets of threads may take a Persistent loop's tiles in turn
   Exprs cluster{};               // the blocks per axis that may share what they copy
   Expr spread{};                 // how many multiprocessors may run each block together
@@ -343,6 +344,7 @@ struct Launch {
     f.value("min_blocks", min_blocks);
     f.text("backend_config", backend_config);
     f.flag("dependent", dependent);
+    f.flag("merged", merged);
     f.value("ping_pong", ping_pong);
     f.values("cluster", cluster);
     f.value("spread", spread);

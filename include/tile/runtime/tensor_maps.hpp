@@ -23,15 +23,16 @@ class PreparedTensorMap {
         swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))),
         walk_(map.walk) {
     const Exprs strides = strides_of(map.tensor);  // the kernel's, since a view's mean nothing on an axis of extent 1
+    const Exprs sides = map.sides();
     for (size_t i = 0; i < rank_; ++i) {
       const size_t axis = rank_ - 1 - i;
-      box_[i] = static_cast<uint32_t>(map.box[axis]);
+      add_size(2 * max_rank + i, sides[axis], 1);
       add_size(i, map.tensor->shape[axis], 1);
       add_size(max_rank + i, strides[axis], bytes_of(map.tensor->type));
     }
   }
 
-  /// Appends the extents and pitches that depend on the call.
+  /// Appends the sizes that depend on the call.
   void derive(const Function& function, Call& call) const {
     for (const Varying& size : varying_)
       call.derived.push_back(to_bits(evaluate_in(function, call, size.value) * size.unit));
@@ -57,10 +58,7 @@ class PreparedTensorMap {
     if (!alike && !walk_.empty()) {
       encode_im2col(latest.map, address, latest.sizes);
     } else if (!alike) {
-      const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
-      CudaDriver::instance().encode_tensor_map(&latest.map, type_, rank_, address, latest.sizes.data(),
-                                               &latest.sizes[max_rank + 1], box_.data(), steps, 0, swizzle_,
-                                               cu::tensor_map_l2_promotion_128, 0);
+      encode_tiled(latest.map, address, latest.sizes);
     } else if (latest.address != address) {
       CudaDriver::instance().readdress_tensor_map(&latest.map, address);
     }
@@ -71,7 +69,7 @@ class PreparedTensorMap {
 
  private:
   static constexpr size_t max_rank = 5;
-  using Sizes = std::array<uint64_t, 2 * max_rank>;  // the extents, and then the pitches in bytes
+  using Sizes = std::array<uint64_t, 3 * max_rank>;  // the extents, the pitches in bytes, and the box's sides
   struct Varying {
     size_t place;
     Expr value;
@@ -86,6 +84,19 @@ class PreparedTensorMap {
     }
   }
 
+  static std::array<uint32_t, max_rank> box_of(const Sizes& sizes) {
+    std::array<uint32_t, max_rank> box{};
+    for (size_t i = 0; i < max_rank; ++i) box[i] = static_cast<uint32_t>(sizes[2 * max_rank + i]);
+    return box;
+  }
+
+  void encode_tiled(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
+    const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
+    CudaDriver::instance().encode_tensor_map(&map, type_, rank_, address, sizes.data(), &sizes[max_rank + 1],
+                                             box_of(sizes).data(), steps, 0, swizzle_, cu::tensor_map_l2_promotion_128,
+                                             0);
+  }
+
   /// The driver refuses a bounding box with no window in it. The kernel then reads only past the last image.
   void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
     std::array<int, max_rank> lower{};
@@ -97,8 +108,9 @@ class PreparedTensorMap {
       upper[i] = static_cast<int>(std::max(walk_.upper[axis], walk_.lower[axis] + 1 - as_integer(sizes[i + 1])));
       steps[i + 1] = static_cast<uint32_t>(walk_.steps[axis]);
     }
+    const auto box = box_of(sizes);
     CudaDriver::instance().encode_im2col_map(&map, type_, rank_, address, sizes.data(), &sizes[max_rank + 1],
-                                             lower.data(), upper.data(), box_[0], box_[1], steps.data(), 0, swizzle_,
+                                             lower.data(), upper.data(), box[0], box[1], steps.data(), 0, swizzle_,
                                              cu::tensor_map_l2_promotion_128, 0);
   }
 
@@ -110,7 +122,6 @@ class PreparedTensorMap {
   int type_;
   int swizzle_;
   PixelWalk walk_;
-  std::array<uint32_t, max_rank> box_{};
   Sizes sizes_{};
   List<Varying> varying_;
 };

@@ -24,7 +24,8 @@ inline std::string source_line(SourceLocation where) {
 class TimedKernel {
  public:
   /// Lowers the variant that a call with `arguments`, which leave nothing out, would run.
-  TimedKernel(Function specialized, const Target& target, const TimelineOptions& options, const Arguments& arguments)
+  TimedKernel(Function specialized, const Target& target, const TimelineOptions& options, const Arguments& arguments,
+              int64_t multiprocessors = checked_sm_count)
       : specialized_(std::move(specialized)), options_(options) {
     constexpr int64_t largest_capacity = int64_t{1} << 24;  // so that 32 bits index the log
     if (options.capacity < 2 || options.capacity > largest_capacity)
@@ -33,11 +34,12 @@ class TimedKernel {
     Module legalized = legalize(target, Variant::Fast);
     if (!can_run(ir_of(legalized), call)) legalized = legalize(target, Variant::General);
     lowered_ = ir_of(OptimizeForTarget(legalized, target));
-    if (options.launch < 0 || options.launch >= std::ssize(lowered_.body)) {
+    const List<size_t> running = launches_to_run(lowered_, call, multiprocessors);
+    if (options.launch < 0 || options.launch >= std::ssize(running)) {
       fail({}, "kernel `{}` has no launch {}. It has {}, and they count from 0", lowered_.name, options.launch,
-           lowered_.body.size());
+           running.size());
     }
-    const auto number = static_cast<size_t>(options.launch);
+    const size_t number = running[options.launch];
     blank_.device_function = module_of(lowered_).device_functions()[number];
     blank_.block = options.block;
     add_tracks(*ir_of(legalized).body[number].as<Launch>());

@@ -182,10 +182,22 @@ class LauncherPrinter : protected SignaturePrinter {
       put(formatted("  int64_t tile_blocks_{} = {};", i, blocks));
       refuse_if(formatted("tile_blocks_{} > INT32_MAX", i), "the grid has more than 2147483647 blocks");
     }
+    for (size_t i = 0; i < lowered.body.size(); ++i) {
+      if (has_merged_form(lowered, i)) choose_form(i);
+    }
     if (lowered.sm_count) signature.names.push_back(name(lowered.sm_count));
     run_code(variant, signature.names);
     put("  return 0;\n}");
     return symbol;
+  }
+
+  /// As merged_form_runs does.
+  void choose_form(size_t plain) {
+    const auto waves = [](size_t place) {
+      return formatted("(tile_blocks_{} + tile_on->multiprocessors - 1) / tile_on->multiprocessors", place);
+    };
+    put(formatted("  if ({} * {} < {} * 3) tile_blocks_{} = 0;\n  else tile_blocks_{} = 0;", waves(plain + 1),
+                  merged_block_thirds, waves(plain), plain, plain + 1));
   }
 
   void check_tensor(const Parameter& parameter, size_t place) {

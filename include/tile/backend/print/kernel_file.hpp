@@ -3,14 +3,17 @@
 
 #include "tile/analysis/effects.hpp"
 #include "tile/backend/print/printer.hpp"
+#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/script/script.hpp"
 
 namespace tile::detail {
 
 /// The symbol of a function's launch: `add_kernel`, then `add_kernel_1`.
-inline std::string entry_name(const Function& function, size_t launch = 0) {
-  launch += function.first_launch;
-  return formatted("{}_kernel{}", to_identifier(function.name), launch == 0 ? "" : formatted("_{}", launch));
+inline std::string entry_name(const Function& function, size_t place = 0) {
+  const size_t number = launch_number(function, place);
+  const bool merged = place < function.body.size() && function.body[place].as<Launch>()->merged;
+  return formatted("{}_kernel{}{}", to_identifier(function.name), number == 0 ? "" : formatted("_{}", number),
+                   merged ? "_merged" : "");
 }
 
 /// Before any other name, so that they keep their own.

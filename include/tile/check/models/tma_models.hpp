@@ -22,7 +22,7 @@ class TmaModels {
                  receivers = machine_.compile(load.receivers.defined() ? load.receivers : 0)](Thread& thread) {
       const int64_t first = machine_.locate(thread, to, product(load.box));
       const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first), offsets);
-      const Delivery delivery{*to.storage, first, product(load.box), barrier,
+      const Delivery delivery{*to.storage, first, product(box.map.box), barrier,
                               load.receivers.defined() ? &receivers : nullptr};
       deliver(thread, delivery, [&](const Storage& tile) {
         for_box(box, *to.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
@@ -38,9 +38,9 @@ class TmaModels {
                  barrier = machine_.compile(clear.barrier),
                  receivers = machine_.compile(clear.receivers.defined() ? clear.receivers : 0)](Thread& thread) {
       const int64_t count = machine_.decide(thread, length);
-      const int64_t first = machine_.locate(thread, to, count);
+      const int64_t first = machine_.locate(thread, to, clear.elements) + clear.elements - count;
       const int64_t bytes = count * bytes_of(to.type);
-      if (bytes <= 0 || bytes > BulkClear::most_bytes || (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
+      if (bytes <= 0 || count > clear.elements || bytes > BulkClear::most_bytes || (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
         fail(machine_.where(thread), "this bulk copy has {} bytes, or is not aligned to 16", bytes);
       const Delivery delivery{*to.storage, first, count, barrier, clear.receivers.defined() ? &receivers : nullptr};
       deliver(thread, delivery, [&](const Storage& tile) {
@@ -141,6 +141,7 @@ class TmaModels {
       require(axis + 1 == start.size() || tensor.strides[axis] * bytes % 16 == 0, "strides are multiples of 16 bytes");
     }
     Box box{map, tensor, std::move(start)};
+    if (map.cut_axis >= 0) box.map.box[map.cut_axis] = (tensor.shape[map.cut_axis] - 1) % map.box[map.cut_axis] + 1;
     if (map.walk.empty() && offsets.empty()) return box;
     List<int64_t> shifts;
     for (const Code& offset : offsets) shifts.push_back(machine_.decide(thread, offset));

@@ -124,11 +124,12 @@ class LaunchSurvey {
     return box <= 1 || extent <= 0 ? 1 : extent / (std::ceil(extent / width) * width);
   }
 
-  /// Of the last tile's rows. Beyond a half, fill_missing_rows takes whole quarters.
+  /// Of the last tile's rows. fill_missing_rows replaces all but a few by a second copy, which costs as much as those.
   static double share_padded(double extent, int64_t box) {
     const auto height = static_cast<double>(box);
     const double missing = box <= 1 ? 0 : std::ceil(extent / height) - extent / height;
-    return missing < 0.5 ? missing : std::fmod(missing, 0.25) + 0.25;
+    constexpr double few = 12;
+    return std::min(missing, few / height);
   }
 
   static Block without_constant_branches(const Block& body) {

@@ -1,5 +1,5 @@
-// TMA takes about twice as long over a row that lies outside the tensor as over one that it fetches. A product whose
-// last tile is mostly such rows pays for them in every step, and its slowest block sets the launch's time.
+// TMA takes over twice as long over a row that lies outside the tensor as over one that it fetches. A product whose
+// last tile has many such rows pays for them in every step, and its slowest block sets the launch's time.
 #pragma once
 
 #include "tile/analysis/dependence.hpp"
@@ -39,47 +39,33 @@ class MissingRowFiller final : public ContextRewriter {
 
   Block filled(const TensorLoad& load) {
     constexpr int64_t fewest_rows = 32;
+    const int64_t fewest_missing = getenv("X_FEW") ? atoi(getenv("X_FEW")) : 12;  // that pay for starting a second copy
     const auto axis = static_cast<size_t>(std::max_element(load.box.begin(), load.box.end() - 1) - load.box.begin());
     const int64_t rows = load.box[axis];
     const Expr& first = load.corner.indices[axis];
     if (load.swizzle_bytes == 0 || !load.walk.empty() || rows < fewest_rows || rows % swizzle_rows != 0 ||
         rows * load.box.back() != product(load.box) || first->reads_memory || uses_any(first, *changing_))
       return {load};
-    // Each box takes as long to start as some tens of missing rows do to fill, so there are at most two.
-    const int64_t height = rows / 4 / swizzle_rows * swizzle_rows;
-    const Expr inside = load.corner.buffer->shape[axis] - cast_to(index_type, first);
-    const Expr is_mostly_inside = less(2 * height, inside);
-    if (analyzer().proves(is_mostly_inside)) return {load};
-
-    const auto target_at = [&](const Expr& piece) {
-      Access target = load.target;
-      Expr& row = target.indices[target.indices.size() - 2];
-      row = cast_to(index_type, row) + piece * height;
-      return target;
-    };
-    Block edge;
-    const Expr pieces =
-        add_let(edge, "pieces", cast_to(index_type, less(0, inside)) + cast_to(index_type, less(height, inside)));
-    edge.push_back(make_loop("piece", pieces, LoopKind::Serial, [&](const Expr& piece) -> Block {
-      TensorLoad part = load;
-      part.target = target_at(piece);
-      part.corner.indices[axis] = cast_to(index_type, first) + piece * height;
-      part.box[axis] = height;
-      return {part};
-    }));
-    edge.emplace_back(
-        BulkClear{target_at(pieces), load.barrier, (rows - pieces * height) * load.box.back(), load.receivers});
-    return {Branch{is_mostly_inside, {load}, edge}};
+    const Expr extent = load.corner.buffer->shape[axis];
+    const Expr inside = extent - cast_to(index_type, first);
+    const Expr misses_few = less(rows - fewest_missing, inside);
+    if (analyzer().proves(misses_few) || !analyzer().proves(equal(floor_mod(cast_to(index_type, first), rows), 0)))
+      return {load};
+    TensorLoad cut = load;
+    cut.cut_axis = static_cast<int64_t>(axis);
+    const BulkClear zeros{load.target, load.barrier, product(load.box), (rows - maximum(inside, 0)) * load.box.back(),
+                          load.receivers};
+    return {Branch{misses_few, {load}, {Branch{less(0, inside), {cut}}, zeros}}};
   }
 
   const Set<Variable>* changing_ = nullptr;  // from one iteration of the innermost loop to the next
 };
 
-/// Where a loop loads the same rows in every iteration, and over half may be missing, it loads only the pieces that
-/// reach the tensor. Zeros are copied to the rest.
+/// Where a loop loads the same rows in every iteration, the last tile takes a box of just the rows that the tensor has.
+/// Zeros are copied to the rest.
 ///
-///   for k: tensor_load(S, A[row, k * 64], [128, 64])     becomes     for k: if 64 < M - row: the same
-///                                                                       else: boxes of [32, 64]; bulk_clear(S[...])
+///   for k: tensor_load(S, A[i * 128, k * 64], [128, 64])    becomes    for k: if 116 < M - i * 128: the same
+///                                                                        else: a box of [M % 128, 64]; bulk_clear(S)
 struct FillMissingRows {
   static constexpr Contract contract{.name = "fill_missing_rows", .needs = Form::NoTileOperations | Form::Simplifiable};
 

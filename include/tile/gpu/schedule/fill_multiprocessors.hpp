@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tile/gpu/schedule/plan_schedules.hpp"
+#include "tile/ir/merged_launch.hpp"
 #include "tile/passes/bind_target.hpp"
 
 namespace tile::detail {
@@ -89,7 +90,7 @@ struct FillMultiprocessors {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
     for (size_t i = 0; i < function.body.size(); ++i) {
       const Stmt stmt = function.body[i];
-      if (is_alone(function, gpu, stmt))
+      if (is_alone(function, gpu, stmt, has_merged_form(function, i)))
         function.body[i] = Stmt(filled(function, gpu, stmt, may_stay), stmt.location());
     }
     return function;
@@ -98,16 +99,18 @@ struct FillMultiprocessors {
  private:
   static constexpr int64_t enough_stages = 8;
 
-  /// A launch that says how to run on the GPU is left as it is.
-  static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt) {
+  /// A launch that says how to run on the GPU is left as it is. One with a merged form gets the calls with `few_blocks`.
+  static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt, bool few_blocks) {
     const Launch& launch = *stmt.as<Launch>();
     if (!gpu.warp_specialization || gpu.matrix_atoms.empty() || !has_pipelined_gemm(launch.body) ||
         launch.min_blocks.defined() || !launch.cluster.empty() || launch.rank || launch.ping_pong.defined() ||
         contains<Schedule>(launch.body) || contains<PersistentFor>(launch.body))
       return false;
     List<Note> unused;
-    const Launch planned = LaunchPlanner(function, gpu, plain(stmt), INT64_MAX, unused).result();
-    return !planned.min_blocks.defined() && schedule_of(planned) != nullptr;
+    Launch asked = *plain(stmt).as<Launch>();
+    if (few_blocks) asked.min_blocks = 1;
+    const Launch planned = LaunchPlanner(function, gpu, {asked, stmt.location()}, INT64_MAX, unused).result();
+    return (few_blocks || !planned.min_blocks.defined()) && schedule_of(planned) != nullptr;
   }
 
   static Stmt plain(const Stmt& stmt) {

@@ -84,7 +84,7 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     put(formatted("    const uint64_t {0}_extents[] = {{{1}}}, {0}_pitches[] = {{{2}}};", symbol,
                   fastest_first(map.tensor->shape, ""),
                   fastest_first(strides_of(map.tensor), formatted("{}ULL * ", bytes))));
-    put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
+    put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(map.sides(), "(uint32_t)")));
     List<int64_t> walk;
     for (size_t axis = map.walk.steps.size(); axis-- > 0;) {
       for (const auto* list : {&map.walk.lower, &map.walk.upper, &map.walk.steps}) walk.push_back((*list)[axis]);

@@ -248,7 +248,9 @@ inline void spell(Printer& p, const BulkClear& clear) {
   const bool shared = clear.receivers.defined();
   p.out.define("tile_zeros", formatted("static __device__ __align__(128) unsigned char tile_zeros[{}][{}];", sources,
                                        BulkClear::most_bytes));
-  Texts arguments{address(p, clear.target), address(p, clear.barrier),
+  Access start = clear.target;
+  start.indices[0] = cast_to(clear.count->type, start.indices[0]) + number(clear.count->type, clear.elements) - clear.count;
+  Texts arguments{address(p, start), address(p, clear.barrier),
                   formatted("({}) * {}", p.bare(clear.count), bytes_of(clear.target.buffer->type))};
   if (shared) arguments.push_back(p.bare(clear.receivers));
   const std::string ptx = formatted(

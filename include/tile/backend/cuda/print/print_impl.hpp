@@ -26,11 +26,15 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
       join(launch.grid, " * ",
            [&](const Expr& extent) { return is_literal(extent) ? p.bare(extent) : "(" + p.text(extent) + ")"; }),
       kernel.threads, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
+  if (launch.merged) p.out.line("// It does the same as the function before it, and is faster where it fills the GPU. Launch only one.");
   for (const TensorMap& map : kernel.maps) {
     parameters.push_back(
         formatted("const __grid_constant__ {} {}", tensor_map_type(p), tensor_map_name(kernel.maps, map)));
     p.out.line(formatted("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(kernel.maps, map),
                          p.out.name(map.tensor), join(map.box, " x "), map.swizzle_bytes));
+    if (map.cut_axis >= 0)
+      p.out.line(formatted("// Its side along axis {0} is instead (extent - 1) % {1} + 1.", map.cut_axis,
+                           map.box[map.cut_axis]));
     if (map.walk.empty()) continue;
     p.out.line(formatted("// It is an im2col map with the corners ({}) and ({}), and the strides ({}).",
                          join(map.walk.lower, ", "), join(map.walk.upper, ", "), join(map.walk.steps, ", ")));
