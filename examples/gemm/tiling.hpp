@@ -15,7 +15,7 @@ constexpr Const<"K"> K;
 constexpr Const<"BM"> BM{128};
 constexpr Const<"BN"> BN{256};
 constexpr Const<"BK"> BK{64};
-constexpr Const<"depth"> depth{8};  // at most
+constexpr Const<"depth"> depth{12};  // at most
 constexpr Const<"splits"> splits{1};
 constexpr Const<"warps"> warps{8};
 constexpr Const<"blocks_per_sm"> blocks_per_sm{1};

@@ -78,6 +78,17 @@ TEST_CASE("a thread's own loops move vectors") {
   }));
 }
 
+TEST_CASE("a thread's loads move as vectors although their values have names") {
+  check_all_wide(row_kernel<Halves>([](const Halves& x, const Halves& y) {
+    for (auto t : Parallel(128)) {
+      for (auto k : Unroll(8)) {
+        const Value<float> doubled = x(0, t * 8 + k) * 2.0F;
+        y(0, t * 8 + k) = doubled * doubled;
+      }
+    }
+  }));
+}
+
 TEST_CASE("a transposing loop has vectors on both sides") {
   using Square = Tensor<float, 64, 64>;
   check_all_wide(row_kernel<Square>([](const Square& x, const Square& y) {

@@ -86,58 +86,75 @@ inline bool fits_as_planned(const Function& written, const Function& lowered, co
   return true;
 }
 
+/// Lowers with the first of the `rooms` for outputs that lets the tiles fit, if one does.
+template <GpuBackend Gpu>
+bool map_if_it_fits(PassRunner& run, const TileMemory& memory, int64_t stages, std::span<const OutputRoom> rooms) {
+  PassRunner planned = run;
+  plan_operations<Gpu>(planned, stages);
+  bool sends_slabs = true;
+  for (const OutputRoom room : rooms) {
+    if (room.whole_tiles && !sends_slabs) continue;
+    PassRunner trial = planned;
+    map_to_threads<Gpu>(trial, room, stages);
+    if (fits_in_memory(trial.function, memory) &&
+        (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory))) {
+      run.adopt(std::move(trial));
+      return true;
+    }
+    sends_slabs = contains<TensorStore>(trial.function.body);
+  }
+  return false;
+}
+
+inline constexpr OutputRoom output_rooms[] = {{4, true}, {2, true}, {1, true}, {0, true}, {0, false}};
+
 /// Lowers with what fill_multiprocessors adds, if it adds anything, and that leaves room for staging outputs.
 template <GpuBackend Gpu>
 bool map_to_filled_multiprocessors(PassRunner& run, const TileMemory& memory) {
   for (const bool may_stay : {true, false}) {
-    PassRunner planned = run;
-    planned(FillMultiprocessors<Gpu>(), may_stay);
-    if (planned.function.report.size() == run.function.report.size()) {
-      run.adopt(std::move(planned));
-      return false;
-    }
-    const int64_t stages = most_stages_in(planned.function.body);
-    plan_operations<Gpu>(planned, stages);
-    for (const int64_t slabs : {4, 2}) {
-      PassRunner trial = planned;
-      map_to_threads<Gpu>(trial, {slabs, true}, stages);
-      if (fits_in_memory(trial.function, memory) && fits_as_planned(run.function, trial.function, memory)) {
-        run.adopt(std::move(trial));
-        return true;
-      }
-    }
+    PassRunner filled = run;
+    filled(FillMultiprocessors<Gpu>(), may_stay);
+    const bool adds = filled.function.report.size() > run.function.report.size();
+    if (adds && !map_if_it_fits<Gpu>(filled, memory, most_stages_in(filled.function.body), std::span(output_rooms).first(3)))
+      continue;
+    run.adopt(std::move(filled));
+    return adds;
   }
   return false;
+}
+
+/// Lowers with the forms that merge_blocks adds, if it adds any, and they fit with every stage.
+template <GpuBackend Gpu>
+bool map_with_merged_forms(PassRunner& run, const TileMemory& memory) {
+  PassRunner merged = run;
+  merged(MergeBlocks<Gpu>());
+  const bool adds = merged.function.body.size() > run.function.body.size();
+  if (adds && !map_to_filled_multiprocessors<Gpu>(merged, memory) &&
+      !map_if_it_fits<Gpu>(merged, memory, most_stages_in(merged.function.body), output_rooms)) {
+    run.function.report.push_back(
+        {run.function.location, "neighbouring blocks do not merge, because two would not fit the shared memory"});
+    return false;
+  }
+  run.adopt(std::move(merged));
+  return adds;
 }
 
 /// Lowers again with less until the tiles fit in shared memory. The room for staging outputs goes first, since it only
 /// speeds up the epilogue; then one pipeline stage, and so on. The user's schedule goes last.
 template <GpuBackend Gpu>
 void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
-  for (int64_t stages = most_stages_in(run.function.body);; --stages) {
-    PassRunner planned = run;
-    plan_operations<Gpu>(planned, stages);
-    bool sends_slabs = true;
-    for (const OutputRoom room : {OutputRoom{4, true}, {2, true}, {1, true}, {0, true}, {0, false}}) {
-      if (room.whole_tiles && !sends_slabs) continue;
-      PassRunner trial = planned;
-      map_to_threads<Gpu>(trial, room, stages);
-      if (fits_in_memory(trial.function, memory) &&
-          (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory)))
-        return run.adopt(std::move(trial));
-      if (stages == 1 && !room.whole_tiles) {
-        if (!contains<Role>(trial.function.body) || !contains<Schedule>(run.function.body))
-          return run.adopt(std::move(trial));  // pack_memory refuses it
-        run.function.report.push_back(
-            {run.function.location,
-             "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
-        run.function =
-            map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
-        return map_to_threads_within_memory<Gpu>(run, memory);
-      }
-      sends_slabs = contains<TensorStore>(trial.function.body);
-    }
+  for (int64_t stages = most_stages_in(run.function.body); stages > 0; --stages) {
+    if (map_if_it_fits<Gpu>(run, memory, stages, output_rooms)) return;
   }
+  PassRunner least = run;
+  plan_operations<Gpu>(least, 1);
+  map_to_threads<Gpu>(least, {0, false}, 1);
+  if (!contains<Role>(least.function.body) || !contains<Schedule>(run.function.body))
+    return run.adopt(std::move(least));  // pack_memory refuses it
+  run.function.report.push_back(
+      {run.function.location, "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
+  run.function = map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
+  map_to_threads_within_memory<Gpu>(run, memory);
 }
 
 /// Peeled iterations and sets of warps repeat a statement, and so its line of the report.
@@ -166,9 +183,9 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(StageLoads<Gpu>());
   run(PadOperands<Gpu>());
   run(OrientGemms<Gpu>());
-  run(MergeBlocks<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
-  if (!map_to_filled_multiprocessors<Gpu>(run, gpu.memory)) map_to_threads_within_memory<Gpu>(run, gpu.memory);
+  if (!map_with_merged_forms<Gpu>(run, gpu.memory) && !map_to_filled_multiprocessors<Gpu>(run, gpu.memory))
+    map_to_threads_within_memory<Gpu>(run, gpu.memory);
   run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());

@@ -17,7 +17,7 @@ struct GemmTiles {
   Index blocks_per_sm = 1;
   Index cluster_rows = 1;
   Index cluster_columns = 1;
-  Index most_stages = 8;
+  Index most_stages = 12;
   Index panel = 8;
   Value<bool> alternate = false;  // ping-pong scheduling
 
@@ -60,8 +60,8 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   std::vector<GemmCandidate> all;
   const auto offer = [&](Sizes sizes, int parts, int down, int across) {
     for (const auto& [rows, columns] : sizes) {
-      const bool is_small = rows + columns <= 192 && rows % 64 == 0;
-      const int warps = rows == 192 ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
+      const bool is_small = rows + columns <= 192 && rows % 64 == 0 && (down * across < 8 || columns == 64);
+      const int warps = rows == 192 || (columns == 192 && rows % 64 != 0) ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
       all.push_back({rows, columns, is_small ? 128 : 64, warps, parts, 1, down, across});
     }
   };
@@ -73,9 +73,14 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   offer({{352, 128}, {224, 128}, {144, 128}}, 1, 1, 2);
   offer({{256, 128}, {208, 128}, {176, 128}, {160, 128}, {112, 128}, {96, 128}, {80, 128}}, 1, 1, 2);
   offer({{192, 192}, {192, 128}, {128, 192}, {128, 128}, {128, 96}, {64, 256}, {64, 128}, {64, 96}, {64, 64}}, 1, 1, 1);
+  offer({{136, 192}, {168, 256}, {192, 160}, {136, 128}, {88, 128}}, 1, 2, 1);
+  offer({{112, 256}, {72, 64}}, 1, 1, 1);
+  // Small tiles are bound by the cache, unless more blocks share their copies.
   offer({{64, 128}}, 1, 4, 1);
-  offer({{64, 64}}, 1, 2, 2);
-  offer({{64, 32}}, 1, 1, 4);
+  offer({{64, 64}, {88, 64}}, 1, 2, 2);
+  offer({{64, 32}, {64, 64}, {96, 64}, {128, 96}}, 1, 1, 4);
+  offer({{64, 128}, {64, 96}}, 1, 4, 2);
+  offer({{112, 64}}, 1, 2, 4);
   // Few tiles share K out.
   offer({{128, 128}, {128, 96}, {160, 64}, {96, 64}, {80, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}, 2, 1, 1);
   offer({{144, 64}, {112, 64}}, 2, 1, 1);

@@ -128,7 +128,7 @@ class LaunchSurvey {
   static double share_padded(double extent, int64_t box) {
     const auto height = static_cast<double>(box);
     const double missing = box <= 1 ? 0 : std::ceil(extent / height) - extent / height;
-    constexpr double few = 12;
+    constexpr double few = 16;
     return std::min(missing, few / height);
   }
 

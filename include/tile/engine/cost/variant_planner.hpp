@@ -30,9 +30,10 @@ class VariantPlanner {
         call[grid_.axes[axis].slot] = to_bits(ladder_[ranges[axis]]);
         weight *= weight_of(ranges[axis]);
       }
-      List<double>& row = cells_.emplace_back(Cell{weight}).log_seconds;
+      List<double> seconds;
       for (const ModelledCandidate& candidate : candidates_)
-        row.push_back(std::log(std::clamp(candidate.seconds({call.data(), call.size()}), 1e-12, 1e30)));
+        seconds.push_back(std::clamp(candidate.seconds({call.data(), call.size()}), 1e-12, 1e30));
+      cells_.push_back({weight, losses_of(seconds)});
     }
     for (const MeasuredWinner& winner : winners) {
       const auto* found = find_if(candidates_, [&](const auto& one) { return one.constants == winner.constants; });
@@ -60,7 +61,7 @@ class VariantPlanner {
  private:
   struct Cell {
     double weight;
-    List<double> log_seconds{};  // of each candidate
+    List<double> losses;  // of each candidate
     Optional<size_t> measured{};
   };
 
@@ -70,20 +71,33 @@ class VariantPlanner {
   static constexpr int64_t usual_extent = 8192;  // larger ones are rare, and their last wave matters little
   static constexpr int64_t largest_extent = int64_t{1} << 28;
 
-  /// The ends of the ranges. Tiles are multiples of 8, and large ones of 64, so the finest ladder has a range for each
-  /// count of them. Coarser ones grow by a factor.
+  /// The ends of the ranges. Tiles are multiples of 8, and large ones of 64. The finest ladder has a range for each count
+  /// of the latter, and for each size of the former where a few cover the extent. Coarser ones grow by a factor.
   static List<int64_t> ladder(int coarseness) {
     List<int64_t> ends{1};
     while (ends.back() < largest_extent) {
       const int64_t last = ends.back();
       const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(last)));
+      const int64_t finest = std::min(octave / 4, std::clamp<int64_t>(octave / 32, 8, 64));
       const int64_t step = last >= 4 * usual_extent ? last * (coarseness == 0 ? 1 : 31)
-                           : coarseness == 0        ? std::min<int64_t>(octave / 4, last < usual_extent ? 64 : last)
+                           : coarseness == 0        ? (last < usual_extent ? finest : octave / 4)
                            : coarseness == 1        ? octave / 2
                                                     : (last << (coarseness - 1)) - last;
       ends.push_back(last + std::max<int64_t>(step, 1));
     }
     return ends;
+  }
+
+  /// The logarithm of each time over the best, and more than that for a large one, which a user would notice.
+  static List<double> losses_of(const List<double>& seconds) {
+    constexpr double noticed = 0.1;
+    const double best = *std::min_element(seconds.begin(), seconds.end());
+    List<double> losses;
+    for (const double one : seconds) {
+      const double loss = std::log(one / best);
+      losses.push_back(loss + std::min(loss * loss, 1.0) / noticed);
+    }
+    return losses;
   }
 
   /// Extents are taken to be uniform in their logarithm.
@@ -117,17 +131,17 @@ class VariantPlanner {
   static size_t best_in(const Cell& cell, const List<size_t>& chosen) {
     if (cell.measured && find_item(chosen, *cell.measured) != chosen.end()) return *cell.measured;
     return *std::min_element(chosen.begin(), chosen.end(),
-                             [&](size_t a, size_t b) { return cell.log_seconds[a] < cell.log_seconds[b]; });
+                             [&](size_t a, size_t b) { return cell.losses[a] < cell.losses[b]; });
   }
 
-  /// The candidate that lowers the mean logarithm of the time most, beside those `chosen`, and by how much.
+  /// The candidate that lowers the mean loss most, beside those `chosen`, and by how much.
   std::pair<size_t, double> best_addition(const List<size_t>& chosen) const {
     constexpr double unserved = 1000;
     List<double> gains(candidates_.size(), 0);
     double weights = 0;
     for (const Cell& cell : cells_) {
-      const double present = chosen.empty() ? unserved : cell.log_seconds[best_in(cell, chosen)];
-      for (size_t i = 0; i < gains.size(); ++i) gains[i] += cell.weight * std::max(present - cell.log_seconds[i], 0.0);
+      const double present = chosen.empty() ? unserved : cell.losses[best_in(cell, chosen)];
+      for (size_t i = 0; i < gains.size(); ++i) gains[i] += cell.weight * std::max(present - cell.losses[i], 0.0);
       weights += cell.weight;
     }
     for (size_t i = 0; i < gains.size(); ++i)

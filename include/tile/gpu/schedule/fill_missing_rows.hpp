@@ -39,7 +39,7 @@ class MissingRowFiller final : public ContextRewriter {
 
   Block filled(const TensorLoad& load) {
     constexpr int64_t fewest_rows = 32;
-    const int64_t fewest_missing = getenv("X_FEW") ? atoi(getenv("X_FEW")) : 12;  // that pay for starting a second copy
+    constexpr int64_t fewest_missing = 16;  // that pay for starting a second copy
     const auto axis = static_cast<size_t>(std::max_element(load.box.begin(), load.box.end() - 1) - load.box.begin());
     const int64_t rows = load.box[axis];
     const Expr& first = load.corner.indices[axis];
@@ -64,7 +64,7 @@ class MissingRowFiller final : public ContextRewriter {
 /// Where a loop loads the same rows in every iteration, the last tile takes a box of just the rows that the tensor has.
 /// Zeros are copied to the rest.
 ///
-///   for k: tensor_load(S, A[i * 128, k * 64], [128, 64])    becomes    for k: if 116 < M - i * 128: the same
+///   for k: tensor_load(S, A[i * 128, k * 64], [128, 64])    becomes    for k: if 112 < M - i * 128: the same
 ///                                                                        else: a box of [M % 128, 64]; bulk_clear(S)
 struct FillMissingRows {
   static constexpr Contract contract{.name = "fill_missing_rows", .needs = Form::NoTileOperations | Form::Simplifiable};

@@ -140,7 +140,7 @@ struct FillMultiprocessors {
            tiles_fit(bytes + (more + 1) * stage_bytes, gpu.memory, 1))
       ++more;
     if (more > 0)
-      function.report.push_back({where, formatted("spare shared memory deepens the pipeline to {} stages",
+      function.report.push_back({where, formatted("spare shared memory deepens the {}pipeline to {} stages", launch.merged ? "merged form's " : "",
                                                   most_stages_in(launch.body) + more)});
     return with_more_stages(launch, more);
   }

@@ -44,10 +44,13 @@ inline bool touches_memory(const Block& block) {
 /// One lane's statements, split into the Lets that can go before all lanes and the rest.
 class LaneBody {
  public:
-  LaneBody(const Block& body, Variable lane) : lane_(std::move(lane)), written_(effects_of(body).written) {
+  /// A lone lane gains nothing by hoisting a load, which could then join no other. It hoists only those for indices.
+  LaneBody(const Block& body, const Lanes& lanes) : lane_(lanes.variable), written_(effects_of(body).written) {
+    const Set<Variable> for_indices = lanes.count == 1 ? names_for_indices(body) : Set<Variable>();
     for (const Stmt& stmt : body) {
       const auto* let = stmt.as<Let>();
-      const bool hoisted = let != nullptr && is_invariant(let->value);
+      const bool hoisted = let != nullptr && is_invariant(let->value) &&
+                           (lanes.count > 1 || !let->value->reads_memory || for_indices.contains(let->variable));
       (hoisted ? invariant_ : per_lane_).push_back(stmt);
       if (hoisted) continue;
       walk({stmt}, [&](const Stmt& inner) {
@@ -70,6 +73,19 @@ class LaneBody {
   }
 
  private:
+  /// The variables on which the indices of the block's accesses to memory depend.
+  static Set<Variable> names_for_indices(const Block& body) {
+    Set<Variable> names;
+    const auto add = [&](const Expr& value) { walk(value, [&](const Expr& part) { names.insert(part->variable); }); };
+    for_accesses(body, [&](const Access& access, Use) {
+      for (const Expr& index : is_in_memory(access.buffer) ? access.indices : Exprs()) add(index);
+    });
+    for (size_t i = body.size(); i-- > 0;) {
+      if (const auto* let = body[i].as<Let>(); let != nullptr && names.contains(let->variable)) add(let->value);
+    }
+    return names;
+  }
+
   Variable lane_;
   BufferSet written_;
   Set<Variable> inner_;

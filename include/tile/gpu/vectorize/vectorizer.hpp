@@ -80,7 +80,7 @@ class Vectorizer {
   }
 
   Block versioned(const Block& body, const Lanes& lanes) {
-    const LaneBody parts(body, lanes.variable);
+    const LaneBody parts(body, lanes);
     const Analyzer::Scope scope(analyzer_);
     Block block = parts.invariant();
     for (const Stmt& let : block) analyzer_.bind_value(let.as<Let>()->variable, let.as<Let>()->value);
@@ -137,7 +137,7 @@ class Vectorizer {
 
   /// Distributes the lanes around the first loop or branch that they all share, and moves them inside it.
   Block jammed(const Block& body, const Lanes& lanes) {
-    const LaneBody parts(body, lanes.variable);
+    const LaneBody parts(body, lanes);
     const Analyzer::Scope scope(analyzer_);
     Block block = parts.invariant();
     for (const Stmt& let : block) analyzer_.bind_value(let.as<Let>()->variable, let.as<Let>()->value);
@@ -205,7 +205,7 @@ class Vectorizer {
 
   /// A straight line, in which any loop or branch is each lane's own.
   Block joined(const Block& statements, const Lanes& lanes) {
-    const LaneBody parts(with_stores_forwarded(statements), lanes.variable);
+    const LaneBody parts(with_stores_forwarded(statements), lanes);
     for (const Stmt& let : parts.invariant()) analyzer_.bind_value(let.as<Let>()->variable, let.as<Let>()->value);
     AccessJoiner::Result code = AccessJoiner(analyzer_, parts, lanes, facts_).result();
     joined_ += code.joined;

@@ -14,7 +14,7 @@ AttentionTiles choose_decode_tiles(const Splits& splits, const Keys& keys, const
   // One warp suits many blocks. A short sequence is done sooner by one block whose warps share its loads.
   std::vector<std::vector<Keyword>> candidates;
   for (const int count : {1, 2, 4, 8, 16, 32, 64}) candidates.push_back({splits = count});
-  candidates.push_back({splits = 1, keys = 128, stages = 1, warps = 8});
+  candidates.push_back({splits = 1, keys = 128, stages = 2, warps = 8});
   annotate_candidates(candidates);
   return {.keys = keys, .stages = stages, .warps = warps};
 }
