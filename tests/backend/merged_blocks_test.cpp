@@ -66,7 +66,7 @@ TILE_KERNEL(beside_a_table, Tensor<half, M, depth> A, Tensor<half, N, depth> B, 
   }
 }
 
-TILE_KERNEL(converting, Tensor<float, M, depth> A, Tensor<float, N, depth> B, Tensor<half, M, N> C) {
+TILE_KERNEL(padding_with_ones, Tensor<half, M, depth> A, Tensor<float, N, depth> B, Tensor<half, M, N> C) {
   for (auto [bx, by] : Kernel(ceildiv(N, 128), ceildiv(M, 128), threads(256))) {
     Shared<half, 128, 64> a;
     Shared<half, 128, 64> b;
@@ -74,7 +74,7 @@ TILE_KERNEL(converting, Tensor<float, M, depth> A, Tensor<float, N, depth> B, Te
     clear(acc);
     for (auto k : Pipelined(depth / 64, stages(3))) {
       copy(A(by * 128, k * 64), a);
-      copy(B(bx * 128, k * 64), b);
+      copy(B(bx * 128, k * 64), b, pad(1));
       gemm(a, b, acc, transpose_b);
     }
     copy(acc, C(by * 128, bx * 128));
@@ -143,7 +143,7 @@ TEST_CASE("a launch that cannot merge keeps its pipeline, and the report says wh
   const std::string crowded = lower(specialize(beside_a_table), "cuda -arch=sm_90").report();
   check_contains(crowded, {"do not merge, because two would not fit", "copy runs ahead by TMA"});
   CHECK(occurrences(crowded, "stages instead of") == 0);
-  check_contains(lower(specialize(converting), "cuda -arch=sm_90").report(), {"do not merge, because a load"});
+  check_contains(lower(specialize(padding_with_ones), "cuda -arch=sm_90").report(), {"do not merge, because a load"});
 }
 
 TEST_CASE("the merged form runs where it needs fewer waves") {

@@ -309,3 +309,38 @@ TEST_CASE("ptxas leaves the wgmmas of every spelling in flight", "[nvrtc][.]") {
     CHECK(occurrences(log, "serialized") == 0);
   });
 }
+
+namespace {
+
+TILE_KERNEL(narrowing, Tensor<float, 128, 256> A, Tensor<float, 128, 256> B, Tensor<half, 128, 128> C) {
+  for (auto block : Kernel(1, threads(256))) {
+    Shared<half, 128, 64> a;
+    Shared<half, 128, 64> b;
+    Fragment<float, 128, 128> acc;
+    clear(acc);
+    for (auto k : Pipelined(4, stages(3))) {
+      copy(A(0, k * 64), a);
+      copy(B(0, k * 64), b);
+      gemm(a, b, acc, transpose_b);
+    }
+    copy(acc, C);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("converting copies run ahead in the room that their own stages leave", "[ways][run_ahead]") {
+  CHECK(occurrences(lower(specialize(narrowing), "cuda -arch=sm_90").report(), "copy runs ahead by TMA") > 0);
+  CHECK(occurrences(lower(specialize(narrowing), "cuda -arch=sm_90").report(), "does not run ahead") == 0);
+  const auto a = small_integers<float>({128, 256}, 1);
+  const auto b = small_integers<float>({128, 256}, 2);
+  on_every_way([&](const Way& way) {
+    Array<half> c({128, 128});
+    run(way, narrowing, a, b, c);
+    check_elements(c, [&](int64_t at) {
+      float sum = 0;
+      for (int64_t k = 0; k < 256; ++k) sum += a[at / 128 * 256 + k] * b[at % 128 * 256 + k];
+      return static_cast<float>(half(sum));
+    });
+  });
+}

@@ -122,10 +122,14 @@ class LoadStager final : public ContextRewriter {
       return {stmt};
     if (const auto* loop = stmt.as<ParallelFor>()) return staged_loop(*loop, stmt.location());
     const Copy& copy = *stmt.as<Copy>();
+    // The stages go to the new tile, and the copy's own then needs only one.
+    const int64_t freed = load && overwrites(stmt, load->tile) ? (stages_ - 1) * bytes_in(load->tile) : 0;
+    bytes_ -= freed;
     Block block;
     const Buffer raw = copy.source.buffer->scope == Scope::Global && !copy.pad.defined()
                            ? stage(copy.source, block, stmt.location())
                            : nullptr;
+    if (!raw) bytes_ += freed;
     block.push_back(raw ? Stmt(Copy{whole(raw), copy.target}) : stmt);
     return block;
   }
