@@ -509,7 +509,7 @@ AttentionTiles choose_decode_tiles(const Splits& splits, const Keys& keys, const
   // One warp suits many blocks. A short sequence is done sooner by one block whose warps share its loads.
   std::vector<std::vector<Keyword>> candidates;
   for (const int count : {1, 2, 4, 8, 16, 32, 64}) candidates.push_back({splits = count});
-  candidates.push_back({splits = 1, keys = 128, stages = 1, warps = 8});
+  candidates.push_back({splits = 1, keys = 128, stages = 2, warps = 8});
   annotate_candidates(candidates);
   return {.keys = keys, .stages = stages, .warps = warps};
 }
@@ -1618,7 +1618,7 @@ struct GemmTiles {
   Index blocks_per_sm = 1;
   Index cluster_rows = 1;
   Index cluster_columns = 1;
-  Index most_stages = 8;
+  Index most_stages = 12;
   Index panel = 8;
   Value<bool> alternate = false;  // ping-pong scheduling
 
@@ -1661,8 +1661,10 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   std::vector<GemmCandidate> all;
   const auto offer = [&](Sizes sizes, int parts, int down, int across) {
     for (const auto& [rows, columns] : sizes) {
-      const bool is_small = rows + columns <= 192 && rows % 64 == 0;
-      const int warps = rows == 192 ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
+      const bool is_small = rows + columns <= 192 && rows % 64 == 0 && (down * across < 8 || columns == 64);
+      const int warps = rows == 192 || (columns == 192 && rows % 64 != 0)
+                            ? 12
+                            : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
       all.push_back({rows, columns, is_small ? 128 : 64, warps, parts, 1, down, across});
     }
   };
@@ -1674,9 +1676,14 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   offer({{352, 128}, {224, 128}, {144, 128}}, 1, 1, 2);
   offer({{256, 128}, {208, 128}, {176, 128}, {160, 128}, {112, 128}, {96, 128}, {80, 128}}, 1, 1, 2);
   offer({{192, 192}, {192, 128}, {128, 192}, {128, 128}, {128, 96}, {64, 256}, {64, 128}, {64, 96}, {64, 64}}, 1, 1, 1);
+  offer({{136, 192}, {168, 256}, {192, 160}, {136, 128}, {88, 128}}, 1, 2, 1);
+  offer({{112, 256}, {72, 64}}, 1, 1, 1);
+  // Small tiles are bound by the cache, unless more blocks share their copies.
   offer({{64, 128}}, 1, 4, 1);
-  offer({{64, 64}}, 1, 2, 2);
-  offer({{64, 32}}, 1, 1, 4);
+  offer({{64, 64}, {88, 64}}, 1, 2, 2);
+  offer({{64, 32}, {64, 64}, {96, 64}, {128, 96}}, 1, 1, 4);
+  offer({{64, 128}, {64, 96}}, 1, 4, 2);
+  offer({{112, 64}}, 1, 2, 4);
   // Few tiles share K out.
   offer({{128, 128}, {128, 96}, {160, 64}, {96, 64}, {80, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}, 2, 1, 1);
   offer({{144, 64}, {112, 64}}, 2, 1, 1);
@@ -2876,12 +2883,12 @@ struct PlainLines {
 struct PackedLines {
   static constexpr int run = 32;
   static constexpr int runs_in_step = MmaOrder::step / run;
+  static constexpr int own_lines = 8;
+  static constexpr int sharers = 2;
+  static constexpr int most_warps = 8;
+  static constexpr int lines = own_lines * sharers;
 
   Index depth;
-  int own_lines = 8;
-  int sharers = 2;
-  int most_warps = 8;
-  int lines = own_lines * sharers;
   Index workers = 32 * clamp(ceildiv(depth * sharers, 32 * run), 1, most_warps);
 
   /// A field, less half of its range. Under the right exponent its bits already are a float, so nothing is converted.
@@ -2894,11 +2901,11 @@ struct PackedLines {
   }
 
   /// Adds to each of the `totals` the dot product of `x` and that run of its line. The smallest group is half of a run.
-  void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
-                const Local<float, run>& x) const {
+  static void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
+                       const Local<float, run>& x) {
     const Index step = column / MmaOrder::step;
     const Index part = column % MmaOrder::step / run;
-    const Local<uint32_t, 8, 8> words{"words"};
+    const Local<uint32_t, own_lines, 8> words{"words"};
     for (int line = 0; line < own_lines; ++line)
       copy(w.words(step, first + line, Slice(part * bits, bits)), words(line, Slice(0, bits)));
     for (const int start : {0, run / 2}) {
@@ -2923,7 +2930,7 @@ struct PackedLines {
     for (auto t : Parallel(workers)) {
       const Index own_run = t / (runs_in_step * sharers) * runs_in_step + t % runs_in_step;
       const Index own_line = t / runs_in_step % sharers * own_lines;
-      const Local<float, matrices, 8> totals{"totals"};
+      const Local<float, matrices, own_lines> totals{"totals"};
       clear(totals);
       for (auto round : Serial(ceildiv(depth, runs * run))) {
         const Index column = (round * runs + own_run) * run;

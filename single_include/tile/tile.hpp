@@ -2722,6 +2722,7 @@ struct Launch {
   Expr min_blocks{};             // per multiprocessor
   std::string backend_config{};  // JSON
   bool dependent = false;        // may start before the stream's previous launch ends, and waits for it itself
+  bool merged = false;           // is the merged form of the launch before it
   Expr ping_pong{};              // whether two sets of threads may take a Persistent loop's tiles in turn
   Exprs cluster{};               // the blocks per axis that may share what they copy
   Expr spread{};                 // how many multiprocessors may run each block together
@@ -2746,6 +2747,7 @@ struct Launch {
     f.value("min_blocks", min_blocks);
     f.text("backend_config", backend_config);
     f.flag("dependent", dependent);
+    f.flag("merged", merged);
     f.value("ping_pong", ping_pong);
     f.values("cluster", cluster);
     f.value("spread", spread);
@@ -4930,6 +4932,12 @@ TILE_API bool can_run(const Function& lowered, const Call& call);
 
 /// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);
+
+/// Whether this call runs the launch at that place in the body. Of a launch and its merged form, it runs one.
+TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors);
+
+/// The places of all that it runs.
+TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors);
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor);
 
@@ -9190,8 +9198,15 @@ struct TensorMap {
   Buffer tensor;
   List<int64_t> box;  // per axis of the tensor
   int64_t swizzle_bytes;
-  PixelWalk walk{};  // with one, `box` is [1..., windows, channels]
+  PixelWalk walk{};       // with one, `box` is [1..., windows, channels]
+  int64_t cut_axis = -1;  // along which the box is only as long as what the tensor has of its last whole box
 
+  /// Of the box, in terms of the tensor's extents.
+  Exprs sides() const {
+    Exprs all = to_exprs(box);
+    if (cut_axis >= 0) all[cut_axis] = floor_mod(tensor->shape[cut_axis] - 1, box[cut_axis]) + 1;
+    return all;
+  }
   bool operator==(const TensorMap&) const = default;
 };
 
@@ -9211,7 +9226,8 @@ struct TensorLoad {
   Eviction eviction = Eviction::Normal;
   PixelWalk walk{};
   Exprs offsets{};  // of the pixel that is read from each window of the walk, of which `corner` is the first
-  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, walk}; }
+  int64_t cut_axis = -1;
+  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, walk, cut_axis}; }
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
     f.access("corner", corner, Use::Read);
@@ -9224,22 +9240,25 @@ struct TensorLoad {
     f.numbers("upper", walk.upper);
     f.numbers("steps", walk.steps);
     f.values("offsets", offsets);
+    f.option("cut_axis", cut_axis, -1);
   }
 };
 
-/// TMA: starts copying zeros to `count` elements of shared memory, which are at most a box's. Their bytes count as a
+/// TMA: starts copying zeros to the last `count` of a box's `elements` in shared memory. Their bytes count as a
 /// TensorLoad's do.
 struct BulkClear {
   static constexpr const char* keyword = "bulk_clear";
   static constexpr int64_t most_bytes = 32768;
   Access target;
   Access barrier;
+  int64_t elements;
   Expr count;
   Expr receivers{};
 
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
     f.access("barrier", barrier, Use::ProxyRead);
+    f.number("elements", elements);
     f.value("count", count);
     f.value("receivers", receivers);
   }
@@ -18312,6 +18331,35 @@ inline constexpr const char* c_count_parts =
 }  // namespace tile::detail::cpu
 #endif
 
+// ---- tile/ir/merged_launch.hpp
+#if !defined(TILE_COMPILED)
+// A launch may be followed by its merged form, each block of which does the work of two. A call runs one of them.
+
+
+namespace tile::detail {
+
+/// A merged block takes as long as this many thirds of a plain one.
+inline constexpr int64_t merged_block_thirds = 5;
+
+/// Fewer blocks may leave multiprocessors idle, so waves are what is compared.
+inline bool merged_form_runs(int64_t plain_blocks, int64_t merged_blocks, int64_t multiprocessors) {
+  return ceil_div(merged_blocks, multiprocessors) * merged_block_thirds < ceil_div(plain_blocks, multiprocessors) * 3;
+}
+
+inline bool has_merged_form(const Function& function, size_t place) {
+  return place + 1 < function.body.size() && function.body[place + 1].as<Launch>()->merged;
+}
+
+/// Of the launch at that place in the body, among those of the kernel as it was written.
+inline size_t launch_number(const Function& function, size_t place) {
+  size_t number = function.first_launch;
+  for (size_t i = 0; i < place; ++i) number += has_merged_form(function, i) ? 0 : 1;
+  return number;
+}
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/backend/print/kernel_file.hpp
 #if !defined(TILE_COMPILED)
 // What a kernel's file has around its statements, in C and CUDA alike: symbols, parameters and the opening comment.
@@ -18320,9 +18368,11 @@ inline constexpr const char* c_count_parts =
 namespace tile::detail {
 
 /// The symbol of a function's launch: `add_kernel`, then `add_kernel_1`.
-inline std::string entry_name(const Function& function, size_t launch = 0) {
-  launch += function.first_launch;
-  return formatted("{}_kernel{}", to_identifier(function.name), launch == 0 ? "" : formatted("_{}", launch));
+inline std::string entry_name(const Function& function, size_t place = 0) {
+  const size_t number = launch_number(function, place);
+  const bool merged = place < function.body.size() && function.body[place].as<Launch>()->merged;
+  return formatted("{}_kernel{}{}", to_identifier(function.name), number == 0 ? "" : formatted("_{}", number),
+                   merged ? "_merged" : "");
 }
 
 /// Before any other name, so that they keep their own.
@@ -23669,10 +23719,22 @@ class LauncherPrinter : protected SignaturePrinter {
       put(formatted("  int64_t tile_blocks_{} = {};", i, blocks));
       refuse_if(formatted("tile_blocks_{} > INT32_MAX", i), "the grid has more than 2147483647 blocks");
     }
+    for (size_t i = 0; i < lowered.body.size(); ++i) {
+      if (has_merged_form(lowered, i)) choose_form(i);
+    }
     if (lowered.sm_count) signature.names.push_back(name(lowered.sm_count));
     run_code(variant, signature.names);
     put("  return 0;\n}");
     return symbol;
+  }
+
+  /// As merged_form_runs does.
+  void choose_form(size_t plain) {
+    const auto waves = [](size_t place) {
+      return formatted("(tile_blocks_{} + tile_on->multiprocessors - 1) / tile_on->multiprocessors", place);
+    };
+    put(formatted("  if ({} * {} < {} * 3) tile_blocks_{} = 0;\n  else tile_blocks_{} = 0;", waves(plain + 1),
+                  merged_block_thirds, waves(plain), plain, plain + 1));
   }
 
   void check_tensor(const Parameter& parameter, size_t place) {
@@ -23977,7 +24039,7 @@ class CudaLauncherPrinter final : public LauncherPrinter {
     put(formatted("    const uint64_t {0}_extents[] = {{{1}}}, {0}_pitches[] = {{{2}}};", symbol,
                   fastest_first(map.tensor->shape, ""),
                   fastest_first(strides_of(map.tensor), formatted("{}ULL * ", bytes))));
-    put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(to_exprs(map.box), "")));
+    put(formatted("    const uint32_t {}_box[] = {{{}}};", symbol, fastest_first(map.sides(), "(uint32_t)")));
     List<int64_t> walk;
     for (size_t axis = map.walk.steps.size(); axis-- > 0;) {
       for (const auto* list : {&map.walk.lower, &map.walk.upper, &map.walk.steps}) walk.push_back((*list)[axis]);
@@ -24475,7 +24537,10 @@ inline void spell(Printer& p, const BulkClear& clear) {
   const bool shared = clear.receivers.defined();
   p.out.define("tile_zeros", formatted("static __device__ __align__(128) unsigned char tile_zeros[{}][{}];", sources,
                                        BulkClear::most_bytes));
-  Texts arguments{address(p, clear.target), address(p, clear.barrier),
+  Access start = clear.target;
+  start.indices[0] =
+      cast_to(clear.count->type, start.indices[0]) + number(clear.count->type, clear.elements) - clear.count;
+  Texts arguments{address(p, start), address(p, clear.barrier),
                   formatted("({}) * {}", p.bare(clear.count), bytes_of(clear.target.buffer->type))};
   if (shared) arguments.push_back(p.bare(clear.receivers));
   const std::string ptx = formatted(
@@ -25184,11 +25249,16 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
       join(launch.grid, " * ",
            [&](const Expr& extent) { return is_literal(extent) ? p.bare(extent) : "(" + p.text(extent) + ")"; }),
       kernel.threads, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
+  if (launch.merged)
+    p.out.line("// It does the same as the function before it, and is faster where it fills the GPU. Launch only one.");
   for (const TensorMap& map : kernel.maps) {
     parameters.push_back(
         formatted("const __grid_constant__ {} {}", tensor_map_type(p), tensor_map_name(kernel.maps, map)));
     p.out.line(formatted("// {} describes {} in boxes of {}, swizzled by {} bytes.", tensor_map_name(kernel.maps, map),
                          p.out.name(map.tensor), join(map.box, " x "), map.swizzle_bytes));
+    if (map.cut_axis >= 0)
+      p.out.line(formatted("// Its side along axis {0} is instead (extent - 1) % {1} + 1.", map.cut_axis,
+                           map.box[map.cut_axis]));
     if (map.walk.empty()) continue;
     p.out.line(formatted("// It is an im2col map with the corners ({}) and ({}), and the strides ({}).",
                          join(map.walk.lower, ", "), join(map.walk.upper, ", "), join(map.walk.steps, ", ")));
@@ -27635,7 +27705,8 @@ TILE_API Outputs interpret_function(const Function& specialized, const Arguments
   function = truncate_tf32(RunAsWritten::run(LowerL2Persistence::run(UnpackNibbles::run(std::move(function)), false)));
   function = ExpandPrivateLocals::run(LegalizeFrontend::run(std::move(function)));
   function.body = expand_operations(function.body, [](const Stmt& stmt) { return !stmt.is<Gemm>(); });
-  for (const Stmt& launch : function.body) Interpreter(function, call, arguments, launch).run();
+  for (const size_t place : launches_to_run(function, call, checked_sm_count))
+    Interpreter(function, call, arguments, function.body[place]).run();
   return completed.outputs;
 }
 
@@ -28393,7 +28464,7 @@ class TmaModels {
                  receivers = machine_.compile(load.receivers.defined() ? load.receivers : 0)](Thread& thread) {
       const int64_t first = machine_.locate(thread, to, product(load.box));
       const Box box = checked_box(thread, load.map(), corner, Machine::address_of(*to.storage, first), offsets);
-      const Delivery delivery{*to.storage, first, product(load.box), barrier,
+      const Delivery delivery{*to.storage, first, product(box.map.box), barrier,
                               load.receivers.defined() ? &receivers : nullptr};
       deliver(thread, delivery, [&](const Storage& tile) {
         for_box(box, *to.storage, first, [&](int64_t in_tile, int64_t in_tensor) {
@@ -28409,9 +28480,10 @@ class TmaModels {
                  barrier = machine_.compile(clear.barrier),
                  receivers = machine_.compile(clear.receivers.defined() ? clear.receivers : 0)](Thread& thread) {
       const int64_t count = machine_.decide(thread, length);
-      const int64_t first = machine_.locate(thread, to, count);
+      const int64_t first = machine_.locate(thread, to, clear.elements) + clear.elements - count;
       const int64_t bytes = count * bytes_of(to.type);
-      if (bytes <= 0 || bytes > BulkClear::most_bytes || (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
+      if (bytes <= 0 || count > clear.elements || bytes > BulkClear::most_bytes ||
+          (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
         fail(machine_.where(thread), "this bulk copy has {} bytes, or is not aligned to 16", bytes);
       const Delivery delivery{*to.storage, first, count, barrier, clear.receivers.defined() ? &receivers : nullptr};
       deliver(thread, delivery, [&](const Storage& tile) {
@@ -28512,6 +28584,7 @@ class TmaModels {
       require(axis + 1 == start.size() || tensor.strides[axis] * bytes % 16 == 0, "strides are multiples of 16 bytes");
     }
     Box box{map, tensor, std::move(start)};
+    if (map.cut_axis >= 0) box.map.box[map.cut_axis] = (tensor.shape[map.cut_axis] - 1) % map.box[map.cut_axis] + 1;
     if (map.walk.empty() && offsets.empty()) return box;
     List<int64_t> shifts;
     for (const Code& offset : offsets) shifts.push_back(machine_.decide(thread, offset));
@@ -28795,7 +28868,8 @@ class Simulator {
 TILE_API void simulate_lowered(const Function& specialized, const Function& lowered, const Arguments& arguments) {
   const Call call = bind_checked_call(specialized, arguments);
   ensure(can_run(lowered, call), "the call keeps what the simulated variant assumes");
-  for (const Stmt& launch : lowered.body) Simulator(lowered, call, arguments, launch).run();
+  for (const size_t place : launches_to_run(lowered, call, checked_sm_count))
+    Simulator(lowered, call, arguments, lowered.body[place]).run();
 }
 
 TILE_API Outputs simulate_function(const Function& specialized, const Target& target, const Arguments& given) {
@@ -31839,11 +31913,12 @@ class LaunchSurvey {
     return box <= 1 || extent <= 0 ? 1 : extent / (std::ceil(extent / width) * width);
   }
 
-  /// Of the last tile's rows. Beyond a half, fill_missing_rows takes whole quarters.
+  /// Of the last tile's rows. fill_missing_rows replaces all but a few by a second copy, which costs as much as those.
   static double share_padded(double extent, int64_t box) {
     const auto height = static_cast<double>(box);
     const double missing = box <= 1 ? 0 : std::ceil(extent / height) - extent / height;
-    return missing < 0.5 ? missing : std::fmod(missing, 0.25) + 0.25;
+    constexpr double few = 16;
+    return std::min(missing, few / height);
   }
 
   static Block without_constant_branches(const Block& body) {
@@ -32842,9 +32917,10 @@ class VariantPlanner {
         call[grid_.axes[axis].slot] = to_bits(ladder_[ranges[axis]]);
         weight *= weight_of(ranges[axis]);
       }
-      List<double>& row = cells_.emplace_back(Cell{weight}).log_seconds;
+      List<double> seconds;
       for (const ModelledCandidate& candidate : candidates_)
-        row.push_back(std::log(std::clamp(candidate.seconds({call.data(), call.size()}), 1e-12, 1e30)));
+        seconds.push_back(std::clamp(candidate.seconds({call.data(), call.size()}), 1e-12, 1e30));
+      cells_.push_back({weight, losses_of(seconds)});
     }
     for (const MeasuredWinner& winner : winners) {
       const auto* found = find_if(candidates_, [&](const auto& one) { return one.constants == winner.constants; });
@@ -32872,7 +32948,7 @@ class VariantPlanner {
  private:
   struct Cell {
     double weight;
-    List<double> log_seconds{};  // of each candidate
+    List<double> losses;  // of each candidate
     Optional<size_t> measured{};
   };
 
@@ -32882,20 +32958,33 @@ class VariantPlanner {
   static constexpr int64_t usual_extent = 8192;  // larger ones are rare, and their last wave matters little
   static constexpr int64_t largest_extent = int64_t{1} << 28;
 
-  /// The ends of the ranges. Tiles are multiples of 8, and large ones of 64, so the finest ladder has a range for each
-  /// count of them. Coarser ones grow by a factor.
+  /// The ends of the ranges. Tiles are multiples of 8, and large ones of 64. The finest ladder has a range for each
+  /// count of the latter, and for each size of the former where a few cover the extent. Coarser ones grow by a factor.
   static List<int64_t> ladder(int coarseness) {
     List<int64_t> ends{1};
     while (ends.back() < largest_extent) {
       const int64_t last = ends.back();
       const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(last)));
+      const int64_t finest = std::min(octave / 4, std::clamp<int64_t>(octave / 32, 8, 64));
       const int64_t step = last >= 4 * usual_extent ? last * (coarseness == 0 ? 1 : 31)
-                           : coarseness == 0        ? std::min<int64_t>(octave / 4, last < usual_extent ? 64 : last)
+                           : coarseness == 0        ? (last < usual_extent ? finest : octave / 4)
                            : coarseness == 1        ? octave / 2
                                                     : (last << (coarseness - 1)) - last;
       ends.push_back(last + std::max<int64_t>(step, 1));
     }
     return ends;
+  }
+
+  /// The logarithm of each time over the best, and more than that for a large one, which a user would notice.
+  static List<double> losses_of(const List<double>& seconds) {
+    constexpr double noticed = 0.1;
+    const double best = *std::min_element(seconds.begin(), seconds.end());
+    List<double> losses;
+    for (const double one : seconds) {
+      const double loss = std::log(one / best);
+      losses.push_back(loss + std::min(loss * loss, 1.0) / noticed);
+    }
+    return losses;
   }
 
   /// Extents are taken to be uniform in their logarithm.
@@ -32929,17 +33018,17 @@ class VariantPlanner {
   static size_t best_in(const Cell& cell, const List<size_t>& chosen) {
     if (cell.measured && find_item(chosen, *cell.measured) != chosen.end()) return *cell.measured;
     return *std::min_element(chosen.begin(), chosen.end(),
-                             [&](size_t a, size_t b) { return cell.log_seconds[a] < cell.log_seconds[b]; });
+                             [&](size_t a, size_t b) { return cell.losses[a] < cell.losses[b]; });
   }
 
-  /// The candidate that lowers the mean logarithm of the time most, beside those `chosen`, and by how much.
+  /// The candidate that lowers the mean loss most, beside those `chosen`, and by how much.
   std::pair<size_t, double> best_addition(const List<size_t>& chosen) const {
     constexpr double unserved = 1000;
     List<double> gains(candidates_.size(), 0);
     double weights = 0;
     for (const Cell& cell : cells_) {
-      const double present = chosen.empty() ? unserved : cell.log_seconds[best_in(cell, chosen)];
-      for (size_t i = 0; i < gains.size(); ++i) gains[i] += cell.weight * std::max(present - cell.log_seconds[i], 0.0);
+      const double present = chosen.empty() ? unserved : cell.losses[best_in(cell, chosen)];
+      for (size_t i = 0; i < gains.size(); ++i) gains[i] += cell.weight * std::max(present - cell.losses[i], 0.0);
       weights += cell.weight;
     }
     for (size_t i = 0; i < gains.size(); ++i)
@@ -33672,10 +33761,13 @@ inline bool touches_memory(const Block& block) {
 /// One lane's statements, split into the Lets that can go before all lanes and the rest.
 class LaneBody {
  public:
-  LaneBody(const Block& body, Variable lane) : lane_(std::move(lane)), written_(effects_of(body).written) {
+  /// A lone lane gains nothing by hoisting a load, which could then join no other. It hoists only those for indices.
+  LaneBody(const Block& body, const Lanes& lanes) : lane_(lanes.variable), written_(effects_of(body).written) {
+    const Set<Variable> for_indices = lanes.count == 1 ? names_for_indices(body) : Set<Variable>();
     for (const Stmt& stmt : body) {
       const auto* let = stmt.as<Let>();
-      const bool hoisted = let != nullptr && is_invariant(let->value);
+      const bool hoisted = let != nullptr && is_invariant(let->value) &&
+                           (lanes.count > 1 || !let->value->reads_memory || for_indices.contains(let->variable));
       (hoisted ? invariant_ : per_lane_).push_back(stmt);
       if (hoisted) continue;
       walk({stmt}, [&](const Stmt& inner) {
@@ -33698,6 +33790,19 @@ class LaneBody {
   }
 
  private:
+  /// The variables on which the indices of the block's accesses to memory depend.
+  static Set<Variable> names_for_indices(const Block& body) {
+    Set<Variable> names;
+    const auto add = [&](const Expr& value) { walk(value, [&](const Expr& part) { names.insert(part->variable); }); };
+    for_accesses(body, [&](const Access& access, Use) {
+      for (const Expr& index : is_in_memory(access.buffer) ? access.indices : Exprs()) add(index);
+    });
+    for (size_t i = body.size(); i-- > 0;) {
+      if (const auto* let = body[i].as<Let>(); let != nullptr && names.contains(let->variable)) add(let->value);
+    }
+    return names;
+  }
+
   Variable lane_;
   BufferSet written_;
   Set<Variable> inner_;
@@ -36201,7 +36306,7 @@ class Vectorizer {
   }
 
   Block versioned(const Block& body, const Lanes& lanes) {
-    const LaneBody parts(body, lanes.variable);
+    const LaneBody parts(body, lanes);
     const Analyzer::Scope scope(analyzer_);
     Block block = parts.invariant();
     for (const Stmt& let : block) analyzer_.bind_value(let.as<Let>()->variable, let.as<Let>()->value);
@@ -36258,7 +36363,7 @@ class Vectorizer {
 
   /// Distributes the lanes around the first loop or branch that they all share, and moves them inside it.
   Block jammed(const Block& body, const Lanes& lanes) {
-    const LaneBody parts(body, lanes.variable);
+    const LaneBody parts(body, lanes);
     const Analyzer::Scope scope(analyzer_);
     Block block = parts.invariant();
     for (const Stmt& let : block) analyzer_.bind_value(let.as<Let>()->variable, let.as<Let>()->value);
@@ -36326,7 +36431,7 @@ class Vectorizer {
 
   /// A straight line, in which any loop or branch is each lane's own.
   Block joined(const Block& statements, const Lanes& lanes) {
-    const LaneBody parts(with_stores_forwarded(statements), lanes.variable);
+    const LaneBody parts(with_stores_forwarded(statements), lanes);
     for (const Stmt& let : parts.invariant()) analyzer_.bind_value(let.as<Let>()->variable, let.as<Let>()->value);
     AccessJoiner::Result code = AccessJoiner(analyzer_, parts, lanes, facts_).result();
     joined_ += code.joined;
@@ -38047,8 +38152,8 @@ struct DelayWaits {
 
 // ---- tile/gpu/schedule/fill_missing_rows.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
-// TMA takes about twice as long over a row that lies outside the tensor as over one that it fetches. A product whose
-// last tile is mostly such rows pays for them in every step, and its slowest block sets the launch's time.
+// TMA takes over twice as long over a row that lies outside the tensor as over one that it fetches. A product whose
+// last tile has many such rows pays for them in every step, and its slowest block sets the launch's time.
 
 
 namespace tile::detail {
@@ -38082,47 +38187,33 @@ class MissingRowFiller final : public ContextRewriter {
 
   Block filled(const TensorLoad& load) {
     constexpr int64_t fewest_rows = 32;
+    constexpr int64_t fewest_missing = 16;  // that pay for starting a second copy
     const auto axis = static_cast<size_t>(std::max_element(load.box.begin(), load.box.end() - 1) - load.box.begin());
     const int64_t rows = load.box[axis];
     const Expr& first = load.corner.indices[axis];
     if (load.swizzle_bytes == 0 || !load.walk.empty() || rows < fewest_rows || rows % swizzle_rows != 0 ||
         rows * load.box.back() != product(load.box) || first->reads_memory || uses_any(first, *changing_))
       return {load};
-    // Each box takes as long to start as some tens of missing rows do to fill, so there are at most two.
-    const int64_t height = rows / 4 / swizzle_rows * swizzle_rows;
-    const Expr inside = load.corner.buffer->shape[axis] - cast_to(index_type, first);
-    const Expr is_mostly_inside = less(2 * height, inside);
-    if (analyzer().proves(is_mostly_inside)) return {load};
-
-    const auto target_at = [&](const Expr& piece) {
-      Access target = load.target;
-      Expr& row = target.indices[target.indices.size() - 2];
-      row = cast_to(index_type, row) + piece * height;
-      return target;
-    };
-    Block edge;
-    const Expr pieces =
-        add_let(edge, "pieces", cast_to(index_type, less(0, inside)) + cast_to(index_type, less(height, inside)));
-    edge.push_back(make_loop("piece", pieces, LoopKind::Serial, [&](const Expr& piece) -> Block {
-      TensorLoad part = load;
-      part.target = target_at(piece);
-      part.corner.indices[axis] = cast_to(index_type, first) + piece * height;
-      part.box[axis] = height;
-      return {part};
-    }));
-    edge.emplace_back(
-        BulkClear{target_at(pieces), load.barrier, (rows - pieces * height) * load.box.back(), load.receivers});
-    return {Branch{is_mostly_inside, {load}, edge}};
+    const Expr extent = load.corner.buffer->shape[axis];
+    const Expr inside = extent - cast_to(index_type, first);
+    const Expr misses_few = less(rows - fewest_missing, inside);
+    if (analyzer().proves(misses_few) || !analyzer().proves(equal(floor_mod(cast_to(index_type, first), rows), 0)))
+      return {load};
+    TensorLoad cut = load;
+    cut.cut_axis = static_cast<int64_t>(axis);
+    const BulkClear zeros{load.target, load.barrier, product(load.box), (rows - maximum(inside, 0)) * load.box.back(),
+                          load.receivers};
+    return {Branch{misses_few, {load}, {Branch{less(0, inside), {cut}}, zeros}}};
   }
 
   const Set<Variable>* changing_ = nullptr;  // from one iteration of the innermost loop to the next
 };
 
-/// Where a loop loads the same rows in every iteration, and over half may be missing, it loads only the pieces that
-/// reach the tensor. Zeros are copied to the rest.
+/// Where a loop loads the same rows in every iteration, the last tile takes a box of just the rows that the tensor has.
+/// Zeros are copied to the rest.
 ///
-///   for k: tensor_load(S, A[row, k * 64], [128, 64])     becomes     for k: if 64 < M - row: the same
-///                                                                       else: boxes of [32, 64]; bulk_clear(S[...])
+///   for k: tensor_load(S, A[i * 128, k * 64], [128, 64])    becomes    for k: if 112 < M - i * 128: the same
+///                                                                        else: a box of [M % 128, 64]; bulk_clear(S)
 struct FillMissingRows {
   static constexpr Contract contract{.name = "fill_missing_rows", .needs = Form::NoTileOperations | Form::Simplifiable};
 
@@ -41201,7 +41292,7 @@ struct FillMultiprocessors {
     const GpuCapabilities gpu = capabilities_of<Gpu>(function);
     for (size_t i = 0; i < function.body.size(); ++i) {
       const Stmt stmt = function.body[i];
-      if (is_alone(function, gpu, stmt))
+      if (is_alone(function, gpu, stmt, has_merged_form(function, i)))
         function.body[i] = Stmt(filled(function, gpu, stmt, may_stay), stmt.location());
     }
     return function;
@@ -41210,16 +41301,19 @@ struct FillMultiprocessors {
  private:
   static constexpr int64_t enough_stages = 8;
 
-  /// A launch that says how to run on the GPU is left as it is.
-  static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt) {
+  /// A launch that says how to run on the GPU is left as it is. One with a merged form gets the calls with
+  /// `few_blocks`.
+  static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt, bool few_blocks) {
     const Launch& launch = *stmt.as<Launch>();
     if (!gpu.warp_specialization || gpu.matrix_atoms.empty() || !has_pipelined_gemm(launch.body) ||
         launch.min_blocks.defined() || !launch.cluster.empty() || launch.rank || launch.ping_pong.defined() ||
         contains<Schedule>(launch.body) || contains<PersistentFor>(launch.body))
       return false;
     List<Note> unused;
-    const Launch planned = LaunchPlanner(function, gpu, plain(stmt), INT64_MAX, unused).result();
-    return !planned.min_blocks.defined() && schedule_of(planned) != nullptr;
+    Launch asked = *plain(stmt).as<Launch>();
+    if (few_blocks) asked.min_blocks = 1;
+    const Launch planned = LaunchPlanner(function, gpu, {asked, stmt.location()}, INT64_MAX, unused).result();
+    return (few_blocks || !planned.min_blocks.defined()) && schedule_of(planned) != nullptr;
   }
 
   static Stmt plain(const Stmt& stmt) {
@@ -41249,8 +41343,9 @@ struct FillMultiprocessors {
            tiles_fit(bytes + (more + 1) * stage_bytes, gpu.memory, 1))
       ++more;
     if (more > 0)
-      function.report.push_back({where, formatted("spare shared memory deepens the pipeline to {} stages",
-                                                  most_stages_in(launch.body) + more)});
+      function.report.push_back(
+          {where, formatted("spare shared memory deepens the {}pipeline to {} stages",
+                            launch.merged ? "merged form's " : "", most_stages_in(launch.body) + more)});
     return with_more_stages(launch, more);
   }
 };
@@ -41605,6 +41700,324 @@ struct LowerRoles {
       body.insert(body.end(), end, launch.body.end());
       return body;
     });
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/block_merger.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// One block that does the work of two neighbours, and does once what is the same for both.
+
+
+namespace tile::detail {
+
+/// Unroll-and-jam of a launch along one axis of its grid. The `front` of its body ends with the last pipelined gemm,
+/// and does the two blocks' work side by side. The epilogue then runs for each in turn.
+class BlockMerger {
+ public:
+  BlockMerger(const Launch& launch, size_t axis) : launch_(launch), axis_(axis) {
+    size_t end = launch.body.size();
+    while (!has_pipelined_gemm({launch.body[end - 1]})) --end;
+    front_ = part_of(launch.body, 0, end);
+    epilogue_ = part_of(launch.body, end, launch.body.size());
+    varying_.insert(launch.blocks[axis]);
+    // The first epilogue must leave alone whatever the second takes from the front.
+    const Effects early = effects_of(front_);
+    for (const Buffer& buffer : effects_of(epilogue_).written) {
+      if (buffer->scope != Scope::Global && early.touches(buffer)) own_.insert(buffer);
+    }
+    for (size_t known = 0; known != varying_.size() + own_.size();) {
+      known = varying_.size() + own_.size();
+      spread_through(front_);
+    }
+    possible_ = !contains<Atomic>(front_) &&
+                !any_of(early.written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
+    for (const Buffer& buffer : own_) {
+      if (!effects_of(epilogue_).read.contains(buffer) || !may_read_earlier(epilogue_, buffer)) continue;
+      possible_ = possible_ && buffer->scope == Scope::Fragment;
+      carried_.push_back(buffer);
+    }
+    weigh(front_, false);
+  }
+
+  /// Of the tiles that an iteration fills, the bytes that both blocks can use. 0 if they cannot merge.
+  int64_t common_bytes() const { return possible_ && 3 * common_bytes_ >= own_bytes_ ? common_bytes_ : 0; }
+
+  Launch result() const {
+    const Variable& block = launch_.blocks[axis_];
+    const Expr& extent = launch_.grid[axis_];
+    const Variable pair = make_variable("pair");
+    Launch merged = launch_;
+    merged.merged = true;
+    merged.blocks[axis_] = pair;
+    merged.grid[axis_] = ceil_div(extent, 2);
+    if (merged.panel.defined() && axis_ == (merged.column_panels ? 0 : 1))
+      merged.panel = ceil_div(integer_of(merged.panel), 2);
+
+    Bindings second;
+    for (const Variable& variable : varying_) second[variable] = make_variable(variable->name, variable->type);
+    BufferMap twins;
+    for (const Buffer& buffer : own_) twins[buffer] = make_buffer(*buffer);
+    // A last block with no neighbour repeats its own front, which writes no tensor.
+    merged.body = {Let{block, pair * 2}, Let{second.at(block)->variable, minimum(pair * 2 + 1, extent - 1)}};
+    append(merged.body, jammed(front_, second, twins));
+    merged.body.push_back(make_loop("turn", 2, LoopKind::Persistent, [&](const Expr& turn) {
+      Block body;
+      Bindings own{{block, add_let(body, block->name, minimum(pair * 2 + turn, extent - 1))}};
+      for (const Stmt& stmt : front_) {
+        for (const Variable& name : has_blocks(stmt) ? List<Variable>() : bound_by(stmt)) {
+          if (!varying_.contains(name)) continue;
+          const Expr& value = stmt.as<Let>()->value;
+          own[name] =
+              add_let(body, name->name,
+                      value->reads_memory ? choose(equal(turn, 0), name, second.at(name)) : substitute(value, own));
+        }
+      }
+      append(body, only_if(less(pair * 2 + turn, extent), substitute(epilogue_, own)));
+      for (const Buffer& sums : carried_) body.emplace_back(Copy{whole(twins.at(sums)), whole(sums)});
+      return body;
+    }));
+    return merged;
+  }
+
+ private:
+  bool differs(const Expr& value) const { return uses_any(value, varying_) || overlaps(own_, buffers_read_by(value)); }
+
+  /// Whether it is a loop or a branch that both blocks go through alike.
+  bool is_common_scope(const Stmt& stmt) const {
+    bool alike = KindList<For, Branch>::holds(stmt);
+    if (alike) for_own_exprs(stmt, [&](const Expr& value) { alike = alike && !differs(value); });
+    return alike;
+  }
+
+  bool differs(const Stmt& stmt) const {
+    bool found = false;
+    walk({stmt}, [&](const Stmt& part) {
+      for_own_exprs(part, [&](const Expr& value) { found = found || differs(value); });
+      for_own_accesses(part, [&](const Access& access, Use) { found = found || own_.contains(access.buffer); });
+      found = found || (part.is<Allocate>() && own_.contains(part.as<Allocate>()->buffer));
+    });
+    return found;
+  }
+
+  void spread_through(const Block& block) {
+    for (const Stmt& stmt : block) {
+      if (is_common_scope(stmt)) {
+        for_blocks(stmt, [&](const Block& inner) { spread_through(inner); });
+      } else if (differs(stmt)) {
+        if (const auto* let = stmt.as<Let>()) varying_.insert(let->variable);
+        for (const BufferSet& buffers : {effects_of({stmt}).written, declared_in({stmt})}) {
+          for (const Buffer& buffer : buffers) {
+            if (buffer->scope != Scope::Global) own_.insert(buffer);
+          }
+        }
+      }
+    }
+  }
+
+  void weigh(const Block& block, bool is_pipelined) {
+    for (const Stmt& stmt : block) {
+      if (is_common_scope(stmt)) {
+        const bool pipelines = is_pipelined || (stmt.is<For>() && stmt.as<For>()->kind == LoopKind::Pipelined);
+        for_blocks(stmt, [&](const Block& inner) { weigh(inner, pipelines); });
+      } else if (contains<Gemm>({stmt})) {
+        possible_ = possible_ && stmt.is<Gemm>();
+      } else if (is_pipelined && possible_) {
+        for (const Buffer& tile : effects_of({stmt}).written)
+          (differs(stmt) ? own_bytes_ : common_bytes_) += bytes_in(tile);
+      }
+    }
+  }
+
+  Block jammed(const Block& block, const Bindings& second, const BufferMap& twins) const {
+    Block out;
+    for (const Stmt& stmt : block) {
+      if (is_common_scope(stmt)) {
+        out.push_back(map_blocks(stmt, [&](const Block& inner) { return jammed(inner, second, twins); }));
+        continue;
+      }
+      out.push_back(stmt);
+      if (!differs(stmt)) continue;
+      Stmt twin = replace_buffers(substitute({stmt}, second), twins)[0];
+      if (const auto* let = twin.as<Let>())
+        twin = Stmt(Let{second.at(stmt.as<Let>()->variable)->variable, let->value}, stmt.location());
+      out.push_back(twin);
+    }
+    return out;
+  }
+
+  const Launch& launch_;
+  size_t axis_;
+  Block front_;
+  Block epilogue_;
+  Set<Variable> varying_;  // between the two blocks
+  BufferSet own_;          // the tiles of which each has one
+  List<Buffer> carried_;   // those of them that the epilogue takes over
+  bool possible_ = true;
+  int64_t common_bytes_ = 0;
+  int64_t own_bytes_ = 0;
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/gpu/schedule/merge_blocks.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Block coarsening. A product in tiles of 128 x 128 is bound by the L2 cache, and two neighbouring blocks load one of
+// their operands twice. One block that does the work of both loads it, and computes from it, once.
+
+
+namespace tile::detail {
+
+/// Gives a long product whose tiles leave room a merged form, which calls with enough blocks run instead.
+///
+///   launch x < n, y < m:            gains     launch(merged) p < n / 2, y < m:
+///     for k: S = A[y];  T = B[x]                for k: S = A[y];  T = B[2 p];  U = B[2 p + 1];  C += S T;  D += S U
+///            C += S T                           for turn < 2: store C;  C = D
+///     store C
+template <GpuBackend Gpu>
+struct MergeBlocks {
+  static constexpr Contract contract{.name = "merge_blocks", .needs = Form::PlainLoops | Form::Simplifiable};
+
+  static Function run(Function function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    if (!gpu.warp_specialization || !function.aligned_tensors) return function;
+    Analyzer analyzer = analyzer_for(function);
+    Block launches;
+    for (const Stmt& stmt : function.body) {
+      launches.push_back(stmt);
+      Launch launch = *stmt.as<Launch>();
+      if (!is_left_to_the_compiler(launch) || !is_long_product(launch, gpu, analyzer)) continue;
+      launch.body = without_schedule(launch.body);
+      const auto note = [&](const std::string& text) { function.report.push_back({stmt.location(), text}); };
+      if (sums_in(launch) > most_sums * gpu.warpgroup_threads()) continue;  // its tiles are large enough
+      const Optional<size_t> axis = best_axis(launch, analyzer);
+      const Optional<Launch> merged = axis ? fitted(BlockMerger(launch, *axis).result(), gpu) : std::nullopt;
+      if (!merged || waits_for_loads(function, gpu, {*merged, stmt.location()})) {
+        note(std::string("neighbouring blocks do not merge, because ") +
+             (!axis     ? "they have too little in common, or more than fragments pass into the epilogue"
+              : !merged ? "two would not fit the registers or the shared memory"
+                        : "a load of the loop does not run ahead"));
+        continue;
+      }
+      launch.threads = merged->threads;  // its calls leave each block alone on its multiprocessor
+      launches.back() = Stmt(std::move(launch), stmt.location());
+      launches.push_back(located({*merged}, stmt.location())[0]);
+      note(formatted("in a call with enough blocks, neighbours along axis {} merge, and share their loads", *axis));
+    }
+    function.body = std::move(launches);
+    return function;
+  }
+
+ private:
+  static constexpr int64_t least_depth = 512;  // below which the epilogue needs a second block beside it
+  static constexpr int64_t most_sums = 128;    // for each thread
+  static constexpr int64_t least_stages = 3;
+
+  /// Its blocks are independent, and the user has said nothing of how they run.
+  static bool is_left_to_the_compiler(const Launch& launch) {
+    bool plain = launch.blocks.size() > 1 && !launch.min_blocks.defined() && launch.cluster.empty() && !launch.rank &&
+                 !launch.ping_pong.defined() && !launch.spread.defined();
+    walk(launch.body, [&](const Stmt& stmt) {
+      plain = plain && !KindList<Schedule, PersistentFor, Loop, BreakLoop, ExitBlock, PerThread, Barrier, GridBarrier,
+                                 MemoryFence, Print, Fail>::holds(stmt);
+    });
+    return plain;
+  }
+
+  /// Whether its Pipelined loops only add wgmma's products to their sums, over a depth that may be large.
+  static bool is_long_product(const Launch& launch, const GpuCapabilities& gpu, Analyzer& analyzer) {
+    bool suits = true;
+    bool is_long = false;
+    const auto visit = [&](const auto& self, const Block& block, const Expr& runs) -> void {
+      for (const Stmt& stmt : block) {
+        const auto* loop = stmt.as<For>();
+        for_blocks(stmt, [&](const Block& inner) { self(self, inner, loop != nullptr ? runs * loop->extent : runs); });
+        const auto* gemm = stmt.as<Gemm>();
+        if (gemm == nullptr) continue;
+        const MatrixAtom* atom = gpu.atom_for(*gemm, MmaScope::Warpgroup);
+        suits = suits && atom != nullptr && !atom->promotes(*gemm) &&
+                GemmPlanner(*gemm, gpu, integer_of(launch.threads), 0, false).can_use(MmaScope::Warpgroup);
+        is_long = is_long || !analyzer.proves(less(runs * gemm->depth(), least_depth));
+      }
+    };
+    visit(visit, launch.body, 1);
+    walk(launch.body, [&](const Stmt& stmt) {
+      if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::Pipelined)
+        suits = suits && only_accumulates(loop->body);
+    });
+    return suits && is_long && has_pipelined_gemm(launch.body);
+  }
+
+  static BufferSet sums_of(const Block& block) {
+    BufferSet sums;
+    walk(block, [&](const Stmt& stmt) {
+      if (const auto* gemm = stmt.as<Gemm>()) sums.insert(gemm->accumulator.buffer);
+    });
+    return sums;
+  }
+
+  static int64_t sums_in(const Launch& launch) {
+    int64_t sums = 0;
+    for (const Buffer& tile : sums_of(launch.body)) sums += product(integers_of(tile->shape));
+    return sums;
+  }
+
+  /// Threads that load for themselves need their registers for that, and a second block to hide the wait.
+  static bool waits_for_loads(const Function& function, const GpuCapabilities& gpu, const Stmt& launch) {
+    const ProducerWork work(function, gpu, launch, INT64_MAX);
+    bool waits = !work.runs_ahead();
+    work.tree().root().for_all([&](const Task& scope) {
+      const auto* loop = scope.as<For>();
+      if (loop == nullptr || loop->kind != LoopKind::Pipelined || !contains<Gemm>(loop->body)) return;
+      scope.for_all([&](const Task& task) {
+        waits = waits || (!task.is_scope && !task.is_scalar() && work.plan_of(task) == nullptr &&
+                          any_of(task.effects.read, [](const Buffer& one) { return one->scope == Scope::Global; }));
+      });
+    });
+    return waits;
+  }
+
+  static bool only_accumulates(const Block& body) {
+    const BufferSet sums = sums_of(body);
+    int64_t others = 0;
+    for_accesses(body, [&](const Access& access, Use) { others += sums.contains(access.buffer) ? 1 : 0; });
+    walk(body, [&](const Stmt& stmt) { others -= stmt.is<Gemm>() ? 1 : 0; });
+    return others == 0;
+  }
+
+  static Optional<size_t> best_axis(const Launch& launch, Analyzer& analyzer) {
+    Optional<size_t> best;
+    int64_t most = 0;
+    for (size_t axis = 0; axis < launch.blocks.size(); ++axis) {
+      if (analyzer.proves(less(launch.grid[axis], 2))) continue;
+      if (const int64_t bytes = BlockMerger(launch, axis).common_bytes(); bytes > most) most = bytes, best = axis;
+    }
+    return best;
+  }
+
+  /// With a second warpgroup or fewer stages if it needs them. Nothing if it does not fit even so.
+  static Optional<Launch> fitted(Launch launch, const GpuCapabilities& gpu) {
+    const int64_t two_groups = 2 * gpu.warpgroup_threads();
+    bool has_rows = fragment_layouts(launch.body).empty();
+    walk(launch.body, [&](const Stmt& stmt) {
+      const auto* gemm = stmt.as<Gemm>();
+      has_rows = has_rows && (gemm == nullptr || gemm->rows() % gpu.warpgroup_threads() == 0);
+    });
+    if (has_rows && integer_of(launch.threads) < two_groups) launch.threads = two_groups;
+    const int64_t threads = integer_of(launch.threads);
+    if (threads > two_groups || sums_in(launch) > most_sums * threads ||
+        FragmentLives(launch).peak() > (most_sums + 2 * registers_beside_mma) * threads)
+      return std::nullopt;
+    while (!tiles_fit(estimated_shared_bytes(launch.body) + staging_bytes(launch), gpu.memory, 1)) {
+      if (most_stages_in(launch.body) <= least_stages) return std::nullopt;
+      launch = with_more_stages(launch, -1);
+      if (estimated_shared_bytes(launch.body) == estimated_shared_bytes(with_more_stages(launch, 1).body))
+        return std::nullopt;
+    }
+    return launch;
   }
 };
 
@@ -42888,10 +43301,14 @@ class LoadStager final : public ContextRewriter {
       return {stmt};
     if (const auto* loop = stmt.as<ParallelFor>()) return staged_loop(*loop, stmt.location());
     const Copy& copy = *stmt.as<Copy>();
+    // The stages go to the new tile, and the copy's own then needs only one.
+    const int64_t freed = load && overwrites(stmt, load->tile) ? (stages_ - 1) * bytes_in(load->tile) : 0;
+    bytes_ -= freed;
     Block block;
     const Buffer raw = copy.source.buffer->scope == Scope::Global && !copy.pad.defined()
                            ? stage(copy.source, block, stmt.location())
                            : nullptr;
+    if (!raw) bytes_ += freed;
     block.push_back(raw ? Stmt(Copy{whole(raw), copy.target}) : stmt);
     return block;
   }
@@ -43896,58 +44313,77 @@ inline bool fits_as_planned(const Function& written, const Function& lowered, co
   return true;
 }
 
+/// Lowers with the first of the `rooms` for outputs that lets the tiles fit, if one does.
+template <GpuBackend Gpu>
+bool map_if_it_fits(PassRunner& run, const TileMemory& memory, int64_t stages, std::span<const OutputRoom> rooms) {
+  PassRunner planned = run;
+  plan_operations<Gpu>(planned, stages);
+  bool sends_slabs = true;
+  for (const OutputRoom room : rooms) {
+    if (room.whole_tiles && !sends_slabs) continue;
+    PassRunner trial = planned;
+    map_to_threads<Gpu>(trial, room, stages);
+    if (fits_in_memory(trial.function, memory) &&
+        (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory))) {
+      run.adopt(std::move(trial));
+      return true;
+    }
+    sends_slabs = contains<TensorStore>(trial.function.body);
+  }
+  return false;
+}
+
+inline constexpr OutputRoom output_rooms[] = {{4, true}, {2, true}, {1, true}, {0, true}, {0, false}};
+
 /// Lowers with what fill_multiprocessors adds, if it adds anything, and that leaves room for staging outputs.
 template <GpuBackend Gpu>
 bool map_to_filled_multiprocessors(PassRunner& run, const TileMemory& memory) {
   for (const bool may_stay : {true, false}) {
-    PassRunner planned = run;
-    planned(FillMultiprocessors<Gpu>(), may_stay);
-    if (planned.function.report.size() == run.function.report.size()) {
-      run.adopt(std::move(planned));
-      return false;
-    }
-    const int64_t stages = most_stages_in(planned.function.body);
-    plan_operations<Gpu>(planned, stages);
-    for (const int64_t slabs : {4, 2}) {
-      PassRunner trial = planned;
-      map_to_threads<Gpu>(trial, {slabs, true}, stages);
-      if (fits_in_memory(trial.function, memory) && fits_as_planned(run.function, trial.function, memory)) {
-        run.adopt(std::move(trial));
-        return true;
-      }
-    }
+    PassRunner filled = run;
+    filled(FillMultiprocessors<Gpu>(), may_stay);
+    const bool adds = filled.function.report.size() > run.function.report.size();
+    if (adds &&
+        !map_if_it_fits<Gpu>(filled, memory, most_stages_in(filled.function.body), std::span(output_rooms).first(3)))
+      continue;
+    run.adopt(std::move(filled));
+    return adds;
   }
   return false;
+}
+
+/// Lowers with the forms that merge_blocks adds, if it adds any, and they fit with every stage.
+template <GpuBackend Gpu>
+bool map_with_merged_forms(PassRunner& run, const TileMemory& memory) {
+  PassRunner merged = run;
+  merged(MergeBlocks<Gpu>());
+  const bool adds = merged.function.body.size() > run.function.body.size();
+  if (adds && !map_to_filled_multiprocessors<Gpu>(merged, memory) &&
+      !map_if_it_fits<Gpu>(merged, memory, most_stages_in(merged.function.body), output_rooms)) {
+    run.function.report.push_back(
+        {run.function.location, "neighbouring blocks do not merge, because two would not fit the shared memory"});
+    return false;
+  }
+  run.adopt(std::move(merged));
+  return adds;
 }
 
 /// Lowers again with less until the tiles fit in shared memory. The room for staging outputs goes first, since it only
 /// speeds up the epilogue; then one pipeline stage, and so on. The user's schedule goes last.
 template <GpuBackend Gpu>
 void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
-  for (int64_t stages = most_stages_in(run.function.body);; --stages) {
-    PassRunner planned = run;
-    plan_operations<Gpu>(planned, stages);
-    bool sends_slabs = true;
-    for (const OutputRoom room : {OutputRoom{4, true}, {2, true}, {1, true}, {0, true}, {0, false}}) {
-      if (room.whole_tiles && !sends_slabs) continue;
-      PassRunner trial = planned;
-      map_to_threads<Gpu>(trial, room, stages);
-      if (fits_in_memory(trial.function, memory) &&
-          (!room.whole_tiles || fits_as_planned(run.function, trial.function, memory)))
-        return run.adopt(std::move(trial));
-      if (stages == 1 && !room.whole_tiles) {
-        if (!contains<Role>(trial.function.body) || !contains<Schedule>(run.function.body))
-          return run.adopt(std::move(trial));  // pack_memory refuses it
-        run.function.report.push_back(
-            {run.function.location,
-             "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
-        run.function =
-            map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
-        return map_to_threads_within_memory<Gpu>(run, memory);
-      }
-      sends_slabs = contains<TensorStore>(trial.function.body);
-    }
+  for (int64_t stages = most_stages_in(run.function.body); stages > 0; --stages) {
+    if (map_if_it_fits<Gpu>(run, memory, stages, output_rooms)) return;
   }
+  PassRunner least = run;
+  plan_operations<Gpu>(least, 1);
+  map_to_threads<Gpu>(least, {0, false}, 1);
+  if (!contains<Role>(least.function.body) || !contains<Schedule>(run.function.body))
+    return run.adopt(std::move(least));  // pack_memory refuses it
+  run.function.report.push_back(
+      {run.function.location, "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
+  run.function =
+      map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
+  map_to_threads_within_memory<Gpu>(run, memory);
 }
 
 /// Peeled iterations and sets of warps repeat a statement, and so its line of the report.
@@ -43977,7 +44413,8 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(PadOperands<Gpu>());
   run(OrientGemms<Gpu>());
   const SharedLayouts annotated = shared_layouts(run.function.body);
-  if (!map_to_filled_multiprocessors<Gpu>(run, gpu.memory)) map_to_threads_within_memory<Gpu>(run, gpu.memory);
+  if (!map_with_merged_forms<Gpu>(run, gpu.memory) && !map_to_filled_multiprocessors<Gpu>(run, gpu.memory))
+    map_to_threads_within_memory<Gpu>(run, gpu.memory);
   run(AvoidBankConflicts<Gpu>(), annotated);
   drop_repeated_notes(run.function.report);
   run(ExchangePartials());
@@ -44106,7 +44543,7 @@ inline Target launch_target(const Function& lowered, size_t launch) {
 inline Function only_launch(const Function& lowered, size_t launch) {
   Function part = lowered;
   part.body = {lowered.body[launch]};
-  part.first_launch += launch;
+  part.first_launch = launch_number(lowered, launch);
   part.target = launch_target(lowered, launch);
   return part;
 }
@@ -46973,6 +47410,20 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
   }
   if (too_many) fail(launch.location(), "the grid has more than {} blocks. Give each block more work", INT32_MAX);
   return count;
+}
+
+TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors) {
+  const auto blocks = [&](size_t at) { return block_count(function, call, function.body[at]); };
+  const auto merges = [&](size_t plain) { return merged_form_runs(blocks(plain), blocks(plain + 1), multiprocessors); };
+  if (place > 0 && has_merged_form(function, place - 1)) return merges(place - 1);
+  return !has_merged_form(function, place) || !merges(place);
+}
+
+TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors) {
+  List<size_t> places;
+  for (size_t i = 0; i < function.body.size(); ++i)
+    if (launch_runs(function, call, i, multiprocessors)) places.push_back(i);
+  return places;
 }
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {
@@ -52281,15 +52732,16 @@ class PreparedTensorMap {
         swizzle_(map.swizzle_bytes < 32 ? 0 : std::countr_zero(to_bits(map.swizzle_bytes / 16))),
         walk_(map.walk) {
     const Exprs strides = strides_of(map.tensor);  // the kernel's, since a view's mean nothing on an axis of extent 1
+    const Exprs sides = map.sides();
     for (size_t i = 0; i < rank_; ++i) {
       const size_t axis = rank_ - 1 - i;
-      box_[i] = static_cast<uint32_t>(map.box[axis]);
+      add_size(2 * max_rank + i, sides[axis], 1);
       add_size(i, map.tensor->shape[axis], 1);
       add_size(max_rank + i, strides[axis], bytes_of(map.tensor->type));
     }
   }
 
-  /// Appends the extents and pitches that depend on the call.
+  /// Appends the sizes that depend on the call.
   void derive(const Function& function, Call& call) const {
     for (const Varying& size : varying_)
       call.derived.push_back(to_bits(evaluate_in(function, call, size.value) * size.unit));
@@ -52315,10 +52767,7 @@ class PreparedTensorMap {
     if (!alike && !walk_.empty()) {
       encode_im2col(latest.map, address, latest.sizes);
     } else if (!alike) {
-      const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
-      CudaDriver::instance().encode_tensor_map(&latest.map, type_, rank_, address, latest.sizes.data(),
-                                               &latest.sizes[max_rank + 1], box_.data(), steps, 0, swizzle_,
-                                               cu::tensor_map_l2_promotion_128, 0);
+      encode_tiled(latest.map, address, latest.sizes);
     } else if (latest.address != address) {
       CudaDriver::instance().readdress_tensor_map(&latest.map, address);
     }
@@ -52329,7 +52778,7 @@ class PreparedTensorMap {
 
  private:
   static constexpr size_t max_rank = 5;
-  using Sizes = std::array<uint64_t, 2 * max_rank>;  // the extents, and then the pitches in bytes
+  using Sizes = std::array<uint64_t, 3 * max_rank>;  // the extents, the pitches in bytes, and the box's sides
   struct Varying {
     size_t place;
     Expr value;
@@ -52344,6 +52793,19 @@ class PreparedTensorMap {
     }
   }
 
+  static std::array<uint32_t, max_rank> box_of(const Sizes& sizes) {
+    std::array<uint32_t, max_rank> box{};
+    for (size_t i = 0; i < max_rank; ++i) box[i] = static_cast<uint32_t>(sizes[2 * max_rank + i]);
+    return box;
+  }
+
+  void encode_tiled(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
+    const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
+    CudaDriver::instance().encode_tensor_map(&map, type_, rank_, address, sizes.data(), &sizes[max_rank + 1],
+                                             box_of(sizes).data(), steps, 0, swizzle_, cu::tensor_map_l2_promotion_128,
+                                             0);
+  }
+
   /// The driver refuses a bounding box with no window in it. The kernel then reads only past the last image.
   void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
     std::array<int, max_rank> lower{};
@@ -52355,8 +52817,9 @@ class PreparedTensorMap {
       upper[i] = static_cast<int>(std::max(walk_.upper[axis], walk_.lower[axis] + 1 - as_integer(sizes[i + 1])));
       steps[i + 1] = static_cast<uint32_t>(walk_.steps[axis]);
     }
+    const auto box = box_of(sizes);
     CudaDriver::instance().encode_im2col_map(&map, type_, rank_, address, sizes.data(), &sizes[max_rank + 1],
-                                             lower.data(), upper.data(), box_[0], box_[1], steps.data(), 0, swizzle_,
+                                             lower.data(), upper.data(), box[0], box[1], steps.data(), 0, swizzle_,
                                              cu::tensor_map_l2_promotion_128, 0);
   }
 
@@ -52368,7 +52831,6 @@ class PreparedTensorMap {
   int type_;
   int swizzle_;
   PixelWalk walk_;
-  std::array<uint32_t, max_rank> box_{};
   Sizes sizes_{};
   List<Varying> varying_;
 };
@@ -52550,7 +53012,8 @@ class CudaProgram final : public Program {
     if (function().sm_count) call.values.back() = to_bits(loaded.multiprocessors);
     for (size_t i = 0; i < plans_.size(); ++i) {
       const Launch& launch = *plans_[i].launch;
-      int64_t blocks = block_count(function(), call, function().body[i]) * launch.cluster_size;
+      const bool runs = launch_runs(function(), call, i, loaded.multiprocessors);
+      int64_t blocks = runs ? block_count(function(), call, function().body[i]) * launch.cluster_size : 0;
       const int64_t capacity = loaded.capacities[i];
       if (blocks > 0 && capacity == 0 && launch.cluster_size > 1) {
         fail(function().body[i].location(),
@@ -52874,8 +53337,9 @@ inline Module restored(const std::string& script, const Function& specialized) {
   Function lowered = ir_of(parse_script(script));
   lowered.location = specialized.location;
   for (size_t i = 0; i < lowered.body.size(); ++i) {
-    const bool same_launches = lowered.body.size() == specialized.body.size();
-    lowered.body[i] = lowered.body[i].at(same_launches ? specialized.body[i].location() : specialized.location);
+    const bool same_launches = launch_number(lowered, lowered.body.size()) == specialized.body.size();
+    lowered.body[i] = lowered.body[i].at(same_launches ? specialized.body[launch_number(lowered, i)].location()
+                                                       : specialized.location);
   }
   return module_of(std::move(lowered));
 }
@@ -53772,7 +54236,8 @@ inline std::string source_line(SourceLocation where) {
 class TimedKernel {
  public:
   /// Lowers the variant that a call with `arguments`, which leave nothing out, would run.
-  TimedKernel(Function specialized, const Target& target, const TimelineOptions& options, const Arguments& arguments)
+  TimedKernel(Function specialized, const Target& target, const TimelineOptions& options, const Arguments& arguments,
+              int64_t multiprocessors = checked_sm_count)
       : specialized_(std::move(specialized)), options_(options) {
     constexpr int64_t largest_capacity = int64_t{1} << 24;  // so that 32 bits index the log
     if (options.capacity < 2 || options.capacity > largest_capacity)
@@ -53781,11 +54246,12 @@ class TimedKernel {
     Module legalized = legalize(target, Variant::Fast);
     if (!can_run(ir_of(legalized), call)) legalized = legalize(target, Variant::General);
     lowered_ = ir_of(OptimizeForTarget(legalized, target));
-    if (options.launch < 0 || options.launch >= std::ssize(lowered_.body)) {
+    const List<size_t> running = launches_to_run(lowered_, call, multiprocessors);
+    if (options.launch < 0 || options.launch >= std::ssize(running)) {
       fail({}, "kernel `{}` has no launch {}. It has {}, and they count from 0", lowered_.name, options.launch,
-           lowered_.body.size());
+           running.size());
     }
-    const auto number = static_cast<size_t>(options.launch);
+    const size_t number = running[options.launch];
     blank_.device_function = module_of(lowered_).device_functions()[number];
     blank_.block = options.block;
     add_tracks(*ir_of(legalized).body[number].as<Launch>());
@@ -54177,7 +54643,9 @@ inline Timeline record_call(const Function& specialized, const Target& target, c
     return provide_for(target, given.stream(), provision, bytes);
   };
   const CompletedCall completed = complete_call(specialized, given, provide);
-  const TimedKernel kernel(specialized, target, options, completed.arguments);
+  const ContextGuard guard(CudaDriver::instance().context_of(given.stream().handle));
+  const TimedKernel kernel(specialized, target, options, completed.arguments,
+                           KnownContext::current().multiprocessors());
   const std::shared_ptr<Program> program = build_program(module_of(kernel.lowered()));
 
   std::vector<uint64_t> words(static_cast<size_t>(kernel.log_words()));

@@ -48,7 +48,8 @@ void product(Tensor<half, M, depth> A, Tensor<Weight, N, depth> B, Tensor<int32_
 }
 
 // The table is dead before one block converts the layout of its sums, but must outlast the first of two.
-TILE_KERNEL(beside_a_table, Tensor<half, M, depth> A, Tensor<half, N, depth> B, Tensor<float, M, 336> R, Tensor<half, M, N> C) {
+TILE_KERNEL(beside_a_table, Tensor<half, M, depth> A, Tensor<half, N, depth> B, Tensor<float, M, 336> R,
+            Tensor<half, M, N> C) {
   for (auto [bx, by] : Kernel(ceildiv(N, 128), ceildiv(M, 128))) {
     Shared<half, 128, 16> a;
     Shared<half, 128, 16> b;
@@ -85,16 +86,21 @@ PrimFunc kernel_of(Form form) {
   const std::initializer_list<std::string> names{"A", "B", "Order", "C"};
   if (form == WidensWeights) return prim_func("product", product<WidensWeights>, names);
   if (form == ReusesOperand) return prim_func("product", product<ReusesOperand>, names);
-  return prim_func("product", std::array{product<Updates>, product<ScalesRows>, product<LooksUpColumns>}.at(
-                                  form == LooksUpColumns ? 2 : form), names);
+  return prim_func(
+      "product",
+      std::array{product<Updates>, product<ScalesRows>, product<LooksUpColumns>}.at(form == LooksUpColumns ? 2 : form),
+      names);
 }
 
-Module lowered(Form form, const char* target = "cuda -arch=sm_90") { return lower(specialize(kernel_of(form)), target); }
+Module lowered(Form form, const char* target = "cuda -arch=sm_90") {
+  return lower(specialize(kernel_of(form)), target);
+}
 
 /// Adds to ones, so that a tile that is left out or done twice shows.
 template <class Weight>
 void check_product(const Way& way, Form form, int64_t rows, int64_t columns) {
-  const auto a = array_of<half>({rows, depth}, [](int64_t at) { return at % 97 == 0 ? 2 - at / depth % 2 : at % 41 == 0; });
+  const auto a =
+      array_of<half>({rows, depth}, [](int64_t at) { return at % 97 == 0 ? 2 - at / depth % 2 : at % 41 == 0; });
   const auto b = small_integers<Weight>({columns, depth}, 2);
   const int64_t tiles = (columns + width - 1) / width;
   const auto order = array_of<int32_t>({1024}, [&](int64_t at) { return (at + 1) % tiles; });
@@ -118,7 +124,8 @@ void check_product(const Way& way, Form form, int64_t rows, int64_t columns) {
 TEST_CASE("merged blocks do each tile once, also where the last has no neighbour", "[ways]") {
   REQUIRE(detail::merged_form_runs(6, 4, detail::checked_sm_count));
   on_every_way([&](const Way& way) {
-    for (const Form form : {Updates, ScalesRows, LooksUpColumns, ReusesOperand}) check_product<half>(way, form, 150, 88);
+    for (const Form form : {Updates, ScalesRows, LooksUpColumns, ReusesOperand})
+      check_product<half>(way, form, 150, 88);
     check_product<int8_t>(way, WidensWeights, 270, 136);
   });
 }
@@ -132,7 +139,8 @@ TEST_CASE("a GPU runs the plain or the merged form, whichever its size favours",
 }
 
 TEST_CASE("blocks merge along the axis that saves the most") {
-  for (const Form form : {Updates, ScalesRows, LooksUpColumns}) check_contains(lowered(form).report(), {"along axis 0 merge"});
+  for (const Form form : {Updates, ScalesRows, LooksUpColumns})
+    check_contains(lowered(form).report(), {"along axis 0 merge"});
   check_contains(lowered(WidensWeights).report(), {"along axis 1 merge"});
   CHECK(occurrences(lowered(ReusesOperand).report(), "along axis 0 merge") == 0);
   CHECK(lowered(Updates).device_functions() == std::vector<std::string>{"product_kernel", "product_kernel_merged"});

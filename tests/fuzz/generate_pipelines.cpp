@@ -12,10 +12,11 @@ using Formula = FunctionRef<Number(const Index&, const Index&)>;
 /// Operands are integers from -2 to 2, so that all sums are exact, even those of 8-bit floats.
 class PipelineGenerator : TracedKernel {
  public:
-  explicit PipelineGenerator(uint64_t seed) : TracedKernel(seed), merges_(seed / family_period % 4 == 0 && seed % family_period > 8) {}
+  explicit PipelineGenerator(uint64_t seed)
+      : TracedKernel(seed), merges_(seed / family_period % 4 == 0 && seed % family_period > 8) {}
 
   Case result() {
-    !merges_ && random_.chance(15) ? launch_rows() : launch_products();
+    !merges_&& random_.chance(15) ? launch_rows() : launch_products();
     return finish();
   }
 
@@ -68,7 +69,9 @@ class PipelineGenerator : TracedKernel {
     const Index place = random_.chance(merges_ ? 85 : 40) ? Index(0) : floormod(counter(), 5);
     return index_at(at(tensor_between(lowest, highest, DType::Int32, {5}), place));
   }
-  Value<bool> mostly_true() { return random_.chance(merges_ ? 85 : 50) ? looked_up(0, 3) != 0 : floormod(counter(), 3) != 1; }
+  Value<bool> mostly_true() {
+    return random_.chance(merges_ ? 85 : 50) ? looked_up(0, 3) != 0 : floormod(counter(), 3) != 1;
+  }
   Index trips_up_to(int64_t most) {
     if (merges_) return index_at(at(tensor_between(random_.chance(90) ? 1 : 0, most, DType::Int32, {1}), 0));
     if (random_.chance(45)) return random_.between(0, most);
@@ -391,7 +394,8 @@ class PipelineGenerator : TracedKernel {
   void tile_body(const Place& place) {
     counters_ = {place.row.expr(), place.column.expr()};
     sometimes_leave(5);
-    for (int64_t count = random_.chance(10) ? 2 : 1; count > 0; --count) nested(merges_ ? 0 : 2, [&] { product_loop(place); });
+    for (int64_t count = random_.chance(10) ? 2 : 1; count > 0; --count)
+      nested(merges_ ? 0 : 2, [&] { product_loop(place); });
     if (tiles_done_.trace != 0) tracer_.store(tiles_done_, (index_at(tiles_done_) + 1).expr(), here());
   }
 
@@ -414,7 +418,8 @@ class PipelineGenerator : TracedKernel {
     }
 
     LoopOptions options{index(128 * groups * sets)};
-    if (!merges_ && random_.chance(50)) options.cluster = list(random_.pick<Sizes>({{2}, {2, 1}, {1, 2}, {2, 2}, {4}, {1, 3}}));
+    if (!merges_ && random_.chance(50))
+      options.cluster = list(random_.pick<Sizes>({{2}, {2, 1}, {1, 2}, {2, 2}, {4}, {1, 3}}));
     if (sets == 2) options.ping_pong = index(1);
     options.dependent = random_.chance(25);
     const Sizes grid = persistent_ ? Sizes{random_.pick({1, 2, 2, 2, 3, 4})} : Sizes{rows_, columns_};

@@ -115,7 +115,8 @@ bool map_to_filled_multiprocessors(PassRunner& run, const TileMemory& memory) {
     PassRunner filled = run;
     filled(FillMultiprocessors<Gpu>(), may_stay);
     const bool adds = filled.function.report.size() > run.function.report.size();
-    if (adds && !map_if_it_fits<Gpu>(filled, memory, most_stages_in(filled.function.body), std::span(output_rooms).first(3)))
+    if (adds &&
+        !map_if_it_fits<Gpu>(filled, memory, most_stages_in(filled.function.body), std::span(output_rooms).first(3)))
       continue;
     run.adopt(std::move(filled));
     return adds;
@@ -153,7 +154,8 @@ void map_to_threads_within_memory(PassRunner& run, const TileMemory& memory) {
     return run.adopt(std::move(least));  // pack_memory refuses it
   run.function.report.push_back(
       {run.function.location, "the kernel runs without its schedule, whose pipelines do not fit in shared memory"});
-  run.function = map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
+  run.function =
+      map_launches(std::move(run.function), [](const Launch& launch) { return without_schedule(launch.body); });
   map_to_threads_within_memory<Gpu>(run, memory);
 }
 

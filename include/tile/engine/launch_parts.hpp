@@ -1,8 +1,8 @@
 // A launch's compiler options, and a launch as a function of its own.
 #pragma once
 
-#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/function.hpp"
+#include "tile/ir/merged_launch.hpp"
 #include "tile/support/error.hpp"
 
 namespace tile::detail {

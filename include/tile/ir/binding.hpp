@@ -83,7 +83,10 @@ TILE_API bool can_run(const Function& lowered, const Call& call);
 /// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);
 
-/// The places in the body of the launches that this call runs: of each, itself or its merged form.
+/// Whether this call runs the launch at that place in the body. Of a launch and its merged form, it runs one.
+TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors);
+
+/// The places of all that it runs.
 TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors);
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor);

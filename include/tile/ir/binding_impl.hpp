@@ -7,8 +7,8 @@
 
 #include "tile/ir/argument_overlap.hpp"
 #include "tile/ir/binding.hpp"
-#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/evaluate.hpp"
+#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/shape_sources.hpp"
@@ -323,13 +323,17 @@ TILE_API int64_t block_count(const Function& function, const Call& call, const S
   return count;
 }
 
+TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors) {
+  const auto blocks = [&](size_t at) { return block_count(function, call, function.body[at]); };
+  const auto merges = [&](size_t plain) { return merged_form_runs(blocks(plain), blocks(plain + 1), multiprocessors); };
+  if (place > 0 && has_merged_form(function, place - 1)) return merges(place - 1);
+  return !has_merged_form(function, place) || !merges(place);
+}
+
 TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors) {
-  const auto blocks = [&](size_t place) { return block_count(function, call, function.body[place]); };
   List<size_t> places;
-  for (size_t i = 0; i < function.body.size(); i += has_merged_form(function, i) ? 2 : 1) {
-    const bool merges = has_merged_form(function, i) && merged_form_runs(blocks(i), blocks(i + 1), multiprocessors);
-    places.push_back(merges ? i + 1 : i);
-  }
+  for (size_t i = 0; i < function.body.size(); ++i)
+    if (launch_runs(function, call, i, multiprocessors)) places.push_back(i);
   return places;
 }
 

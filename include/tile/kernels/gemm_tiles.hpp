@@ -61,7 +61,9 @@ inline std::vector<GemmCandidate> gemm_candidates() {
   const auto offer = [&](Sizes sizes, int parts, int down, int across) {
     for (const auto& [rows, columns] : sizes) {
       const bool is_small = rows + columns <= 192 && rows % 64 == 0 && (down * across < 8 || columns == 64);
-      const int warps = rows == 192 || (columns == 192 && rows % 64 != 0) ? 12 : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
+      const int warps = rows == 192 || (columns == 192 && rows % 64 != 0)
+                            ? 12
+                            : (rows + columns <= 192 || (columns == 64 && rows % 64 != 0) ? 4 : 8);
       all.push_back({rows, columns, is_small ? 128 : 64, warps, parts, 1, down, across});
     }
   };

@@ -50,12 +50,12 @@ struct PlainLines {
 struct PackedLines {
   static constexpr int run = 32;
   static constexpr int runs_in_step = MmaOrder::step / run;
+  static constexpr int own_lines = 8;
+  static constexpr int sharers = 2;
+  static constexpr int most_warps = 8;
+  static constexpr int lines = own_lines * sharers;
 
   Index depth;
-  int own_lines = 8;
-  int sharers = 2;
-  int most_warps = 8;
-  int lines = own_lines * sharers;
   Index workers = 32 * clamp(ceildiv(depth * sharers, 32 * run), 1, most_warps);
 
   /// A field, less half of its range. Under the right exponent its bits already are a float, so nothing is converted.
@@ -68,11 +68,11 @@ struct PackedLines {
   }
 
   /// Adds to each of the `totals` the dot product of `x` and that run of its line. The smallest group is half of a run.
-  void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
-                const Local<float, run>& x) const {
+  static void add_runs(const auto& totals, const auto& w, int bits, const Index& first, const Index& column,
+                       const Local<float, run>& x) {
     const Index step = column / MmaOrder::step;
     const Index part = column % MmaOrder::step / run;
-    const Local<uint32_t, 8, 8> words{"words"};
+    const Local<uint32_t, own_lines, 8> words{"words"};
     for (int line = 0; line < own_lines; ++line)
       copy(w.words(step, first + line, Slice(part * bits, bits)), words(line, Slice(0, bits)));
     for (const int start : {0, run / 2}) {
@@ -97,7 +97,7 @@ struct PackedLines {
     for (auto t : Parallel(workers)) {
       const Index own_run = t / (runs_in_step * sharers) * runs_in_step + t % runs_in_step;
       const Index own_line = t / runs_in_step % sharers * own_lines;
-      const Local<float, matrices, 8> totals{"totals"};
+      const Local<float, matrices, own_lines> totals{"totals"};
       clear(totals);
       for (auto round : Serial(ceildiv(depth, runs * run))) {
         const Index column = (round * runs + own_run) * run;

@@ -179,10 +179,9 @@ class CudaProgram final : public Program {
     call.derived_for = nullptr;
     call.derived.clear();
     if (function().sm_count) call.values.back() = to_bits(loaded.multiprocessors);
-    const List<size_t> running = launches_to_run(function(), call, loaded.multiprocessors);
     for (size_t i = 0; i < plans_.size(); ++i) {
       const Launch& launch = *plans_[i].launch;
-      const bool runs = find_item(running, i) != running.end();
+      const bool runs = launch_runs(function(), call, i, loaded.multiprocessors);
       int64_t blocks = runs ? block_count(function(), call, function().body[i]) * launch.cluster_size : 0;
       const int64_t capacity = loaded.capacities[i];
       if (blocks > 0 && capacity == 0 && launch.cluster_size > 1) {

@@ -9,9 +9,9 @@
 #include "tile/engine/launch_parts.hpp"
 #include "tile/engine/parse.hpp"
 #include "tile/engine/variant_plan.hpp"
+#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/visit.hpp"
-#include "tile/ir/merged_launch.hpp"
 #include "tile/runtime/disk_cache.hpp"
 
 namespace tile::detail {
@@ -56,8 +56,8 @@ inline Module restored(const std::string& script, const Function& specialized) {
   lowered.location = specialized.location;
   for (size_t i = 0; i < lowered.body.size(); ++i) {
     const bool same_launches = launch_number(lowered, lowered.body.size()) == specialized.body.size();
-    lowered.body[i] =
-        lowered.body[i].at(same_launches ? specialized.body[launch_number(lowered, i)].location() : specialized.location);
+    lowered.body[i] = lowered.body[i].at(same_launches ? specialized.body[launch_number(lowered, i)].location()
+                                                       : specialized.location);
   }
   return module_of(std::move(lowered));
 }

@@ -93,7 +93,8 @@ class PreparedTensorMap {
   void encode_tiled(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
     const uint32_t steps[max_rank]{1, 1, 1, 1, 1};
     CudaDriver::instance().encode_tensor_map(&map, type_, rank_, address, sizes.data(), &sizes[max_rank + 1],
-                                             box_of(sizes).data(), steps, 0, swizzle_, promotion_, 0);
+                                             box_of(sizes).data(), steps, 0, swizzle_, cu::tensor_map_l2_promotion_128,
+                                             0);
   }
 
   /// The driver refuses a bounding box with no window in it. The kernel then reads only past the last image.
@@ -116,7 +117,6 @@ class PreparedTensorMap {
   static inline std::atomic<size_t> made = 0;
 
   size_t serial_ = ++made;
-  int promotion_ = getenv("X_PROMO") ? 3 : cu::tensor_map_l2_promotion_128;
   size_t parameter_;
   uint32_t rank_;
   int type_;

@@ -17,7 +17,8 @@ inline Timeline record_call(const Function& specialized, const Target& target, c
   };
   const CompletedCall completed = complete_call(specialized, given, provide);
   const ContextGuard guard(CudaDriver::instance().context_of(given.stream().handle));
-  const TimedKernel kernel(specialized, target, options, completed.arguments, KnownContext::current().multiprocessors());
+  const TimedKernel kernel(specialized, target, options, completed.arguments,
+                           KnownContext::current().multiprocessors());
   const std::shared_ptr<Program> program = build_program(module_of(kernel.lowered()));
 
   std::vector<uint64_t> words(static_cast<size_t>(kernel.log_words()));

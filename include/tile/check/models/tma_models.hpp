@@ -40,7 +40,8 @@ class TmaModels {
       const int64_t count = machine_.decide(thread, length);
       const int64_t first = machine_.locate(thread, to, clear.elements) + clear.elements - count;
       const int64_t bytes = count * bytes_of(to.type);
-      if (bytes <= 0 || count > clear.elements || bytes > BulkClear::most_bytes || (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
+      if (bytes <= 0 || count > clear.elements || bytes > BulkClear::most_bytes ||
+          (bytes | Machine::address_of(*to.storage, first)) % 16 != 0)
         fail(machine_.where(thread), "this bulk copy has {} bytes, or is not aligned to 16", bytes);
       const Delivery delivery{*to.storage, first, count, barrier, clear.receivers.defined() ? &receivers : nullptr};
       deliver(thread, delivery, [&](const Storage& tile) {

@@ -71,8 +71,8 @@ class VariantPlanner {
   static constexpr int64_t usual_extent = 8192;  // larger ones are rare, and their last wave matters little
   static constexpr int64_t largest_extent = int64_t{1} << 28;
 
-  /// The ends of the ranges. Tiles are multiples of 8, and large ones of 64. The finest ladder has a range for each count
-  /// of the latter, and for each size of the former where a few cover the extent. Coarser ones grow by a factor.
+  /// The ends of the ranges. Tiles are multiples of 8, and large ones of 64. The finest ladder has a range for each
+  /// count of the latter, and for each size of the former where a few cover the extent. Coarser ones grow by a factor.
   static List<int64_t> ladder(int coarseness) {
     List<int64_t> ends{1};
     while (ends.back() < largest_extent) {

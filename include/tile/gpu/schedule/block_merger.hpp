@@ -26,7 +26,8 @@ class BlockMerger {
       known = varying_.size() + own_.size();
       spread_through(front_);
     }
-    possible_ = !contains<Atomic>(front_) && !any_of(early.written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
+    possible_ = !contains<Atomic>(front_) &&
+                !any_of(early.written, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
     for (const Buffer& buffer : own_) {
       if (!effects_of(epilogue_).read.contains(buffer) || !may_read_earlier(epilogue_, buffer)) continue;
       possible_ = possible_ && buffer->scope == Scope::Fragment;
@@ -63,9 +64,9 @@ class BlockMerger {
         for (const Variable& name : has_blocks(stmt) ? List<Variable>() : bound_by(stmt)) {
           if (!varying_.contains(name)) continue;
           const Expr& value = stmt.as<Let>()->value;
-          own[name] = add_let(
-              body, name->name,
-              value->reads_memory ? choose(equal(turn, 0), name, second.at(name)) : substitute(value, own));
+          own[name] =
+              add_let(body, name->name,
+                      value->reads_memory ? choose(equal(turn, 0), name, second.at(name)) : substitute(value, own));
         }
       }
       append(body, only_if(less(pair * 2 + turn, extent), substitute(epilogue_, own)));

@@ -99,7 +99,8 @@ struct FillMultiprocessors {
  private:
   static constexpr int64_t enough_stages = 8;
 
-  /// A launch that says how to run on the GPU is left as it is. One with a merged form gets the calls with `few_blocks`.
+  /// A launch that says how to run on the GPU is left as it is. One with a merged form gets the calls with
+  /// `few_blocks`.
   static bool is_alone(const Function& function, const GpuCapabilities& gpu, const Stmt& stmt, bool few_blocks) {
     const Launch& launch = *stmt.as<Launch>();
     if (!gpu.warp_specialization || gpu.matrix_atoms.empty() || !has_pipelined_gemm(launch.body) ||
@@ -140,8 +141,9 @@ struct FillMultiprocessors {
            tiles_fit(bytes + (more + 1) * stage_bytes, gpu.memory, 1))
       ++more;
     if (more > 0)
-      function.report.push_back({where, formatted("spare shared memory deepens the {}pipeline to {} stages", launch.merged ? "merged form's " : "",
-                                                  most_stages_in(launch.body) + more)});
+      function.report.push_back(
+          {where, formatted("spare shared memory deepens the {}pipeline to {} stages",
+                            launch.merged ? "merged form's " : "", most_stages_in(launch.body) + more)});
     return with_more_stages(launch, more);
   }
 };

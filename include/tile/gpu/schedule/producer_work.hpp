@@ -2,6 +2,7 @@
 // tile give, and the loops, branches and scalar arithmetic that lead to them.
 #pragma once
 
+#include "tile/gpu/roles.hpp"
 #include "tile/gpu/schedule/occupancy.hpp"
 #include "tile/gpu/schedule/ring.hpp"
 

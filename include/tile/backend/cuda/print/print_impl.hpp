@@ -26,7 +26,8 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
       join(launch.grid, " * ",
            [&](const Expr& extent) { return is_literal(extent) ? p.bare(extent) : "(" + p.text(extent) + ")"; }),
       kernel.threads, launch.memory_bytes, cooperative ? ", cooperatively" : ""));
-  if (launch.merged) p.out.line("// It does the same as the function before it, and is faster where it fills the GPU. Launch only one.");
+  if (launch.merged)
+    p.out.line("// It does the same as the function before it, and is faster where it fills the GPU. Launch only one.");
   for (const TensorMap& map : kernel.maps) {
     parameters.push_back(
         formatted("const __grid_constant__ {} {}", tensor_map_type(p), tensor_map_name(kernel.maps, map)));
