@@ -1,5 +1,5 @@
 #include "ways.hpp"
-#include "tile/ir/binding.hpp"
+#include "tile/engine/lower_for_call.hpp"
 
 #include "tile/check/host_data.hpp"
 #include "tile/runtime/build_program.hpp"
@@ -25,6 +25,18 @@ void run_on_gpu(const Arguments& arguments, detail::FunctionRef<void(const Argum
   }));
   for (const Mirror& mirror : mirrors)
     detail::copy_between(mirror.host.data(), Device::host(), mirror.device, Device::cuda(), mirror.host.size());
+}
+
+/// With only the launches that the simulator would run, since no generated grid is large enough to merge on a GPU.
+detail::Function with_simulated_forms(const detail::Function& lowered, const detail::Call& call) {
+  detail::Function chosen = lowered;
+  chosen.body.clear();
+  for (const size_t place : launches_to_run(lowered, call, detail::checked_sm_count)) {
+    detail::Launch launch = *lowered.body[place].as<detail::Launch>();
+    launch.merged = false;
+    chosen.body.emplace_back(std::move(launch), lowered.body[place].location());
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -62,18 +74,6 @@ Outputs run_function(const Way& way, const detail::Function& specialized, const 
   return completed.outputs;
 }
 
-/// With only the launches that the simulator would run, since no generated grid is large enough to merge on a GPU.
-static detail::Function with_simulated_forms(const detail::Function& lowered, const detail::Call& call) {
-  detail::Function chosen = lowered;
-  chosen.body.clear();
-  for (const size_t place : launches_to_run(lowered, call, detail::checked_sm_count)) {
-    detail::Launch launch = *lowered.body[place].as<detail::Launch>();
-    launch.merged = false;
-    chosen.body.emplace_back(std::move(launch), lowered.body[place].location());
-  }
-  return chosen;
-}
-
 void run_in_phases(const Way& way, const detail::Function& specialized, const Arguments& arguments,
                    PhaseWatcher enter) {
   using namespace detail;
@@ -87,9 +87,7 @@ void run_in_phases(const Way& way, const detail::Function& specialized, const Ar
   };
   enter(way, RunPhase::Lowering);
   const Target target = with_detected_architecture(way.target);
-  Module lowered = lower_variant(specialized, target, Variant::Fast);
-  if (!can_run(ir_of(lowered), bound(arguments))) lowered = lower_variant(specialized, target, Variant::General);
-
+  Module lowered = lower_for_call(specialized, target, bound(arguments));
   if (way.is_gpu()) lowered = module_of(with_simulated_forms(ir_of(lowered), bound(arguments)));
 
   std::shared_ptr<Program> program;

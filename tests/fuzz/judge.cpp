@@ -85,9 +85,12 @@ std::string explain(uint64_t seed, const Case& failed, const Verdict& verdict) {
   const auto value = [&](const Variable& variable) {
     return fmt::format("{} = {}", variable->name, evaluate_in(failed.function, call, variable));
   };
+  const bool aligned = all_of(failed.data.arguments().positional(), [](const Argument& argument) {
+    return !argument.tensor || reinterpret_cast<Bits>(argument.tensor->data()) % widest_access_bytes == 0;
+  });
   return fmt::format("seed {} fails on {}: {}\nshrunk: {}\nwith {}{}\n{}", seed, verdict.way.name(),
                      verdict.reason.substr(0, verdict.reason.find('\n')), reason.substr(0, 600),
-                     join(small.dynamic, ", ", value), call.aligned ? "" : " and unaligned tensors", to_script(small));
+                     join(small.dynamic, ", ", value), aligned ? "" : " and unaligned tensors", to_script(small));
 }
 
 }  // namespace tile::testing

@@ -11,6 +11,7 @@
 #include "tile/check/models/move_models.hpp"
 #include "tile/check/models/tma_models.hpp"
 #include "tile/check/simulate.hpp"
+#include "tile/engine/lower_for_call.hpp"
 #include "tile/support/stack.hpp"
 
 namespace tile::detail {
@@ -117,8 +118,7 @@ TILE_API Outputs simulate_function(const Function& specialized, const Target& ta
   if (contains<Assume>(specialized.body) &&
       !any_of(effects_of(specialized.body).written, [](const Buffer& buffer) { return buffer->addressed; }))
     interpret_function(specialized, HostData(arguments).arguments());
-  Module lowered = lower_variant(specialized, target, Variant::Fast);
-  if (!can_run(ir_of(lowered), call)) lowered = lower_variant(specialized, target, Variant::General);
+  const Module lowered = lower_for_call(specialized, target, call);
   simulate_lowered(specialized, ir_of(lowered), arguments);
   return completed.outputs;
 }

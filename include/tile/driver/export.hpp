@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "tile/analysis/row_alignment.hpp"
 #include "tile/backend/export/export.hpp"
 #include "tile/driver/export_choices.hpp"
 #include "tile/engine/launch_parts.hpp"
@@ -85,8 +86,10 @@ class Exporter {
       one.variants.push_back(std::move(added));
     };
     const auto add_code = [&](ExportedSpecialization& one, const Target& target) {
-      add_variant(one, target, Variant::Fast);
-      if (assumes_anything(one.variants.back().lowered)) add_variant(one, target, Variant::General);
+      for (const Variant variant : variants_to_try(one.function)) {
+        add_variant(one, target, variant);
+        if (!assumes_anything(one.variants.back().lowered)) break;
+      }
     };
     List<ExportedKernel> kernels = kernels_;
     for (ExportedKernel& kernel : kernels) {

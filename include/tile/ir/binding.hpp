@@ -46,7 +46,6 @@ TILE_API CompletedCall complete_call(const Function& function, const Arguments& 
 struct Call {
   /// Per parameter its address or value, and then the dynamic extents and strides.
   CallValues values;
-  bool aligned = true;  // every tensor starts at a multiple of 16 bytes
   /// What a program has worked out from all but the addresses, and keeps for when the call is made again.
   const void* derived_for = nullptr;
   CallValues derived;
@@ -73,12 +72,17 @@ TILE_API Call bind_checked_call(const Function& function, const Arguments& argum
 /// The value of an expression over the scalar parameters and dynamic extents.
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value);
 
-/// Whether some valid call needs the general variant instead.
+/// Whether some valid call needs another variant instead.
 inline bool assumes_anything(const Function& lowered) {
   return lowered.aligned_tensors || !lowered.assumptions.empty();
 }
-/// Whether `call` keeps what `lowered` assumes.
-TILE_API bool can_run(const Function& lowered, const Call& call);
+/// The places of the tensors that must start at a multiple of 16 bytes: those that are not only moved by elements.
+TILE_API List<size_t> aligned_parameters(const Function& lowered);
+/// Whether `call` keeps what `lowered`, with those `aligned` parameters, assumes.
+TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, const Call& call);
+inline bool can_run(const Function& lowered, const Call& call) {
+  return can_run(lowered, aligned_parameters(lowered), call);
+}
 
 /// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);

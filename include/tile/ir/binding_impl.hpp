@@ -227,7 +227,6 @@ TILE_API Call bind_call(const Function& function, const List<bool>& written, con
     call.values.push_back(
         argument.tensor ? reinterpret_cast<Bits>(argument.tensor->data())
                         : exactly_as(function, function.parameters[i].scalar, argument.scalar_type, argument.scalar));
-    if (argument.tensor && call.values.back() % widest_access_bytes != 0) call.aligned = false;
   }
   for (const Variable& variable : function.dynamic) {
     call.values.push_back(to_bits(variable == function.sm_count
@@ -304,10 +303,32 @@ TILE_API int64_t evaluate_in(const Function& function, const Call& call, const E
   return as_integer(evaluate(value, [&](const Variable& variable) { return value_in(function, call, variable); }));
 }
 
-TILE_API bool can_run(const Function& lowered, const Call& call) {
-  return (call.aligned || !lowered.aligned_tensors) && all_of(lowered.assumptions, [&](const Expr& assumption) {
-           return evaluate_in(lowered, call, assumption) != 0;
-         });
+TILE_API List<size_t> aligned_parameters(const Function& lowered) {
+  if (!lowered.aligned_tensors) return {};
+  Map<Buffer, int64_t> wide;  // all accesses, less those that are known to move one element
+  walk(lowered.body, [&](const Stmt& stmt) {
+    for_own_accesses(stmt, [&](const Access& access, Use use) { wide[access.buffer] += use == Use::Name ? 0 : 1; });
+    if (const auto* store = stmt.as<Store>(); store != nullptr && store->value->lanes == 1)
+      --wide[store->target.buffer];
+    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->value->lanes == 1)
+      --wide[atomic->target.buffer];
+    for_own_exprs(stmt, [&](const Expr& value) {
+      walk(value, [&](const Expr& node) {
+        if (node->op == Op::Load && node->lanes == 1) --wide[node->buffer];
+        if (node->op == Op::Address) ++wide[node->buffer];
+      });
+    });
+  });
+  List<size_t> places;
+  for (size_t i = 0; i < lowered.parameters.size(); ++i)
+    if (lowered.parameters[i].tensor && wide[lowered.parameters[i].tensor] != 0) places.push_back(i);
+  return places;
+}
+
+TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, const Call& call) {
+  return all_of(aligned, [&](size_t place) { return call.values[place] % widest_access_bytes == 0; }) &&
+         all_of(lowered.assumptions,
+                [&](const Expr& assumption) { return evaluate_in(lowered, call, assumption) != 0; });
 }
 
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {

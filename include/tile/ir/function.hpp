@@ -43,8 +43,20 @@ struct Note {
   std::string text;
 };
 
-/// Fast code assumes 16-byte aligned tensors and the function's `assumptions`. General code runs every valid call.
-enum class Variant : uint8_t { Fast, General };
+/// What code assumes of a call. All but the last take tensors to start at multiples of 16 bytes, and extents to be
+/// small.
+enum class Variant : uint8_t {
+  Fast,             // so do all rows
+  AlignedOperands,  // so do the rows that pipelined loops read
+  WordOperands,     // those start at multiples of 4 bytes
+  AnyRows,
+  General,  // runs every valid call
+};
+
+inline const char* name_of(Variant variant) {
+  constexpr const char* names[]{"fast", "aligned-operands", "word-operands", "any-rows", "general"};
+  return names[static_cast<size_t>(variant)];
+}
 
 enum class Stage : uint8_t { Traced, Specialized, Legalized, Optimized };
 

@@ -1,8 +1,7 @@
 // Ties a function to its target, and decides which calls its code will serve.
 #pragma once
 
-#include "tile/ir/region.hpp"
-#include "tile/ir/visit.hpp"
+#include "tile/analysis/row_alignment.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail {
@@ -31,23 +30,7 @@ inline void assume_few_tiles(Function& function, PersistentFor& loop) {
   loop.few = true;
 }
 
-/// Whether `block` only reads single elements of the tensor, as of a table of pages: one for the whole block, or one
-/// for a run of a loop's iterations. No vector or box is then read from it.
-inline bool only_looks_up(const Block& block, const Buffer& tensor, bool per_thread = false) {
-  bool only = true;
-  for (const Stmt& stmt : block) {
-    for_own_accesses(stmt, [&](const Access& access, Use use) {
-      if (access.buffer != tensor) return;
-      only = only && use == Use::Read && KindList<Let, Store, Branch, For>::holds(stmt) &&
-             (!per_thread || is_division(access.indices.back()->op));
-    });
-    const bool spreads = per_thread || KindList<ParallelFor, PerThread>::holds(stmt);
-    for_blocks(stmt, [&](const Block& inner) { only = only && only_looks_up(inner, tensor, spreads); });
-  }
-  return only;
-}
-
-/// Records the target, and what its fast variant, if it has one, assumes of a call. Other calls run the general one.
+/// Records the target, and what the variant assumes of a call, if the target's code gains from assuming.
 ///
 ///   kernel(A: half[m, n])     becomes     kernel(A: half[m, n]), with A aligned, 1 <= m, n <= 2^30 and n % 8 == 0
 struct BindTarget {
@@ -63,16 +46,9 @@ struct BindTarget {
     for (const Variable& variable : function.dynamic)
       assume(both(less_equal(1, variable),
                   less_equal(variable, variable == function.sm_count ? fast_sm_count_limit : fast_extent_limit)));
-    for (const Parameter& parameter : function.parameters) {
-      if (!parameter.tensor || parameter.tensor->shape.size() < 2) continue;
-      // Rows start at multiples of 16 bytes, where a dynamic value decides that.
-      const Buffer& tensor = parameter.tensor;
-      const Exprs pitches = tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides;
-      if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
-      if (tensor->type == DType::Int32 && only_looks_up(function.body, tensor)) continue;
-      for (const Expr& pitch : pitches) {
-        if (!is_literal(pitch)) assume(equal(floor_mod(pitch, widest_access_bytes / bytes_of(tensor->type)), 0));
-      }
+    for (const DynamicPitch& pitch : dynamic_pitches(function)) {
+      if (const int64_t multiple = assumed_multiple(function.variant, pitch); multiple > 1)
+        assume(equal(floor_mod(pitch.elements, multiple), 0));
     }
     function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
       if (!stmt.is<PersistentFor>()) return {stmt};

@@ -75,7 +75,7 @@ inline void expect_same_kind(const Target& target, Device device) {
 
 inline void load_variant(BuiltVariant& variant, Device device) {
   variant.fast().load(device);
-  if (assumes_anything(variant.fast().function())) variant.general().load(device);
+  for (size_t number = 0; number < variant.fallback_count(); ++number) variant.fallback(number).load(device);
 }
 
 }  // namespace detail

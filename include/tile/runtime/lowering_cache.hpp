@@ -93,8 +93,7 @@ inline LoweredCode lower_cached(const Function& specialized, const Target& targe
     }
     return {};
   };
-  const DiskCache::Parts kept =
-      cached_for(specialized, target, variant == Variant::Fast ? "fast" : "general", lower_to_text);
+  const DiskCache::Parts kept = cached_for(specialized, target, name_of(variant), lower_to_text);
   const std::string source = kept.size() > 1 ? kept[1] : "";
   if (!fresh && !kept.empty()) return {restored(kept[0], specialized), true, source};
   return {fresh ? *fresh : lower_afresh(), false, source};

@@ -31,7 +31,7 @@ class RememberedCall {
     }
   }
 
-  void remember(const Arguments& arguments, const Call& checked, Variant variant) {
+  void remember(const Arguments& arguments, const Call& checked, bool runs_fast) {
     keywords_.clear();
     for (Keyword keyword : arguments.keywords()) {
       for (const Constant& constant : function_.constants) {
@@ -41,7 +41,7 @@ class RememberedCall {
     }
     for (size_t i = 0; i < slots_.size(); ++i) slots_[i].argument = arguments.positional()[i];
     call_ = checked;
-    variant_ = variant;
+    runs_fast_ = runs_fast;
     is_set_ = true;
   }
 
@@ -62,7 +62,7 @@ class RememberedCall {
     }
     if (changed_) {
       const auto holds = [&](const Condition& one) { return evaluate_in(*one.owner, call_, one.holds) != 0; };
-      if (variant_ != Variant::Fast || !in_range_ || !all_of(conditions_, holds)) return nullptr;
+      if (!runs_fast_ || !in_range_ || !all_of(conditions_, holds)) return nullptr;
       call_.derived_for = nullptr;
     }
     is_set_ = true;
@@ -179,7 +179,7 @@ class RememberedCall {
   List<Slot> slots_;         // per parameter
   bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;
-  Variant variant_ = Variant::Fast;
+  bool runs_fast_ = true;
   SmallVector<Keyword, usual_parameters> keywords_;
   Call call_;
   // While a call is updated.

@@ -3,7 +3,7 @@
 
 #include <fstream>
 
-#include "tile/engine/module.hpp"
+#include "tile/engine/lower_for_call.hpp"
 #include "tile/gpu/schedule/add_timestamps.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/schedule.hpp"
@@ -31,9 +31,8 @@ class TimedKernel {
     if (options.capacity < 2 || options.capacity > largest_capacity)
       fail({}, "a timeline's capacity is {}. Give one from 2 to {}", options.capacity, largest_capacity);
     const Call call = bind_call(specialized_, written_parameters(specialized_), arguments);
-    Module legalized = legalize(target, Variant::Fast);
-    if (!can_run(ir_of(legalized), call)) legalized = legalize(target, Variant::General);
-    lowered_ = ir_of(OptimizeForTarget(legalized, target));
+    lowered_ = ir_of(lower_for_call(specialized_, target, call));
+    const Module legalized = legalize(target, lowered_.variant);
     const List<size_t> running = launches_to_run(lowered_, call, multiprocessors);
     if (options.launch < 0 || options.launch >= std::ssize(running)) {
       fail({}, "kernel `{}` has no launch {}. It has {}, and they count from 0", lowered_.name, options.launch,

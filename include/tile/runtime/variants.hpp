@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "tile/analysis/row_alignment.hpp"
 #include "tile/engine/in_parallel.hpp"
 #include "tile/ir/shape_sources.hpp"
 #include "tile/runtime/build_program.hpp"
@@ -20,7 +21,7 @@ inline std::shared_ptr<Program> build_program(const LoweredCode& code) {
   return build_unit(module_of(compilation_units(ir_of(code.module))[0], layout_sources(code.module)), code.c_source);
 }
 
-/// The fast code for one set of constants, and the general code once a call needs it.
+/// The fast code for one set of constants, and the code that assumes less once a call needs it.
 class BuiltVariant {
  public:
   BuiltVariant(Module specialized, Target target, const LoweredCode& fast)
@@ -29,12 +30,18 @@ class BuiltVariant {
         written_(written_parameters(ir_of(module_))),
         is_restored_(fast.is_restored),
         fast_(build_program(fast)),
-        remembered_(ir_of(module_), fast_->function()) {}
+        aligned_(aligned_parameters(fast_->function())),
+        remembered_(ir_of(module_), fast_->function()) {
+    if (!assumes_anything(fast_->function())) return;
+    for (const Variant variant : variants_to_try(function()))
+      if (variant != Variant::Fast) fallbacks_.emplace_back().variant = variant;
+  }
 
   const Function& function() const { return ir_of(module_); }
   Program& fast() { return *fast_; }
-  Program& general() {
-    return *general_.get([&] { return build_program(lower_cached(function(), target_, Variant::General)); });
+  size_t fallback_count() const { return fallbacks_.size(); }
+  Program& fallback(size_t number) {
+    return *fallbacks_[number].program.get([&] { return build_program(lowered_fallback(number).code); });
   }
   /// The fast code with its report and layouts.
   const Module& shown() {
@@ -60,13 +67,39 @@ class BuiltVariant {
   }
 
  private:
+  /// It is lowered to learn what it assumes, and built only for a call that keeps that.
+  struct Fallback {
+    struct Lowered {
+      LoweredCode code;
+      List<size_t> aligned;
+    };
+    Variant variant = Variant::General;
+    BuiltOnce<Lowered> lowered;
+    BuiltOnce<std::shared_ptr<Program>> program;
+  };
+
+  const Fallback::Lowered& lowered_fallback(size_t number) {
+    return fallbacks_[number].lowered.get([&] {
+      const LoweredCode code = lower_cached(function(), target_, fallbacks_[number].variant);
+      return Fallback::Lowered{code, aligned_parameters(ir_of(code.module))};
+    });
+  }
+
+  Program& program_for(const Call& call) {
+    if (can_run(fast_->function(), aligned_, call)) return fast();
+    for (size_t number = 0;; ++number) {
+      const auto& [code, aligned] = lowered_fallback(number);
+      if (can_run(ir_of(code.module), aligned, call)) return fallback(number);
+    }
+  }
+
   void run_complete(const Arguments& arguments) {
     if (run_again(arguments)) return;
     Call call = bind_call(function(), written_, arguments);
-    Program& program = can_run(fast_->function(), call) ? fast() : general();
+    Program& program = program_for(call);
     program.run(call, arguments);
     if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(arguments, call, program.function().variant);
+      remembered_.remember(arguments, call, &program == &fast());
       remembered_program_ = &program;
     }
   }
@@ -76,7 +109,8 @@ class BuiltVariant {
   List<bool> written_;
   bool is_restored_;
   std::shared_ptr<Program> fast_;
-  BuiltOnce<std::shared_ptr<Program>> general_;
+  List<size_t> aligned_;
+  std::deque<Fallback> fallbacks_;  // the last assumes nothing
   BuiltOnce<Module> shown_;
   std::mutex remembering_;
   RememberedCall remembered_;
@@ -128,7 +162,7 @@ class Variants {
   void build_all() {
     in_parallel(size(), [&](size_t number) {
       BuiltVariant& built = variant(number);
-      if (assumes_anything(built.fast().function())) built.general();
+      in_parallel(built.fallback_count(), [&](size_t fallback) { built.fallback(fallback); });
     });
   }
 

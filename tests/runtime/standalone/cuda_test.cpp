@@ -13,6 +13,13 @@ TILE_KERNEL(everywhere, Tensor<float, 200> X) {
   for (auto block : Kernel(sm_count())) X(block) = 1;
 }
 
+constexpr Dyn<"width"> any_width;
+
+TILE_KERNEL(cleared_rows, Tensor<half, 4, any_width> X) {
+  for (auto row : Kernel(4))
+    for (auto i : Parallel(any_width)) X(row, i) = 0;
+}
+
 View floats(uintptr_t start, int64_t count) { return {address(start), DType::Float, {count}}; }
 
 Arguments operands(int64_t rows, uintptr_t start = 0x1000000) {
@@ -75,6 +82,26 @@ TEST_CASE("a call whose extent outgrows the fast variant takes the general one",
   CHECK(occurrences(stand_in::take_record(), "load general") == 0);
   exe(floats(64, (1 << 30) + 1));
   check_contains(stand_in::take_record(), {"load general", "<<<4194305, "});
+}
+
+TEST_CASE("code for odd rows is built by the first such call, or by load", "[stand-in]") {
+  const Setting no_cache("TILE_CACHE_MIB", "0");
+  const auto call_each = [](const Executable& exe) {
+    std::vector<int> built;
+    for (const auto& [start, width] : {std::pair(64, 800), {64, 801}, {64, 803}, {66, 803}, {64, 808}}) {
+      const int before = stand_in::compilations();
+      exe(View(address(start), DType::Half, {4, width}));
+      built.push_back(stand_in::compilations() - before);
+    }
+    return built;
+  };
+  stand_in::set_recording(false);
+  const Executable lazy = compile(cleared_rows, "cuda");
+  lazy(View(address(64), DType::Half, {4, 8}));
+  CHECK(call_each(lazy) == std::vector{0, 1, 0, 1, 0});
+  const Executable loaded = compile(cleared_rows, "cuda");
+  loaded.load(Device::cuda());
+  CHECK(call_each(loaded) == std::vector{0, 0, 0, 0, 0});
 }
 
 TEST_CASE("the same call on another device takes that one's count of multiprocessors", "[stand-in]") {

@@ -9,6 +9,7 @@
 #include "tile/backend/export/export_signature.hpp"
 #include "tile/backend/launcher_overlap.hpp"
 #include "tile/ir/argument_overlap.hpp"
+#include "tile/ir/binding.hpp"
 #include "tile/ir/region.hpp"
 
 namespace tile::detail {
@@ -164,14 +165,11 @@ class LauncherPrinter : protected SignaturePrinter {
   std::string print_variant(const ExportedVariant& variant) {
     const Function& lowered = variant.lowered;
     Signature signature = enter(*kernel_, lowered);
-    put(formatted("\n// The {} variant for {}.", lowered.variant == Variant::Fast ? "fast" : "general",
-                  lowered.target.value().architecture()));
+    put(formatted("\n// The {} variant for {}.", name_of(lowered.variant), lowered.target.value().architecture()));
     declare_code(variant, signature);
     std::string symbol = open_function("variant", lowered, signature);
-    for (const Parameter& p : lowered.parameters) {
-      if (p.tensor && lowered.aligned_tensors)
-        put(formatted("  if ((uintptr_t){} % 16 != 0) return TILE_UNSUITED;", name(p.tensor)));
-    }
+    for (const size_t place : aligned_parameters(lowered))
+      put(formatted("  if ((uintptr_t){} % 16 != 0) return TILE_UNSUITED;", name(lowered.parameters[place].tensor)));
     for (const Expr& assumption : lowered.assumptions)
       put(formatted("  if (!({})) return TILE_UNSUITED;", checked(assumption)));
     // All before the first launch, so that a refused call has done nothing.

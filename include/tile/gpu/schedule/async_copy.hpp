@@ -211,7 +211,9 @@ inline AsyncMoves async_moves(const Launch& launch, const TileLoad& tile, int64_
     return {AsyncMove{tile.target_at(at), tile.source_at(at), count}};
   });
   constexpr int64_t most_look_ups = 32;  // for each thread, since they take registers
-  constexpr int64_t most_unrolled = 64;  // moves, which hold no registers and differ by constants
+  // Moves that differ by constants hold no registers. With a dynamic pitch, each would keep its row's address in two.
+  const bool has_fixed_pitch = all_of(strides_of(tile.source.buffer), [](const Expr& one) { return is_literal(one); });
+  const int64_t most_unrolled = has_fixed_pitch ? 64 : 16;
   const int64_t moves_per_thread = ceil_div(product(integers_of(extents)), integer_of(launch.threads));
   For loop = *rounds[0].as<For>();
   if (moves_per_thread <= most_unrolled) loop.kind = LoopKind::Unrolled;

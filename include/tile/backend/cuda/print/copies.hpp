@@ -249,8 +249,8 @@ inline void spell(Printer& p, const BulkClear& clear) {
   p.out.define("tile_zeros", formatted("static __device__ __align__(128) unsigned char tile_zeros[{}][{}];", sources,
                                        BulkClear::most_bytes));
   Access start = clear.target;
-  start.indices[0] =
-      cast_to(clear.count->type, start.indices[0]) + number(clear.count->type, clear.elements) - clear.count;
+  const Expr elements = literal(clear.count->type, to_bits(clear.elements));
+  start.indices[0] = cast_to(clear.count->type, start.indices[0]) + elements - clear.count;
   Texts arguments{address(p, start), address(p, clear.barrier),
                   formatted("({}) * {}", p.bare(clear.count), bytes_of(clear.target.buffer->type))};
   if (shared) arguments.push_back(p.bare(clear.receivers));
