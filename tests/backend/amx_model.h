@@ -39,6 +39,16 @@ static inline uint32_t model_tdpbuud(uint32_t sum, const uint8_t* a, const uint8
   return sum;
 }
 
+static inline uint32_t model_tdpbusd(uint32_t sum, const uint8_t* a, const uint8_t* b) {
+  for (int i = 0; i < 4; ++i) sum += (uint32_t)(a[i] * (int8_t)b[i]);
+  return sum;
+}
+
+static inline uint32_t model_tdpbsud(uint32_t sum, const uint8_t* a, const uint8_t* b) {
+  for (int i = 0; i < 4; ++i) sum += (uint32_t)((int8_t)a[i] * b[i]);
+  return sum;
+}
+
 static inline void model_multiply(uint32_t (*step)(uint32_t, const uint8_t*, const uint8_t*), int sums, int a, int b) {
   if (sums == a || sums == b || a == b) abort();
   for (int m = 0; m < 16; ++m) {

@@ -20,11 +20,11 @@ constexpr Const<"BN"> BN;
 constexpr Const<"BK"> BK;
 constexpr Const<"count"> count;  // of iterations, to which the argument `more` is added unless this is 2 or more
 
-template <class T, class Sum, bool ta, bool tb>
-void long_product(Tensor<T, Dyn<"A0">{}, Dyn<"A1">{}> A, Tensor<T, Dyn<"B0">{}, Dyn<"B1">{}> B, Tensor<Sum, M, N> C,
+template <class T, class Sum, bool ta, bool tb, class Left = T>
+void long_product(Tensor<Left, Dyn<"A0">{}, Dyn<"A1">{}> A, Tensor<T, Dyn<"B0">{}, Dyn<"B1">{}> B, Tensor<Sum, M, N> C,
                   Scalar<int> more) {
   for (auto [bx, by] : Kernel(ceildiv(N, BN), ceildiv(M, BM))) {
-    std::conditional_t<ta, Shared<T, BK, BM>, Shared<T, BM, BK>> a{"a"};
+    std::conditional_t<ta, Shared<Left, BK, BM>, Shared<Left, BM, BK>> a{"a"};
     std::conditional_t<tb, Shared<T, BN, BK>, Shared<T, BK, BN>> b{"b"};
     Fragment<Sum, BM, BN> acc{"acc"};
     clear(acc);
@@ -144,6 +144,31 @@ void mixed_dots(Tensor<uint8_t, 3, 200> W, Tensor<int8_t, 200> X, Tensor<int32_t
   }
 }
 
+/// Blocks of 32 weights: halves of bytes that a select takes, a fifth bit from a word, and fields of two bits. Their 19
+/// scales do not fill whole vectors.
+void field_dots(Tensor<uint8_t, 2, 19, 24> W, Tensor<int8_t, 19, 32> X, Tensor<int32_t, 2, 3> Y) {
+  const auto words = view<uint32_t>(W);
+  const auto scales = view<int16_t>(W);
+  for (auto row : Kernel(2)) {
+    const auto total = [&](const auto& weight) {
+      Fragment<int32_t, 19, 32> terms;
+      Fragment<int32_t, 19> sums;
+      for (auto [b, k] : Parallel(19, 32)) terms(b, k) = weight(b, k) * X(b, k);
+      reduce_sum<1>(terms, sums);
+      for (auto b : Parallel(19)) sums(b) *= scales(row, b, 0) >> 8;
+      return reduce_sum(sums);
+    };
+    const auto nibble = [&](const Index& b, const Index& k) { return W(row, b, 8 + k % 16) >> (k / 16 * 4) & 15; };
+    Y(row, 0) = total([&](const Index& b, const Index& k) {
+      return select(k < 16, W(row, b, 8 + k % 16) & 15, W(row, b, 8 + k % 16) >> 4) - 8;
+    });
+    Y(row, 1) = total([&](const Index& b, const Index& k) {
+      return (nibble(b, k) | cast<int32_t>(words(row, b, 1) >> k & 1U) << 4) - 16;
+    });
+    Y(row, 2) = total([&](const Index& b, const Index& k) { return W(row, b, 8 + k / 4) >> (k % 4 * 2) & 3; });
+  }
+}
+
 /// Where a micro-kernel's code runs.
 struct Place {
   const MicroKernel& kernel;
@@ -192,17 +217,17 @@ Array<T> operand(const Dims& shape, uint64_t seed) {
 }
 
 /// One whole block, and ones that end early along each axis.
-template <class T, class Sum, bool ta, bool tb>
+template <class T, class Sum, bool ta, bool tb, class Left = T>
 void check_product(const Place& place, int rows, int columns, int depth, int iterations, int more = 0,
                    int last_rows = 0) {
   INFO(rows << " x " << columns << " x " << depth << ", transposed " << ta << tb);
   const int64_t m = rows + (last_rows > 0 ? last_rows : tb && !ta ? 2 : 3);  // two rows take the streaming form
   const int64_t n = columns + 5;
   const int64_t k = (iterations + more) * depth - (more > 0 ? 3 : 0);
-  const Array<T> a = operand<T>(ta ? Dims{k, m} : Dims{m, k}, 1);
+  const Array<Left> a = operand<Left>(ta ? Dims{k, m} : Dims{m, k}, 1);
   const Array<T> b = operand<T>(tb ? Dims{n, k} : Dims{k, n}, 2);
   Array<Sum> c({m, n});
-  const Module module = specialize(prim_func("product", long_product<T, Sum, ta, tb>, {"A", "B", "C", "more"}),
+  const Module module = specialize(prim_func("product", long_product<T, Sum, ta, tb, Left>, {"A", "B", "C", "more"}),
                                    set<"BM">(rows), set<"BN">(columns), set<"BK">(depth), set<"count">(iterations));
   const Module lowered = lower(module, place.target());
   CHECK(place.is_used_by(lowered));
@@ -238,6 +263,14 @@ void check_products(const Place& place) {
   check_packed_product<T, Sum>(place, 32 + odd);
 }
 
+template <class Left, class T>
+void check_mixed_signs(const Place& place) {
+  const bool amx = place.kernel.is_amx();
+  if (!place.kernel.for_a_of(dtype_of<Left>) || !place.kernel.takes(dtype_of<T>)) return;
+  check_product<T, int32_t, false, true, Left>(place, amx ? 32 : 14, amx ? 48 : 37, 64, 3);
+  if (amx) check_product<T, int32_t, false, true, Left>(place, 32, 32, 64, 4, 0, 11);
+}
+
 template <class Byte, class Word, class Short>
 void check_byte_dots(const Place& place) {
   const Module module(prim_func("dots", byte_dots<Byte, Word, Short>, {"W", "X", "Y", "width"}));
@@ -270,6 +303,15 @@ void check_mixed_dots(const Place& place) {
   place.check(module, Arguments::of(operand<uint8_t>({3, 200}, 1), operand<int8_t>({200}, 2), y));
 }
 
+void check_field_dots(const Place& place) {
+  const Module module(prim_func("fields", field_dots, {"W", "X", "Y"}));
+  const std::string script = lower(module, place.target()).script();
+  CHECK(occurrences(script, "cast<int32>(X[") == 0);  // as it would be outside a dot product
+  CHECK(occurrences(script, "lanes: local") == 0);
+  Array<int32_t> y({2, 3});
+  place.check(module, Arguments::of(operand<uint8_t>({2, 19, 24}, 1), operand<int8_t>({19, 32}, 2), y));
+}
+
 /// The first few of the generator's kernels that use the micro-kernel.
 void check_generated(const Place& place) {
   constexpr int wanted = 4;
@@ -298,6 +340,10 @@ void check_generated(const Place& place) {
 
 void check_micro_kernel(const Place& place) {
   INFO(place.kernel.name);
+  check_mixed_signs<uint8_t, int8_t>(place);
+  check_mixed_signs<int8_t, uint8_t>(place);
+  if (place.kernel.a != place.kernel.operand) return;
+  if (place.kernel.operand == DType::Int8 && place.kernel.side == 1) check_field_dots(place);
   if (place.kernel.operand == DType::Int8) check_products<int8_t, int32_t>(place);
   if (place.kernel.operand == DType::UInt8) check_products<uint8_t, int32_t>(place);
   if (place.kernel.operand == DType::BFloat16) {

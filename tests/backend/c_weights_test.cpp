@@ -35,6 +35,51 @@ void check_packing() {
   check_elements(copied, as_packed);
 }
 
+/// Its tiles reach past both edges of the matrix, though not past the padding.
+TILE_KERNEL(packed_edges, Tensor<uint8_t, 5, 6> Unsigned, PackedTensor<int8_t, 5, 6> Packed, Tensor<int32_t, 2> Y) {
+  for (auto block : Kernel(1))
+    for (auto [n, k] : Parallel(8, 8)) Packed(n, k) = cast<int8_t>(Unsigned(n, k) - 128);
+  for (auto block : Kernel(1)) {
+    Fragment<int32_t, 8, 8> held;
+    copy(Packed(0, 0), held);
+    Y(0) = reduce_sum(held);
+    copy(Packed(0, 0), held, pad(-100));
+    Y(1) = reduce_max(held);
+  }
+}
+
+constexpr Dyn<"M"> M;
+
+template <class T, class Sum, int width>
+void packed_linear(Tensor<T, M, 200> X, PackedTensor<T, 70, 200> W, Tensor<Sum, M, 70> Y) {
+  for (auto [bx, by] : Kernel(ceildiv(70, width), ceildiv(M, 64))) {
+    Shared<T, 64, 64> x;
+    Shared<T, width, 64> w;
+    Fragment<Sum, 64, width> sums;
+    clear(sums);
+    for (auto k : Pipelined(min(M + 3, 4))) {
+      copy(X(by * 64, k * 64), x);
+      copy(W(bx * width, k * 64), w);
+      gemm(x, w, sums, transpose_b);
+    }
+    copy(sums, Y(by * 64, bx * width));
+  }
+}
+
+template <class T, class Sum, int width>
+void check_widened(const Target& target) {
+  const Executable linear = compile(prim_func("linear", packed_linear<T, Sum, width>, {"X", "W", "Y"}), target);
+  check_contains(linear.report(), {"up to 2 rows inside the result take a tile of their own"});
+  CHECK(occurrences(linear.module().script(), "lanes: local") == 0);
+  const auto weights = small_integers<T>({70, 200}, 2);
+  for (const int64_t rows : {1, 66, 9}) {
+    const auto x = small_integers<T>({rows, 200}, 1);
+    Array<Sum> y({rows, 70});
+    linear(x, pack_weights(weights), y);
+    check_elements(y, [&](int64_t i) { return product_element(x, weights, i); });
+  }
+}
+
 double half_at(const uint8_t* bytes) { return std::bit_cast<half>(static_cast<uint16_t>(bytes[0] | bytes[1] << 8U)); }
 
 double q8_0_weight(const uint8_t* block, int i) { return half_at(block) * static_cast<int8_t>(block[2 + i]); }
@@ -69,6 +114,42 @@ TEST_CASE("pack_weights and a kernel both pack in the documented order", "[c]") 
   const Array<float> cube({2, 2, 2});
   check_contains(error_of([&] { pack_weights(cube); }), {"[N, K]", "3 axes"});
   check_contains(error_of([&] { pack_weights<half>(View(cube.data(), {2, 4})); }), {"pack_weights<half>", "float"});
+}
+
+TEST_CASE("a PackedTensor has the edges of its matrix, and not of its padding", "[ways]") {
+  const auto numbers = filled<uint8_t>({5, 6}, 127);
+  on_every_way([&](const Way& way) {
+    Array<int8_t> packed({1, 2, 32, 4});
+    Array<int32_t> y({2});
+    run(way, packed_edges, numbers, packed, y);
+    CHECK(y[0] == -30);
+    CHECK(y[1] == -1);
+  });
+}
+
+TEST_CASE("weights that were not packed, or for another shape, are refused with the remedy", "[c]") {
+  const auto numbers = filled<uint8_t>({5, 6}, 127);
+  Array<int32_t> y({2});
+  for (const Dims& shape : {Dims{5, 6}, Dims{1, 3, 32, 4}}) {
+    Array<int8_t> wrong(shape);
+    check_contains(error_of([&] { interpret(packed_edges, numbers, wrong, y); }), {"`Packed`", "pack_weights()"});
+  }
+}
+
+TEST_CASE("packed weights that no micro-kernel takes are widened in vectors", "[c]") {
+  const Target without_features = "c -march=" + std::string(detail::host_base_cpu().name);
+  check_widened<bfloat16, float, 64>(without_features);
+  check_widened<half, float, 8>(without_features);
+  check_widened<float8_e4m3, float, 32>("c -march=generic");
+  check_widened<int8_t, int32_t, 32>("c -march=generic");
+}
+
+TEST_CASE("rows of 4-bit elements that may start inside a byte are reported with the remedy") {
+  static constexpr Dyn<"width"> width;
+  void (*const kernel)(Tensor<int4_t, 2, width>, Tensor<int32_t, 1>) = [](auto w, auto y) {
+    for (auto block : Kernel(1)) y(0) = w(1, 0);
+  };
+  check_contains(lower(specialize(prim_func("first", kernel, {"W", "Y"})), "c").report(), {"rows of `W`", "require"});
 }
 
 TEST_CASE("a product with packed weights is right on every target", "[ways]") {

@@ -344,3 +344,51 @@ TEST_CASE("converting copies run ahead in the room that their own stages leave",
     });
   });
 }
+
+namespace {
+
+TILE_KERNEL(interleaved_rings, Tensor<half, 64, 132> A, Tensor<half, 64, 132> B, Tensor<float, 64, 64> C) {
+  for (auto block : Kernel(1)) {
+    Shared<half, 64, 32> before, between, after;
+    Fragment<float, 64, 64> acc;
+    clear(acc);
+    for (auto k : Pipelined(2, stages(4))) {
+      copy(B(0, k * 32), between);
+      gemm(between, between, acc, transpose_b);
+    }
+    // The Var keeps the producer from putting the first and last loads, which share a ring, side by side.
+    Var<int64_t> first = 0;
+    for (auto k : Pipelined(4, stages(4))) {
+      copy(A(0, first), before);
+      first = first + 16;
+      copy(B(0, first - 16), between);
+      gemm(before, before, acc, transpose_b);
+      gemm(before, between, acc, transpose_b);
+      first = first + 16;
+      copy(B(0, first - 32), after);
+      gemm(before, after, acc, transpose_b);
+    }
+    copy(acc, C);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("an arrival covers all of a thread's earlier moves, also those that another ring's has",
+          "[ways][run_ahead]") {
+  const auto a = small_integers<half>({64, 132}, 1);
+  const auto b = small_integers<half>({64, 132}, 2);
+  on_every_way([&](const Way& way) {
+    Array<float> c({64, 64});
+    run(way, interleaved_rings, a, b, c);
+    check_elements(c, [&](int64_t at) {
+      const auto dot = [&](const Array<half>& left, const Array<half>& right, int64_t length) {
+        double sum = 0;
+        for (int64_t k = 0; k < length; ++k)
+          sum += static_cast<double>(left[at / 64 * 132 + k]) * static_cast<double>(right[at % 64 * 132 + k]);
+        return sum;
+      };
+      return dot(b, b, 64) + dot(a, a, 128) + 2 * dot(a, b, 128);
+    });
+  });
+}

@@ -34,7 +34,7 @@ class ByteGenerator : KernelWriter {
     Int byte = read<int32_t>(at(source, row, place + random_.pick({0, 0, 0, 0, 0, 2, -1})));
     const auto shift = static_cast<int32_t>(random_.between(1, 7));
     const int32_t added = random_.pick({-129, -128, -32, -8, 1, 100, 128, 240});
-    switch (random_.between(0, depth == 0 ? 11 : 3)) {
+    switch (random_.between(0, depth == 0 ? 13 : 3)) {
       case 0: return byte & 15;
       case 1: return byte >> shift;
       case 2: return (byte & 3) << shift;
@@ -47,6 +47,13 @@ class ByteGenerator : KernelWriter {
       case 9:
         return read<int32_t>(at(source, row, (k + random_.pick({0, 0, 0, 1, 2})) / 2)) >> cast<int32_t>(k % 2 * 4) &
                random_.pick({15, 15, 63});
+      case 10: return select(k < columns_ / random_.pick({2, 2, 2, 4}), byte & 15, field(row, k, 1));
+      case 11: {
+        const int32_t width = random_.pick({1, 2});
+        const Index bit = (k + random_.pick({0, 0, 0, 1, 4})) * width;
+        return read<int32_t>(at(source, row, bit / 8)) >> cast<int32_t>(bit % 8) &
+               random_.pick({2 * width - 1, 2 * width - 1, 3});
+      }
       default: return byte;
     }
   }

@@ -13,7 +13,9 @@ using Formula = FunctionRef<Number(const Index&, const Index&)>;
 class PipelineGenerator : TracedKernel {
  public:
   explicit PipelineGenerator(uint64_t seed)
-      : TracedKernel(seed), merges_(seed / family_period % 4 == 0 && seed % family_period > 8) {}
+      : TracedKernel(seed),
+        merges_(seed / family_period % 4 == 0 && seed % family_period > 8),
+        uneven_(seed / family_period % 5 == 2) {}
 
   Case result() {
     !merges_&& random_.chance(15) ? launch_rows() : launch_products();
@@ -111,15 +113,17 @@ class PipelineGenerator : TracedKernel {
 
   /// An extent near `total`. Few are odd, since those rows go by neither TMA nor cp.async.
   int64_t ragged(int64_t total) {
+    if (uneven_) return std::max<int64_t>(total + random_.pick({0, 0, 0, -2, -4}), 1);
     return random_.chance(60) ? total : std::max<int64_t>(total + random_.pick({-16, -16, -8, -8, -2, -1, 16}), 1);
   }
 
   /// A new matrix, which may be one of two in a tensor.
   RegionRef batched(DType type, const Sizes& shape, const Index& batch) {
-    if (random_.chance(85)) return tensor_between(-2, 2, type, shape, 10);
+    const int dynamic = uneven_ ? 80 : 10;
+    if (random_.chance(85)) return tensor_between(-2, 2, type, shape, dynamic);
     const AxisPart one{batch.expr(), {}};
-    if (random_.chance(50)) return part(tensor_between(-2, 2, type, {2, shape[0], shape[1]}, 10), {one, {}, {}});
-    return part(tensor_between(-2, 2, type, {shape[0], 2, shape[1]}, 10), {{}, one, {}});
+    if (random_.chance(50)) return part(tensor_between(-2, 2, type, {2, shape[0], shape[1]}, dynamic), {one, {}, {}});
+    return part(tensor_between(-2, 2, type, {shape[0], 2, shape[1]}, dynamic), {{}, one, {}});
   }
   RegionRef windowed(RegionRef matrix, const Sizes& shape) {
     const size_t axis = random_.chance(75) ? 0 : 1;
@@ -503,6 +507,7 @@ class PipelineGenerator : TracedKernel {
   }
 
   bool merges_;  // a plain grid of products, such as merge_blocks takes, with enough blocks for that form to run
+  bool uneven_;  // rows are mostly dynamic, and many are a few elements short of a multiple of 16 bytes
   DType type_ = DType::Half;
   int64_t m_ = 0;  // the extents of a tile's product
   int64_t n_ = 0;

@@ -118,7 +118,7 @@ class ScheduleGenerator : KernelWriter {
       const int64_t warps = budgets          ? 4
                             : name == "math" ? random_.pick({4, 4, 4, 8, 2, 1})
                                              : random_.pick({1, 1, 2, 4});
-      if (!budgets && random_.chance(10)) ++made.warps;
+      if (!budgets && random_.chance(10) && made.warps < 8) ++made.warps;  // later ones could make more than 32
       if (name == "math" && warps % 4 == 0) made.warps = ceildiv(made.warps, 4) * 4;
       made.roles.push_back({name, made.warps, made.warps + warps});
       made.warps += warps;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <new>
 
+#include "tile/data/packed_order.hpp"
 #include "tile/ir/argument_overlap.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/evaluate.hpp"
@@ -16,6 +17,16 @@
 #include "tile/support/text.hpp"
 
 namespace tile::detail {
+
+/// The IR knows a PackedTensor only by its shape.
+inline std::string packing_hint(const Buffer& tensor) {
+  const Exprs& shape = tensor->shape;
+  const int64_t group = std::max<int64_t>(4 / bytes_of(tensor->type), 1);
+  if (shape.size() != 4 || !is_literal(shape[2], packed_lines) || !is_literal(shape[3], group)) return "";
+  return formatted(
+      ". A PackedTensor of [N, K] takes what pack_weights() gives: [ceildiv(N, {0}), ceildiv(K, {1}), {0}, {1}]",
+      packed_lines, group);
+}
 
 inline void check_argument_kinds(const Function& function, const Arguments& arguments) {
   if (arguments.positional().size() != function.parameters.size()) {
@@ -34,7 +45,8 @@ inline void check_argument_kinds(const Function& function, const Arguments& argu
     if (!view) return refuse("a tensor", "a scalar");
     if (view->dtype() != declared_type(*tensor)) refuse(name_of(declared_type(*tensor)), name_of(view->dtype()));
     if (view->shape().size() != tensor->shape.size()) {
-      refuse(formatted("of rank {}", tensor->shape.size()), formatted("of shape [{}]", join(view->shape(), ", ")));
+      refuse(formatted("of rank {}", tensor->shape.size()),
+             formatted("of shape [{}]{}", join(view->shape(), ", "), packing_hint(tensor)));
     }
   }
 }
@@ -187,7 +199,8 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
   for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
     const int64_t extent = evaluate_in(function, call, tensor->shape[axis]);
     if (view.shape()[axis] != extent) {
-      refuse(formatted("has extent {} on axis {}, but the kernel needs {}", view.shape()[axis], axis, extent));
+      refuse(formatted("has extent {} on axis {}, but the kernel needs {}{}", view.shape()[axis], axis, extent,
+                       packing_hint(tensor)));
     }
     if (tensor->strides.empty()) continue;
     const int64_t stride = view.strides()[axis];

@@ -161,16 +161,16 @@ inline PrimFunc find_kernel(const std::string& name) {
 #define TILE_DETAIL_UNIQUE(prefix, number) TILE_DETAIL_JOIN(prefix, number)
 
 /// Defines and registers the kernel object `name`, with internal linkage. The body follows.
-#define TILE_KERNEL(name, ...)                                                                                    \
-  namespace {                                                                                                     \
-  struct TileKernel_##name : ::tile::detail::KernelScope {                                                        \
-    static void body(__VA_ARGS__);                                                                                \
-  };                                                                                                              \
-  const ::tile::TypedPrimFunc<decltype(TileKernel_##name::body)> name(                                            \
-      ::tile::detail::registered(::tile::detail::kernel_of(::tile::detail::define_kernel(                         \
-          #name, &TileKernel_##name::body, {}, TILE_DETAIL_TEXT(__VA_ARGS__), ::tile::SourceLocation::here())))); \
-  }                                                                                                               \
-  void TileKernel_##name::body(__VA_ARGS__)
+#define TILE_KERNEL(name, ...)                                                                                         \
+  namespace {                                                                                                          \
+  struct TileKernel_##name : ::tile::detail::KernelScope {                                                             \
+    static void tile_body(__VA_ARGS__);                                                                                \
+  };                                                                                                                   \
+  const ::tile::TypedPrimFunc<decltype(TileKernel_##name::tile_body)> name(                                            \
+      ::tile::detail::registered(::tile::detail::kernel_of(::tile::detail::define_kernel(                              \
+          #name, &TileKernel_##name::tile_body, {}, TILE_DETAIL_TEXT(__VA_ARGS__), ::tile::SourceLocation::here())))); \
+  }                                                                                                                    \
+  void TileKernel_##name::tile_body(__VA_ARGS__)
 
 /// Registers a kernel made by prim_func.
 #define TILE_REGISTER(...)                                                          \

@@ -59,6 +59,12 @@ class NibbleUnpacker {
       node.shape = {analyzer_.simplify(maximum(floor_div(offset_of(last), 2) + 1, 0))};
       node.strides.clear();
       flat_.insert(buffer);
+      if (strides.size() > 1) {
+        function_.report.push_back(
+            {function_.location, formatted("rows of `{}` may start inside a byte, so it moves by single elements. If "
+                                           "their length is even, say so with require",
+                                           buffer->name)});
+      }
     }
     const Buffer& bytes = packed_[buffer] = make_buffer(std::move(node));
     bytes_.insert(bytes);

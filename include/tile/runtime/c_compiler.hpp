@@ -64,7 +64,10 @@ class CCompiler {
   void run(const Words& words) const {
     const ProcessResult result = attempt(words);
     if (!result.succeeded())
-      fail({}, "the C compiler `{}` failed. tile needs GCC 12+ or Clang 12+:\n{}", command_[0], result.errors);
+      fail({},
+           "the C compiler `{}` failed. tile needs GCC 12+ or Clang 12+, and for another kind of processor a cross "
+           "compiler in $CC:\n{}",
+           command_[0], result.errors);
   }
 
  private:

@@ -17,7 +17,8 @@ class CProgram final : public Program {
   explicit CProgram(Module lowered, const std::string& printed = "") : Program(std::move(lowered), printed) {
     const Target& target = function().target.value();
     if (!runs_on_host(cpu_of(target))) {
-      fail({}, "this processor cannot run code for -march={}. Leave the option out", cpu_of(target).full_name());
+      fail({}, "this processor cannot run code for -march={}, since it has only {}. Leave the option out",
+           cpu_of(target).full_name(), host_cpu().full_name());
     }
     const CCompiler::Built built = CCompiler().library(with_c_adapter(function(), source()), target);
     log_ = built.log;

@@ -14,7 +14,10 @@ class MoveModels {
   MoveModels(StepCompiler& steps, Flights& flights, MbarrierModels& mbarriers)
       : steps_(steps), flights_(flights), mbarriers_(mbarriers) {}
 
-  void start_cohort(size_t threads) { moves_.assign(threads, {}); }
+  void start_cohort(size_t threads) {
+    moves_.assign(threads, {});
+    announced_.assign(threads, {});
+  }
 
   void model(const Move& move) {
     steps_.emit([this, to = machine_.compile(move.target), from = machine_.compile(move.source),
@@ -42,13 +45,16 @@ class MoveModels {
     });
   }
 
-  /// The moves that an mbarrier counts land for those who wait there.
+  /// All of the thread's earlier moves land for those who wait there, whichever other mbarriers also count them.
   void model(const AsyncArrive& arrival) {
     steps_.emit([this, barrier = machine_.compile(arrival.barrier)](Thread& thread) {
       MbarrierModels::Mbarrier& state = mbarriers_.mbarrier_at(thread, barrier, thread.rank);
       CommitGroups<Flight*>& moves = moves_[machine_.index_of(thread)];
       moves.commit();
-      moves.wait(0, [&](Flight* flight) { mbarriers_.land(state, *flight, 0); });
+      Announced& announced = announced_[machine_.index_of(thread)];
+      moves.wait(0, [&](Flight* flight) { announced.flights.push_back(flight); });
+      for (size_t& next = announced.counted[barrier.storage]; next < announced.flights.size(); ++next)
+        mbarriers_.land(state, *announced.flights[next], 0);
       mbarriers_.arrive(thread, state);
     });
   }
@@ -150,6 +156,12 @@ class MoveModels {
   }
 
  private:
+  /// A thread's moves that it has arrived for, and how many of them each array of mbarriers has counted.
+  struct Announced {
+    List<Flight*> flights;
+    Map<const Storage*, size_t> counted;
+  };
+
   /// Zeros if there is no source.
   void transfer(Thread& thread, const Code& to, const Code* from, int64_t count, const Flight* flight) {
     const int64_t source = from != nullptr ? machine_.locate_aligned(thread, *from, count) : 0;
@@ -167,6 +179,7 @@ class MoveModels {
   Flights& flights_;
   MbarrierModels& mbarriers_;
   List<CommitGroups<Flight*>> moves_;  // per thread
+  List<Announced> announced_;
 };
 
 }  // namespace tile::detail

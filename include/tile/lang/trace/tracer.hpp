@@ -179,7 +179,9 @@ class Tracer final : public OperationTracer {
 
   const Buffer& real_buffer(RegionRef region, const char* what, SourceLocation where) const {
     const Buffer& buffer = get(region).buffer;
-    if (views().is_view(buffer)) fail(where, "{} cannot take a view. Give it `{}` itself", what, buffer->name);
+    if (views().is_view(buffer))
+      fail(where, "{} cannot take a view or a PackedTensor. Give it the Tensor or tile `{}` itself", what,
+           buffer->name);
     return buffer;
   }
 

@@ -175,10 +175,12 @@ class ValueTracer : public Recorder {
     const Region source = get(words);
     const Expr lines = source.extents[2];
     const Expr group = source.extents[3];
-    return keep(views_.add(source, source.buffer->type, indices(extents), [=](const Exprs& at) {
+    const Region matrix = views_.add(source, source.buffer->type, indices(extents), [=](const Exprs& at) {
       return element_of(
           source, {floor_div(at[0], lines), floor_div(at[1], group), floor_mod(at[0], lines), floor_mod(at[1], group)});
-    }));
+    });
+    views_.mark_padded(matrix.buffer);
+    return keep(matrix);
   }
   Extents extents_of(RegionRef region) override { return keep_all(shape_of(get(region))); }
 

@@ -23,6 +23,9 @@ class ViewTable {
     return whole(buffer);
   }
 
+  /// The view's source goes on past its edges, with zeros. So only a plain read may ignore those edges.
+  void mark_padded(const Buffer& view) { views_.at(view).is_padded = true; }
+
   /// Whether writing `root` could change what `buffer` reads, or where it lies.
   bool depends_on(const Buffer& buffer, const Buffer& root) const {
     return may_share_memory(root_of(buffer), root) || is_indexed_by(buffer, root);
@@ -45,7 +48,7 @@ class ViewTable {
 
   /// The element of a real buffer that `access` is, or starts at.
   Access origin_of(const Access& access) const {
-    return is_view(access.buffer) ? origin_of(source_of(access)) : access;
+    return is_view(access.buffer) ? origin_of(within_edges(access)) : access;
   }
 
   Expr read(const Access& access) const {
@@ -77,7 +80,7 @@ class ViewTable {
     }
     const DType own = declared_type(*access.buffer);
     const DType base = declared_type(*views_.at(access.buffer).source);
-    if (own == base) return write(source_of(access), value, where, stores);
+    if (own == base) return write(within_edges(access), value, where, stores);
     if (bits_of(own) < bits_of(base)) {
       fail(where,
            "this writes a view with narrower elements than `{}` has. Declare it with the narrower type, and view that "
@@ -96,6 +99,7 @@ class ViewTable {
     Buffer source;
     Buffer indices;
     Locate locate;
+    bool is_padded = false;
   };
 
   static DType word_for(DType type) { return bits_of(type) > 32 ? DType::UInt64 : DType::UInt32; }
@@ -119,6 +123,12 @@ class ViewTable {
     const int64_t base = bits_of(declared_type(*views_.at(access.buffer).source));
     at.back() = own >= base ? at.back() * (own / base) + part : floor_div(at.back(), base / own);
     return views_.at(access.buffer).locate(at);
+  }
+
+  Access within_edges(const Access& access) const {
+    Access element = source_of(access);
+    if (views_.at(access.buffer).is_padded) element.indices[0] = choose(is_inside(access), element.indices[0], -1);
+    return element;
   }
 
   Map<Buffer, Entry> views_;

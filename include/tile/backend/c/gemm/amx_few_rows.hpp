@@ -2,6 +2,7 @@
 // lie, and only the few of A are packed.
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 
 #include "tile/backend/c/gemm/pack_words.hpp"
@@ -40,7 +41,7 @@ class AmxFewRows {
     whole.first_column = 0;
     whole.live_columns = amx_side;
     Block block{Allocate{of_a.packed}, Allocate{sums}};
-    append(block, WordPacker(kernel_, product_.a, false, amx_side, false).panels_of_b(of_a, steps, whole));
+    append(block, WordPacker(kernel_, product_.a, true, false, amx_side).panels_of_b(of_a, steps, whole));
     block.push_back(make_loop("panel", product_.columns() / lines_, LoopKind::Serial, [&](const Expr& panel) {
       Block body;
       for (int64_t i = 0; i < lines_ / amx_side; ++i) body.emplace_back(AmxMove{i});
@@ -64,6 +65,13 @@ class AmxFewRows {
         pitch_(std::move(pitch)),
         lines_(product.columns() % (2 * amx_side) == 0 ? 2 * amx_side : amx_side) {}
 
+  /// Of the row that takes B's type first.
+  std::string swapped_name() const {
+    return std::string(std::ranges::find_if(micro_kernels, [&](const MicroKernel& row) {
+                         return row.is_amx() && row.a == kernel_.operand && row.operand == kernel_.a;
+                       })->name);
+  }
+
   Block step(const Panels& of_a, const Expr& panel, const Expr& chunk) const {
     constexpr int64_t first_of_b = 4;
     constexpr int64_t register_of_a = 6;
@@ -72,7 +80,7 @@ class AmxFewRows {
     for (int64_t i = 0; i < lines_ / amx_side; ++i) {
       block.emplace_back(
           AmxMove{first_of_b + i, product_.b.moved(box_, panel * lines_ + i * amx_side, k), pitch_, false, true});
-      block.emplace_back(AmxMultiply{std::string(kernel_.name), i, first_of_b + i, register_of_a});
+      block.emplace_back(AmxMultiply{swapped_name(), i, first_of_b + i, register_of_a});
     }
     append(block, prefetch_next(panel, chunk));
     return block;

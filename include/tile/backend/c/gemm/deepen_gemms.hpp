@@ -181,11 +181,11 @@ inline std::pair<int64_t, int64_t> depth_to_aim_for(const Gemm& gemm, const Func
   constexpr int64_t narrowest = 32;      // thinner products are bound by memory, and mostly prefer their own shape
   const CpuArchitecture& cpu = cpu_of(function.target.value());
   if (has_few_lines(gemm)) return {longest_dot, 1};
-  const MicroKernel* kernel = micro_kernel_for(gemm, function);
-  const bool packs_long_lines = kernel != nullptr && runs_along_k(gemm);
+  const std::optional<MicroKernel> kernel = micro_kernel_for(gemm, function);
+  const bool packs_long_lines = kernel && runs_along_k(gemm);
   if (std::min(gemm.rows(), gemm.columns()) < narrowest && !packs_long_lines) return {0, 1};
   const int64_t steps = std::min(most_steps, cpu.packed_bytes / (gemm.columns() * bytes_of(gemm.sum_type())));
-  if (kernel == nullptr) return {steps, 1};
+  if (!kernel) return {steps, 1};
   return {steps * kernel->group, cpu.vector_bytes / 4 * kernel->group};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/backend/c/gemm/gemm_operand.hpp"
+#include "tile/backend/c/gemm/live_rows.hpp"
 #include "tile/backend/c/split_blocks.hpp"
 
 namespace tile::detail::cpu {
@@ -186,27 +187,6 @@ class GemmContext {
     return reads;
   }
 
-  /// Whether no value in a tile can make it fault.
-  static bool takes_any_values(const Block& body) {
-    bool harmless = true;
-    const Set<Variable> inner = variables_bound_in(body);
-    walk(body, [&](const Stmt& stmt) {
-      harmless = harmless && (stmt.is<Let>() || stmt.is<Store>() || stmt.is<Branch>());
-      for_own_accesses(stmt, [&](const Access& access, Use) {
-        harmless =
-            harmless && (access.buffer->scope == Scope::Global || !any_of(access.indices, [&](const Expr& index) {
-                           return index->reads_memory || uses_any(index, inner);
-                         }));
-      });
-      for_own_exprs(stmt, [&](const Expr& value) {
-        walk(value, [&](const Expr& node) {
-          harmless = harmless && (!is_division(node->op) || is_float(node->type) || is_literal(node->args[1]));
-        });
-      });
-    });
-    return harmless;
-  }
-
   /// The accumulator's only reader may be one that the gemm cannot take over, as when it reads a second product too.
   /// The sums that it would write beyond the end of a tensor need still not be computed.
   void skip_dead_sums(const Place& place, Product& product) const {
@@ -254,10 +234,7 @@ class GemmContext {
     for_accesses(loop.body, [&](const Access& access, Use use) {
       if (!is_write(use) || access.buffer == sums) return;
       Expr reach = loop.extents[axis];
-      for (size_t side = 0; access.buffer->scope == Scope::Global && side < access.indices.size(); ++side) {
-        const Expr first = to_expr(to_linear(access.indices[side]).add(loop.variables[axis], -1));
-        if (!uses_any(first, varying) && !may_fault(first)) reach = minimum(reach, access.buffer->shape[side] - first);
-      }
+      for (const Expr& end : reaches_of(access, loop.variables[axis], varying)) reach = minimum(reach, end);
       live = maximum(live, reach);
     });
     return live;

@@ -51,9 +51,12 @@ class GemmLowering {
 
   Launch result() {
     enter(analyzer_, launch_, 0);
+    live_.emplace(launch_, analyzer_);
     Launch lowered = launch_;
     lowered.body = window_ != nullptr ? located(window_->declarations, launch_.body.back().location()) : Block();
-    append(lowered.body, lower(launch_.body, nullptr));
+    append(lowered.body, rewrite(lower(launch_.body, nullptr), [&](const Stmt& stmt) {
+             return stmt.is<ParallelFor>() ? Block{live_->shortened(*stmt.as<ParallelFor>())} : Block{stmt};
+           }));
     // Blocks that have the same B follow each other, but only so many that their rows of A stay in the last cache.
     constexpr int64_t longest_run = 16;
     if (sharing_axis_ && launch_.blocks.size() > 1) {
@@ -94,17 +97,21 @@ class GemmLowering {
     return result;
   }
 
-  Block code_for(const Product& product, const Stmt& gemm) {
+  Block code_for(Product product, const Stmt& gemm) {
+    if (live_->bounds(product.accumulator))
+      product.live_rows = analyzer_.simplify(minimum(product.live_rows, maximum(live_->count(), 0)));
     const CpuArchitecture& cpu = cpu_of(function_.target.value());
     const auto lanes =
         static_cast<int>(function_.switches.allow_vectorize ? cpu.vector_bytes / bytes_of(product.type()) : 1);
     parts_do_less_ = parts_do_less_ && !is_literal(product.first_column);
-    const Optional<PackedAhead> ahead = PackedAhead::of(product, lanes, analyzer_);
+    const Optional<PackedAhead> ahead =
+        PackedAhead::of(product, panels_for(product.columns(), lanes, 1)[0].lanes, analyzer_);
     if (!ahead && has_few_lines(*gemm.as<Gemm>()) && product.depth() >= 2 * lanes) {
       notes_.push_back({gemm.location(), "gemm: dot products, without packing"});
       return dot_products(product);
     }
-    const MicroKernel* kernel = micro_kernel_for(*gemm.as<Gemm>(), function_);
+    const std::optional<MicroKernel> row = micro_kernel_for(*gemm.as<Gemm>(), function_);
+    const MicroKernel* kernel = row ? &*row : nullptr;
     RegisterTiles tiles(product, cpu, lanes, kernel, ahead);
     const std::optional<size_t> axis = axis_that_shares_b(product, launch_);
     if (axis && sharing_axis_.value_or(*axis) == axis && tiles.share_b(launch_, launch_.grid[*axis]))
@@ -115,9 +122,14 @@ class GemmLowering {
       code = Block{Branch{few->applies(), with_epilogue(few->code(), product), code}};
     // Tiles that were sized for many rows may get one or two, as when a model decodes a token.
     constexpr int64_t streamed_rows = 2;
-    if (ahead || !runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
-      return code;
-    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), code}};
+    const bool streams = ahead ? kernel == nullptr : runs_along_k(*gemm.as<Gemm>()) && product.depth() >= 8 * lanes;
+    if (!streams || is_literal(product.live_rows) || product.rows() <= streamed_rows) return code;
+    notes_.back().text += formatted("; up to {} rows inside the result take {}", streamed_rows,
+                                    ahead ? "a tile of their own" : "dot products");
+    Product few = product;
+    (few.transpose_a ? few.a.columns : few.a.rows) = streamed_rows;
+    return {Branch{less_equal(product.live_rows, streamed_rows),
+                   ahead ? RegisterTiles(few, cpu, lanes, nullptr, ahead).result() : dot_products(product), code}};
   }
 
   const Launch& launch_;
@@ -125,6 +137,7 @@ class GemmLowering {
   const Window* window_;
   GemmContext context_;
   Analyzer analyzer_;
+  Optional<LiveRows> live_;
   List<Note> notes_;
   std::optional<size_t> sharing_axis_;
   bool parts_do_less_ = true;

@@ -11,27 +11,31 @@
 
 namespace tile::detail::cpu {
 
-/// The micro-kernel for a gemm, or null if it is to be computed in the type of its sums.
-inline const MicroKernel* micro_kernel_for(const Gemm& gemm, const Function& function) {
+/// The micro-kernel for a gemm, or nothing if it is to be computed in the type of its sums.
+inline std::optional<MicroKernel> micro_kernel_for(const Gemm& gemm, const Function& function) {
   const CpuArchitecture& cpu = cpu_of(function.target.value());
-  if (!function.switches.allow_vectorize || gemm.columns() < cpu.vector_bytes / 4) return nullptr;
+  if (!function.switches.allow_vectorize || gemm.columns() < cpu.vector_bytes / 4) return std::nullopt;
   for (const MicroKernel& row : micro_kernels) {
     const bool fits = gemm.depth() >= row.group && gemm.rows() % row.side == 0 &&
                       (!row.is_amx() || (gemm.rows() % amx_side == 0 && gemm.columns() % amx_side == 0));
-    if (fits && row.runs_on(cpu) && row.sum() == gemm.sum_type() && row.takes(gemm.a.buffer->type) &&
-        row.takes(gemm.b.buffer->type))
-      return &row;
+    if (!fits || !row.runs_on(cpu) || row.sum() != gemm.sum_type() || !row.takes(gemm.b.buffer->type)) continue;
+    if (const std::optional<MicroKernel> kernel = row.for_a_of(gemm.a.buffer->type)) return kernel;
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 class WordPacker {
  public:
   /// `operand` has been converted to the type of the sums. K runs down its columns if `k_is_row`.
-  WordPacker(const MicroKernel& kernel, Matrix operand, bool k_is_row, int lanes, bool flips)
-      : kernel_(kernel), matrix_(std::move(operand)), k_is_row_(k_is_row), lanes_(lanes), flips_(flips) {
+  WordPacker(const MicroKernel& kernel, Matrix operand, bool is_a, bool k_is_row, int lanes)
+      : kernel_(kernel),
+        type_(is_a ? kernel.a : kernel.operand),
+        matrix_(std::move(operand)),
+        k_is_row_(k_is_row),
+        lanes_(lanes),
+        flips_(is_a && kernel.flips_a) {
     const Expr& wide = matrix_.value;
-    matrix_.value = cast_to(kernel.operand, wide->op == Op::Cast ? wide->args[0] : wide);
+    matrix_.value = cast_to(type_, wide->op == Op::Cast ? wide->args[0] : wide);
     words_ = round_up(ceil_div(k_is_row ? matrix_.rows : matrix_.columns, kernel.group), lanes);
   }
 
@@ -39,8 +43,7 @@ class WordPacker {
   /// For AMX, which loads from memory, they may be left as elements.
   Matrix strip(Block& block, const Expr& first, int64_t count) const {
     if (kernel_.is_amx() && (matrix_.value->op != Op::Load || !matrix_.box())) {
-      const Buffer tile =
-          make_tile("a_strip", kernel_.operand, Scope::Shared, {count, (words_ | lanes_) * kernel_.group});
+      const Buffer tile = make_tile("a_strip", type_, Scope::Shared, {count, (words_ | lanes_) * kernel_.group});
       append(block, copied_rows(tile, first, count, depth()));
       return matrix_of(whole(tile), tile->type);
     }
@@ -149,7 +152,7 @@ class WordPacker {
   /// otherwise a copy, which deals with edges, conversions and computed operands.
   Block with_rows(const Expr& first, int64_t count, int64_t rows, int64_t columns,
                   FunctionRef<Block(const Matrix&, const Expr&)> read) const {
-    const Buffer tile = make_tile("padded", kernel_.operand, Scope::Shared, {rows, columns});
+    const Buffer tile = make_tile("padded", type_, Scope::Shared, {rows, columns});
     Block copied = copied_rows(tile, first, count, columns);
     append(copied, read(matrix_of(whole(tile), tile->type), 0));
     if (rows > count || columns > matrix_.columns || matrix_.value->op != Op::Load || !matrix_.box()) return copied;
@@ -198,6 +201,7 @@ class WordPacker {
   }
 
   const MicroKernel& kernel_;
+  DType type_;
   Matrix matrix_;
   bool k_is_row_;
   int lanes_;
@@ -235,6 +239,29 @@ inline Stmt panels_from_words(const MicroKernel& kernel, const PackedAhead& ahea
     return {make_loop("word", steps / pairs, LoopKind::Serial, [&](const Expr& word) {
       Block block;
       for (int vector = 0; vector < panels.vectors; ++vector) block.emplace_back(one_vector(panel, word, vector));
+      return block;
+    })};
+  });
+}
+
+/// The same for a product in the type of its sums.
+inline Stmt panels_from_words(const PackedAhead& ahead, const Panels& panels, const Product& product) {
+  const int lanes = panels.lanes;
+  return panels.each_live(product, [&](const Expr& panel) -> Block {
+    return {make_loop("word", product.depth() / ahead.group(), LoopKind::Serial, [&](const Expr& word) {
+      Block block;
+      for (int vector = 0; vector < panels.vectors; ++vector) {
+        const Expr column = panels.column(panel, vector);
+        Branch branch{is_inside(ahead.at(word, column))};
+        for (int64_t within = 0; within < ahead.group(); ++within) {
+          const Expr k = word * ahead.group() + within;
+          const Access target = panels.at(panel, k, vector * lanes);
+          const Expr elements = ahead.widened_at(branch.then, k, column, lanes, product.type());
+          branch.then.emplace_back(Store{target, elements});
+          branch.otherwise.emplace_back(Store{target, broadcast(number(product.type(), 0), lanes)});
+        }
+        block.emplace_back(std::move(branch));
+      }
       return block;
     })};
   });

@@ -69,6 +69,18 @@ class PackedAhead {
     return words;
   }
 
+  /// Element `k` of those columns, converted to `wide`.
+  Expr widened_at(Block& block, const Expr& k, const Expr& column, int lanes, DType wide) const {
+    const Expr words = vector_at(block, floor_div(k, group()), column, lanes);
+    if (group() == 1) return cast_to(wide, words);
+    const auto in_each_lane = [&](const Expr& value) { return broadcast(cast_to(DType::UInt32, value), lanes); };
+    const Expr lowest = binary(Op::ShiftRight, words, in_each_lane(floor_mod(k, group()) * bits_of(type())));
+    if (type() == DType::BFloat16 && wide == DType::Float)
+      return make_op(Op::BitCast, wide, {binary(Op::ShiftLeft, lowest, in_each_lane(16))});
+    const Expr bits = cast_to(integer_type(false, bytes_of(type())), lowest);
+    return cast_to(wide, is_float(type()) ? make_op(Op::BitCast, type(), {bits}) : cast_to(type(), bits));
+  }
+
   /// Holds where all `words` of all `columns` are inside the tensor.
   Expr is_inside(int64_t words, int64_t columns, int lanes) const {
     Expr inside = truth(true);

@@ -62,7 +62,8 @@ class RegisterTiles {
       append(block, with_packing());
     } else {
       const Expr inside =
-          reads_b_ahead() ? ahead_->is_inside(steps_, product_.columns(), panels_[0].lanes) : product_.b.is_inside();
+          reads_b_ahead() ? ahead_->is_inside(product_.depth() / ahead_->group(), product_.columns(), panels_[0].lanes)
+                          : product_.b.is_inside();
       append(block,
              is_literal(inside, 1) ? without_packing() : Block{Branch{inside, without_packing(), with_packing()}});
     }
@@ -95,9 +96,7 @@ class RegisterTiles {
 
   bool on_amx() const { return kernel_ != nullptr && kernel_->is_amx(); }
   int64_t low_strips() const { return (strips_ * height_ - product_.rows()) / unit_; }
-  WordPacker words_of_a() const {
-    return {*kernel_, product_.a, product_.transpose_a, panels_[0].lanes, kernel_->flips_a};
-  }
+  WordPacker words_of_a() const { return {*kernel_, product_.a, true, product_.transpose_a, panels_[0].lanes}; }
 
   /// Packing does not pay if B is read only a few times, or is small enough for the first-level cache as it is.
   bool reads_b_in_place() const {
@@ -108,7 +107,7 @@ class RegisterTiles {
 
   bool reads_b_ahead() const {
     if (!ahead_) return false;
-    if (kernel_ == nullptr) return ahead_->group() == 1 && ahead_->type() == product_.type();
+    if (kernel_ == nullptr) return ahead_->type() == product_.type() || strips_ <= 3;  // each strip converts it again
     return ahead_->type() == kernel_->operand && ahead_->group() == kernel_->group &&
            steps_ * kernel_->group == product_.depth();
   }
@@ -150,10 +149,11 @@ class RegisterTiles {
   }
 
   Block packing_of(const Panels& panels) const {
+    if (kernel_ == nullptr && ahead_) return {panels_from_words(*ahead_, panels, product_)};
     if (kernel_ == nullptr) return PanelPacker(product_, panels).result();
     if (ahead_ && ahead_->type() == kernel_->operand && ahead_->group() > 1)
       return {panels_from_words(*kernel_, *ahead_, panels, steps_, product_)};
-    return WordPacker(*kernel_, product_.b, !product_.transpose_b, panels.lanes, false)
+    return WordPacker(*kernel_, product_.b, false, !product_.transpose_b, panels.lanes)
         .panels_of_b(panels, steps_, product_);
   }
 
@@ -185,15 +185,17 @@ class RegisterTiles {
 
   /// Where a row of a panel's vector lies, if B has been packed, whether here or ahead.
   Access place_of_b(const Panels& panels, const Expr& panel, const Expr& k, int64_t vector) const {
-    return panels.packed ? panels.at(panel, k, vector * panels.lanes) : ahead_->at(k, panels.column(panel, vector));
+    if (panels.packed) return panels.at(panel, k, vector * panels.lanes);
+    return ahead_->at(kernel_ != nullptr ? k : floor_div(k, ahead_->group()), panels.column(panel, vector));
   }
 
   Expr vector_of_b(Block& block, const Panels& panels, const Expr& panel, const Expr& k, int vector) const {
     const Expr column = panels.column(panel, vector);
-    return add_let(block, "b",
-                   panels.packed     ? vector_load(place_of_b(panels, panel, k, vector), panels.lanes)
-                   : reads_b_ahead() ? ahead_->vector_at(block, k, column, panels.lanes)
-                                     : product_.b.vector_at(k, column, panels.lanes));
+    const Expr elements = panels.packed        ? vector_load(place_of_b(panels, panel, k, vector), panels.lanes)
+                          : !reads_b_ahead()   ? product_.b.vector_at(k, column, panels.lanes)
+                          : kernel_ != nullptr ? ahead_->vector_at(block, k, column, panels.lanes)
+                                               : ahead_->widened_at(block, k, column, panels.lanes, product_.type());
+    return add_let(block, "b", elements);
   }
 
   /// Strips differ in height by at most one unit, since a much lower one would wait on its loads. The low ones come

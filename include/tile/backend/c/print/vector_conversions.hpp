@@ -38,7 +38,15 @@ class VectorConversions {
     if (is_short && to == DType::Int32) return formatted("{}({})", extension(from), value);
     if (is_short || (bytes_of(to) < 4 && is_float(from.type)))
       return converted(converted(value, from, DType::Int32), from.of(DType::Int32), to);
-    if (bytes_of(to) == 1 && !helpers_.is_avx512() && from.type != DType::Int16) {
+    // GCC 12 would take the lanes out one by one.
+    if (bytes_of(to) < 4 && bytes_of(from.type) == 4 && helpers_.is_avx512() && helpers_.is_native(from) &&
+        helpers_.is_native(from.of(to))) {
+      const std::string type = helpers_.type_name(from.of(to));
+      const std::string body = VectorHelpers::instruction(bytes_of(to) == 1 ? "vpmovdb" : "vpmovdw", type, "x");
+      return formatted(
+          "{}({})", helpers_.helper_on(from, formatted("to_{}", name_of(to)), type, "$V x", body + "return y;"), value);
+    }
+    if (bytes_of(to) == 1 && from.type != DType::Int16) {
       return formatted("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
                        helpers_.type_name(from.of(DType::Int16)), helpers_.type_name(from.of(to)));
     }

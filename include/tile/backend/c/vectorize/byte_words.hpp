@@ -1,6 +1,8 @@
 // Words that are put together from neighbouring narrow elements, as bit views and byte dot products have them.
 #pragma once
 
+#include <bit>
+
 #include "tile/arith/analyzer.hpp"
 #include "tile/backend/c/reorderable.hpp"
 
@@ -42,6 +44,8 @@ inline int64_t largest_byte(const Expr& word) {
   const Exprs& args = word->args;
   if (word->op == Op::Cast && is_integer(args[0]->type) && bytes_of(args[0]->type) == 4) return largest_byte(args[0]);
   if (word->op == Op::BitAnd) return std::min(largest_byte(args[0]), largest_byte(args[1]));
+  if (word->op == Op::BitOr)
+    return as_integer(std::bit_ceil(to_bits(std::max(largest_byte(args[0]), largest_byte(args[1])) + 1))) - 1;
   if (!is_literal(word)) return UINT8_MAX;
   return as_integer((word->bits | word->bits >> 8U | word->bits >> 16U | word->bits >> 24U) & 0xffU);
 }
@@ -64,9 +68,27 @@ inline int64_t largest_dot(const Expr& value) {
 ///                                                   - dot4(0x08080808, word(x, 4i))
 class DotsOfFour {
  public:
-  /// `word` counts the new iterations, each of which is four of `counter`'s.
-  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word)
-      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)) {}
+  /// `word` counts the new iterations, each of which is four of `counter`'s. With a `half`, it also does the four that
+  /// are so much later.
+  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word, int64_t half)
+      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)), half_(half) {}
+
+  /// Half of the counter's `extent`, if the body chooses a value by which half it is in. Otherwise 0.
+  static int64_t half_that_chooses(const Block& body, const Variable& counter, const Expr& extent) {
+    if (!is_literal(extent) || integer_of(extent) % 8 != 0) return 0;
+    const int64_t half = integer_of(extent) / 2;
+    Analyzer analyzer;
+    analyzer.bind_range(counter, half);
+    bool chooses = false;
+    const auto visit = [&](const Expr& node) {
+      if (node->op != Op::Select) return;
+      const Expr first = analyzer.simplify(node->args[0]);
+      const Expr second = analyzer.simplify(substitute(node->args[0], {{counter, counter + half}}));
+      chooses = chooses || (is_literal(first) && is_literal(second) && first->bits != second->bits);
+    };
+    walk(body, [&](const Stmt& stmt) { for_own_exprs(stmt, [&](const Expr& value) { walk(value, visit); }); });
+    return chooses ? half : 0;
+  }
 
   /// Nothing unless such sums are all that the body does.
   Optional<Block> of(const Block& body) const {
@@ -84,7 +106,7 @@ class DotsOfFour {
         const auto* fold = stmt.as<Fold>();
         const bool sums = fold != nullptr && fold->op == Op::Add && fold->value->type == DType::Int32 &&
                           !uses(fold->target.indices[0], counter_) && !overlaps(written, buffers_read_by(fold->value));
-        const Expr dots = sums ? sum_of_four(fold->value) : Expr();
+        const Expr dots = sums ? sum_of_four(of_both_halves(fold->value)) : Expr();
         if (!dots.defined()) return std::nullopt;
         result.emplace_back(Fold{Op::Add, fold->target, dots}, stmt.location());
       }
@@ -94,6 +116,11 @@ class DotsOfFour {
 
  private:
   static Expr in_each_byte(Bits byte) { return literal(DType::UInt32, (byte & 0xffU) * 0x01010101U); }
+  Expr of_both_halves(const Expr& term) const {
+    if (half_ == 0) return term;
+    return binary(Op::Add, analyzer_.simplify(term),
+                  analyzer_.simplify(substitute(term, {{counter_, counter_ + half_}})));
+  }
   Expr in_iteration(const Expr& value, int64_t place) const {
     return analyzer_.simplify(substitute(value, {{counter_, word_ * 4 + place}}));
   }
@@ -178,12 +205,30 @@ class DotsOfFour {
     return binary(Op::BitOr, even, with(Op::BitAnd, with(Op::ShiftLeft, even, 4), 0x0f000f00));
   }
 
+  /// low_bytes of `bits >> place & mask`, where the iterations take neighbouring fields of one or two bits.
+  Expr spread_fields(const Expr& value) const {
+    if (value->op != Op::BitAnd || value->args[0]->op != Op::ShiftRight) return {};
+    const int64_t width = is_literal(value->args[1], 1) ? 1 : is_literal(value->args[1], 3) ? 2 : 0;
+    const Expr& shifted = value->args[0];
+    Expr place = shifted->args[1];
+    if (place->op == Op::Cast && place->args[0]->type == index_type) place = Expr(place->args[0]);
+    if (width == 0 || bytes_of(shifted->type) != 4 || !steps_by(shifted->args[0], 0) || !steps_by(place, width))
+      return {};
+    const auto with = [](Op op, const Expr& word, int64_t bits) {
+      return binary(op, word, literal(DType::UInt32, to_bits(bits)));
+    };
+    Expr word = with(Op::BitAnd, cast_to(DType::UInt32, in_iteration(shifted, 0)), (1 << (4 * width)) - 1);
+    for (const int64_t bytes : {2, 1}) word = binary(Op::BitOr, word, with(Op::ShiftLeft, word, bytes * (8 - width)));
+    return binary(Op::BitAnd, word, in_each_byte(value->args[1]->bits));
+  }
+
   /// The word of the lowest byte that `value` has in each of the four iterations. Undefined if bytes would mix.
   Expr low_bytes(const Expr& value) const {
     if (!is_integer(value->type)) return {};
     if (is_literal(value)) return in_each_byte(value->bits);
     if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
     const Exprs& args = value->args;
+    if (Expr fields = spread_fields(value); fields.defined()) return fields;
     if (Expr halves =
             value->op == Op::ShiftRight && within(args[0], 0, UINT8_MAX) ? by_halves(args[0], args[1]) : Expr();
         halves.defined())
@@ -231,6 +276,7 @@ class DotsOfFour {
   Analyzer& analyzer_;
   Variable counter_;
   Variable word_;
+  int64_t half_;
 };
 
 }  // namespace tile::detail::cpu

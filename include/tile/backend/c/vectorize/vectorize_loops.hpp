@@ -9,16 +9,22 @@
 
 namespace tile::detail::cpu {
 
+/// How many accesses do not go from one element to the next with `counter`, nor stay. Stores count twice.
+inline int64_t jumps_along(const Block& body, const Variable& counter) {
+  int64_t jumps = 0;
+  for_accesses(body, [&](const Access& access, Use use) {
+    const int64_t step = access.indices.empty() ? 0 : step_of(access.indices[0], counter).value_or(2);
+    if (step != 0 && step != 1) jumps += is_write(use) ? 2 : 1;
+  });
+  return jumps;
+}
+
 /// The axis along which the fewest accesses jump, and of those the last.
 inline size_t vector_axis_of(const ParallelFor& loop) {
   size_t best = loop.variables.size() - 1;
   int64_t fewest = INT64_MAX;
   for (size_t axis = loop.variables.size(); axis-- > 0;) {
-    int64_t jumps = 0;
-    for_accesses(loop.body, [&](const Access& access, Use use) {
-      const int64_t step = access.indices.empty() ? 0 : step_of(access.indices[0], loop.variables[axis]).value_or(2);
-      if (step != 0 && step != 1) jumps += is_write(use) ? 2 : 1;
-    });
+    const int64_t jumps = jumps_along(loop.body, loop.variables[axis]);
     if (is_literal(loop.extents[axis], 1) || jumps >= fewest) continue;
     best = axis;
     fewest = jumps;
@@ -80,11 +86,14 @@ class LoopVectorizer final : public ContextRewriter {
   void use_dots_of_four(ParallelFor& loop) {
     const Analyzer::Scope scope(analyzer());
     if (!analyzer().is_multiple(loop.extents.back(), 4)) return;
-    for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], loop.extents[i]);
+    const int64_t half = DotsOfFour::half_that_chooses(loop.body, loop.variables.back(), loop.extents.back());
+    Exprs extents = loop.extents;
+    if (half > 0) extents.back() = half;
+    for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], extents[i]);
     const Variable word = make_variable(loop.variables.back()->name);
-    const Expr words = floor_div(loop.extents.back(), 4);
+    const Expr words = floor_div(extents.back(), 4);
     analyzer().bind_range(word, words);
-    Optional<Block> dots = DotsOfFour(analyzer(), loop.variables.back(), word).of(loop.body);
+    Optional<Block> dots = DotsOfFour(analyzer(), loop.variables.back(), word, half).of(loop.body);
     if (!dots) return;
     loop.body = std::move(*dots);
     loop.variables.back() = word;
@@ -311,10 +320,15 @@ class LoopVectorizer final : public ContextRewriter {
       Expr group = analyzer().simplify(is_edge ? choose(less(step, begin), step, step + count) : step + begin);
       if (is_edge) group = add_let(code, "group", group);
       if (group->variable) analyzer().bind_range(group->variable, is_edge ? groups : whole);
-      const Expr iteration = lanes == 1 ? group : group * lanes + lane;
+      // Strided lanes can be loaded in vectors only if all exist, so a last group moves back over the one before.
+      const bool slides = is_edge && is_literal(edges, 1) && is_literal(extent) && integer_of(extent) > lanes &&
+                          !analyzer().is_multiple(extent, lanes) && jumps_along(loop.body(), counter) > 0;
+      const Expr iteration = lanes == 1 ? group : slides ? lane + (integer_of(extent) - lanes) : group * lanes + lane;
       const Block scalar =
           without_settled_tests(substitute(is_edge ? loop.body() : inside.body, {{counter, iteration}}));
-      const Expr counts = is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent) : truth(true);
+      const Expr counts = slides ? less_equal(lanes - integer_of(extent) % lanes, lane)
+                          : is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent)
+                                                                              : truth(true);
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
