@@ -233,6 +233,13 @@ struct KeepTile {
   void fields(Fields& f) { f.access("tile", tile, Use::Update); }
 };
 
+/// No value stays in a vector register across this. A C compiler would keep there the constants of the code around a
+/// register tile, and spill its sums instead.
+struct FreeRegisters {
+  static constexpr const char* keyword = "free_registers";
+  void fields(Fields& /*f*/) {}
+};
+
 /// The block runs once for each `part` below `parts`, a count of up to `most` that the launch chooses for its threads.
 /// It stands directly in the launch's body.
 struct BlockPart {
@@ -248,8 +255,9 @@ struct BlockPart {
   }
 };
 
-using CStatements = KindList<KeepTile, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
-                             VectorOf, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
+using CStatements =
+    KindList<KeepTile, FreeRegisters, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
+             VectorOf, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
 
 inline Expr vector_load(const Access& start, int lanes) {
   return Expr(ExprNode{

@@ -294,7 +294,7 @@ class RegisterTiles {
 
   Block one_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
     const int lanes = panels.lanes;
-    Block block;
+    Block block = unrolled_ > side_ ? Block{FreeRegisters{}} : Block();
     Branch start{product_.clears};
     Block finish;
     List<Access> sums;

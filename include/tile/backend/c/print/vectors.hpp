@@ -63,8 +63,8 @@ class VectorSpelling {
   bool print_statement(const Stmt& stmt) {
     const auto* store = stmt.as<Store>();
     if (store == nullptr || store->value->lanes == 1 || store->target.indices.empty()) {
-      using Printed = KindList<MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore,
-                               StreamStore>;
+      using Printed = KindList<FreeRegisters, MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad,
+                               RepeatedLoad, MaskedStore, StreamStore>;
       return Printed::dispatch(stmt, [&](const auto& own) { this->spell(own); });
     }
     const std::string target = vector_at(store->target, vector_of(store->value), "");
@@ -115,6 +115,14 @@ class VectorSpelling {
   std::string base_and_offset(const Access& access) {
     const std::string offset = p_.bare(access.indices[0]);
     return p_.base(access.buffer) + ", " + offset;
+  }
+
+  void spell(const FreeRegisters& /*all*/) {
+    if (!helpers_.cpu().is_x86()) return;
+    std::vector<std::string> names;
+    for (int64_t i = 0; i < helpers_.cpu().vector_registers; ++i) names.push_back(formatted("\"xmm{}\"", i));
+    const std::string body = formatted("__asm__ __volatile__(\"\" : : : {});", join(names, ", "));
+    p_.out.line(p_.out.helper("void", "tile_free_registers", "void", body) + "();");
   }
 
   void spell(const MultiplyAdd& step) {
