@@ -330,6 +330,13 @@ void require_shape(const Result& result, const Index& rows, const Index& columns
   if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where, reason);
 }
 
+/// For the kernels whose threads hold a whole row.
+inline void require_constant_row(const Index& length, SourceLocation where) {
+  if (tile::detail::recorder().uses_dynamic_extent(length.expr()))
+    tile::detail::fail(where,
+                       "this kernel keeps a row in registers, so its length cannot be a Dyn. Declare it as a Const");
+}
+
 /// The tensor that an operand reads or a result writes, or else an absent one.
 template <class X>
 tile::detail::RegionRef tensor_of(const X& x) {
@@ -2714,6 +2721,7 @@ class HeldRows {
 
 template <Matrix X, class Result>
 void for_held_rows(const X& x, const Result& y, const RowTiles& tiles, SourceLocation where, const auto& body) {
+  require_constant_row(columns_of(x), where);
   require_shape(y, rows_of(x), columns_of(x), where);
   tiles.for_each(
       rows_of(x), columns_of(x), [&](const Index& first) { body(HeldRows(x, first, tiles), first); }, stretch_of<X>);
@@ -2818,6 +2826,7 @@ template <Matrix X, TensorOfRank<1> Labels, TensorOfRank<1> Losses>
 void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, const RowTiles& tiles = {},
                    SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(logits);
+  detail::require_constant_row(width, where);
   require({extent_of<0>(labels) == detail::rows_of(logits) && extent_of<0>(losses) == extent_of<0>(labels), where},
           "each row must have a label and a loss");
   const auto of_rows = [&](const Index& first) {
@@ -2991,6 +3000,7 @@ void gemv(const X& x, const W& w, const Result& y, SourceLocation where = Source
   const auto weights = as_tuple(w);
   const auto terms = without_factors(x);
   require_product(terms, weights, y, where);
+  require_constant_row(columns_of(std::get<0>(weights)), where);
   const auto plan = lines_for(weights, where);
   const Index columns = rows_of(std::get<0>(weights));
   for (auto block : Kernel(ceildiv(columns, plan.lines), rows_of(terms), threads(plan.workers), dependent_launch)) {
@@ -3168,6 +3178,7 @@ void quantize_rows(const X& x, const Q& q, const Scales& scales, const Sums& sum
   const Index width = columns_of(terms);
   const Index groups = extent_of<1>(scales);
   const Index size = width / groups;
+  require_constant_row(width, where);
   require_shape(q, rows_of(terms), width, where);
   require({extent_of<0>(scales) == rows_of(terms) && size * groups == width, where},
           "the scales must have x's rows, and a number of groups that divides its columns");
@@ -3386,6 +3397,7 @@ template <Matrix Logits, TensorOfRank<1> Tokens, class Options = Sampling>
 void sample(const Logits& logits, const Tokens& tokens, const Options& options = {},
             SourceLocation where = SourceLocation::here()) {
   const Index count = detail::columns_of(logits);
+  detail::require_constant_row(count, where);
   const Index parts = min(ceildiv(count, 8192), 8);
   const Index warps = min(ceildiv(count, parts * 32 * 32 * 4) * 4, 32);  // with up to 32 elements in a thread
   require({extent_of<0>(tokens) == detail::rows_of(logits), where}, "each row of the logits must have a token");

@@ -3181,8 +3181,20 @@ struct Note {
   std::string text;
 };
 
-/// Fast code assumes 16-byte aligned tensors and the function's `assumptions`. General code runs every valid call.
-enum class Variant : uint8_t { Fast, General };
+/// What code assumes of a call. All but the last take tensors to start at multiples of 16 bytes, and extents to be
+/// small.
+enum class Variant : uint8_t {
+  Fast,             // so do all rows
+  AlignedOperands,  // so do the rows that pipelined loops read
+  WordOperands,     // those start at multiples of 4 bytes
+  AnyRows,
+  General,  // runs every valid call
+};
+
+inline const char* name_of(Variant variant) {
+  constexpr const char* names[]{"fast", "aligned-operands", "word-operands", "any-rows", "general"};
+  return names[static_cast<size_t>(variant)];
+}
 
 enum class Stage : uint8_t { Traced, Specialized, Legalized, Optimized };
 
@@ -3365,6 +3377,7 @@ class Recorder {
   virtual ExprRef scalar(DType type) = 0;
   virtual void finish_signature() = 0;
   virtual void require(ExprRef condition, const char* reason, SourceLocation where) = 0;
+  virtual bool uses_dynamic_extent(ExprRef value) = 0;
   virtual void allow_aliasing(RegionRef tensor) = 0;
   virtual void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) = 0;
   virtual void use_swizzle(ExprRef panel, bool columns, SourceLocation where) = 0;
@@ -4492,16 +4505,16 @@ inline PrimFunc find_kernel(const std::string& name) {
 #define TILE_DETAIL_UNIQUE(prefix, number) TILE_DETAIL_JOIN(prefix, number)
 
 /// Defines and registers the kernel object `name`, with internal linkage. The body follows.
-#define TILE_KERNEL(name, ...)                                                                                    \
-  namespace {                                                                                                     \
-  struct TileKernel_##name : ::tile::detail::KernelScope {                                                        \
-    static void body(__VA_ARGS__);                                                                                \
-  };                                                                                                              \
-  const ::tile::TypedPrimFunc<decltype(TileKernel_##name::body)> name(                                            \
-      ::tile::detail::registered(::tile::detail::kernel_of(::tile::detail::define_kernel(                         \
-          #name, &TileKernel_##name::body, {}, TILE_DETAIL_TEXT(__VA_ARGS__), ::tile::SourceLocation::here())))); \
-  }                                                                                                               \
-  void TileKernel_##name::body(__VA_ARGS__)
+#define TILE_KERNEL(name, ...)                                                                                         \
+  namespace {                                                                                                          \
+  struct TileKernel_##name : ::tile::detail::KernelScope {                                                             \
+    static void tile_body(__VA_ARGS__);                                                                                \
+  };                                                                                                                   \
+  const ::tile::TypedPrimFunc<decltype(TileKernel_##name::tile_body)> name(                                            \
+      ::tile::detail::registered(::tile::detail::kernel_of(::tile::detail::define_kernel(                              \
+          #name, &TileKernel_##name::tile_body, {}, TILE_DETAIL_TEXT(__VA_ARGS__), ::tile::SourceLocation::here())))); \
+  }                                                                                                                    \
+  void TileKernel_##name::tile_body(__VA_ARGS__)
 
 /// Registers a kernel made by prim_func.
 #define TILE_REGISTER(...)                                                          \
@@ -4896,7 +4909,6 @@ TILE_API CompletedCall complete_call(const Function& function, const Arguments& 
 struct Call {
   /// Per parameter its address or value, and then the dynamic extents and strides.
   CallValues values;
-  bool aligned = true;  // every tensor starts at a multiple of 16 bytes
   /// What a program has worked out from all but the addresses, and keeps for when the call is made again.
   const void* derived_for = nullptr;
   CallValues derived;
@@ -4923,12 +4935,17 @@ TILE_API Call bind_checked_call(const Function& function, const Arguments& argum
 /// The value of an expression over the scalar parameters and dynamic extents.
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value);
 
-/// Whether some valid call needs the general variant instead.
+/// Whether some valid call needs another variant instead.
 inline bool assumes_anything(const Function& lowered) {
   return lowered.aligned_tensors || !lowered.assumptions.empty();
 }
-/// Whether `call` keeps what `lowered` assumes.
-TILE_API bool can_run(const Function& lowered, const Call& call);
+/// The places of the tensors that must start at a multiple of 16 bytes: those that are not only moved by elements.
+TILE_API List<size_t> aligned_parameters(const Function& lowered);
+/// Whether `call` keeps what `lowered`, with those `aligned` parameters, assumes.
+TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, const Call& call);
+inline bool can_run(const Function& lowered, const Call& call) {
+  return can_run(lowered, aligned_parameters(lowered), call);
+}
 
 /// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);
@@ -11386,6 +11403,98 @@ inline bool may_read_earlier(const Block& block, const Buffer& tile) {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/analysis/row_alignment.hpp
+#if !defined(TILE_COMPILED)
+// What each variant assumes of rows whose pitch a call gives. One odd extent then slows only the tensors that have it.
+
+#include <algorithm>
+
+
+namespace tile::detail {
+
+/// Whether `block` only reads single elements of the tensor, as of a table of pages: one for the whole block, or one
+/// for a run of a loop's iterations. No vector or box is then read from it.
+inline bool only_looks_up(const Block& block, const Buffer& tensor, bool per_thread = false) {
+  bool only = true;
+  for (const Stmt& stmt : block) {
+    for_own_accesses(stmt, [&](const Access& access, Use use) {
+      if (access.buffer != tensor) return;
+      only = only && use == Use::Read && KindList<Let, Store, Branch, For>::holds(stmt) &&
+             (!per_thread || is_division(access.indices.back()->op));
+    });
+    const bool spreads = per_thread || KindList<ParallelFor, PerThread>::holds(stmt);
+    for_blocks(stmt, [&](const Block& inner) { only = only && only_looks_up(inner, tensor, spreads); });
+  }
+  return only;
+}
+
+struct DynamicPitch {
+  Expr elements;
+  int64_t element_bits;
+  bool of_operand;  // a pipelined loop reads the tensor
+};
+
+/// Of the tensors that could move in vectors or boxes.
+inline List<DynamicPitch> dynamic_pitches(const Function& function) {
+  BufferSet operands;
+  walk(function.body, [&](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    if (loop == nullptr || loop->kind != LoopKind::Pipelined) return;
+    for_accesses(loop->body, [&](const Access& access, Use use) {
+      if (use == Use::Read) operands.insert(access.buffer);
+    });
+  });
+  List<DynamicPitch> found;
+  for (const Parameter& parameter : function.parameters) {
+    const Buffer& tensor = parameter.tensor;
+    if (!tensor || tensor->shape.size() < 2) continue;
+    if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
+    if (tensor->type == DType::Int32 && only_looks_up(function.body, tensor)) continue;
+    for (const Expr& pitch : tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides) {
+      if (!is_literal(pitch)) found.push_back({pitch, bits_of(tensor->type), operands.contains(tensor)});
+    }
+  }
+  return found;
+}
+
+/// How many elements the variant takes the pitch to be a multiple of.
+inline int64_t assumed_multiple(Variant variant, const DynamicPitch& pitch) {
+  constexpr int64_t word_bytes = 4;  // the least that an asynchronous copy moves
+  int64_t bytes = 0;
+  if (variant == Variant::Fast || (variant == Variant::AlignedOperands && pitch.of_operand))
+    bytes = widest_access_bytes;
+  if (variant == Variant::WordOperands && pitch.of_operand) bytes = word_bytes;
+  return std::max<int64_t>(8 * bytes / pitch.element_bits, 1);
+}
+
+/// The variants of a specialised kernel, in the order in which a call tries them. Each assumes less than the one
+/// before.
+inline List<Variant> variants_to_try(const Function& specialized) {
+  const List<DynamicPitch> pitches = dynamic_pitches(specialized);
+  // Tensors may have the same pitch, and what is assumed for one then holds for all.
+  const auto multiples_in = [&](Variant variant) {
+    List<int64_t> multiples;
+    for (const DynamicPitch& pitch : pitches) {
+      int64_t& most = multiples.emplace_back(1);
+      for (const DynamicPitch& other : pitches) {
+        if (same(other.elements, pitch.elements)) most = std::max(most, assumed_multiple(variant, other));
+      }
+    }
+    return multiples;
+  };
+  List<Variant> variants{Variant::Fast};
+  for (const Variant next : {Variant::AlignedOperands, Variant::WordOperands, Variant::AnyRows}) {
+    const bool differs = multiples_in(next) != multiples_in(variants.back());
+    if (differs) variants.push_back(next);
+    if (!differs && variants.size() > 1) variants.back() = next;
+  }
+  variants.push_back(Variant::General);
+  return variants;
+}
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/analysis/swept_box.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // The box of a tensor that one access sweeps while a Parallel loop runs.
@@ -13135,6 +13244,13 @@ struct KeepTile {
   void fields(Fields& f) { f.access("tile", tile, Use::Update); }
 };
 
+/// No value stays in a vector register across this. A C compiler would keep there the constants of the code around a
+/// register tile, and spill its sums instead.
+struct FreeRegisters {
+  static constexpr const char* keyword = "free_registers";
+  void fields(Fields& /*f*/) {}
+};
+
 /// The block runs once for each `part` below `parts`, a count of up to `most` that the launch chooses for its threads.
 /// It stands directly in the launch's body.
 struct BlockPart {
@@ -13150,8 +13266,9 @@ struct BlockPart {
   }
 };
 
-using CStatements = KindList<KeepTile, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
-                             VectorOf, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
+using CStatements =
+    KindList<KeepTile, FreeRegisters, BlockPart, Fold, MultiplyAdd, PackWords, DotAdd, AmxMove, AmxMultiply, Prefetch,
+             VectorOf, Permute, AddPairs, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore, StreamStore>;
 
 inline Expr vector_load(const Access& start, int lanes) {
   return Expr(ExprNode{
@@ -13727,6 +13844,134 @@ inline Optional<Matrix> matrix_stored_by(const Stmt& stmt, const Buffer& tile, D
 }  // namespace tile::detail::cpu
 #endif
 
+// ---- tile/backend/c/gemm/live_rows.hpp
+#if !defined(TILE_COMPILED)
+// Which rows of a block's tiles can reach a tensor. Tiles that were sized for many rows often get few.
+
+
+namespace tile::detail::cpu {
+
+/// Whether it only computes and stores, and no value in a tile can make it fault.
+inline bool takes_any_values(const Block& body) {
+  bool harmless = true;
+  const Set<Variable> inner = variables_bound_in(body);
+  walk(body, [&](const Stmt& stmt) {
+    harmless = harmless && KindList<Let, Store, Branch, Fold, Atomic>::holds(stmt);
+    for_own_accesses(stmt, [&](const Access& access, Use) {
+      harmless = harmless && (access.buffer->scope == Scope::Global || !any_of(access.indices, [&](const Expr& index) {
+                                return index->reads_memory || uses_any(index, inner);
+                              }));
+      harmless = harmless && !access.buffer->addressed;
+    });
+    for_own_exprs(stmt, [&](const Expr& value) {
+      walk(value, [&](const Expr& node) {
+        harmless = harmless && (!is_division(node->op) || is_float(node->type) || is_literal(node->args[1]));
+      });
+    });
+  });
+  return harmless;
+}
+
+/// For each axis of its tensor that `access` walks with `counter`, the iterations after which it is beyond the end.
+inline Exprs reaches_of(const Access& access, const Variable& counter, const Set<Variable>& varying) {
+  Exprs reaches;
+  for (size_t side = 0; access.buffer->scope == Scope::Global && side < access.indices.size(); ++side) {
+    const Expr first = to_expr(to_linear(access.indices[side]).add(counter, -1));
+    if (!uses_any(first, varying) && !may_fault(first)) reaches.push_back(access.buffer->shape[side] - first);
+  }
+  return reaches;
+}
+
+/// A launch's last result ends after `count()` rows of the block. A loop is bounded if its further iterations along the
+/// first axis write only beyond the ends of tensors, or to such rows of bounded tiles. A tile is bounded if only
+/// bounded loops and products read it, each row in its own iteration. This finds the largest such sets.
+class LiveRows {
+ public:
+  LiveRows(const Launch& launch, Analyzer& analyzer) : varying_(variables_bound_in(launch.body)) {
+    walk(launch.body, [&](const Stmt& stmt) {
+      const auto* tile = stmt.as<Allocate>();
+      // What an unwritten element holds must at least be a value of its type.
+      if (tile != nullptr && !tile->buffer->shape.empty() && tile->buffer->type != DType::Bool &&
+          !tile->buffer->nibbles)
+        tiles_.insert(tile->buffer);
+      if (const auto* loop = stmt.as<ParallelFor>()) take_count_from(*loop, analyzer);
+    });
+    if (!count_.defined()) tiles_ = {};
+    for (size_t known = SIZE_MAX; std::exchange(known, tiles_.size()) != tiles_.size() && !tiles_.empty();) {
+      loops_ = {};
+      unbound_what_is_read(launch.body);
+    }
+    if (tiles_.empty()) loops_ = {};
+  }
+
+  const Expr& count() const { return count_; }
+  bool bounds(const Buffer& tile) const { return tiles_.contains(tile); }
+
+  /// With only the iterations that are needed. Loops whose vectors span rows keep whole ones.
+  ParallelFor shortened(ParallelFor loop) const {
+    constexpr int64_t widest_vector = 16;
+    if (!loops_.contains(loop.variables[0])) return loop;
+    const int64_t unit = loop.variables.size() == 1 || contains<Fold>(loop.body) ? widest_vector : 1;
+    loop.extents[0] = minimum(loop.extents[0], ceil_div(count_, unit) * unit);
+    return loop;
+  }
+
+ private:
+  void take_count_from(const ParallelFor& loop, Analyzer& analyzer) {
+    for_accesses(loop.body, [&](const Access& access, Use use) {
+      for (const Expr& reach : is_write(use) ? reaches_of(access, loop.variables[0], varying_) : Exprs())
+        count_ = analyzer.proves(less_equal(loop.extents[0], reach)) ? Expr() : reach;
+    });
+  }
+
+  static bool is_row_of(const Access& access, const Variable& counter) {
+    return !access.indices.empty() && access.indices[0]->variable == counter;
+  }
+
+  bool is_bounded(const ParallelFor& loop) const {
+    bool bounded = is_literal(loop.extents[0]) && takes_any_values(loop.body);
+    for_accesses(loop.body, [&](const Access& access, Use use) {
+      if (!is_write(use)) return;
+      const auto is_count = [&](const Expr& reach) { return same_element({reach}, {count_}); };
+      bounded = bounded && (bounds(access.buffer) ? is_row_of(access, loop.variables[0])
+                                                  : any_of(reaches_of(access, loop.variables[0], varying_), is_count));
+    });
+    return bounded;
+  }
+
+  void unbound_what_is_read(const Block& block) {
+    for (const Stmt& stmt : block) {
+      const auto* loop = stmt.as<ParallelFor>();
+      const auto* gemm = stmt.as<Gemm>();
+      if (loop != nullptr && is_bounded(*loop)) {
+        loops_.insert(loop->variables[0]);
+        for_accesses({stmt}, [&](const Access& access, Use /*use*/) {
+          if (!is_row_of(access, loop->variables[0])) tiles_.erase(access.buffer);
+        });
+      } else if (gemm != nullptr) {
+        if (!bounds(gemm->accumulator.buffer) || gemm->transpose_a || !is_whole(gemm->a)) tiles_.erase(gemm->a.buffer);
+        tiles_.erase(gemm->b.buffer);
+        for_own_exprs(stmt, [&](const Expr& value) {
+          for (const Buffer& read : buffers_read_by(value)) tiles_.erase(read);
+        });
+      } else {
+        for_own_accesses(stmt, [&](const Access& access, Use use) {
+          if (use != Use::Write) tiles_.erase(access.buffer);
+        });
+        for_blocks(stmt, [&](const Block& inner) { unbound_what_is_read(inner); });
+      }
+    }
+  }
+
+  Set<Variable> varying_;
+  Expr count_;
+  BufferSet tiles_;
+  Set<Variable> loops_;  // by their first counters
+};
+
+}  // namespace tile::detail::cpu
+#endif
+
 // ---- tile/backend/c/split_blocks.hpp
 #if !defined(TILE_COMPILED)
 // Splitting a block among threads, so that a small or uneven grid still uses every core.
@@ -14016,27 +14261,6 @@ class GemmContext {
     return reads;
   }
 
-  /// Whether no value in a tile can make it fault.
-  static bool takes_any_values(const Block& body) {
-    bool harmless = true;
-    const Set<Variable> inner = variables_bound_in(body);
-    walk(body, [&](const Stmt& stmt) {
-      harmless = harmless && (stmt.is<Let>() || stmt.is<Store>() || stmt.is<Branch>());
-      for_own_accesses(stmt, [&](const Access& access, Use) {
-        harmless =
-            harmless && (access.buffer->scope == Scope::Global || !any_of(access.indices, [&](const Expr& index) {
-                           return index->reads_memory || uses_any(index, inner);
-                         }));
-      });
-      for_own_exprs(stmt, [&](const Expr& value) {
-        walk(value, [&](const Expr& node) {
-          harmless = harmless && (!is_division(node->op) || is_float(node->type) || is_literal(node->args[1]));
-        });
-      });
-    });
-    return harmless;
-  }
-
   /// The accumulator's only reader may be one that the gemm cannot take over, as when it reads a second product too.
   /// The sums that it would write beyond the end of a tensor need still not be computed.
   void skip_dead_sums(const Place& place, Product& product) const {
@@ -14084,10 +14308,7 @@ class GemmContext {
     for_accesses(loop.body, [&](const Access& access, Use use) {
       if (!is_write(use) || access.buffer == sums) return;
       Expr reach = loop.extents[axis];
-      for (size_t side = 0; access.buffer->scope == Scope::Global && side < access.indices.size(); ++side) {
-        const Expr first = to_expr(to_linear(access.indices[side]).add(loop.variables[axis], -1));
-        if (!uses_any(first, varying) && !may_fault(first)) reach = minimum(reach, access.buffer->shape[side] - first);
-      }
+      for (const Expr& end : reaches_of(access, loop.variables[axis], varying)) reach = minimum(reach, end);
       live = maximum(live, reach);
     });
     return live;
@@ -14320,6 +14541,18 @@ class PackedAhead {
     return words;
   }
 
+  /// Element `k` of those columns, converted to `wide`.
+  Expr widened_at(Block& block, const Expr& k, const Expr& column, int lanes, DType wide) const {
+    const Expr words = vector_at(block, floor_div(k, group()), column, lanes);
+    if (group() == 1) return cast_to(wide, words);
+    const auto in_each_lane = [&](const Expr& value) { return broadcast(cast_to(DType::UInt32, value), lanes); };
+    const Expr lowest = binary(Op::ShiftRight, words, in_each_lane(floor_mod(k, group()) * bits_of(type())));
+    if (type() == DType::BFloat16 && wide == DType::Float)
+      return make_op(Op::BitCast, wide, {binary(Op::ShiftLeft, lowest, in_each_lane(16))});
+    const Expr bits = cast_to(integer_type(false, bytes_of(type())), lowest);
+    return cast_to(wide, is_float(type()) ? make_op(Op::BitCast, type(), {bits}) : cast_to(type(), bits));
+  }
+
   /// Holds where all `words` of all `columns` are inside the tensor.
   Expr is_inside(int64_t words, int64_t columns, int lanes) const {
     Expr inside = truth(true);
@@ -14392,23 +14625,26 @@ inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slot
 // other along K. They add the dot product of a word of A and a word of B to a 32-bit sum. So a gemm on them is a gemm
 // of words, whose packing and register tiles are those of floats.
 
+#include <optional>
+
 
 namespace tile::detail::cpu {
 
 struct MicroKernel {
   std::string_view name;  // in reports and scripts
-  DType operand;
-  int group;  // bytes in groups of 2 are widened as they are packed
+  DType operand;          // B's
+  int group;              // bytes in groups of 2 are widened as they are packed
   VectorUnit unit;
   CpuFeature needs;
   /// For AMX the mnemonic. Otherwise the assembly of sum += a . b, which may use the register t.
   const char* assembly;
-  /// The instruction multiplies unsigned bytes by signed ones. So A's top bits are flipped, which moves it by 128, and
+  /// The instruction takes bytes of the other sign than A has. So A's top bits are flipped, which moves it by 128, and
   /// what that adds to each column is taken away again.
   bool flips_a = false;
   CpuFeature unless = NoFeature;
   /// 2 if a vector is a square: two words each of two rows of A, the same of two columns of B, or their four sums.
   int side = 1;
+  DType a = operand;
 
   DType sum() const { return is_float(operand) ? DType::Float : DType::Int32; }
   bool is_amx() const { return needs == Amx; }
@@ -14418,6 +14654,16 @@ struct MicroKernel {
   /// bfloat16 holds every 8-bit float.
   bool takes(DType type) const {
     return type == operand || (is_float(operand) && is_float(type) && bytes_of(type) == 1);
+  }
+  /// The row for an A of this type. Bytes of the other sign are widened as they are, or need the flip or undo it.
+  std::optional<MicroKernel> for_a_of(DType type) const {
+    if (is_float(operand) ? takes(type) : type == a) return *this;
+    if (is_float(operand) || (type != DType::Int8 && type != DType::UInt8) || is_amx() || side == 2)
+      return std::nullopt;
+    MicroKernel row = *this;
+    row.a = type;
+    row.flips_a = group == 4 && !flips_a;
+    return row;
   }
 };
 
@@ -14432,6 +14678,8 @@ inline constexpr MicroKernel micro_kernels[] = {
     {"amx_bfloat16", DType::BFloat16, 2, VectorUnit::Avx512, Amx, "tdpbf16ps"},
     {"amx_int8", DType::Int8, 4, VectorUnit::Avx512, Amx, "tdpbssd"},
     {"amx_uint8", DType::UInt8, 4, VectorUnit::Avx512, Amx, "tdpbuud"},
+    {"amx_uint8_int8", DType::Int8, 4, VectorUnit::Avx512, Amx, "tdpbusd", false, NoFeature, 1, DType::UInt8},
+    {"amx_int8_uint8", DType::UInt8, 4, VectorUnit::Avx512, Amx, "tdpbsud", false, NoFeature, 1, DType::Int8},
     {"avx512bf16", DType::BFloat16, 2, VectorUnit::Avx512, Avx512Bf16, "vdpbf16ps %[b], %[a], %[sum]", false, Amx},
     {"avx512vnni_int8", DType::Int8, 4, VectorUnit::Avx512, Avx512Vnni, "vpdpbusd %[b], %[a], %[sum]", true},
     {"avx512vnni_uint8", DType::UInt8, 4, VectorUnit::Avx512, Avx512Vnni, "vpdpbusd %[a], %[b], %[sum]", true},
@@ -14445,6 +14693,8 @@ inline constexpr MicroKernel micro_kernels[] = {
      2},
     {"smmla", DType::Int8, 4, VectorUnit::Neon, ArmI8mm, "smmla %[sum].4s, %[a].16b, %[b].16b", false, NoFeature, 2},
     {"ummla", DType::UInt8, 4, VectorUnit::Neon, ArmI8mm, "ummla %[sum].4s, %[a].16b, %[b].16b", false, NoFeature, 2},
+    {"usmmla", DType::Int8, 4, VectorUnit::Neon, ArmI8mm, "usmmla %[sum].4s, %[a].16b, %[b].16b", false, NoFeature, 2,
+     DType::UInt8},
     {"neon_bfloat16", DType::BFloat16, 2, VectorUnit::Neon, ArmBf16, "bfdot %[sum].4s, %[a].8h, %[b].8h"},
     {"neon_int8", DType::Int8, 4, VectorUnit::Neon, ArmDot, "sdot %[sum].4s, %[a].16b, %[b].16b"},
     {"neon_uint8", DType::UInt8, 4, VectorUnit::Neon, ArmDot, "udot %[sum].4s, %[a].16b, %[b].16b"},
@@ -14472,27 +14722,31 @@ inline const MicroKernel& micro_kernel_named(const std::string& name, const CpuA
 
 namespace tile::detail::cpu {
 
-/// The micro-kernel for a gemm, or null if it is to be computed in the type of its sums.
-inline const MicroKernel* micro_kernel_for(const Gemm& gemm, const Function& function) {
+/// The micro-kernel for a gemm, or nothing if it is to be computed in the type of its sums.
+inline std::optional<MicroKernel> micro_kernel_for(const Gemm& gemm, const Function& function) {
   const CpuArchitecture& cpu = cpu_of(function.target.value());
-  if (!function.switches.allow_vectorize || gemm.columns() < cpu.vector_bytes / 4) return nullptr;
+  if (!function.switches.allow_vectorize || gemm.columns() < cpu.vector_bytes / 4) return std::nullopt;
   for (const MicroKernel& row : micro_kernels) {
     const bool fits = gemm.depth() >= row.group && gemm.rows() % row.side == 0 &&
                       (!row.is_amx() || (gemm.rows() % amx_side == 0 && gemm.columns() % amx_side == 0));
-    if (fits && row.runs_on(cpu) && row.sum() == gemm.sum_type() && row.takes(gemm.a.buffer->type) &&
-        row.takes(gemm.b.buffer->type))
-      return &row;
+    if (!fits || !row.runs_on(cpu) || row.sum() != gemm.sum_type() || !row.takes(gemm.b.buffer->type)) continue;
+    if (const std::optional<MicroKernel> kernel = row.for_a_of(gemm.a.buffer->type)) return kernel;
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 class WordPacker {
  public:
   /// `operand` has been converted to the type of the sums. K runs down its columns if `k_is_row`.
-  WordPacker(const MicroKernel& kernel, Matrix operand, bool k_is_row, int lanes, bool flips)
-      : kernel_(kernel), matrix_(std::move(operand)), k_is_row_(k_is_row), lanes_(lanes), flips_(flips) {
+  WordPacker(const MicroKernel& kernel, Matrix operand, bool is_a, bool k_is_row, int lanes)
+      : kernel_(kernel),
+        type_(is_a ? kernel.a : kernel.operand),
+        matrix_(std::move(operand)),
+        k_is_row_(k_is_row),
+        lanes_(lanes),
+        flips_(is_a && kernel.flips_a) {
     const Expr& wide = matrix_.value;
-    matrix_.value = cast_to(kernel.operand, wide->op == Op::Cast ? wide->args[0] : wide);
+    matrix_.value = cast_to(type_, wide->op == Op::Cast ? wide->args[0] : wide);
     words_ = round_up(ceil_div(k_is_row ? matrix_.rows : matrix_.columns, kernel.group), lanes);
   }
 
@@ -14500,8 +14754,7 @@ class WordPacker {
   /// For AMX, which loads from memory, they may be left as elements.
   Matrix strip(Block& block, const Expr& first, int64_t count) const {
     if (kernel_.is_amx() && (matrix_.value->op != Op::Load || !matrix_.box())) {
-      const Buffer tile =
-          make_tile("a_strip", kernel_.operand, Scope::Shared, {count, (words_ | lanes_) * kernel_.group});
+      const Buffer tile = make_tile("a_strip", type_, Scope::Shared, {count, (words_ | lanes_) * kernel_.group});
       append(block, copied_rows(tile, first, count, depth()));
       return matrix_of(whole(tile), tile->type);
     }
@@ -14610,7 +14863,7 @@ class WordPacker {
   /// otherwise a copy, which deals with edges, conversions and computed operands.
   Block with_rows(const Expr& first, int64_t count, int64_t rows, int64_t columns,
                   FunctionRef<Block(const Matrix&, const Expr&)> read) const {
-    const Buffer tile = make_tile("padded", kernel_.operand, Scope::Shared, {rows, columns});
+    const Buffer tile = make_tile("padded", type_, Scope::Shared, {rows, columns});
     Block copied = copied_rows(tile, first, count, columns);
     append(copied, read(matrix_of(whole(tile), tile->type), 0));
     if (rows > count || columns > matrix_.columns || matrix_.value->op != Op::Load || !matrix_.box()) return copied;
@@ -14659,6 +14912,7 @@ class WordPacker {
   }
 
   const MicroKernel& kernel_;
+  DType type_;
   Matrix matrix_;
   bool k_is_row_;
   int lanes_;
@@ -14701,6 +14955,29 @@ inline Stmt panels_from_words(const MicroKernel& kernel, const PackedAhead& ahea
   });
 }
 
+/// The same for a product in the type of its sums.
+inline Stmt panels_from_words(const PackedAhead& ahead, const Panels& panels, const Product& product) {
+  const int lanes = panels.lanes;
+  return panels.each_live(product, [&](const Expr& panel) -> Block {
+    return {make_loop("word", product.depth() / ahead.group(), LoopKind::Serial, [&](const Expr& word) {
+      Block block;
+      for (int vector = 0; vector < panels.vectors; ++vector) {
+        const Expr column = panels.column(panel, vector);
+        Branch branch{is_inside(ahead.at(word, column))};
+        for (int64_t within = 0; within < ahead.group(); ++within) {
+          const Expr k = word * ahead.group() + within;
+          const Access target = panels.at(panel, k, vector * lanes);
+          const Expr elements = ahead.widened_at(branch.then, k, column, lanes, product.type());
+          branch.then.emplace_back(Store{target, elements});
+          branch.otherwise.emplace_back(Store{target, broadcast(number(product.type(), 0), lanes)});
+        }
+        block.emplace_back(std::move(branch));
+      }
+      return block;
+    })};
+  });
+}
+
 /// Two vectors of four words as the two squares that they make up: of the first two lanes of both, and of the last two.
 /// With `by_lane`, a square holds the two words of one lane and then those of the other.
 inline Exprs as_squares(Block& block, const Expr& upper, const Expr& lower, bool by_lane) {
@@ -14736,6 +15013,7 @@ inline Stmt panels_as_squares(const Panels& panels, int64_t steps, const Product
 // A product of up to 16 rows on AMX, with its operands swapped: B's lines are then loaded from their tensor as they
 // lie, and only the few of A are packed.
 
+#include <algorithm>
 #include <numeric>
 
 
@@ -14773,7 +15051,7 @@ class AmxFewRows {
     whole.first_column = 0;
     whole.live_columns = amx_side;
     Block block{Allocate{of_a.packed}, Allocate{sums}};
-    append(block, WordPacker(kernel_, product_.a, false, amx_side, false).panels_of_b(of_a, steps, whole));
+    append(block, WordPacker(kernel_, product_.a, true, false, amx_side).panels_of_b(of_a, steps, whole));
     block.push_back(make_loop("panel", product_.columns() / lines_, LoopKind::Serial, [&](const Expr& panel) {
       Block body;
       for (int64_t i = 0; i < lines_ / amx_side; ++i) body.emplace_back(AmxMove{i});
@@ -14797,6 +15075,13 @@ class AmxFewRows {
         pitch_(std::move(pitch)),
         lines_(product.columns() % (2 * amx_side) == 0 ? 2 * amx_side : amx_side) {}
 
+  /// Of the row that takes B's type first.
+  std::string swapped_name() const {
+    return std::string(std::ranges::find_if(micro_kernels, [&](const MicroKernel& row) {
+                         return row.is_amx() && row.a == kernel_.operand && row.operand == kernel_.a;
+                       })->name);
+  }
+
   Block step(const Panels& of_a, const Expr& panel, const Expr& chunk) const {
     constexpr int64_t first_of_b = 4;
     constexpr int64_t register_of_a = 6;
@@ -14805,7 +15090,7 @@ class AmxFewRows {
     for (int64_t i = 0; i < lines_ / amx_side; ++i) {
       block.emplace_back(
           AmxMove{first_of_b + i, product_.b.moved(box_, panel * lines_ + i * amx_side, k), pitch_, false, true});
-      block.emplace_back(AmxMultiply{std::string(kernel_.name), i, first_of_b + i, register_of_a});
+      block.emplace_back(AmxMultiply{swapped_name(), i, first_of_b + i, register_of_a});
     }
     append(block, prefetch_next(panel, chunk));
     return block;
@@ -15109,11 +15394,11 @@ inline std::pair<int64_t, int64_t> depth_to_aim_for(const Gemm& gemm, const Func
   constexpr int64_t narrowest = 32;      // thinner products are bound by memory, and mostly prefer their own shape
   const CpuArchitecture& cpu = cpu_of(function.target.value());
   if (has_few_lines(gemm)) return {longest_dot, 1};
-  const MicroKernel* kernel = micro_kernel_for(gemm, function);
-  const bool packs_long_lines = kernel != nullptr && runs_along_k(gemm);
+  const std::optional<MicroKernel> kernel = micro_kernel_for(gemm, function);
+  const bool packs_long_lines = kernel && runs_along_k(gemm);
   if (std::min(gemm.rows(), gemm.columns()) < narrowest && !packs_long_lines) return {0, 1};
   const int64_t steps = std::min(most_steps, cpu.packed_bytes / (gemm.columns() * bytes_of(gemm.sum_type())));
-  if (kernel == nullptr) return {steps, 1};
+  if (!kernel) return {steps, 1};
   return {steps * kernel->group, cpu.vector_bytes / 4 * kernel->group};
 }
 
@@ -15393,7 +15678,8 @@ class RegisterTiles {
       append(block, with_packing());
     } else {
       const Expr inside =
-          reads_b_ahead() ? ahead_->is_inside(steps_, product_.columns(), panels_[0].lanes) : product_.b.is_inside();
+          reads_b_ahead() ? ahead_->is_inside(product_.depth() / ahead_->group(), product_.columns(), panels_[0].lanes)
+                          : product_.b.is_inside();
       append(block,
              is_literal(inside, 1) ? without_packing() : Block{Branch{inside, without_packing(), with_packing()}});
     }
@@ -15426,9 +15712,7 @@ class RegisterTiles {
 
   bool on_amx() const { return kernel_ != nullptr && kernel_->is_amx(); }
   int64_t low_strips() const { return (strips_ * height_ - product_.rows()) / unit_; }
-  WordPacker words_of_a() const {
-    return {*kernel_, product_.a, product_.transpose_a, panels_[0].lanes, kernel_->flips_a};
-  }
+  WordPacker words_of_a() const { return {*kernel_, product_.a, true, product_.transpose_a, panels_[0].lanes}; }
 
   /// Packing does not pay if B is read only a few times, or is small enough for the first-level cache as it is.
   bool reads_b_in_place() const {
@@ -15439,7 +15723,7 @@ class RegisterTiles {
 
   bool reads_b_ahead() const {
     if (!ahead_) return false;
-    if (kernel_ == nullptr) return ahead_->group() == 1 && ahead_->type() == product_.type();
+    if (kernel_ == nullptr) return ahead_->type() == product_.type() || strips_ <= 3;  // each strip converts it again
     return ahead_->type() == kernel_->operand && ahead_->group() == kernel_->group &&
            steps_ * kernel_->group == product_.depth();
   }
@@ -15481,10 +15765,11 @@ class RegisterTiles {
   }
 
   Block packing_of(const Panels& panels) const {
+    if (kernel_ == nullptr && ahead_) return {panels_from_words(*ahead_, panels, product_)};
     if (kernel_ == nullptr) return PanelPacker(product_, panels).result();
     if (ahead_ && ahead_->type() == kernel_->operand && ahead_->group() > 1)
       return {panels_from_words(*kernel_, *ahead_, panels, steps_, product_)};
-    return WordPacker(*kernel_, product_.b, !product_.transpose_b, panels.lanes, false)
+    return WordPacker(*kernel_, product_.b, false, !product_.transpose_b, panels.lanes)
         .panels_of_b(panels, steps_, product_);
   }
 
@@ -15516,15 +15801,17 @@ class RegisterTiles {
 
   /// Where a row of a panel's vector lies, if B has been packed, whether here or ahead.
   Access place_of_b(const Panels& panels, const Expr& panel, const Expr& k, int64_t vector) const {
-    return panels.packed ? panels.at(panel, k, vector * panels.lanes) : ahead_->at(k, panels.column(panel, vector));
+    if (panels.packed) return panels.at(panel, k, vector * panels.lanes);
+    return ahead_->at(kernel_ != nullptr ? k : floor_div(k, ahead_->group()), panels.column(panel, vector));
   }
 
   Expr vector_of_b(Block& block, const Panels& panels, const Expr& panel, const Expr& k, int vector) const {
     const Expr column = panels.column(panel, vector);
-    return add_let(block, "b",
-                   panels.packed     ? vector_load(place_of_b(panels, panel, k, vector), panels.lanes)
-                   : reads_b_ahead() ? ahead_->vector_at(block, k, column, panels.lanes)
-                                     : product_.b.vector_at(k, column, panels.lanes));
+    const Expr elements = panels.packed        ? vector_load(place_of_b(panels, panel, k, vector), panels.lanes)
+                          : !reads_b_ahead()   ? product_.b.vector_at(k, column, panels.lanes)
+                          : kernel_ != nullptr ? ahead_->vector_at(block, k, column, panels.lanes)
+                                               : ahead_->widened_at(block, k, column, panels.lanes, product_.type());
+    return add_let(block, "b", elements);
   }
 
   /// Strips differ in height by at most one unit, since a much lower one would wait on its loads. The low ones come
@@ -15623,7 +15910,7 @@ class RegisterTiles {
 
   Block one_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
     const int lanes = panels.lanes;
-    Block block;
+    Block block = unrolled_ > side_ ? Block{FreeRegisters{}} : Block();
     Branch start{product_.clears};
     Block finish;
     List<Access> sums;
@@ -15877,9 +16164,12 @@ class GemmLowering {
 
   Launch result() {
     enter(analyzer_, launch_, 0);
+    live_.emplace(launch_, analyzer_);
     Launch lowered = launch_;
     lowered.body = window_ != nullptr ? located(window_->declarations, launch_.body.back().location()) : Block();
-    append(lowered.body, lower(launch_.body, nullptr));
+    append(lowered.body, rewrite(lower(launch_.body, nullptr), [&](const Stmt& stmt) {
+             return stmt.is<ParallelFor>() ? Block{live_->shortened(*stmt.as<ParallelFor>())} : Block{stmt};
+           }));
     // Blocks that have the same B follow each other, but only so many that their rows of A stay in the last cache.
     constexpr int64_t longest_run = 16;
     if (sharing_axis_ && launch_.blocks.size() > 1) {
@@ -15920,17 +16210,21 @@ class GemmLowering {
     return result;
   }
 
-  Block code_for(const Product& product, const Stmt& gemm) {
+  Block code_for(Product product, const Stmt& gemm) {
+    if (live_->bounds(product.accumulator))
+      product.live_rows = analyzer_.simplify(minimum(product.live_rows, maximum(live_->count(), 0)));
     const CpuArchitecture& cpu = cpu_of(function_.target.value());
     const auto lanes =
         static_cast<int>(function_.switches.allow_vectorize ? cpu.vector_bytes / bytes_of(product.type()) : 1);
     parts_do_less_ = parts_do_less_ && !is_literal(product.first_column);
-    const Optional<PackedAhead> ahead = PackedAhead::of(product, lanes, analyzer_);
+    const Optional<PackedAhead> ahead =
+        PackedAhead::of(product, panels_for(product.columns(), lanes, 1)[0].lanes, analyzer_);
     if (!ahead && has_few_lines(*gemm.as<Gemm>()) && product.depth() >= 2 * lanes) {
       notes_.push_back({gemm.location(), "gemm: dot products, without packing"});
       return dot_products(product);
     }
-    const MicroKernel* kernel = micro_kernel_for(*gemm.as<Gemm>(), function_);
+    const std::optional<MicroKernel> row = micro_kernel_for(*gemm.as<Gemm>(), function_);
+    const MicroKernel* kernel = row ? &*row : nullptr;
     RegisterTiles tiles(product, cpu, lanes, kernel, ahead);
     const std::optional<size_t> axis = axis_that_shares_b(product, launch_);
     if (axis && sharing_axis_.value_or(*axis) == axis && tiles.share_b(launch_, launch_.grid[*axis]))
@@ -15941,9 +16235,14 @@ class GemmLowering {
       code = Block{Branch{few->applies(), with_epilogue(few->code(), product), code}};
     // Tiles that were sized for many rows may get one or two, as when a model decodes a token.
     constexpr int64_t streamed_rows = 2;
-    if (ahead || !runs_along_k(*gemm.as<Gemm>()) || is_literal(product.live_rows) || product.depth() < 16 * lanes)
-      return code;
-    return {Branch{less_equal(product.live_rows, streamed_rows), dot_products(product), code}};
+    const bool streams = ahead ? kernel == nullptr : runs_along_k(*gemm.as<Gemm>()) && product.depth() >= 8 * lanes;
+    if (!streams || is_literal(product.live_rows) || product.rows() <= streamed_rows) return code;
+    notes_.back().text += formatted("; up to {} rows inside the result take {}", streamed_rows,
+                                    ahead ? "a tile of their own" : "dot products");
+    Product few = product;
+    (few.transpose_a ? few.a.columns : few.a.rows) = streamed_rows;
+    return {Branch{less_equal(product.live_rows, streamed_rows),
+                   ahead ? RegisterTiles(few, cpu, lanes, nullptr, ahead).result() : dot_products(product), code}};
   }
 
   const Launch& launch_;
@@ -15951,6 +16250,7 @@ class GemmLowering {
   const Window* window_;
   GemmContext context_;
   Analyzer analyzer_;
+  Optional<LiveRows> live_;
   List<Note> notes_;
   std::optional<size_t> sharing_axis_;
   bool parts_do_less_ = true;
@@ -17185,7 +17485,15 @@ class VectorConversions {
     if (is_short && to == DType::Int32) return formatted("{}({})", extension(from), value);
     if (is_short || (bytes_of(to) < 4 && is_float(from.type)))
       return converted(converted(value, from, DType::Int32), from.of(DType::Int32), to);
-    if (bytes_of(to) == 1 && !helpers_.is_avx512() && from.type != DType::Int16) {
+    // GCC 12 would take the lanes out one by one.
+    if (bytes_of(to) < 4 && bytes_of(from.type) == 4 && helpers_.is_avx512() && helpers_.is_native(from) &&
+        helpers_.is_native(from.of(to))) {
+      const std::string type = helpers_.type_name(from.of(to));
+      const std::string body = VectorHelpers::instruction(bytes_of(to) == 1 ? "vpmovdb" : "vpmovdw", type, "x");
+      return formatted(
+          "{}({})", helpers_.helper_on(from, formatted("to_{}", name_of(to)), type, "$V x", body + "return y;"), value);
+    }
+    if (bytes_of(to) == 1 && from.type != DType::Int16) {
       return formatted("__builtin_convertvector(__builtin_convertvector({}, {}), {})", value,
                        helpers_.type_name(from.of(DType::Int16)), helpers_.type_name(from.of(to)));
     }
@@ -17511,6 +17819,8 @@ class MatrixUnitSpelling {
 #if !defined(TILE_COMPILED)
 // Words that are put together from neighbouring narrow elements, as bit views and byte dot products have them.
 
+#include <bit>
+
 
 namespace tile::detail::cpu {
 
@@ -17550,6 +17860,8 @@ inline int64_t largest_byte(const Expr& word) {
   const Exprs& args = word->args;
   if (word->op == Op::Cast && is_integer(args[0]->type) && bytes_of(args[0]->type) == 4) return largest_byte(args[0]);
   if (word->op == Op::BitAnd) return std::min(largest_byte(args[0]), largest_byte(args[1]));
+  if (word->op == Op::BitOr)
+    return as_integer(std::bit_ceil(to_bits(std::max(largest_byte(args[0]), largest_byte(args[1])) + 1))) - 1;
   if (!is_literal(word)) return UINT8_MAX;
   return as_integer((word->bits | word->bits >> 8U | word->bits >> 16U | word->bits >> 24U) & 0xffU);
 }
@@ -17572,9 +17884,27 @@ inline int64_t largest_dot(const Expr& value) {
 ///                                                   - dot4(0x08080808, word(x, 4i))
 class DotsOfFour {
  public:
-  /// `word` counts the new iterations, each of which is four of `counter`'s.
-  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word)
-      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)) {}
+  /// `word` counts the new iterations, each of which is four of `counter`'s. With a `half`, it also does the four that
+  /// are so much later.
+  DotsOfFour(Analyzer& analyzer, Variable counter, Variable word, int64_t half)
+      : analyzer_(analyzer), counter_(std::move(counter)), word_(std::move(word)), half_(half) {}
+
+  /// Half of the counter's `extent`, if the body chooses a value by which half it is in. Otherwise 0.
+  static int64_t half_that_chooses(const Block& body, const Variable& counter, const Expr& extent) {
+    if (!is_literal(extent) || integer_of(extent) % 8 != 0) return 0;
+    const int64_t half = integer_of(extent) / 2;
+    Analyzer analyzer;
+    analyzer.bind_range(counter, half);
+    bool chooses = false;
+    const auto visit = [&](const Expr& node) {
+      if (node->op != Op::Select) return;
+      const Expr first = analyzer.simplify(node->args[0]);
+      const Expr second = analyzer.simplify(substitute(node->args[0], {{counter, counter + half}}));
+      chooses = chooses || (is_literal(first) && is_literal(second) && first->bits != second->bits);
+    };
+    walk(body, [&](const Stmt& stmt) { for_own_exprs(stmt, [&](const Expr& value) { walk(value, visit); }); });
+    return chooses ? half : 0;
+  }
 
   /// Nothing unless such sums are all that the body does.
   Optional<Block> of(const Block& body) const {
@@ -17592,7 +17922,7 @@ class DotsOfFour {
         const auto* fold = stmt.as<Fold>();
         const bool sums = fold != nullptr && fold->op == Op::Add && fold->value->type == DType::Int32 &&
                           !uses(fold->target.indices[0], counter_) && !overlaps(written, buffers_read_by(fold->value));
-        const Expr dots = sums ? sum_of_four(fold->value) : Expr();
+        const Expr dots = sums ? sum_of_four(of_both_halves(fold->value)) : Expr();
         if (!dots.defined()) return std::nullopt;
         result.emplace_back(Fold{Op::Add, fold->target, dots}, stmt.location());
       }
@@ -17602,6 +17932,11 @@ class DotsOfFour {
 
  private:
   static Expr in_each_byte(Bits byte) { return literal(DType::UInt32, (byte & 0xffU) * 0x01010101U); }
+  Expr of_both_halves(const Expr& term) const {
+    if (half_ == 0) return term;
+    return binary(Op::Add, analyzer_.simplify(term),
+                  analyzer_.simplify(substitute(term, {{counter_, counter_ + half_}})));
+  }
   Expr in_iteration(const Expr& value, int64_t place) const {
     return analyzer_.simplify(substitute(value, {{counter_, word_ * 4 + place}}));
   }
@@ -17686,12 +18021,30 @@ class DotsOfFour {
     return binary(Op::BitOr, even, with(Op::BitAnd, with(Op::ShiftLeft, even, 4), 0x0f000f00));
   }
 
+  /// low_bytes of `bits >> place & mask`, where the iterations take neighbouring fields of one or two bits.
+  Expr spread_fields(const Expr& value) const {
+    if (value->op != Op::BitAnd || value->args[0]->op != Op::ShiftRight) return {};
+    const int64_t width = is_literal(value->args[1], 1) ? 1 : is_literal(value->args[1], 3) ? 2 : 0;
+    const Expr& shifted = value->args[0];
+    Expr place = shifted->args[1];
+    if (place->op == Op::Cast && place->args[0]->type == index_type) place = Expr(place->args[0]);
+    if (width == 0 || bytes_of(shifted->type) != 4 || !steps_by(shifted->args[0], 0) || !steps_by(place, width))
+      return {};
+    const auto with = [](Op op, const Expr& word, int64_t bits) {
+      return binary(op, word, literal(DType::UInt32, to_bits(bits)));
+    };
+    Expr word = with(Op::BitAnd, cast_to(DType::UInt32, in_iteration(shifted, 0)), (1 << (4 * width)) - 1);
+    for (const int64_t bytes : {2, 1}) word = binary(Op::BitOr, word, with(Op::ShiftLeft, word, bytes * (8 - width)));
+    return binary(Op::BitAnd, word, in_each_byte(value->args[1]->bits));
+  }
+
   /// The word of the lowest byte that `value` has in each of the four iterations. Undefined if bytes would mix.
   Expr low_bytes(const Expr& value) const {
     if (!is_integer(value->type)) return {};
     if (is_literal(value)) return in_each_byte(value->bits);
     if (bytes_of(value->type) == 1 && (value->op == Op::Load || value->op == Op::Select)) return joined(value);
     const Exprs& args = value->args;
+    if (Expr fields = spread_fields(value); fields.defined()) return fields;
     if (Expr halves =
             value->op == Op::ShiftRight && within(args[0], 0, UINT8_MAX) ? by_halves(args[0], args[1]) : Expr();
         halves.defined())
@@ -17739,6 +18092,7 @@ class DotsOfFour {
   Analyzer& analyzer_;
   Variable counter_;
   Variable word_;
+  int64_t half_;
 };
 
 }  // namespace tile::detail::cpu
@@ -17806,8 +18160,8 @@ class VectorSpelling {
   bool print_statement(const Stmt& stmt) {
     const auto* store = stmt.as<Store>();
     if (store == nullptr || store->value->lanes == 1 || store->target.indices.empty()) {
-      using Printed = KindList<MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad, RepeatedLoad, MaskedStore,
-                               StreamStore>;
+      using Printed = KindList<FreeRegisters, MultiplyAdd, Prefetch, VectorOf, Permute, AnyLane, MaskedLoad,
+                               RepeatedLoad, MaskedStore, StreamStore>;
       return Printed::dispatch(stmt, [&](const auto& own) { this->spell(own); });
     }
     const std::string target = vector_at(store->target, vector_of(store->value), "");
@@ -17858,6 +18212,14 @@ class VectorSpelling {
   std::string base_and_offset(const Access& access) {
     const std::string offset = p_.bare(access.indices[0]);
     return p_.base(access.buffer) + ", " + offset;
+  }
+
+  void spell(const FreeRegisters& /*all*/) {
+    if (!helpers_.cpu().is_x86()) return;
+    std::vector<std::string> names;
+    for (int64_t i = 0; i < helpers_.cpu().vector_registers; ++i) names.push_back(formatted("\"xmm{}\"", i));
+    const std::string body = formatted("__asm__ __volatile__(\"\" : : : {});", join(names, ", "));
+    p_.out.line(p_.out.helper("void", "tile_free_registers", "void", body) + "();");
   }
 
   void spell(const MultiplyAdd& step) {
@@ -19917,16 +20279,22 @@ class StatementWidener final : public ValueWidener {
 
 namespace tile::detail::cpu {
 
+/// How many accesses do not go from one element to the next with `counter`, nor stay. Stores count twice.
+inline int64_t jumps_along(const Block& body, const Variable& counter) {
+  int64_t jumps = 0;
+  for_accesses(body, [&](const Access& access, Use use) {
+    const int64_t step = access.indices.empty() ? 0 : step_of(access.indices[0], counter).value_or(2);
+    if (step != 0 && step != 1) jumps += is_write(use) ? 2 : 1;
+  });
+  return jumps;
+}
+
 /// The axis along which the fewest accesses jump, and of those the last.
 inline size_t vector_axis_of(const ParallelFor& loop) {
   size_t best = loop.variables.size() - 1;
   int64_t fewest = INT64_MAX;
   for (size_t axis = loop.variables.size(); axis-- > 0;) {
-    int64_t jumps = 0;
-    for_accesses(loop.body, [&](const Access& access, Use use) {
-      const int64_t step = access.indices.empty() ? 0 : step_of(access.indices[0], loop.variables[axis]).value_or(2);
-      if (step != 0 && step != 1) jumps += is_write(use) ? 2 : 1;
-    });
+    const int64_t jumps = jumps_along(loop.body, loop.variables[axis]);
     if (is_literal(loop.extents[axis], 1) || jumps >= fewest) continue;
     best = axis;
     fewest = jumps;
@@ -19988,11 +20356,14 @@ class LoopVectorizer final : public ContextRewriter {
   void use_dots_of_four(ParallelFor& loop) {
     const Analyzer::Scope scope(analyzer());
     if (!analyzer().is_multiple(loop.extents.back(), 4)) return;
-    for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], loop.extents[i]);
+    const int64_t half = DotsOfFour::half_that_chooses(loop.body, loop.variables.back(), loop.extents.back());
+    Exprs extents = loop.extents;
+    if (half > 0) extents.back() = half;
+    for (size_t i = 0; i < loop.variables.size(); ++i) analyzer().bind_range(loop.variables[i], extents[i]);
     const Variable word = make_variable(loop.variables.back()->name);
-    const Expr words = floor_div(loop.extents.back(), 4);
+    const Expr words = floor_div(extents.back(), 4);
     analyzer().bind_range(word, words);
-    Optional<Block> dots = DotsOfFour(analyzer(), loop.variables.back(), word).of(loop.body);
+    Optional<Block> dots = DotsOfFour(analyzer(), loop.variables.back(), word, half).of(loop.body);
     if (!dots) return;
     loop.body = std::move(*dots);
     loop.variables.back() = word;
@@ -20219,10 +20590,15 @@ class LoopVectorizer final : public ContextRewriter {
       Expr group = analyzer().simplify(is_edge ? choose(less(step, begin), step, step + count) : step + begin);
       if (is_edge) group = add_let(code, "group", group);
       if (group->variable) analyzer().bind_range(group->variable, is_edge ? groups : whole);
-      const Expr iteration = lanes == 1 ? group : group * lanes + lane;
+      // Strided lanes can be loaded in vectors only if all exist, so a last group moves back over the one before.
+      const bool slides = is_edge && is_literal(edges, 1) && is_literal(extent) && integer_of(extent) > lanes &&
+                          !analyzer().is_multiple(extent, lanes) && jumps_along(loop.body(), counter) > 0;
+      const Expr iteration = lanes == 1 ? group : slides ? lane + (integer_of(extent) - lanes) : group * lanes + lane;
       const Block scalar =
           without_settled_tests(substitute(is_edge ? loop.body() : inside.body, {{counter, iteration}}));
-      const Expr counts = is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent) : truth(true);
+      const Expr counts = slides ? less_equal(lanes - integer_of(extent) % lanes, lane)
+                          : is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent)
+                                                                              : truth(true);
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
@@ -21675,23 +22051,7 @@ inline void assume_few_tiles(Function& function, PersistentFor& loop) {
   loop.few = true;
 }
 
-/// Whether `block` only reads single elements of the tensor, as of a table of pages: one for the whole block, or one
-/// for a run of a loop's iterations. No vector or box is then read from it.
-inline bool only_looks_up(const Block& block, const Buffer& tensor, bool per_thread = false) {
-  bool only = true;
-  for (const Stmt& stmt : block) {
-    for_own_accesses(stmt, [&](const Access& access, Use use) {
-      if (access.buffer != tensor) return;
-      only = only && use == Use::Read && KindList<Let, Store, Branch, For>::holds(stmt) &&
-             (!per_thread || is_division(access.indices.back()->op));
-    });
-    const bool spreads = per_thread || KindList<ParallelFor, PerThread>::holds(stmt);
-    for_blocks(stmt, [&](const Block& inner) { only = only && only_looks_up(inner, tensor, spreads); });
-  }
-  return only;
-}
-
-/// Records the target, and what its fast variant, if it has one, assumes of a call. Other calls run the general one.
+/// Records the target, and what the variant assumes of a call, if the target's code gains from assuming.
 ///
 ///   kernel(A: half[m, n])     becomes     kernel(A: half[m, n]), with A aligned, 1 <= m, n <= 2^30 and n % 8 == 0
 struct BindTarget {
@@ -21707,16 +22067,9 @@ struct BindTarget {
     for (const Variable& variable : function.dynamic)
       assume(both(less_equal(1, variable),
                   less_equal(variable, variable == function.sm_count ? fast_sm_count_limit : fast_extent_limit)));
-    for (const Parameter& parameter : function.parameters) {
-      if (!parameter.tensor || parameter.tensor->shape.size() < 2) continue;
-      // Rows start at multiples of 16 bytes, where a dynamic value decides that.
-      const Buffer& tensor = parameter.tensor;
-      const Exprs pitches = tensor->strides.empty() ? Exprs{tensor->shape.back()} : tensor->strides;
-      if (!tensor->strides.empty() && !is_literal(tensor->strides.back(), 1)) continue;
-      if (tensor->type == DType::Int32 && only_looks_up(function.body, tensor)) continue;
-      for (const Expr& pitch : pitches) {
-        if (!is_literal(pitch)) assume(equal(floor_mod(pitch, widest_access_bytes / bytes_of(tensor->type)), 0));
-      }
+    for (const DynamicPitch& pitch : dynamic_pitches(function)) {
+      if (const int64_t multiple = assumed_multiple(function.variant, pitch); multiple > 1)
+        assume(equal(floor_mod(pitch.elements, multiple), 0));
     }
     function.body = rewrite(function.body, [&](const Stmt& stmt) -> Block {
       if (!stmt.is<PersistentFor>()) return {stmt};
@@ -21937,7 +22290,9 @@ inline AsyncMoves async_moves(const Launch& launch, const TileLoad& tile, int64_
     return {AsyncMove{tile.target_at(at), tile.source_at(at), count}};
   });
   constexpr int64_t most_look_ups = 32;  // for each thread, since they take registers
-  constexpr int64_t most_unrolled = 64;  // moves, which hold no registers and differ by constants
+  // Moves that differ by constants hold no registers. With a dynamic pitch, each would keep its row's address in two.
+  const bool has_fixed_pitch = all_of(strides_of(tile.source.buffer), [](const Expr& one) { return is_literal(one); });
+  const int64_t most_unrolled = has_fixed_pitch ? 64 : 16;
   const int64_t moves_per_thread = ceil_div(product(integers_of(extents)), integer_of(launch.threads));
   For loop = *rounds[0].as<For>();
   if (moves_per_thread <= most_unrolled) loop.kind = LoopKind::Unrolled;
@@ -23701,14 +24056,11 @@ class LauncherPrinter : protected SignaturePrinter {
   std::string print_variant(const ExportedVariant& variant) {
     const Function& lowered = variant.lowered;
     Signature signature = enter(*kernel_, lowered);
-    put(formatted("\n// The {} variant for {}.", lowered.variant == Variant::Fast ? "fast" : "general",
-                  lowered.target.value().architecture()));
+    put(formatted("\n// The {} variant for {}.", name_of(lowered.variant), lowered.target.value().architecture()));
     declare_code(variant, signature);
     std::string symbol = open_function("variant", lowered, signature);
-    for (const Parameter& p : lowered.parameters) {
-      if (p.tensor && lowered.aligned_tensors)
-        put(formatted("  if ((uintptr_t){} % 16 != 0) return TILE_UNSUITED;", name(p.tensor)));
-    }
+    for (const size_t place : aligned_parameters(lowered))
+      put(formatted("  if ((uintptr_t){} % 16 != 0) return TILE_UNSUITED;", name(lowered.parameters[place].tensor)));
     for (const Expr& assumption : lowered.assumptions)
       put(formatted("  if (!({})) return TILE_UNSUITED;", checked(assumption)));
     // All before the first launch, so that a refused call has done nothing.
@@ -24538,8 +24890,8 @@ inline void spell(Printer& p, const BulkClear& clear) {
   p.out.define("tile_zeros", formatted("static __device__ __align__(128) unsigned char tile_zeros[{}][{}];", sources,
                                        BulkClear::most_bytes));
   Access start = clear.target;
-  start.indices[0] =
-      cast_to(clear.count->type, start.indices[0]) + number(clear.count->type, clear.elements) - clear.count;
+  const Expr elements = literal(clear.count->type, to_bits(clear.elements));
+  start.indices[0] = cast_to(clear.count->type, start.indices[0]) + elements - clear.count;
   Texts arguments{address(p, start), address(p, clear.barrier),
                   formatted("({}) * {}", p.bare(clear.count), bytes_of(clear.target.buffer->type))};
   if (shared) arguments.push_back(p.bare(clear.receivers));
@@ -27273,6 +27625,12 @@ class NibbleUnpacker {
       node.shape = {analyzer_.simplify(maximum(floor_div(offset_of(last), 2) + 1, 0))};
       node.strides.clear();
       flat_.insert(buffer);
+      if (strides.size() > 1) {
+        function_.report.push_back(
+            {function_.location, formatted("rows of `{}` may start inside a byte, so it moves by single elements. If "
+                                           "their length is even, say so with require",
+                                           buffer->name)});
+      }
     }
     const Buffer& bytes = packed_[buffer] = make_buffer(std::move(node));
     bytes_.insert(bytes);
@@ -28283,7 +28641,10 @@ class MoveModels {
   MoveModels(StepCompiler& steps, Flights& flights, MbarrierModels& mbarriers)
       : steps_(steps), flights_(flights), mbarriers_(mbarriers) {}
 
-  void start_cohort(size_t threads) { moves_.assign(threads, {}); }
+  void start_cohort(size_t threads) {
+    moves_.assign(threads, {});
+    announced_.assign(threads, {});
+  }
 
   void model(const Move& move) {
     steps_.emit([this, to = machine_.compile(move.target), from = machine_.compile(move.source),
@@ -28311,13 +28672,16 @@ class MoveModels {
     });
   }
 
-  /// The moves that an mbarrier counts land for those who wait there.
+  /// All of the thread's earlier moves land for those who wait there, whichever other mbarriers also count them.
   void model(const AsyncArrive& arrival) {
     steps_.emit([this, barrier = machine_.compile(arrival.barrier)](Thread& thread) {
       MbarrierModels::Mbarrier& state = mbarriers_.mbarrier_at(thread, barrier, thread.rank);
       CommitGroups<Flight*>& moves = moves_[machine_.index_of(thread)];
       moves.commit();
-      moves.wait(0, [&](Flight* flight) { mbarriers_.land(state, *flight, 0); });
+      Announced& announced = announced_[machine_.index_of(thread)];
+      moves.wait(0, [&](Flight* flight) { announced.flights.push_back(flight); });
+      for (size_t& next = announced.counted[barrier.storage]; next < announced.flights.size(); ++next)
+        mbarriers_.land(state, *announced.flights[next], 0);
       mbarriers_.arrive(thread, state);
     });
   }
@@ -28419,6 +28783,12 @@ class MoveModels {
   }
 
  private:
+  /// A thread's moves that it has arrived for, and how many of them each array of mbarriers has counted.
+  struct Announced {
+    List<Flight*> flights;
+    Map<const Storage*, size_t> counted;
+  };
+
   /// Zeros if there is no source.
   void transfer(Thread& thread, const Code& to, const Code* from, int64_t count, const Flight* flight) {
     const int64_t source = from != nullptr ? machine_.locate_aligned(thread, *from, count) : 0;
@@ -28436,6 +28806,7 @@ class MoveModels {
   Flights& flights_;
   MbarrierModels& mbarriers_;
   List<CommitGroups<Flight*>> moves_;  // per thread
+  List<Announced> announced_;
 };
 
 }  // namespace tile::detail
@@ -28771,6 +29142,24 @@ class RandomCall {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/engine/lower_for_call.hpp
+#if !defined(TILE_COMPILED)
+// Lowering the variant that one call runs, where no other is wanted.
+
+
+namespace tile::detail {
+
+inline Module lower_for_call(const Function& specialized, const Target& target, const Call& call) {
+  const List<Variant> variants = variants_to_try(specialized);
+  for (const Variant* variant = variants.begin();; ++variant) {
+    Module lowered = lower_variant(specialized, target, *variant);
+    if (*variant == Variant::General || can_run(ir_of(lowered), call)) return lowered;
+  }
+}
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/check/simulate_impl.hpp
 #if !defined(TILE_COMPILED)
 // The simulator: runs a lowered GPU kernel on the host, thread by thread.
@@ -28883,8 +29272,7 @@ TILE_API Outputs simulate_function(const Function& specialized, const Target& ta
   if (contains<Assume>(specialized.body) &&
       !any_of(effects_of(specialized.body).written, [](const Buffer& buffer) { return buffer->addressed; }))
     interpret_function(specialized, HostData(arguments).arguments());
-  Module lowered = lower_variant(specialized, target, Variant::Fast);
-  if (!can_run(ir_of(lowered), call)) lowered = lower_variant(specialized, target, Variant::General);
+  const Module lowered = lower_for_call(specialized, target, call);
   simulate_lowered(specialized, ir_of(lowered), arguments);
   return completed.outputs;
 }
@@ -47106,6 +47494,16 @@ class Timestamps {
 
 namespace tile::detail {
 
+/// The IR knows a PackedTensor only by its shape.
+inline std::string packing_hint(const Buffer& tensor) {
+  const Exprs& shape = tensor->shape;
+  const int64_t group = std::max<int64_t>(4 / bytes_of(tensor->type), 1);
+  if (shape.size() != 4 || !is_literal(shape[2], packed_lines) || !is_literal(shape[3], group)) return "";
+  return formatted(
+      ". A PackedTensor of [N, K] takes what pack_weights() gives: [ceildiv(N, {0}), ceildiv(K, {1}), {0}, {1}]",
+      packed_lines, group);
+}
+
 inline void check_argument_kinds(const Function& function, const Arguments& arguments) {
   if (arguments.positional().size() != function.parameters.size()) {
     fail({}, "kernel `{}` takes {} arguments ({}), but the call passes {}", function.name, function.parameters.size(),
@@ -47123,7 +47521,8 @@ inline void check_argument_kinds(const Function& function, const Arguments& argu
     if (!view) return refuse("a tensor", "a scalar");
     if (view->dtype() != declared_type(*tensor)) refuse(name_of(declared_type(*tensor)), name_of(view->dtype()));
     if (view->shape().size() != tensor->shape.size()) {
-      refuse(formatted("of rank {}", tensor->shape.size()), formatted("of shape [{}]", join(view->shape(), ", ")));
+      refuse(formatted("of rank {}", tensor->shape.size()),
+             formatted("of shape [{}]{}", join(view->shape(), ", "), packing_hint(tensor)));
     }
   }
 }
@@ -47276,7 +47675,8 @@ inline void check_tensor(const Function& function, const Call& call, const Buffe
   for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
     const int64_t extent = evaluate_in(function, call, tensor->shape[axis]);
     if (view.shape()[axis] != extent) {
-      refuse(formatted("has extent {} on axis {}, but the kernel needs {}", view.shape()[axis], axis, extent));
+      refuse(formatted("has extent {} on axis {}, but the kernel needs {}{}", view.shape()[axis], axis, extent,
+                       packing_hint(tensor)));
     }
     if (tensor->strides.empty()) continue;
     const int64_t stride = view.strides()[axis];
@@ -47316,7 +47716,6 @@ TILE_API Call bind_call(const Function& function, const List<bool>& written, con
     call.values.push_back(
         argument.tensor ? reinterpret_cast<Bits>(argument.tensor->data())
                         : exactly_as(function, function.parameters[i].scalar, argument.scalar_type, argument.scalar));
-    if (argument.tensor && call.values.back() % widest_access_bytes != 0) call.aligned = false;
   }
   for (const Variable& variable : function.dynamic) {
     call.values.push_back(to_bits(variable == function.sm_count
@@ -47393,10 +47792,32 @@ TILE_API int64_t evaluate_in(const Function& function, const Call& call, const E
   return as_integer(evaluate(value, [&](const Variable& variable) { return value_in(function, call, variable); }));
 }
 
-TILE_API bool can_run(const Function& lowered, const Call& call) {
-  return (call.aligned || !lowered.aligned_tensors) && all_of(lowered.assumptions, [&](const Expr& assumption) {
-           return evaluate_in(lowered, call, assumption) != 0;
-         });
+TILE_API List<size_t> aligned_parameters(const Function& lowered) {
+  if (!lowered.aligned_tensors) return {};
+  Map<Buffer, int64_t> wide;  // all accesses, less those that are known to move one element
+  walk(lowered.body, [&](const Stmt& stmt) {
+    for_own_accesses(stmt, [&](const Access& access, Use use) { wide[access.buffer] += use == Use::Name ? 0 : 1; });
+    if (const auto* store = stmt.as<Store>(); store != nullptr && store->value->lanes == 1)
+      --wide[store->target.buffer];
+    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && atomic->value->lanes == 1)
+      --wide[atomic->target.buffer];
+    for_own_exprs(stmt, [&](const Expr& value) {
+      walk(value, [&](const Expr& node) {
+        if (node->op == Op::Load && node->lanes == 1) --wide[node->buffer];
+        if (node->op == Op::Address) ++wide[node->buffer];
+      });
+    });
+  });
+  List<size_t> places;
+  for (size_t i = 0; i < lowered.parameters.size(); ++i)
+    if (lowered.parameters[i].tensor && wide[lowered.parameters[i].tensor] != 0) places.push_back(i);
+  return places;
+}
+
+TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, const Call& call) {
+  return all_of(aligned, [&](size_t place) { return call.values[place] % widest_access_bytes == 0; }) &&
+         all_of(lowered.assumptions,
+                [&](const Expr& assumption) { return evaluate_in(lowered, call, assumption) != 0; });
 }
 
 TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {
@@ -48652,6 +49073,9 @@ class Trace {
   /// The language's own, which may stand anywhere.
   void require(const Expr& condition, SourceLocation where, std::string reason);
   void require_of_user(const Expr& condition, SourceLocation where, std::string reason);
+  bool uses_dynamic_extent(const Expr& value) const {
+    return any_of(function_.dynamic, [&](const Variable& extent) { return uses(value, extent); });
+  }
   static void allow_aliasing(const Buffer& tensor);
 
   Expr stamp(const Expr& value, SourceLocation where);
@@ -49360,6 +49784,9 @@ class ViewTable {
     return whole(buffer);
   }
 
+  /// The view's source goes on past its edges, with zeros. So only a plain read may ignore those edges.
+  void mark_padded(const Buffer& view) { views_.at(view).is_padded = true; }
+
   /// Whether writing `root` could change what `buffer` reads, or where it lies.
   bool depends_on(const Buffer& buffer, const Buffer& root) const {
     return may_share_memory(root_of(buffer), root) || is_indexed_by(buffer, root);
@@ -49382,7 +49809,7 @@ class ViewTable {
 
   /// The element of a real buffer that `access` is, or starts at.
   Access origin_of(const Access& access) const {
-    return is_view(access.buffer) ? origin_of(source_of(access)) : access;
+    return is_view(access.buffer) ? origin_of(within_edges(access)) : access;
   }
 
   Expr read(const Access& access) const {
@@ -49414,7 +49841,7 @@ class ViewTable {
     }
     const DType own = declared_type(*access.buffer);
     const DType base = declared_type(*views_.at(access.buffer).source);
-    if (own == base) return write(source_of(access), value, where, stores);
+    if (own == base) return write(within_edges(access), value, where, stores);
     if (bits_of(own) < bits_of(base)) {
       fail(where,
            "this writes a view with narrower elements than `{}` has. Declare it with the narrower type, and view that "
@@ -49433,6 +49860,7 @@ class ViewTable {
     Buffer source;
     Buffer indices;
     Locate locate;
+    bool is_padded = false;
   };
 
   static DType word_for(DType type) { return bits_of(type) > 32 ? DType::UInt64 : DType::UInt32; }
@@ -49456,6 +49884,12 @@ class ViewTable {
     const int64_t base = bits_of(declared_type(*views_.at(access.buffer).source));
     at.back() = own >= base ? at.back() * (own / base) + part : floor_div(at.back(), base / own);
     return views_.at(access.buffer).locate(at);
+  }
+
+  Access within_edges(const Access& access) const {
+    Access element = source_of(access);
+    if (views_.at(access.buffer).is_padded) element.indices[0] = choose(is_inside(access), element.indices[0], -1);
+    return element;
   }
 
   Map<Buffer, Entry> views_;
@@ -49658,10 +50092,12 @@ class ValueTracer : public Recorder {
     const Region source = get(words);
     const Expr lines = source.extents[2];
     const Expr group = source.extents[3];
-    return keep(views_.add(source, source.buffer->type, indices(extents), [=](const Exprs& at) {
+    const Region matrix = views_.add(source, source.buffer->type, indices(extents), [=](const Exprs& at) {
       return element_of(
           source, {floor_div(at[0], lines), floor_div(at[1], group), floor_mod(at[0], lines), floor_mod(at[1], group)});
-    }));
+    });
+    views_.mark_padded(matrix.buffer);
+    return keep(matrix);
   }
   Extents extents_of(RegionRef region) override { return keep_all(shape_of(get(region))); }
 
@@ -50253,6 +50689,7 @@ class Tracer final : public OperationTracer {
   void require(ExprRef condition, const char* reason, SourceLocation where) override {
     trace().require_of_user(get(condition, DType::Bool), where, reason);
   }
+  bool uses_dynamic_extent(ExprRef value) override { return trace().uses_dynamic_extent(get(value)); }
   void allow_aliasing(RegionRef tensor) override { Trace::allow_aliasing(views().root_of(get(tensor).buffer)); }
   void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) override {
     const Expr ratio = trace().host_value(get(hit_ratio, DType::Float), "a hit ratio", where);
@@ -50401,7 +50838,9 @@ class Tracer final : public OperationTracer {
 
   const Buffer& real_buffer(RegionRef region, const char* what, SourceLocation where) const {
     const Buffer& buffer = get(region).buffer;
-    if (views().is_view(buffer)) fail(where, "{} cannot take a view. Give it `{}` itself", what, buffer->name);
+    if (views().is_view(buffer))
+      fail(where, "{} cannot take a view or a PackedTensor. Give it the Tensor or tile `{}` itself", what,
+           buffer->name);
     return buffer;
   }
 
@@ -52063,7 +52502,10 @@ class CCompiler {
   void run(const Words& words) const {
     const ProcessResult result = attempt(words);
     if (!result.succeeded())
-      fail({}, "the C compiler `{}` failed. tile needs GCC 12+ or Clang 12+:\n{}", command_[0], result.errors);
+      fail({},
+           "the C compiler `{}` failed. tile needs GCC 12+ or Clang 12+, and for another kind of processor a cross "
+           "compiler in $CC:\n{}",
+           command_[0], result.errors);
   }
 
  private:
@@ -52211,7 +52653,8 @@ class CProgram final : public Program {
   explicit CProgram(Module lowered, const std::string& printed = "") : Program(std::move(lowered), printed) {
     const Target& target = function().target.value();
     if (!runs_on_host(cpu_of(target))) {
-      fail({}, "this processor cannot run code for -march={}. Leave the option out", cpu_of(target).full_name());
+      fail({}, "this processor cannot run code for -march={}, since it has only {}. Leave the option out",
+           cpu_of(target).full_name(), host_cpu().full_name());
     }
     const CCompiler::Built built = CCompiler().library(with_c_adapter(function(), source()), target);
     log_ = built.log;
@@ -53375,8 +53818,7 @@ inline LoweredCode lower_cached(const Function& specialized, const Target& targe
     }
     return {};
   };
-  const DiskCache::Parts kept =
-      cached_for(specialized, target, variant == Variant::Fast ? "fast" : "general", lower_to_text);
+  const DiskCache::Parts kept = cached_for(specialized, target, name_of(variant), lower_to_text);
   const std::string source = kept.size() > 1 ? kept[1] : "";
   if (!fresh && !kept.empty()) return {restored(kept[0], specialized), true, source};
   return {fresh ? *fresh : lower_afresh(), false, source};
@@ -53450,7 +53892,7 @@ class RememberedCall {
     }
   }
 
-  void remember(const Arguments& arguments, const Call& checked, Variant variant) {
+  void remember(const Arguments& arguments, const Call& checked, bool runs_fast) {
     keywords_.clear();
     for (Keyword keyword : arguments.keywords()) {
       for (const Constant& constant : function_.constants) {
@@ -53460,7 +53902,7 @@ class RememberedCall {
     }
     for (size_t i = 0; i < slots_.size(); ++i) slots_[i].argument = arguments.positional()[i];
     call_ = checked;
-    variant_ = variant;
+    runs_fast_ = runs_fast;
     is_set_ = true;
   }
 
@@ -53481,7 +53923,7 @@ class RememberedCall {
     }
     if (changed_) {
       const auto holds = [&](const Condition& one) { return evaluate_in(*one.owner, call_, one.holds) != 0; };
-      if (variant_ != Variant::Fast || !in_range_ || !all_of(conditions_, holds)) return nullptr;
+      if (!runs_fast_ || !in_range_ || !all_of(conditions_, holds)) return nullptr;
       call_.derived_for = nullptr;
     }
     is_set_ = true;
@@ -53598,7 +54040,7 @@ class RememberedCall {
   List<Slot> slots_;         // per parameter
   bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;
-  Variant variant_ = Variant::Fast;
+  bool runs_fast_ = true;
   SmallVector<Keyword, usual_parameters> keywords_;
   Call call_;
   // While a call is updated.
@@ -53626,7 +54068,7 @@ inline std::shared_ptr<Program> build_program(const LoweredCode& code) {
   return build_unit(module_of(compilation_units(ir_of(code.module))[0], layout_sources(code.module)), code.c_source);
 }
 
-/// The fast code for one set of constants, and the general code once a call needs it.
+/// The fast code for one set of constants, and the code that assumes less once a call needs it.
 class BuiltVariant {
  public:
   BuiltVariant(Module specialized, Target target, const LoweredCode& fast)
@@ -53635,12 +54077,18 @@ class BuiltVariant {
         written_(written_parameters(ir_of(module_))),
         is_restored_(fast.is_restored),
         fast_(build_program(fast)),
-        remembered_(ir_of(module_), fast_->function()) {}
+        aligned_(aligned_parameters(fast_->function())),
+        remembered_(ir_of(module_), fast_->function()) {
+    if (!assumes_anything(fast_->function())) return;
+    for (const Variant variant : variants_to_try(function()))
+      if (variant != Variant::Fast) fallbacks_.emplace_back().variant = variant;
+  }
 
   const Function& function() const { return ir_of(module_); }
   Program& fast() { return *fast_; }
-  Program& general() {
-    return *general_.get([&] { return build_program(lower_cached(function(), target_, Variant::General)); });
+  size_t fallback_count() const { return fallbacks_.size(); }
+  Program& fallback(size_t number) {
+    return *fallbacks_[number].program.get([&] { return build_program(lowered_fallback(number).code); });
   }
   /// The fast code with its report and layouts.
   const Module& shown() {
@@ -53666,13 +54114,39 @@ class BuiltVariant {
   }
 
  private:
+  /// It is lowered to learn what it assumes, and built only for a call that keeps that.
+  struct Fallback {
+    struct Lowered {
+      LoweredCode code;
+      List<size_t> aligned;
+    };
+    Variant variant = Variant::General;
+    BuiltOnce<Lowered> lowered;
+    BuiltOnce<std::shared_ptr<Program>> program;
+  };
+
+  const Fallback::Lowered& lowered_fallback(size_t number) {
+    return fallbacks_[number].lowered.get([&] {
+      const LoweredCode code = lower_cached(function(), target_, fallbacks_[number].variant);
+      return Fallback::Lowered{code, aligned_parameters(ir_of(code.module))};
+    });
+  }
+
+  Program& program_for(const Call& call) {
+    if (can_run(fast_->function(), aligned_, call)) return fast();
+    for (size_t number = 0;; ++number) {
+      const auto& [code, aligned] = lowered_fallback(number);
+      if (can_run(ir_of(code.module), aligned, call)) return fallback(number);
+    }
+  }
+
   void run_complete(const Arguments& arguments) {
     if (run_again(arguments)) return;
     Call call = bind_call(function(), written_, arguments);
-    Program& program = can_run(fast_->function(), call) ? fast() : general();
+    Program& program = program_for(call);
     program.run(call, arguments);
     if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
-      remembered_.remember(arguments, call, program.function().variant);
+      remembered_.remember(arguments, call, &program == &fast());
       remembered_program_ = &program;
     }
   }
@@ -53682,7 +54156,8 @@ class BuiltVariant {
   List<bool> written_;
   bool is_restored_;
   std::shared_ptr<Program> fast_;
-  BuiltOnce<std::shared_ptr<Program>> general_;
+  List<size_t> aligned_;
+  std::deque<Fallback> fallbacks_;  // the last assumes nothing
   BuiltOnce<Module> shown_;
   std::mutex remembering_;
   RememberedCall remembered_;
@@ -53734,7 +54209,7 @@ class Variants {
   void build_all() {
     in_parallel(size(), [&](size_t number) {
       BuiltVariant& built = variant(number);
-      if (assumes_anything(built.fast().function())) built.general();
+      in_parallel(built.fallback_count(), [&](size_t fallback) { built.fallback(fallback); });
     });
   }
 
@@ -53933,7 +54408,7 @@ inline void expect_same_kind(const Target& target, Device device) {
 
 inline void load_variant(BuiltVariant& variant, Device device) {
   variant.fast().load(device);
-  if (assumes_anything(variant.fast().function())) variant.general().load(device);
+  for (size_t number = 0; number < variant.fallback_count(); ++number) variant.fallback(number).load(device);
 }
 
 }  // namespace detail
@@ -54243,9 +54718,8 @@ class TimedKernel {
     if (options.capacity < 2 || options.capacity > largest_capacity)
       fail({}, "a timeline's capacity is {}. Give one from 2 to {}", options.capacity, largest_capacity);
     const Call call = bind_call(specialized_, written_parameters(specialized_), arguments);
-    Module legalized = legalize(target, Variant::Fast);
-    if (!can_run(ir_of(legalized), call)) legalized = legalize(target, Variant::General);
-    lowered_ = ir_of(OptimizeForTarget(legalized, target));
+    lowered_ = ir_of(lower_for_call(specialized_, target, call));
+    const Module legalized = legalize(target, lowered_.variant);
     const List<size_t> running = launches_to_run(lowered_, call, multiprocessors);
     if (options.launch < 0 || options.launch >= std::ssize(running)) {
       fail({}, "kernel `{}` has no launch {}. It has {}, and they count from 0", lowered_.name, options.launch,

@@ -281,3 +281,21 @@ TEST_CASE("sampling gives each token its share, and a token whatever the logits 
   draw(odd, option_rows({{1, 3, 0.5F}}, 4), 0, drawn);
   CHECK(std::vector(drawn.begin(), drawn.end()) == std::vector{0, 5, 0, 2});
 }
+
+TEST_CASE("a row of a dynamic length is refused at the user's line") {
+  static constexpr Dyn<"length"> length;
+  using Row = Tensor<float, 1, length>;
+  using Body = void (*)(Row, Row, Tensor<int8_t, 1, length>, Tensor<int32_t, 1>, Tensor<float, 1, 1>);
+  const std::array<Body, 5> all{
+      [](auto x, auto y, auto, auto, auto) { kernels::softmax(x, y); },
+      [](auto x, auto y, auto, auto, auto one) { kernels::gemv(x, y, one); },
+      [](auto x, auto, auto, auto token, auto) { kernels::sample(x, token); },
+      [](auto x, auto, auto, auto token, auto one) { kernels::cross_entropy(x, token, one(0, All)); },
+      [](auto x, auto, auto bytes, auto, auto one) { kernels::quantize(x, bytes, one); }};
+  for (const Body body : all) {
+    check_contains(error_of([&] {
+                     specialize(prim_func("rows", body, {"X", "Y", "Bytes", "Token", "One"}));
+                   }),
+                   {"rows_test.cpp:", "Declare it as a Const"});
+  }
+}

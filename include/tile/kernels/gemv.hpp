@@ -158,6 +158,7 @@ void gemv(const X& x, const W& w, const Result& y, SourceLocation where = Source
   const auto weights = as_tuple(w);
   const auto terms = without_factors(x);
   require_product(terms, weights, y, where);
+  require_constant_row(columns_of(std::get<0>(weights)), where);
   const auto plan = lines_for(weights, where);
   const Index columns = rows_of(std::get<0>(weights));
   for (auto block : Kernel(ceildiv(columns, plan.lines), rows_of(terms), threads(plan.workers), dependent_launch)) {

@@ -213,6 +213,13 @@ void require_shape(const Result& result, const Index& rows, const Index& columns
   if constexpr (requires { result.epilogue; }) require_shape(result.target, rows, columns, where, reason);
 }
 
+/// For the kernels whose threads hold a whole row.
+inline void require_constant_row(const Index& length, SourceLocation where) {
+  if (tile::detail::recorder().uses_dynamic_extent(length.expr()))
+    tile::detail::fail(where,
+                       "this kernel keeps a row in registers, so its length cannot be a Dyn. Declare it as a Const");
+}
+
 /// The tensor that an operand reads or a result writes, or else an absent one.
 template <class X>
 tile::detail::RegionRef tensor_of(const X& x) {

@@ -35,6 +35,7 @@ void quantize_rows(const X& x, const Q& q, const Scales& scales, const Sums& sum
   const Index width = columns_of(terms);
   const Index groups = extent_of<1>(scales);
   const Index size = width / groups;
+  require_constant_row(width, where);
   require_shape(q, rows_of(terms), width, where);
   require({extent_of<0>(scales) == rows_of(terms) && size * groups == width, where},
           "the scales must have x's rows, and a number of groups that divides its columns");

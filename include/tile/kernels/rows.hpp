@@ -96,6 +96,7 @@ class HeldRows {
 
 template <Matrix X, class Result>
 void for_held_rows(const X& x, const Result& y, const RowTiles& tiles, SourceLocation where, const auto& body) {
+  require_constant_row(columns_of(x), where);
   require_shape(y, rows_of(x), columns_of(x), where);
   tiles.for_each(
       rows_of(x), columns_of(x), [&](const Index& first) { body(HeldRows(x, first, tiles), first); }, stretch_of<X>);
@@ -200,6 +201,7 @@ template <Matrix X, TensorOfRank<1> Labels, TensorOfRank<1> Losses>
 void cross_entropy(const X& logits, const Labels& labels, const Losses& losses, const RowTiles& tiles = {},
                    SourceLocation where = SourceLocation::here()) {
   const Index width = detail::columns_of(logits);
+  detail::require_constant_row(width, where);
   require({extent_of<0>(labels) == detail::rows_of(logits) && extent_of<0>(losses) == extent_of<0>(labels), where},
           "each row must have a label and a loss");
   const auto of_rows = [&](const Index& first) {

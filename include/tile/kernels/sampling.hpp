@@ -71,6 +71,7 @@ template <Matrix Logits, TensorOfRank<1> Tokens, class Options = Sampling>
 void sample(const Logits& logits, const Tokens& tokens, const Options& options = {},
             SourceLocation where = SourceLocation::here()) {
   const Index count = detail::columns_of(logits);
+  detail::require_constant_row(count, where);
   const Index parts = min(ceildiv(count, 8192), 8);
   const Index warps = min(ceildiv(count, parts * 32 * 32 * 4) * 4, 32);  // with up to 32 elements in a thread
   require({extent_of<0>(tokens) == detail::rows_of(logits), where}, "each row of the logits must have a token");

@@ -109,6 +109,7 @@ class Recorder {
   virtual ExprRef scalar(DType type) = 0;
   virtual void finish_signature() = 0;
   virtual void require(ExprRef condition, const char* reason, SourceLocation where) = 0;
+  virtual bool uses_dynamic_extent(ExprRef value) = 0;
   virtual void allow_aliasing(RegionRef tensor) = 0;
   virtual void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) = 0;
   virtual void use_swizzle(ExprRef panel, bool columns, SourceLocation where) = 0;

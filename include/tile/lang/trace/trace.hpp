@@ -39,6 +39,9 @@ class Trace {
   /// The language's own, which may stand anywhere.
   void require(const Expr& condition, SourceLocation where, std::string reason);
   void require_of_user(const Expr& condition, SourceLocation where, std::string reason);
+  bool uses_dynamic_extent(const Expr& value) const {
+    return any_of(function_.dynamic, [&](const Variable& extent) { return uses(value, extent); });
+  }
   static void allow_aliasing(const Buffer& tensor);
 
   Expr stamp(const Expr& value, SourceLocation where);

@@ -31,6 +31,7 @@ class Tracer final : public OperationTracer {
   void require(ExprRef condition, const char* reason, SourceLocation where) override {
     trace().require_of_user(get(condition, DType::Bool), where, reason);
   }
+  bool uses_dynamic_extent(ExprRef value) override { return trace().uses_dynamic_extent(get(value)); }
   void allow_aliasing(RegionRef tensor) override { Trace::allow_aliasing(views().root_of(get(tensor).buffer)); }
   void persist_in_l2(RegionRef tensor, ExprRef hit_ratio, SourceLocation where) override {
     const Expr ratio = trace().host_value(get(hit_ratio, DType::Float), "a hit ratio", where);
