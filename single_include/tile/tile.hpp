@@ -13876,8 +13876,8 @@ inline bool takes_any_values(const Block& body) {
 inline Exprs reaches_of(const Access& access, const Variable& counter, const Set<Variable>& varying) {
   Exprs reaches;
   for (size_t side = 0; access.buffer->scope == Scope::Global && side < access.indices.size(); ++side) {
-    const Expr first = to_expr(to_linear(access.indices[side]).add(counter, -1));
-    if (!uses_any(first, varying) && !may_fault(first)) reaches.push_back(access.buffer->shape[side] - first);
+    const Expr reach = access.buffer->shape[side] - to_expr(to_linear(access.indices[side]).add(counter, -1));
+    if (!uses_any(reach, varying) && !may_fault(reach)) reaches.push_back(reach);
   }
   return reaches;
 }
@@ -13906,11 +13906,12 @@ class LiveRows {
 
   const Expr& count() const { return count_; }
   bool bounds(const Buffer& tile) const { return tiles_.contains(tile); }
+  bool bounds(const ParallelFor& loop) const { return loops_.contains(loop.variables[0]); }
 
   /// With only the iterations that are needed. Loops whose vectors span rows keep whole ones.
   ParallelFor shortened(ParallelFor loop) const {
     constexpr int64_t widest_vector = 16;
-    if (!loops_.contains(loop.variables[0])) return loop;
+    if (!bounds(loop)) return loop;
     const int64_t unit = loop.variables.size() == 1 || contains<Fold>(loop.body) ? widest_vector : 1;
     loop.extents[0] = minimum(loop.extents[0], ceil_div(count_, unit) * unit);
     return loop;
@@ -16211,7 +16212,8 @@ class GemmLowering {
   }
 
   Block code_for(Product product, const Stmt& gemm) {
-    if (live_->bounds(product.accumulator))
+    // An epilogue runs on the product's rows, and one that never reads the sums may need more of them.
+    if (live_->bounds(product.accumulator) && (!product.epilogue || live_->bounds(*product.epilogue)))
       product.live_rows = analyzer_.simplify(minimum(product.live_rows, maximum(live_->count(), 0)));
     const CpuArchitecture& cpu = cpu_of(function_.target.value());
     const auto lanes =
@@ -20578,6 +20580,8 @@ class LoopVectorizer final : public ContextRewriter {
     const Expr count = named(block, "inside", choose(inside.exists, maximum(inside.end - begin, 0), 0));
     const Expr groups = ceil_div(extent, lanes);
     const Expr edges = analyzer().simplify(groups - count);
+    // Strided lanes can be loaded in vectors only if all exist.
+    const bool slides = is_literal(edges, 1) && jumps_along(loop.body(), counter) > 0;
 
     Attempt made;
     const auto add_loop = [&](bool is_edge) {
@@ -20590,15 +20594,9 @@ class LoopVectorizer final : public ContextRewriter {
       Expr group = analyzer().simplify(is_edge ? choose(less(step, begin), step, step + count) : step + begin);
       if (is_edge) group = add_let(code, "group", group);
       if (group->variable) analyzer().bind_range(group->variable, is_edge ? groups : whole);
-      // Strided lanes can be loaded in vectors only if all exist, so a last group moves back over the one before.
-      const bool slides = is_edge && is_literal(edges, 1) && is_literal(extent) && integer_of(extent) > lanes &&
-                          !analyzer().is_multiple(extent, lanes) && jumps_along(loop.body(), counter) > 0;
-      const Expr iteration = lanes == 1 ? group : slides ? lane + (integer_of(extent) - lanes) : group * lanes + lane;
+      const auto [iteration, counts] = lanes_of(group, lane, lanes, is_edge ? extent : Expr(), slides);
       const Block scalar =
           without_settled_tests(substitute(is_edge ? loop.body() : inside.body, {{counter, iteration}}));
-      const Expr counts = slides ? less_equal(lanes - integer_of(extent) % lanes, lane)
-                          : is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent)
-                                                                              : truth(true);
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
@@ -20611,6 +20609,15 @@ class LoopVectorizer final : public ContextRewriter {
     made.declarations = folds.declarations();
     if (made.obstacle.empty()) made.code = std::move(block);
     return made;
+  }
+
+  /// Each lane's iteration, and whether it counts, in a group that an `end` may cut short. The last group, if it
+  /// `slides`, moves back over the one before instead.
+  std::pair<Expr, Expr> lanes_of(const Expr& group, const Variable& lane, int lanes, const Expr& end, bool slides) {
+    const Expr iteration = lanes == 1 ? group : group * lanes + lane;
+    if (!end.defined() || analyzer().is_multiple(end, lanes)) return {iteration, truth(true)};
+    if (!slides || !is_literal(end) || integer_of(end) < lanes) return {iteration, less(iteration, end)};
+    return {lane + (integer_of(end) - lanes), less_equal(lanes - integer_of(end) % lanes, lane)};
   }
 
   /// Names `value` at the end of `block`, and tells the analyzer.

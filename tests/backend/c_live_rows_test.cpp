@@ -54,6 +54,17 @@ TILE_KERNEL(through_body, Tensor<float, M, 64> X, Tensor<float, 32, 64> W, Tenso
   body<Ending::Stored>(X, W, Y, Whole);
 }
 
+TILE_KERNEL(unused_product, Tensor<float, 32, 32> X, Tensor<float, 32, 32> Ones, Tensor<float, M> Few) {
+  for (auto block : Kernel(1)) {
+    Shared<float, 32, 32> x;
+    Fragment<float, 32, 32> unused;
+    copy(X, x);
+    gemm(x, x, unused, clear_accum);
+    fill(Ones, 1);
+    for (auto i : Parallel(32)) Few(i) = 2;
+  }
+}
+
 template <Ending ending>
 PrimFunc kernel_with() {
   return prim_func("scaled", scaled_product<ending>, {"X", "W", "Y", "Whole"});
@@ -87,4 +98,10 @@ TEST_CASE("rows outside the result are computed if anything else reads them", "[
   check_rows(kernel_with<Ending::ColumnMaximum>(), false);
   check_rows(kernel_with<Ending::NextRow>(), false);
   check_rows(kernel_with<Ending::SecondResult>(), false);
+}
+
+TEST_CASE("a product that nothing reads does not cut short the loop after it", "[c]") {
+  Array<float> x({32, 32}), ones({32, 32}), few({1});
+  compile(unused_product, "c")(x, ones, few);
+  check_elements(ones, [](int64_t) { return 1; });
 }

@@ -30,8 +30,8 @@ inline bool takes_any_values(const Block& body) {
 inline Exprs reaches_of(const Access& access, const Variable& counter, const Set<Variable>& varying) {
   Exprs reaches;
   for (size_t side = 0; access.buffer->scope == Scope::Global && side < access.indices.size(); ++side) {
-    const Expr first = to_expr(to_linear(access.indices[side]).add(counter, -1));
-    if (!uses_any(first, varying) && !may_fault(first)) reaches.push_back(access.buffer->shape[side] - first);
+    const Expr reach = access.buffer->shape[side] - to_expr(to_linear(access.indices[side]).add(counter, -1));
+    if (!uses_any(reach, varying) && !may_fault(reach)) reaches.push_back(reach);
   }
   return reaches;
 }
@@ -60,11 +60,12 @@ class LiveRows {
 
   const Expr& count() const { return count_; }
   bool bounds(const Buffer& tile) const { return tiles_.contains(tile); }
+  bool bounds(const ParallelFor& loop) const { return loops_.contains(loop.variables[0]); }
 
   /// With only the iterations that are needed. Loops whose vectors span rows keep whole ones.
   ParallelFor shortened(ParallelFor loop) const {
     constexpr int64_t widest_vector = 16;
-    if (!loops_.contains(loop.variables[0])) return loop;
+    if (!bounds(loop)) return loop;
     const int64_t unit = loop.variables.size() == 1 || contains<Fold>(loop.body) ? widest_vector : 1;
     loop.extents[0] = minimum(loop.extents[0], ceil_div(count_, unit) * unit);
     return loop;

@@ -98,7 +98,8 @@ class GemmLowering {
   }
 
   Block code_for(Product product, const Stmt& gemm) {
-    if (live_->bounds(product.accumulator))
+    // An epilogue runs on the product's rows, and one that never reads the sums may need more of them.
+    if (live_->bounds(product.accumulator) && (!product.epilogue || live_->bounds(*product.epilogue)))
       product.live_rows = analyzer_.simplify(minimum(product.live_rows, maximum(live_->count(), 0)));
     const CpuArchitecture& cpu = cpu_of(function_.target.value());
     const auto lanes =

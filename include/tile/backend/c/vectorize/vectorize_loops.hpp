@@ -308,6 +308,8 @@ class LoopVectorizer final : public ContextRewriter {
     const Expr count = named(block, "inside", choose(inside.exists, maximum(inside.end - begin, 0), 0));
     const Expr groups = ceil_div(extent, lanes);
     const Expr edges = analyzer().simplify(groups - count);
+    // Strided lanes can be loaded in vectors only if all exist.
+    const bool slides = is_literal(edges, 1) && jumps_along(loop.body(), counter) > 0;
 
     Attempt made;
     const auto add_loop = [&](bool is_edge) {
@@ -320,15 +322,9 @@ class LoopVectorizer final : public ContextRewriter {
       Expr group = analyzer().simplify(is_edge ? choose(less(step, begin), step, step + count) : step + begin);
       if (is_edge) group = add_let(code, "group", group);
       if (group->variable) analyzer().bind_range(group->variable, is_edge ? groups : whole);
-      // Strided lanes can be loaded in vectors only if all exist, so a last group moves back over the one before.
-      const bool slides = is_edge && is_literal(edges, 1) && is_literal(extent) && integer_of(extent) > lanes &&
-                          !analyzer().is_multiple(extent, lanes) && jumps_along(loop.body(), counter) > 0;
-      const Expr iteration = lanes == 1 ? group : slides ? lane + (integer_of(extent) - lanes) : group * lanes + lane;
+      const auto [iteration, counts] = lanes_of(group, lane, lanes, is_edge ? extent : Expr(), slides);
       const Block scalar =
           without_settled_tests(substitute(is_edge ? loop.body() : inside.body, {{counter, iteration}}));
-      const Expr counts = slides ? less_equal(lanes - integer_of(extent) % lanes, lane)
-                          : is_edge && !analyzer().is_multiple(extent, lanes) ? less(iteration, extent)
-                                                                              : truth(true);
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
@@ -341,6 +337,15 @@ class LoopVectorizer final : public ContextRewriter {
     made.declarations = folds.declarations();
     if (made.obstacle.empty()) made.code = std::move(block);
     return made;
+  }
+
+  /// Each lane's iteration, and whether it counts, in a group that an `end` may cut short. The last group, if it
+  /// `slides`, moves back over the one before instead.
+  std::pair<Expr, Expr> lanes_of(const Expr& group, const Variable& lane, int lanes, const Expr& end, bool slides) {
+    const Expr iteration = lanes == 1 ? group : group * lanes + lane;
+    if (!end.defined() || analyzer().is_multiple(end, lanes)) return {iteration, truth(true)};
+    if (!slides || !is_literal(end) || integer_of(end) < lanes) return {iteration, less(iteration, end)};
+    return {lane + (integer_of(end) - lanes), less_equal(lanes - integer_of(end) % lanes, lane)};
   }
 
   /// Names `value` at the end of `block`, and tells the analyzer.
