@@ -2,6 +2,7 @@
 // the tiles of a Persistent loop get a block each.
 #pragma once
 
+#include "tile/analysis/dependence.hpp"
 #include "tile/analysis/overwrites.hpp"
 #include "tile/arith/context.hpp"
 #include "tile/gpu/backend.hpp"

@@ -5,6 +5,7 @@
 
 #include "tile/analysis/dependence.hpp"
 #include "tile/analysis/tile_load.hpp"
+#include "tile/arith/context.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/passes/pass.hpp"
 

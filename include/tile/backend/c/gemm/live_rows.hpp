@@ -1,6 +1,7 @@
 // Which rows of a block's tiles can reach a tensor. Tiles that were sized for many rows often get few.
 #pragma once
 
+#include "tile/arith/analyzer.hpp"
 #include "tile/backend/c/reorderable.hpp"
 
 namespace tile::detail::cpu {
