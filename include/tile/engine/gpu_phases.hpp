@@ -36,6 +36,7 @@
 #include "tile/gpu/schedule/order_blocks.hpp"
 #include "tile/gpu/schedule/pipeline_loops.hpp"
 #include "tile/gpu/schedule/plan_schedules.hpp"
+#include "tile/gpu/schedule/prefetch_first_loads.hpp"
 #include "tile/gpu/schedule/refresh_operands.hpp"
 #include "tile/gpu/schedule/stage_loads.hpp"
 #include "tile/gpu/schedule/take_turns.hpp"
@@ -195,6 +196,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(HoistLookUps());
   run(AwaitPreviousLaunches<Gpu>());
   run(FillMissingRows());
+  run(PrefetchFirstLoads<Gpu>());
   run(AddGuards());
   run(Simplify());
 }

@@ -275,6 +275,22 @@ struct TensorLoad {
   }
 };
 
+/// TMA: asks for a box to be brought into L2. Nothing waits for it, and it changes no value.
+struct TensorPrefetch {
+  static constexpr const char* keyword = "tensor_prefetch";
+  Access corner;
+  List<int64_t> box;
+  int64_t swizzle_bytes;
+  int64_t cut_axis = -1;
+  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, {}, cut_axis}; }
+  void fields(Fields& f) {
+    f.access("corner", corner, Use::Name);
+    f.numbers("box", box);
+    f.number("swizzle", swizzle_bytes);
+    f.option("cut_axis", cut_axis, -1);
+  }
+};
+
 /// TMA: starts copying zeros to the last `count` of a box's `elements` in shared memory. Their bytes count as a
 /// TensorLoad's do.
 struct BulkClear {
@@ -515,6 +531,6 @@ using GpuInstructions =
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
              MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
              WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp,
-             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
+             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait, TensorPrefetch>;
 
 }  // namespace tile::detail

@@ -34,7 +34,7 @@ struct FlattenBuffers {
           return {Allocate{tile->buffer, std::nullopt, std::nullopt, tile->offset, tile->pinned, tile->self_ordered}};
         }
         const auto flatten_loads = [&](const Expr& value) { return map_accesses(value, flatten); };
-        if (has_blocks(stmt)) return {map_own_exprs(stmt, flatten_loads)};
+        if (has_blocks(stmt) || stmt.is<TensorPrefetch>()) return {map_own_exprs(stmt, flatten_loads)};
         if (const auto* found = stmt.as<TensorLoad>()) {
           TensorLoad flat = *map_accesses({stmt}, flatten)[0].as<TensorLoad>();
           flat.corner = map_own_exprs(*found, flatten_loads).as<TensorLoad>()->corner;

@@ -33,6 +33,12 @@ class TmaModels {
     });
   }
 
+  void model(const TensorPrefetch& prefetch) {
+    steps_.emit([this, &prefetch, corner = machine_.compile(prefetch.corner)](Thread& thread) {
+      checked_box(thread, prefetch.map(), corner, 0);
+    });
+  }
+
   void model(const BulkClear& clear) {
     steps_.emit([this, &clear, to = machine_.compile(clear.target), length = machine_.compile(clear.count),
                  barrier = machine_.compile(clear.barrier),

@@ -242,6 +242,17 @@ inline void spell(Printer& p, const TensorLoad& load, const List<TensorMap>& map
                       (shared ? R"(, "h"(receivers))" : "") + hint.input),
          arguments);
 }
+inline void spell(Printer& p, const TensorPrefetch& prefetch, const List<TensorMap>& maps) {
+  const int64_t rank = std::ssize(prefetch.box);
+  Texts arguments{"&" + tensor_map_name(maps, prefetch.map())};
+  add_coordinates(p, prefetch.corner, arguments);
+  invoke(
+      p, formatted("tile_tma_prefetch_{}d", rank),
+      formatted("const {}* map, {}", tensor_map_type(p), numbered("int x{}", 0, rank)),
+      assembly(formatted("cp.async.bulk.prefetch.tensor.{}d.L2.global [%0, {{{}}}];", rank, numbered("%{}", 1, rank)),
+               "", R"("l"(map), )" + numbered("\"r\"(x{})", 0, rank)),
+      arguments);
+}
 /// There are several sources, so that the blocks do not all ask the same few slices of the cache.
 inline void spell(Printer& p, const BulkClear& clear) {
   constexpr int64_t sources = 8;

@@ -22,7 +22,7 @@ inline int tensor_map_element(DType type) {
 inline List<TensorMap> tensor_maps(const Launch& launch) {
   List<TensorMap> maps;
   walk(launch.body, [&](const Stmt& stmt) {
-    KindList<TensorLoad, TensorStore>::dispatch(stmt, [&](const auto& copy) {
+    KindList<TensorLoad, TensorPrefetch, TensorStore>::dispatch(stmt, [&](const auto& copy) {
       if (find_item(maps, copy.map()) == maps.end()) maps.push_back(copy.map());
     });
   });

@@ -55,6 +55,15 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
   if (launch.memory_bytes > 0) p.out.line("extern __shared__ __align__(1024) unsigned char tile_shared[];");
   // NVRTC does not learn this from the launch bounds, and would keep every test that only unrolling settles.
   p.out.line(formatted("__builtin_assume(threadIdx.x < {});", kernel.threads));
+  if (!kernel.maps.empty()) {
+    // The copy engine would otherwise fetch each descriptor when the first copy needs it.
+    p.out.open(formatted("if (threadIdx.x == {})", kernel.threads - 1));
+    for (const TensorMap& map : kernel.maps) {
+      invoke(p, "tile_prefetch_map", formatted("const {}* map", tensor_map_type(p)),
+             assembly("prefetch.tensormap [%0];", "", R"("l"(map))"), {"&" + tensor_map_name(kernel.maps, map)});
+    }
+    p.out.close();
+  }
   declare_if_used(p, launch, launch.blocks[0],
                   launch.rank ? formatted("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
   if (launch.rank) declare_if_used(p, launch, launch.rank, formatted("blockIdx.x % {}", launch.cluster_size));
