@@ -4,6 +4,7 @@
 #include "tile/passes/canonical/accumulators.hpp"
 #include "tile/passes/canonical/alignments.hpp"
 #include "tile/passes/canonical/loads.hpp"
+#include "tile/passes/canonical/scales.hpp"
 #include "tile/passes/canonical/variables.hpp"
 #include "tile/passes/pass.hpp"
 
@@ -38,7 +39,8 @@ struct Canonicalize {
     Analyzer analyzer = analyzer_for(function);
     return map_launches(std::move(function), [&](const Launch& launch) {
       const Block body = VarAlignments(analyzer, launch.body).made_visible();
-      return contains<Gemm>(body) && !contains<Schedule>(body) ? map_every_block(body, with_overwriting_gemms) : body;
+      if (!contains<Gemm>(body) || contains<Schedule>(body)) return body;
+      return with_deferred_scales(map_every_block(body, with_overwriting_gemms));
     });
   }
 
