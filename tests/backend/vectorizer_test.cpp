@@ -48,6 +48,25 @@ TEST_CASE("interleaved pairs move as vectors") {
   }));
 }
 
+TILE_KERNEL(short_rows, Tensor<float, 4, 128, 4> X, Tensor<float, 128, 4, 8> Y) {
+  for (auto block : Kernel(1)) {
+    const Fragment<float, 128, 16> held;
+    annotate_layout(held, fragment_layout([](const Index& t, const Index& i) { return std::pair(t, i); }));
+    for (auto [t, i] : Parallel(128, 16)) held(t, i) = X(i / 4, t, i % 4);
+    for (auto [t, i] : Parallel(128, 16)) Y(t, i / 4, 4 + i % 4) = held(t, i);
+  }
+}
+
+TEST_CASE("a thread's elements that cover several short rows move as a vector for each", "[ways]") {
+  check_all_wide(short_rows);
+  const auto x = array_of<float>({4, 128, 4}, [](int64_t i) { return double(i); });
+  on_every_way([&](const Way& way) {
+    auto y = filled<float>({128, 4, 8}, -1);
+    run(way, short_rows, x, y);
+    check_elements(y, [&](int64_t i) { return i % 8 < 4 ? -1 : x[i / 8 % 4 * 512 + i / 32 * 4 + i % 4]; });
+  });
+}
+
 TEST_CASE("a branch on the data keeps vectors") {
   check_all_wide(row_kernel<Halves>([](const Halves& x, const Halves& y) {
     for (auto [i, j] : Parallel(8, 1024))

@@ -213,12 +213,24 @@ class Vectorizer {
     PairConverter(analyzer_, lanes, facts_).convert(code);
     Block block = parts.invariant();
     append(block, code.before);
-    // Where each lane has a row of its own, its accesses can still join each other.
-    const bool may_join_more = lanes.count > 1 && touches_memory(code.per_lane);
-    append(block,
-           lanes.each(may_join_more ? between_orderings(code.per_lane) : with_inner_blocks_joined(code.per_lane)));
+    append(block, with_the_rest_joined(code.per_lane, lanes));
     append(block, code.after);
     return block;
+  }
+
+  /// Lanes that cover several short rows, as in X[i / 4, i % 4], are written out, and join within each. Where each lane
+  /// has a row of its own, its accesses can still join each other.
+  Block with_the_rest_joined(const Block& per_lane, const Lanes& lanes) {
+    if (lanes.count == 1 || !touches_memory(per_lane)) return lanes.each(with_inner_blocks_joined(per_lane));
+    bool covers_rows = false;
+    for_accesses(per_lane, [&](const Access& access, Use) {
+      const auto varies = [&](const Expr& index) { return uses(index, lanes.variable); };
+      covers_rows = covers_rows || (is_in_memory(access.buffer) && std::ranges::count_if(access.indices, varies) > 1 &&
+                                    varies(access.indices.back()));
+    });
+    const int64_t before = joined_;
+    const Block written_out = covers_rows ? in_order(lanes.each(per_lane)) : Block();
+    return joined_ > before ? written_out : lanes.each(between_orderings(per_lane));
   }
 
   Block with_inner_blocks_joined(const Block& statements) {
