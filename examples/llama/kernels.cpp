@@ -169,13 +169,11 @@ void rotate(Heads<heads> Q, Heads<kv_heads> NewKeys, Heads<kv_heads> NewValues, 
 }
 
 /// project and rotate for one token, in one launch. Each two sums are a pair that RoPE turns.
-void project_and_rotate(Tensor<bfloat16, 1, K> X, Tensor<float, K> G, Tensor<bfloat16, N, K> W, Counter Position,
-                        Angles Table, Tensor<bfloat16, heads, dim> Queries, Cache Keys, Cache Values) {
+template <class Form>
+void project_and_rotate(Tensor<bfloat16, 1, K> X, Tensor<float, K> G, typename Form::Codes A, typename Form::Scales AS,
+                        Counter Position, Angles Table, Tensor<bfloat16, heads, dim> Queries, Cache Keys,
+                        Cache Values) {
   constexpr auto pairs = dim / 2;
-  const auto half_of_heads = [&](int which) {
-    return computed<bfloat16>(
-        N / 2, K, [&W, pairs, which](Index n, Index k) { return W(n / pairs * dim + which * pairs + n % pairs, k); });
-  };
   const auto place = [&](Index /*m*/, Index n, Value<float> a, Value<float> b) {
     const Index position = Position(0);
     const Index head = n / pairs;
@@ -189,7 +187,7 @@ void project_and_rotate(Tensor<bfloat16, 1, K> X, Tensor<float, K> G, Tensor<bfl
     put(Keys(position / page, position % page, head - heads, All), turned);
     put(Values(position / page, position % page, head - heads - kv_heads, All), {a, b});
   };
-  gemv(rms_normalized(X, G, epsilon), std::tuple(half_of_heads(0), half_of_heads(1)), place);
+  gemv(rms_normalized(X, G, epsilon), row_halves(Form::of(A, AS), dim), place);
 }
 
 void attend_many(StridedTensor<bfloat16, Shape<1, many, heads, dim>, Strides<many * pitch, pitch, dim, 1>> Q,
@@ -222,8 +220,10 @@ namespace llama {
 std::vector<PrimFunc> all_kernels() {
   std::vector<PrimFunc> all{
       prim_func("rotate", rotate, {"Q", "NewKeys", "NewValues", "Positions", "Table", "Keys", "Values"}),
-      prim_func("project_and_rotate", project_and_rotate,
-                {"X", "G", "W", "Position", "Table", "Queries", "Keys", "Values"}),
+      prim_func("project_and_rotate_dense", project_and_rotate<Dense>,
+                {"X", "G", "A", "AS", "Position", "Table", "Queries", "Keys", "Values"}),
+      prim_func("project_and_rotate_mma", project_and_rotate<ForTensorCores<>>,
+                {"X", "G", "A", "AS", "Position", "Table", "Queries", "Keys", "Values"}),
       prim_func("attend_many", attend_many, {"Q", "Keys", "Values", "Pages", "Length", "O"}),
       prim_func("attend_one", attend_one, {"Q", "Keys", "Values", "Pages", "Length", "O", "Parts", "LogSums"}),
       prim_func("draw", draw, {"Logits", "temperature", "top_k", "top_p", "seed", "Length", "Next", "Tokens"}),

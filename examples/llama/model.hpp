@@ -117,11 +117,13 @@ class Model {
                                                      reshaped(ids_, {count}), x, tile::set<"N">(table_.rows))});
     for (const Layer& layer : layers_) {
       const tile::Arguments to_cache = tile::Arguments::of(layer.keys, layer.values);
-      if (amount == "one" && layer.projections.size() == 1 && layer.projections[0].form == "dense") {
-        calls.push_back(
-            {"project_and_rotate", tile::Arguments::of(x, layer.attention_norm, layer.projections[0].codes, positions,
-                                                       read_only(angles_), reshaped(projected_, {heads_, dim_}),
-                                                       to_cache, tile::set<"epsilon">(checkpoint_.epsilon))});
+      const Weights& joined = layer.projections[0];
+      if (amount == "one" && layer.projections.size() == 1 &&
+          (joined.form == "dense" || (joined.form == "mma" && dim_ % 32 == 0))) {
+        calls.push_back({"project_and_rotate_" + joined.form,
+                         tile::Arguments::of(x, layer.attention_norm, joined.tensors(), positions, read_only(angles_),
+                                             reshaped(projected_, {heads_, dim_}), to_cache,
+                                             tile::set<"epsilon">(checkpoint_.epsilon))});
       } else {
         for (int64_t first = 0; const Weights& part : layer.projections) {
           call("project", part, x, layer.attention_norm, part.tensors(),

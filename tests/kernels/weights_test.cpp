@@ -85,6 +85,27 @@ void multiply_gguf(Bytes File, Tensor<bfloat16, M, K> X, Decoded W, Tensor<float
   gemv(X, std::tuple(mma_packed(A, AS, K), mma_packed(A, AS, K)), with_epilogue(Y(3, All, All), mean));
 }
 
+template <int type>
+void multiply_rows(Bytes File, Tensor<float, M, K> X, Decoded W, Tensor<float, M, N> Y, MmaWords A, MmaScales AS) {
+  using namespace kernels;
+  evaluate(gguf<type>(File), W);
+  repack(gguf<type>(File), mma_packed(A, AS, K));
+  gemv(X, mma_packed(A, AS, K), Y);
+}
+
+TILE_KERNEL(multiply_halves, Bytes File, Tensor<bfloat16, 1, K> X, Decoded W, Tensor<float, 3, 1, N / 2> Y, MmaWords A,
+            MmaScales AS) {
+  using namespace kernels;
+  const auto into = [&](int which) {
+    return with_epilogue(Y(which, All, All), [](Index, Index, Value<float> a, Value<float> b) { return a - b / 2; });
+  };
+  evaluate(gguf_q4_0(File), W);
+  repack(gguf_q4_0(File), mma_packed(A, AS, K));
+  gemv(X, row_halves(mma_packed(A, AS, K), 64), into(0));
+  gemv(X, row_halves(W, 64), into(1));
+  linear(X, row_halves(W, 64), into(2), {{.rows = 16, .columns = 32, .step = 32, .warps = 4}});
+}
+
 TILE_KERNEL(multiply_long_row, Bytes File, Tensor<bfloat16, 1, K> X, Decoded W, Tensor<float, 1, N> Y,
             Tensor<int8_t, 1, K> Q, Tensor<float, 2, 1, K / 32> S, LaneWords B, LaneScales BS) {
   using namespace kernels;
@@ -172,6 +193,35 @@ void check_products(int64_t depth) {
   }
 }
 
+/// The rows have outliers, huge numbers, and one NaN. Each run's largest is just below a power of two.
+template <int type>
+void check_rounding_of_rows(int64_t depth) {
+  constexpr int64_t lines = 3;
+  const GgufType format = gguf_type(type);
+  INFO(format.name);
+  const Array<uint8_t> file = random_blocks(format, lines, depth);
+  const auto largest = [&](int64_t i) {
+    return std::ldexp(0.99999, i / depth == 1 ? 100 : static_cast<int>(i / 32 % 9));
+  };
+  const auto x = array_of<float>({3, depth}, [&](int64_t i) {
+    return i == 3 * depth - 1 ? NAN : largest(i) * (i % 16 == 5 ? 1 : std::sin(static_cast<double>(i)) / 50);
+  });
+  on_every_way([&](const Way& way) {
+    if (way.kind == Way::Simulator && way.target.architecture() != "sm_90") return;
+    auto w = filled<float>({lines, depth}, NAN);
+    auto y = filled<float>({3, lines}, 0);
+    run(way, prim_func("multiply", multiply_rows<type>, {"File", "X", "W", "Y", "A", "AS"}), file, x, w, y,
+        format.packing);
+    for (int64_t at = 0; at < 2 * lines; ++at) {
+      double bound = 0;
+      for (int64_t k = 0; k < depth; ++k)
+        bound += std::abs(w[at % lines * depth + k]) * largest(at / lines * depth + k) * 0x1.02p-15;
+      CHECK(std::abs(y[at] - product_element(x, w, at)) <= bound);
+    }
+    CHECK(std::isnan(y[2 * lines]));
+  });
+}
+
 /// A tensor that tests/llama/weight_samples.py wrote.
 template <class T>
 Array<T> sample(const std::string& name, const Dims& shape) {
@@ -218,6 +268,30 @@ TEST_CASE("GGUF's weights multiply as stored and in both packed orders", "[ways]
   check_products<1>(160);
   check_products<2>(256);
   check_products<3>(256);
+}
+
+TEST_CASE("gemv rounds a row to 15 bits of each run's largest, for packed weights of any depth", "[ways]") {
+  check_rounding_of_rows<0>(32);
+  check_rounding_of_rows<1>(16384 + 32);
+  check_rounding_of_rows<2>(256);
+  check_rounding_of_rows<3>(1280);
+}
+
+TEST_CASE("row_halves gives an epilogue the sums of rows that are half a group apart", "[ways]") {
+  const Array<uint8_t> file = random_blocks(gguf_type(1), 128, 64);
+  const auto x = small_integers<bfloat16>({1, 64}, 1);
+  const auto given = array_of<double>(x.shape(), [&](int64_t i) { return double{x[i]}; });
+  on_every_way([&](const Way& way) {
+    auto w = filled<float>({128, 64}, NAN);
+    auto y = filled<float>({3, 1, 64}, NAN);
+    run(way, multiply_halves, file, x, w, y, gguf_type(1).packing);
+    const Array<double> wide = rounded_to<float>(w);
+    const auto expected = [&](int64_t i) {
+      const int64_t row = i % 64 / 32 * 64 + i % 32;
+      return product_element(given, wide, row) - product_element(given, wide, row + 32) / 2;
+    };
+    check_elements(y, expected, 0, slack_of(wide));
+  });
 }
 
 TEST_CASE("one long row takes its weights in several runs, and prefetches them", "[c]") {

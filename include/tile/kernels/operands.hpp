@@ -186,6 +186,19 @@ struct Gathered {
   }
 };
 
+/// Of each `2 * half` rows of the source, the `half` from `start`.
+template <Matrix X>
+struct HalfRows : TypeOf<X> {
+  X source;
+  Index half;
+  Index start;
+  Index rows = rows_of(source) / 2;
+  Index columns = columns_of(source);
+
+  Index row_at(const Index& i) const { return i / half * (2 * half) + start + i % half; }
+  auto operator()(const Index& i, const Index& j) const { return source(row_at(i), j); }
+};
+
 template <TensorOfRank<2> Y, class Epilogue>
 struct WithEpilogue {
   Y target;
@@ -274,6 +287,15 @@ auto computed(const Index& rows, const Index& columns, Function element) {
 template <Matrix X, TensorOfRank<1> Ids>
 auto gathered(const X& x, const Ids& ids) {
   return detail::Gathered<X, Ids>{x, ids};
+}
+
+/// Two matrices: the first half of each `group` rows of x, and the second. As weights they give an epilogue the pairs
+/// that RoPE turns, or a gate's sum with its projection's.
+template <Matrix X>
+auto row_halves(const X& x, const Index& group, SourceLocation where = SourceLocation::here()) {
+  require({group > 0 && group % 2 == 0 && detail::rows_of(x) % group == 0, where},
+          "the group must be even, and divide the rows");
+  return std::tuple(detail::HalfRows<X>{{}, x, group / 2, 0}, detail::HalfRows<X>{{}, x, group / 2, group / 2});
 }
 
 /// A result that stores `epilogue(row, column, values...)` in y.
