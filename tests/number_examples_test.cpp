@@ -19,7 +19,7 @@ TEST_CASE("gemm_mxfp4 multiplies by weights as checkpoints store them", "[ways][
   on_every_way([&](const Way& way) {
     Array<bfloat16> y({3, 72});
     const int step = way.target.architecture() == "sm_75" ? 128 : 256;  // which has little shared memory
-    run(way, find_kernel("gemm_mxfp4"), x, w, scales, y, set<"splits">(2), set<"BK">(step));
+    run(way, find_kernel("gemm_mxfp4"), x, w, scales, y, set<"BK">(step));
     check_elements(y, meant);
   });
 }

@@ -27,12 +27,6 @@ def mxfp4_case(m: int, n: int, k: int) -> Case:
         wide.reverse()
         torch.mm(x, wide[0].T, out=y)
 
-    blocks: list[Constants] = [
-        {},
-        {"depth": 4},
-        {"rows": 64, "warps": 4, "blocks_per_sm": 4},
-        {"rows": 256, "warps": 16, "blocks_per_sm": 1, "depth": 4},
-    ]
     peers: dict[str, Work] = {"bf16 cuBLAS": peer}
     return Case(
         f"MXFP4 weights {m} x {n} x {k}",
@@ -41,8 +35,6 @@ def mxfp4_case(m: int, n: int, k: int) -> Case:
         writes(3, reference),
         peers,
         {"GB/s of weights and scales": n * k * 17 / 32e9},
-        space=blocks,
-        make_for=lambda constants: [floats(constants.get("splits", 4), m, n)],
     )
 
 
