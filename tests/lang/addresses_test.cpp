@@ -82,7 +82,8 @@ TEST_CASE("the checkers find bad addresses, and races through them", "[addresses
     check_contains(outcome(way, 8192), {line_of(doubled, "x(i) = 2"), "0x2000", "not the host's memory"});
   }
   check_contains(outcome({Way::Interpreter}, address_of(x) + 33),
-                 {line_of(doubled, "tensor_at"), "assumption is false"});
+                 {line_of(doubled, "tensor_at"), "not a multiple of the element's size"});
+  check_contains(outcome({Way::Interpreter}, 48), {line_of(doubled, "tensor_at"), "below 4096"});
   check_contains(error_of([] { verify(doubled, "cuda -arch=sm_90"); }), {"cannot make up addresses"});
   check_contains(error_of([&] { verify(doubled, "cuda -arch=sm_90", Array<int64_t>({2}), other); }),
                  {"cannot undo this store"});

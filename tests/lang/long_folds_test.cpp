@@ -75,7 +75,14 @@ TEST_CASE("a scan of a dynamic length into a shifted copy of its source is refus
                    const Index n = cast<int64_t>(x(0));
                    cumsum<0>(x(Slice(0, n)), x(Slice(1, n)));
                  }),
-                 {"needs constant extents"});
+                 {"into other elements of that tensor needs constant extents"});
+  check_contains(misuse([](const Row& x) {
+                   const Fragment<float, 129> terms;
+                   const Fragment<int8_t, 1> place;
+                   fill(terms, x(0));
+                   reduce_argmax<0>(terms, place);
+                 }),
+                 {"cannot hold every index", "Make it int32_t"});
 }
 
 TILE_KERNEL(folds_of_nothing, Tensor<int32_t, 4, 8> X, Tensor<int32_t, 3, 4> Y) {

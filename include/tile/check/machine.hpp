@@ -287,7 +287,9 @@ class Machine {
                                             : use_register(thread, storage, element).datum;
     if (datum.unwritten == Datum::never_written) {
       if (!lowered_)
-        fail(where(thread), "this reads an element of `{}`, declared at {}, that nothing wrote. Clear or fill it first",
+        fail(where(thread),
+             "this reads an element of `{}`, declared at {}, that nothing wrote. Clear or fill it first, or if "
+             "another thread writes it, wait for that with sync_threads()",
              storage.buffer->name, to_string(storage.buffer->location));
       datum.unwritten = static_cast<uint32_t>(thread.step) + 1;
     }

@@ -83,8 +83,11 @@ class Scheduler {
       only_barriers = only_barriers && (step.group == Step::whole_block || step.group == Step::whole_cohort);
       return formatted("{} at the {} of {}", who, step.site->keyword(), to_string(step.site->location()));
     });
-    fail(culprit != nullptr ? culprit->site->location() : SourceLocation(), "{}: {}",
-         only_barriers ? "divergent barrier" : "deadlock", places);
+    fail(culprit != nullptr ? culprit->site->location() : SourceLocation(), "{}: {}{}",
+         only_barriers ? "divergent barrier" : "deadlock", places,
+         culprit != nullptr && (culprit->site->is<Shuffle>() || culprit->site->is<Ballot>())
+             ? ". Every lane must reach a warp's shuffle, vote or reduction. Take it out of the branch"
+             : "");
   }
 
   Machine& machine_;

@@ -202,10 +202,11 @@ class StepCompiler {
     });
   }
   void compile_one(const Assume& assume) {
-    emit([this, condition = machine_.compile(assume.condition)](Thread& thread) {
-      if (machine_.decide(thread, condition) == 0)
-        fail(machine_.where(thread), "this assumption is false (in block {}). Correct the data, or assume less",
-             thread.block);
+    emit([this, breach = assume.breach, condition = machine_.compile(assume.condition)](Thread& thread) {
+      if (machine_.decide(thread, condition) != 0) return;
+      if (!breach.empty()) fail(machine_.where(thread), "{} (in block {})", breach, thread.block);
+      fail(machine_.where(thread), "this assumption is false (in block {}). Correct the data, or assume less",
+           thread.block);
     });
   }
   void compile_one(const CallFunction& call) {

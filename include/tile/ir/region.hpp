@@ -17,6 +17,16 @@ inline Exprs shape_of(const Region& region) {
   return shape;
 }
 
+/// What to do about two regions whose extents disagree. Each load of a length counts as another value.
+inline const char* remedy_for_shapes(const Region& a, const Region& b) {
+  const auto is_constant = [](const Region& region) {
+    return all_of(shape_of(region), [](const Expr& extent) { return is_literal(extent); });
+  };
+  return is_constant(a) || is_constant(b)
+             ? "Slice the larger one"
+             : "Slice the larger one, or if both load one length, load it once and name it";
+}
+
 inline bool is_whole(const Region& region) {
   for (size_t axis = 0; axis < region.indices.size(); ++axis) {
     if (!is_literal(region.indices[axis], 0) || !same(region.extents[axis], region.buffer->shape[axis])) return false;

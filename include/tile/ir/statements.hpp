@@ -227,7 +227,11 @@ struct Fail {
 struct Assume {
   static constexpr const char* keyword = "assumed";
   Expr condition;
-  void fields(Fields& f) { f.value("condition", condition); }
+  std::string breach{};  // what a checker says if it is false, where the author did not write it
+  void fields(Fields& f) {
+    f.value("condition", condition);
+    f.text("breach", breach);
+  }
 };
 
 /// target = name(arguments), for a user's function without effects. A source is empty where the user gave none.

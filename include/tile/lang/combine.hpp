@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "tile/lang/tile_ops.hpp"
+#include "tile/lang/reductions.hpp"
 
 namespace tile {
 namespace detail {
@@ -118,5 +118,8 @@ void scan_with(const Sources& sources, const Targets& targets, const Function& f
   combine_tuples<axis, true>(has_option<Reversed, Option> ? Combining::ReversedScan : Combining::Scan,
                              as_tuple(sources), as_tuple(targets), function, where);
 }
+
+TILE_DETAIL_NEEDS_AXIS(reduce_with)
+TILE_DETAIL_NEEDS_AXIS(scan_with)
 
 }  // namespace tile

@@ -8,10 +8,10 @@ namespace detail {
 
 template <class T>
 constexpr void refuse_named_element() {
-  static_assert(
-      never<T>,
-      "tile: an element with a name, such as a helper's parameter, is the value that was read. To store, "
-      "pass the tile and its indices, or write std::move(name) = value. Declare it as a Var to change a copy");
+  static_assert(never<T>,
+                "tile: an element with a name, such as a helper's parameter, is the value that was read. To store, "
+                "pass the tile and its indices, or write std::move(name) = value where it is not const. Declare it as "
+                "a Var to change a copy");
 }
 
 }  // namespace detail

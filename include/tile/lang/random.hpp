@@ -6,6 +6,19 @@
 #include "tile/lang/scalar_ops.hpp"
 
 namespace tile {
+namespace detail {
+
+/// Floats would lose their fractions, and so share streams.
+struct Seed {
+  template <Operand T>
+  Seed(const T& operand) : value(operand) {
+    static_assert(IntegerOperand<T>, "tile: a seed must be an integer. Take a float's bits with bit_cast<uint32_t>");
+  }
+
+  Value<uint64_t> value;
+};
+
+}  // namespace detail
 
 /// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. Each operand is two of its words, the first in the low bits.
 inline std::array<Value<uint32_t>, 4> philox(const Value<uint64_t>& key, const Value<uint64_t>& counter,
@@ -26,15 +39,15 @@ inline std::array<Value<uint32_t>, 4> philox(const Value<uint64_t>& key, const V
 }
 
 /// Word `index` % 4 of philox(seed, `index` / 4, stream). A thread's neighbouring indices share the work.
-inline Value<uint32_t> random_bits(const Value<uint64_t>& seed, const detail::IndexArgument& index,
+inline Value<uint32_t> random_bits(const detail::Seed& seed, const detail::IndexArgument& index,
                                    const Value<uint64_t>& stream = 0) {
-  const auto words = philox(seed, floordiv(Index(index.value), 4), stream);
+  const auto words = philox(seed.value, floordiv(Index(index.value), 4), stream);
   const Index word = floormod(Index(index.value), 4);
   return select(word < 2, select(word == 0, words[0], words[1]), select(word == 2, words[2], words[3]));
 }
 
 /// A multiple of 2^-24 from 0 up to but without 1: the top 24 of random_bits.
-inline Value<float> random_uniform(const Value<uint64_t>& seed, const detail::IndexArgument& index,
+inline Value<float> random_uniform(const detail::Seed& seed, const detail::IndexArgument& index,
                                    const Value<uint64_t>& stream = 0) {
   return cast<float>(random_bits(seed, index, stream) >> 8) * 0x1p-24F;
 }
@@ -78,9 +91,9 @@ inline Value<int32_t> quarter_cosine(const Value<uint32_t>& t) {
 }  // namespace detail
 
 /// With mean 0 and variance 1, by the Box-Muller transform of random_bits at 2 * `index` and the next.
-inline Value<float> random_normal(const Value<uint64_t>& seed, const detail::IndexArgument& index,
+inline Value<float> random_normal(const detail::Seed& seed, const detail::IndexArgument& index,
                                   const Value<uint64_t>& stream = 0) {
-  const auto words = philox(seed, floordiv(Index(index.value), 2), stream);
+  const auto words = philox(seed.value, floordiv(Index(index.value), 2), stream);
   const Value<bool> first = floormod(Index(index.value), 2) == 0;
   const Value<uint32_t> angle = select(first, words[1], words[3]);
   const Value<float> radius =

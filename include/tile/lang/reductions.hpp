@@ -71,7 +71,15 @@ void scan(const Source& source, const Target& target, SourceLocation where, cons
 
 }  // namespace detail
 
+/// The overload for a call that left out the axis.
+#define TILE_DETAIL_NEEDS_AXIS(function)                                                                    \
+  template <detail::RegionOperand Source, detail::RegionOperand Target, class... Rest>                      \
+  void function(const Source&, const Target&, const Rest&...) {                                             \
+    static_assert(detail::never<Source>, "tile: this works along an axis. Write " #function "<axis>(...)"); \
+  }
+
 #define TILE_DETAIL_ALONG_AXIS(function, ...)                                                                     \
+  TILE_DETAIL_NEEDS_AXIS(function)                                                                                \
   template <size_t axis, detail::RegionOperand Source, detail::RegionOperand Target, class O1 = detail::NoOption, \
             class O2 = detail::NoOption>                                                                          \
   void function(const Source& source, const Target& target, const O1& o1 = {}, const O2& o2 = {},                 \

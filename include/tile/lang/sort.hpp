@@ -32,8 +32,10 @@ concept HoldsIndices =
 template <size_t axis, bool shortens, class Source, class Values, class Indices>
 void record_sort(const Source& source, const Values& values, const Indices& indices, SortOrder order,
                  SourceLocation where) {
-  if constexpr (!TileLike<Source> || !(TileLike<Values> || Ignored<Values>) ||
-                !(TileLike<Indices> || Ignored<Indices>) || (Ignored<Values> && Ignored<Indices>)) {
+  if constexpr (std::same_as<Indices, Reversed>) {
+    static_assert(never<Source>, "tile: `reversed` is for scans. Use SortOrder::Descending");
+  } else if constexpr (!TileLike<Source> || !(TileLike<Values> || Ignored<Values>) ||
+                       !(TileLike<Indices> || Ignored<Indices>) || (Ignored<Values> && Ignored<Indices>)) {
     static_assert(never<Source>,
                   "tile: this takes tiles and regions, and std::ignore for one target. For a corner, use a Slice");
   } else if constexpr (axis >= Source::rank) {
@@ -74,5 +76,8 @@ void reduce_topk(const Source& source, const Values& values, const Indices& indi
                  SortOrder order = SortOrder::Descending, SourceLocation where = SourceLocation::here()) {
   detail::record_sort<axis, true>(source, values, indices, order, where);
 }
+
+TILE_DETAIL_NEEDS_AXIS(sort)
+TILE_DETAIL_NEEDS_AXIS(reduce_topk)
 
 }  // namespace tile

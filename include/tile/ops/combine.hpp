@@ -152,19 +152,23 @@ struct Combine {
     check_function(where);
     for (const Terms& one : all) {
       if (!same_shape(shape_of(one.source), shape()))
-        fail(where, "{} and {} are combined together, but the extents disagree. Slice the larger one",
-             describe(all[0].source), describe(one.source));
+        fail(where, "{} and {} are combined together, but the extents disagree. {}", describe(all[0].source),
+             describe(one.source), remedy_for_shapes(all[0].source, one.source));
       if (!one.target.buffer) continue;
       if (!same_shape(shape_of(one.target), scans() ? shape() : kept_shape())) {
-        fail(where, "from {} along axis {} into {}: the target needs the source's {}extents", describe(one.source),
-             axis, describe(one.target), scans() ? "" : "other ");
+        fail(where, "from {} along axis {} into {}: the target needs the source's {}extents. {}", describe(one.source),
+             axis, describe(one.target), scans() ? "" : "other ", remedy_for_shapes(one.source, one.target));
       }
       if ((one.target.buffer->scope == Scope::Local) != (any_target().buffer->scope == Scope::Local))
         fail(where, "only some of the targets are Locals. Make it all or none");
     }
-    if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
-        (!is_literal(length()) && overwrites_sources()))
+    if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }))
       fail(where, "a reduction or scan of {} needs constant extents. Do it in slices", describe(all[0].source));
+    if (!is_literal(length()) && overwrites_sources())
+      fail(where,
+           "a reduction or scan of {} into other elements of a source's tensor needs constant extents. Give it another "
+           "tensor",
+           describe(all[0].source));
   }
 
   /// The same on copies of the sources, which `block` then makes.

@@ -43,7 +43,8 @@ struct Copy {
 
   void check(SourceLocation where) const {
     if (!same_shape(shape_of(source), shape_of(target))) {
-      fail(where, "copy from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target));
+      fail(where, "copy from {} to {}: the extents disagree. {}", describe(source), describe(target),
+           remedy_for_shapes(source, target));
     }
     for (const Expr& extent : shape_of(target)) {
       if (!may_share_memory(source.buffer, target.buffer) || is_literal(extent)) continue;

@@ -79,6 +79,11 @@ struct Reduce {
     if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
         (!is_literal(length()) && target.buffer->scope == Scope::Local && !is_plain()))
       fail(where, "a reduction of {} needs constant extents. Reduce it in slices", describe(source));
+    if (const DType type = target.buffer->type;
+        position && is_literal(length()) && bytes_of(type) < 4 &&
+        integer_of(length()) > int64_t{1}
+                                   << ((target.buffer->nibbles ? 4 : 8 * bytes_of(type)) - (is_signed(type) ? 1 : 0)))
+      fail(where, "{} cannot hold every index of {}. Make it int32_t", describe(target), describe(source));
     if (same_shape(shape_of(target), kept_shape())) return;
     fail(where, "reduction of {} along axis {} into {}: the target needs the source's other extents", describe(source),
          axis, describe(target));

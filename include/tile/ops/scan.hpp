@@ -33,11 +33,16 @@ struct Scan {
 
   void check(SourceLocation where) const {
     const Reduce fold = as_reduction();
-    if (!all_of(fold.kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
-        (!is_literal(fold.length()) && !can_stream()))
+    if (!all_of(fold.kept_shape(), [](const Expr& extent) { return is_literal(extent); }))
       fail(where, "a scan of {} needs constant extents. Scan it in slices", describe(source));
+    if (!is_literal(fold.length()) && !can_stream())
+      fail(where,
+           "a scan of {} into other elements of that tensor needs constant extents. Scan in place, or into another "
+           "tensor",
+           describe(source));
     if (same_shape(shape_of(source), shape_of(target))) return;
-    fail(where, "scan from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target));
+    fail(where, "scan from {} to {}: the extents disagree. {}", describe(source), describe(target),
+         remedy_for_shapes(source, target));
   }
 
   /// The coordinate of the `step`-th element, in scan order, of the line that `others` picks.

@@ -124,7 +124,13 @@ class ValueTracer : public Recorder {
     const Expr start = trace_.evaluate_once(get(address), where);
     Exprs shape = indices(extents);
     for (Expr& extent : shape) extent = trace_.evaluate_once(extent, where);
-    trace_.emit({Assume{equal(floor_mod(start, bytes_of(type)), 0)}, where});
+    trace_.emit(
+        {Assume{equal(floor_mod(start, bytes_of(type)), 0), "this address is not a multiple of the element's size"},
+         where});
+    const Expr is_near_null = both(less(0, start), less(start, lowest_address));
+    trace_.emit({Assume{negation(both(is_near_null, is_within(Exprs(shape.size(), 0), shape))),
+                        "this address is below 4096 and not 0, as that of a null pointer with an offset is"},
+                 where});
     const Region space = whole(trace_.address_space(type, where));
     return keep(views_.add(space, type, shape, [=](const Exprs& at) {
       Expr offset = 0;
