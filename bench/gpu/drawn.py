@@ -98,7 +98,7 @@ def against_best(case: Case, pool: ThreadPoolExecutor, record: TextIO | None) ->
         print(
             case.kernel,
             f"{seconds * 1e6:.3f}",
-            assignments(case.sizes),
+            assignments(case.sizes | case.constants),  # what is fixed is part of the call, and no choice
             "|",
             assignments(kernel.constants),
             file=record,

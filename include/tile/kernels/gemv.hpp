@@ -62,11 +62,12 @@ concept HasPackedLines = requires(const W& w) { packed_lines(w, 0); };
 /// than reading them. A run is the columns of four words. For each, x is rounded to two signed bytes, times a power of
 /// two.
 struct PackedLines {
-  static constexpr int lines = 16;
+  static constexpr int most_lines = 16;
   static constexpr int sharers = 4;  // threads that have the same run, each in a quarter of the lines
 
   Index depth;
   Index bits;
+  Index lines;
   Index run = 128 / bits;
   Index workers = select(depth > 8192, 256, 128);
   Index runs = workers / sharers;  // of a round
@@ -193,11 +194,14 @@ auto lines_for(const std::tuple<W...>& weights, SourceLocation where) {
       require({packed.bits() == bits && packed.group * bits >= 128, where},
               "gemv needs packed weights to have the same bits, in groups of 16 bytes or more. Use linear");
       if constexpr (requires { w.half; })
-        require({w.half % PackedLines::lines == 0, where},
+        require({w.half % PackedLines::most_lines == 0, where},
                 "gemv needs row_halves of packed weights in multiples of 32 rows");
     };
     std::apply([&](const auto&... w) { (check(w), ...); }, weights);
-    return PackedLines{first.columns, bits};
+    // Several short matrices would leave multiprocessors idle.
+    const Index lines =
+        select(sizeof...(W) > 1 && first.rows < 8192, PackedLines::most_lines / 2, PackedLines::most_lines);
+    return PackedLines{first.columns, bits, lines};
   } else {
     return PlainLines{columns_of(first)};
   }

@@ -44,6 +44,7 @@ struct GpuRates {
   double cluster_start;
   double round_trip;  // of a load
   double iteration;   // of a pipelined loop, however little it does
+  double ramp;        // the iterations that a loop with a softmax takes more, where nothing overlaps its start and end
   double mma_step;
   double mma_wait;
   double exchange;
@@ -92,6 +93,7 @@ inline constexpr GpuRates hopper_rates{
     .cluster_start = 135,
     .round_trip = 444,
     .iteration = 35.6,
+    .ramp = 0.6,
     .mma_step = 17.2,
     .mma_wait = 38,
     .exchange = 48.4,
@@ -197,6 +199,7 @@ class GpuTimer {
       if (busy > busiest) busiest = busy, busy_.name = interval.busy.name;
       busy_.nanoseconds += busy;
       (loop.stages > 0 ? streaming_ : around_) += alone * loop.runs;
+      if (loop.stages > 0 && loop.each.exchanges > 0) around_ += rates.ramp * interval.alone;
       excess_ += alone * (loop.longest - loop.runs);
       fill_ = loop.stages > 0 ? rates.round_trip : fill_;
       const WorkCounts& each = loop.each;
