@@ -110,6 +110,7 @@ std::vector<TestedPass> tested_passes() {
       tested<HoistLookUps>(),
       tested<FillMissingRows>(),
       tested<AwaitPreviousLaunches<Gpu>>(),
+      tested<PrefetchFirstLoads<Gpu>>(),
       tested<ReadOperandsInPlace>(),
       tested<FillMultiprocessors<Gpu>>(true),
       tested<InsertBarriers<Gpu>>(),

@@ -255,8 +255,9 @@ void shallow_steps(Tensor<half, some_rows, depth> A, Tensor<half, depth, 64> B, 
 TEST_CASE("joined steps end anywhere along K, and a last tile may have any number of rows", "[ways]") {
   for (const PrimFunc& kernel : {prim_func("alone", shallow_steps<1>, {"A", "B", "C"}),
                                  prim_func("paired", shallow_steps<2>, {"A", "B", "C"})}) {
-    check_contains(compile_kernel_source(kernel, "cuda -arch=sm_90"), {"_zeros(", "step < 4"});
-    for (const auto& sizes : {std::pair{1, 1}, {130, 20}, {48, 21}, {113, 8}}) {
+    check_contains(compile_kernel_source(kernel, "cuda -arch=sm_90"),
+                   {"_zeros(", "tile_mbarrier_complete", "step < 4"});
+    for (const auto& sizes : {std::pair{1, 1}, {130, 20}, {48, 21}, {113, 8}, {140, 130}}) {
       const int64_t length = int64_t{8} * sizes.second;
       const auto a = small_integers<half>({sizes.first, length}, 1);
       const auto turned = small_integers<half>({64, length}, 2);

@@ -181,6 +181,20 @@ struct MbarrierExpect {
   }
 };
 
+/// Counts `bytes` as landed, though nothing is copied: in this block, or in each of the cluster's whose bit is set.
+struct MbarrierComplete {
+  static constexpr const char* keyword = "mbarrier_complete";
+  Access barrier;
+  Expr bytes;
+  Expr receivers{};
+
+  void fields(Fields& f) {
+    f.access("barrier", barrier, Use::ProxyRead);
+    f.value("bytes", bytes);
+    f.value("receivers", receivers);
+  }
+};
+
 /// Arrives at the barrier in this block, or in the cluster's block `rank`.
 struct MbarrierArrive {
   static constexpr const char* keyword = "mbarrier_arrive";
@@ -531,6 +545,7 @@ using GpuInstructions =
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
              MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
              WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp,
-             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait, TensorPrefetch>;
+             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait, TensorPrefetch,
+             MbarrierComplete>;
 
 }  // namespace tile::detail

@@ -64,6 +64,20 @@ class MbarrierModels {
     });
   }
 
+  void model(const MbarrierComplete& complete) {
+    steps_.emit([this, &complete, barrier = machine_.compile(complete.barrier),
+                 bytes = machine_.compile(complete.bytes),
+                 receivers = machine_.compile(complete.receivers.defined() ? complete.receivers : 0)](Thread& thread) {
+      const Bits blocks =
+          complete.receivers.defined() ? to_bits(machine_.decide(thread, receivers)) : Bits{1} << thread.rank;
+      for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
+        if ((blocks >> rank & 1U) == 0) continue;
+        Flight& flight = flights_.start(thread, true);
+        land(mbarrier_at(thread, barrier, rank, &flight), flight, machine_.decide(thread, bytes));
+      }
+    });
+  }
+
   void model(const MbarrierArrive& arrival) {
     steps_.emit([this, barrier = machine_.compile(arrival.barrier), remote = arrival.rank.defined(),
                  rank = machine_.compile(arrival.rank.defined() ? arrival.rank : 0)](Thread& thread) {

@@ -33,6 +33,20 @@ inline void spell(Printer& p, const MbarrierArrive& arrive) {
                   "", R"("r"(barrier), "r"(rank))"),
          {address(p, arrive.barrier), p.bare(arrive.rank)});
 }
+inline void spell(Printer& p, const MbarrierComplete& complete) {
+  if (!complete.receivers.defined()) {
+    return invoke(
+        p, "tile_mbarrier_complete", "unsigned barrier, int bytes",
+        assembly("mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [%0], %1;", "", R"("r"(barrier), "r"(bytes))"),
+        {address(p, complete.barrier), p.bare(complete.bytes)});
+  }
+  invoke(p, "tile_mbarrier_complete_in", "unsigned barrier, int bytes, int receivers",
+         "for (; receivers != 0; receivers &= receivers - 1)\n  " +
+             assembly("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %2; "
+                      "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [remote], %1; }",
+                      "", R"("r"(barrier), "r"(bytes), "r"(__ffs(receivers) - 1))"),
+         {address(p, complete.barrier), p.bare(complete.bytes), p.bare(complete.receivers)});
+}
 inline void spell(Printer& p, const MbarrierWait& wait) {
   invoke(
       p, "tile_mbarrier_wait", "unsigned barrier, int parity",
