@@ -106,6 +106,13 @@ TILE_KERNEL(multiply_halves, Bytes File, Tensor<bfloat16, 1, K> X, Decoded W, Te
   linear(X, row_halves(W, 64), into(2), {{.rows = 16, .columns = 32, .step = 32, .warps = 4}});
 }
 
+TILE_KERNEL(multiply_any_lines, Tensor<bfloat16, 1, 128> X, Tensor<uint32_t, 1, M, 16> A, Tensor<half, 1, 4, 1, M> AS,
+            Tensor<float, 1, M> Y) {
+  using namespace kernels;
+  gemv(X, std::tuple(mma_packed(A, AS, 128), mma_packed(A, AS, 128)),
+       with_epilogue(Y, [](Index, Index, Value<float> a, Value<float> b) { return a + b; }));
+}
+
 TILE_KERNEL(multiply_long_row, Bytes File, Tensor<bfloat16, 1, K> X, Decoded W, Tensor<float, 1, N> Y,
             Tensor<int8_t, 1, K> Q, Tensor<float, 2, 1, K / 32> S, LaneWords B, LaneScales BS) {
   using namespace kernels;
@@ -291,6 +298,16 @@ TEST_CASE("row_halves gives an epilogue the sums of rows that are half a group a
       return product_element(given, wide, row) - product_element(given, wide, row + 32) / 2;
     };
     check_elements(y, expected, 0, slack_of(wide));
+  });
+}
+
+TEST_CASE("gemv takes several packed matrices with a dynamic number of lines", "[ways]") {
+  on_every_way([&](const Way& way) {
+    auto y = filled<float>({1, 19}, NAN);
+    // Every field is 9, which stands for 1.
+    run(way, multiply_any_lines, filled<bfloat16>({1, 128}, 1), filled<uint32_t>({1, 19, 16}, 0x99999999),
+        array_of<half>({1, 4, 1, 19}, [](int64_t i) { return i % 19; }), y);
+    check_elements(y, [](int64_t i) { return 256 * i; });
   });
 }
 

@@ -315,6 +315,7 @@ struct BulkClear {
   int64_t elements;
   Expr count;
   Expr receivers{};
+  bool seldom = false;  // it does not run in every iteration
 
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
@@ -322,6 +323,7 @@ struct BulkClear {
     f.number("elements", elements);
     f.value("count", count);
     f.value("receivers", receivers);
+    f.flag("seldom", seldom);
   }
 };
 

@@ -199,8 +199,9 @@ auto lines_for(const std::tuple<W...>& weights, SourceLocation where) {
     };
     std::apply([&](const auto&... w) { (check(w), ...); }, weights);
     // Several short matrices would leave multiprocessors idle.
-    const Index lines =
-        select(sizeof...(W) > 1 && first.rows < 8192, PackedLines::most_lines / 2, PackedLines::most_lines);
+    constexpr int most = PackedLines::most_lines;
+    const bool may_halve = sizeof...(W) > 1 && !tile::detail::recorder().uses_dynamic_extent(first.rows.expr());
+    const Index lines = may_halve ? Index(select(first.rows < 8192, most / 2, most)) : Index(most);
     return PackedLines{first.columns, bits, lines};
   } else {
     return PlainLines{columns_of(first)};

@@ -69,13 +69,18 @@ void scan(const Source& source, const Target& target, SourceLocation where, cons
   record_with_id(where, record, options...);
 }
 
+template <class Source>
+constexpr void refuse_missing_axis() {
+  static_assert(never<Source>, "tile: this works along an axis. Give it, as in reduce_sum<1>(source, target)");
+}
+
 }  // namespace detail
 
 /// The overload for a call that left out the axis.
-#define TILE_DETAIL_NEEDS_AXIS(function)                                                                    \
-  template <detail::RegionOperand Source, detail::RegionOperand Target, class... Rest>                      \
-  void function(const Source&, const Target&, const Rest&...) {                                             \
-    static_assert(detail::never<Source>, "tile: this works along an axis. Write " #function "<axis>(...)"); \
+#define TILE_DETAIL_NEEDS_AXIS(function)                                               \
+  template <detail::RegionOperand Source, detail::RegionOperand Target, class... Rest> \
+  void function(const Source&, const Target&, const Rest&...) {                        \
+    detail::refuse_missing_axis<Source>();                                             \
   }
 
 #define TILE_DETAIL_ALONG_AXIS(function, ...)                                                                     \

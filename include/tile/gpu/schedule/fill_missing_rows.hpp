@@ -83,11 +83,12 @@ class MissingRowFiller final : public ContextRewriter {
       return {load};
     TensorLoad cut = load;
     cut.cut_axis = static_cast<int64_t>(axis);
-    const BulkClear zeros{load.target, load.barrier, product(load.box), (rows - maximum(inside, 0)) * load.box.back(),
-                          load.receivers};
+    BulkClear zeros{load.target, load.barrier, product(load.box), (rows - maximum(inside, 0)) * load.box.back(),
+                    load.receivers};
     const MbarrierComplete skip{load.barrier, zeros.count * bytes_of(load.target.buffer->type), load.receivers};
     const Expr cleared = is_cleared(load);
-    const Stmt rest = is_literal(cleared) ? Stmt(zeros) : Branch{cleared, {skip}, {zeros}};
+    zeros.seldom = !is_literal(cleared);
+    const Stmt rest = zeros.seldom ? Branch{cleared, {skip}, {zeros}} : Stmt(zeros);
     return {Branch{misses_few, {load}, {Branch{less(0, inside), {cut}}, rest}}};
   }
 

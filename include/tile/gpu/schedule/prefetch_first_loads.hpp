@@ -92,7 +92,15 @@ class FirstLoads {
     if (one.bytes == 0) return {};
     int64_t trips = may_leave(loop.body) ? 1 : ceil_div(bytes, one.bytes);
     if (is_literal(loop.extent)) trips = std::min(trips, integer_of(loop.extent));
-    return around({For{trip, minimum(substitute(loop.extent, twins_), trips), one.body}}, trips * one.bytes);
+    const Expr extent = substitute(loop.extent, twins_);
+    if (trips == 1) return {only_if(is_positive(extent), substitute(one.body, {{trip, 0}})), one.bytes};
+    return around({For{trip, minimum(extent, trips), one.body}}, trips * one.bytes);
+  }
+
+  /// It implies that the extent is positive. A Persistent loop's is a quotient, which the prefetch need not wait for.
+  static Expr is_positive(const Expr& extent) {
+    if (extent->op != Op::FloorDiv) return less(0, extent);
+    return both(less(0, extent->args[1]), less_equal(extent->args[1], extent->args[0]));
   }
 
   const Launch& launch_;

@@ -253,7 +253,8 @@ inline void spell(Printer& p, const TensorPrefetch& prefetch, const List<TensorM
                "", R"("l"(map), )" + numbered("\"r\"(x{})", 0, rank)),
       arguments);
 }
-/// There are several sources, so that the blocks do not all ask the same few slices of the cache.
+/// There are several sources, so that the blocks do not all ask the same few slices of the cache. A copy that
+/// is seldom made takes the first, whose address needs none of the producer's registers.
 inline void spell(Printer& p, const BulkClear& clear) {
   constexpr int64_t sources = 8;
   const bool shared = clear.receivers.defined();
@@ -269,13 +270,13 @@ inline void spell(Printer& p, const BulkClear& clear) {
       "cp.async.bulk.shared::{}.global.mbarrier::complete_tx::bytes{} [%0], [%1], %2, [%3]{};",
       shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", shared ? ", %4" : "");
   invoke(
-      p, shared ? "tile_multicast_zeros" : "tile_load_zeros",
+      p, formatted("tile_{}{}_zeros", shared ? "multicast" : "load", clear.seldom ? "_first" : ""),
       formatted("unsigned target, unsigned barrier, unsigned bytes{}", shared ? ", unsigned short receivers" : ""),
       assembly(
           ptx, "",
           formatted(
               R"("r"(target), "l"(__cvta_generic_to_global(tile_zeros[blockIdx.x % {}])), "r"(bytes), "r"(barrier){})",
-              sources, shared ? R"(, "h"(receivers))" : "")),
+              clear.seldom ? 1 : sources, shared ? R"(, "h"(receivers))" : "")),
       arguments);
 }
 inline void spell(Printer& p, const TensorStore& store, const List<TensorMap>& maps) {
