@@ -2630,7 +2630,11 @@ struct Fail {
 struct Assume {
   static constexpr const char* keyword = "assumed";
   Expr condition;
-  void fields(Fields& f) { f.value("condition", condition); }
+  std::string breach{};  // what a checker says if it is false, where the author did not write it
+  void fields(Fields& f) {
+    f.value("condition", condition);
+    f.text("breach", breach);
+  }
 };
 
 /// target = name(arguments), for a user's function without effects. A source is empty where the user gave none.
@@ -3977,10 +3981,10 @@ namespace detail {
 
 template <class T>
 constexpr void refuse_named_element() {
-  static_assert(
-      never<T>,
-      "tile: an element with a name, such as a helper's parameter, is the value that was read. To store, "
-      "pass the tile and its indices, or write std::move(name) = value. Declare it as a Var to change a copy");
+  static_assert(never<T>,
+                "tile: an element with a name, such as a helper's parameter, is the value that was read. To store, "
+                "pass the tile and its indices, or write std::move(name) = value where it is not const. Declare it as "
+                "a Var to change a copy");
 }
 
 }  // namespace detail
@@ -6137,6 +6141,126 @@ void atomic_store(const Element<T, scope, rank>& target, const detail::Located& 
 
 }  // namespace tile
 
+// ---- tile/lang/reductions.hpp
+// Reductions (reduce_sum, reduce_max...) and scans (cumsum...) of tiles, with the static checks of their shapes.
+
+
+namespace tile {
+namespace detail {
+
+template <Op op, Fold fold, TileLike Source>
+constexpr void check_terms() {
+  static_assert(!needs_integers(op) || is_integer(dtype_of<typename Source::ElementT>),
+                "tile: a bitwise reduction needs integers. Use view<uint32_t>, or convert with copy");
+}
+
+template <Op op, Fold fold, size_t axis, TileLike Source, TileLike Target, class... Options>
+void reduce(const Source& source, const Target& target, SourceLocation where, const Options&... options) {
+  std::conditional_t<fold == Fold::Position, OptionSet<IdOption>,
+                     OptionSet<Accumulate, IdOption>>::template check<false, Options...>();
+  if constexpr (axis >= Source::rank || Target::rank != (Source::rank > 1 ? Source::rank - 1 : 1)) {
+    static_assert(never<Source>, "tile: wrong rank. A reduction's target has the source's other axes, or one element");
+  } else if constexpr ((fold == Fold::Position || needs_integers(op)) &&
+                       !is_integer(dtype_of<typename Target::ElementT>)) {
+    static_assert(never<Source>, "tile: this reduction gives integers. Make its target int32_t");
+  } else {
+    constexpr bool agree = []<size_t... axes>(std::index_sequence<axes...>) {
+      return (may_agree(Source::extents[axes < axis ? axes : axes + 1], Target::extents[axes]) && ...);
+    }(std::make_index_sequence<Source::rank - 1>());
+    static_assert(agree, "tile: the extents disagree. A reduction's target has the source's other extents");
+    check_terms<op, fold, Source>();
+  }
+  const auto record = [&] {
+    recorder().reduce(op, fold, source.region(), target.region(), static_cast<int>(axis),
+                      has_option<Accumulate, Options...>, where);
+  };
+  record_with_id(where, record, options...);
+}
+
+template <Op op, Fold fold, size_t axis, RegionOperand Source, RegionOperand Target, class... Options>
+  requires(Corner<Source> || Corner<Target>)
+void reduce(const Source& source, const Target& target, SourceLocation where, const Options&... options) {
+  if constexpr (Corner<Source>) {
+    static_assert(never<Source>, "tile: a corner does not say how many terms to reduce. Use a Slice");
+  } else {
+    const auto extent = [&](size_t kept) {
+      return Source::rank > 1 ? extent_of(source, kept < axis ? kept : kept + 1) : expr_of(int64_t{1});
+    };
+    reduce<op, fold, axis>(source, tile_at(target, extent), where, options...);
+  }
+}
+
+template <Op op, Fold fold, TileLike Source>
+auto reduce_all(const Source& source, SourceLocation where) {
+  check_terms<op, fold, Source>();
+  static_assert(fold != Fold::Position || Source::rank == 1,
+                "tile: wrong rank. Give the axis and a target, or reshape to one axis");
+  using Result = TypeFor<fold == Fold::Position ? DType::Int32 : promoted(dtype_of<typename Source::ElementT>)>;
+  return Value<Result>(recorder().reduce_all(op, fold, source.region(), where));
+}
+
+template <Op op, size_t axis, RegionOperand Source, RegionOperand Target, class... Options>
+void scan(const Source& source, const Target& target, SourceLocation where, const Options&... options) {
+  OptionSet<Reversed, IdOption>::check<false, Options...>();
+  static_assert(axis < rank_of<Source>(), "tile: wrong rank. The scan's axis must be one of the tile's");
+  check_same_shape<Source, Target>();
+  const auto record = [&] {
+    recorder().scan(op, region_of(source), region_of(target), static_cast<int>(axis), has_option<Reversed, Options...>,
+                    where);
+  };
+  record_with_id(where, record, options...);
+}
+
+template <class Source>
+constexpr void refuse_missing_axis() {
+  static_assert(never<Source>, "tile: this works along an axis. Give it, as in reduce_sum<1>(source, target)");
+}
+
+}  // namespace detail
+
+/// The overload for a call that left out the axis.
+#define TILE_DETAIL_NEEDS_AXIS(function)                                               \
+  template <detail::RegionOperand Source, detail::RegionOperand Target, class... Rest> \
+  void function(const Source&, const Target&, const Rest&...) {                        \
+    detail::refuse_missing_axis<Source>();                                             \
+  }
+
+#define TILE_DETAIL_ALONG_AXIS(function, ...)                                                                     \
+  TILE_DETAIL_NEEDS_AXIS(function)                                                                                \
+  template <size_t axis, detail::RegionOperand Source, detail::RegionOperand Target, class O1 = detail::NoOption, \
+            class O2 = detail::NoOption>                                                                          \
+  void function(const Source& source, const Target& target, const O1& o1 = {}, const O2& o2 = {},                 \
+                SourceLocation where = SourceLocation::here()) {                                                  \
+    detail::__VA_ARGS__(source, target, where, o1, o2);                                                           \
+  }
+
+/// `reduce_sum<axis>(source, target[, accumulate])` folds one axis, and `reduce_sum(source)` gives the fold of all.
+#define TILE_DETAIL_REDUCTION(function, op, fold)                                      \
+  TILE_DETAIL_ALONG_AXIS(function, reduce<detail::Op::op, detail::Fold::fold, axis>)   \
+  template <detail::TileLike Source>                                                   \
+  auto function(const Source& source, SourceLocation where = SourceLocation::here()) { \
+    return detail::reduce_all<detail::Op::op, detail::Fold::fold>(source, where);      \
+  }
+TILE_DETAIL_REDUCTION(reduce_sum, Add, Values)
+TILE_DETAIL_REDUCTION(reduce_max, Max, Values)
+TILE_DETAIL_REDUCTION(reduce_min, Min, Values)
+TILE_DETAIL_REDUCTION(reduce_abssum, Add, Magnitudes)
+TILE_DETAIL_REDUCTION(reduce_absmax, Max, Magnitudes)
+TILE_DETAIL_REDUCTION(reduce_bitand, BitAnd, Values)
+TILE_DETAIL_REDUCTION(reduce_bitor, BitOr, Values)
+TILE_DETAIL_REDUCTION(reduce_bitxor, BitXor, Values)
+TILE_DETAIL_REDUCTION(reduce_argmax, Max, Position)
+TILE_DETAIL_REDUCTION(reduce_argmin, Min, Position)
+
+/// `cumsum<axis>(source, target[, reversed])`: each element is the fold of those up to and including it.
+TILE_DETAIL_ALONG_AXIS(cumsum, scan<detail::Op::Add, axis>)
+TILE_DETAIL_ALONG_AXIS(cummax, scan<detail::Op::Max, axis>)
+TILE_DETAIL_ALONG_AXIS(cummin, scan<detail::Op::Min, axis>)
+#undef TILE_DETAIL_REDUCTION
+#undef TILE_DETAIL_ALONG_AXIS
+
+}  // namespace tile
+
 // ---- tile/lang/combine.hpp
 // Reductions and scans with the user's own associative function, over one tile or several together.
 
@@ -6256,6 +6380,9 @@ void scan_with(const Sources& sources, const Targets& targets, const Function& f
   combine_tuples<axis, true>(has_option<Reversed, Option> ? Combining::ReversedScan : Combining::Scan,
                              as_tuple(sources), as_tuple(targets), function, where);
 }
+
+TILE_DETAIL_NEEDS_AXIS(reduce_with)
+TILE_DETAIL_NEEDS_AXIS(scan_with)
 
 }  // namespace tile
 
@@ -6588,6 +6715,19 @@ void print(const Subject& subject, SourceLocation where = SourceLocation::here()
 
 
 namespace tile {
+namespace detail {
+
+/// Floats would lose their fractions, and so share streams.
+struct Seed {
+  template <Operand T>
+  Seed(const T& operand) : value(operand) {
+    static_assert(IntegerOperand<T>, "tile: a seed must be an integer. Take a float's bits with bit_cast<uint32_t>");
+  }
+
+  Value<uint64_t> value;
+};
+
+}  // namespace detail
 
 /// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. Each operand is two of its words, the first in the low bits.
 inline std::array<Value<uint32_t>, 4> philox(const Value<uint64_t>& key, const Value<uint64_t>& counter,
@@ -6608,15 +6748,15 @@ inline std::array<Value<uint32_t>, 4> philox(const Value<uint64_t>& key, const V
 }
 
 /// Word `index` % 4 of philox(seed, `index` / 4, stream). A thread's neighbouring indices share the work.
-inline Value<uint32_t> random_bits(const Value<uint64_t>& seed, const detail::IndexArgument& index,
+inline Value<uint32_t> random_bits(const detail::Seed& seed, const detail::IndexArgument& index,
                                    const Value<uint64_t>& stream = 0) {
-  const auto words = philox(seed, floordiv(Index(index.value), 4), stream);
+  const auto words = philox(seed.value, floordiv(Index(index.value), 4), stream);
   const Index word = floormod(Index(index.value), 4);
   return select(word < 2, select(word == 0, words[0], words[1]), select(word == 2, words[2], words[3]));
 }
 
 /// A multiple of 2^-24 from 0 up to but without 1: the top 24 of random_bits.
-inline Value<float> random_uniform(const Value<uint64_t>& seed, const detail::IndexArgument& index,
+inline Value<float> random_uniform(const detail::Seed& seed, const detail::IndexArgument& index,
                                    const Value<uint64_t>& stream = 0) {
   return cast<float>(random_bits(seed, index, stream) >> 8) * 0x1p-24F;
 }
@@ -6660,9 +6800,9 @@ inline Value<int32_t> quarter_cosine(const Value<uint32_t>& t) {
 }  // namespace detail
 
 /// With mean 0 and variance 1, by the Box-Muller transform of random_bits at 2 * `index` and the next.
-inline Value<float> random_normal(const Value<uint64_t>& seed, const detail::IndexArgument& index,
+inline Value<float> random_normal(const detail::Seed& seed, const detail::IndexArgument& index,
                                   const Value<uint64_t>& stream = 0) {
-  const auto words = philox(seed, floordiv(Index(index.value), 2), stream);
+  const auto words = philox(seed.value, floordiv(Index(index.value), 2), stream);
   const Value<bool> first = floormod(Index(index.value), 2) == 0;
   const Value<uint32_t> angle = select(first, words[1], words[3]);
   const Value<float> radius =
@@ -6670,113 +6810,6 @@ inline Value<float> random_normal(const Value<uint64_t>& seed, const detail::Ind
   const Value<float> size = radius * (cast<float>(detail::quarter_cosine(angle << 1)) * 0x1p-30F);
   return bit_cast<float>(bit_cast<uint32_t>(size) ^ (angle & 0x80000000U));
 }
-
-}  // namespace tile
-
-// ---- tile/lang/reductions.hpp
-// Reductions (reduce_sum, reduce_max...) and scans (cumsum...) of tiles, with the static checks of their shapes.
-
-
-namespace tile {
-namespace detail {
-
-template <Op op, Fold fold, TileLike Source>
-constexpr void check_terms() {
-  static_assert(!needs_integers(op) || is_integer(dtype_of<typename Source::ElementT>),
-                "tile: a bitwise reduction needs integers. Use view<uint32_t>, or convert with copy");
-}
-
-template <Op op, Fold fold, size_t axis, TileLike Source, TileLike Target, class... Options>
-void reduce(const Source& source, const Target& target, SourceLocation where, const Options&... options) {
-  std::conditional_t<fold == Fold::Position, OptionSet<IdOption>,
-                     OptionSet<Accumulate, IdOption>>::template check<false, Options...>();
-  if constexpr (axis >= Source::rank || Target::rank != (Source::rank > 1 ? Source::rank - 1 : 1)) {
-    static_assert(never<Source>, "tile: wrong rank. A reduction's target has the source's other axes, or one element");
-  } else if constexpr ((fold == Fold::Position || needs_integers(op)) &&
-                       !is_integer(dtype_of<typename Target::ElementT>)) {
-    static_assert(never<Source>, "tile: this reduction gives integers. Make its target int32_t");
-  } else {
-    constexpr bool agree = []<size_t... axes>(std::index_sequence<axes...>) {
-      return (may_agree(Source::extents[axes < axis ? axes : axes + 1], Target::extents[axes]) && ...);
-    }(std::make_index_sequence<Source::rank - 1>());
-    static_assert(agree, "tile: the extents disagree. A reduction's target has the source's other extents");
-    check_terms<op, fold, Source>();
-  }
-  const auto record = [&] {
-    recorder().reduce(op, fold, source.region(), target.region(), static_cast<int>(axis),
-                      has_option<Accumulate, Options...>, where);
-  };
-  record_with_id(where, record, options...);
-}
-
-template <Op op, Fold fold, size_t axis, RegionOperand Source, RegionOperand Target, class... Options>
-  requires(Corner<Source> || Corner<Target>)
-void reduce(const Source& source, const Target& target, SourceLocation where, const Options&... options) {
-  if constexpr (Corner<Source>) {
-    static_assert(never<Source>, "tile: a corner does not say how many terms to reduce. Use a Slice");
-  } else {
-    const auto extent = [&](size_t kept) {
-      return Source::rank > 1 ? extent_of(source, kept < axis ? kept : kept + 1) : expr_of(int64_t{1});
-    };
-    reduce<op, fold, axis>(source, tile_at(target, extent), where, options...);
-  }
-}
-
-template <Op op, Fold fold, TileLike Source>
-auto reduce_all(const Source& source, SourceLocation where) {
-  check_terms<op, fold, Source>();
-  static_assert(fold != Fold::Position || Source::rank == 1,
-                "tile: wrong rank. Give the axis and a target, or reshape to one axis");
-  using Result = TypeFor<fold == Fold::Position ? DType::Int32 : promoted(dtype_of<typename Source::ElementT>)>;
-  return Value<Result>(recorder().reduce_all(op, fold, source.region(), where));
-}
-
-template <Op op, size_t axis, RegionOperand Source, RegionOperand Target, class... Options>
-void scan(const Source& source, const Target& target, SourceLocation where, const Options&... options) {
-  OptionSet<Reversed, IdOption>::check<false, Options...>();
-  static_assert(axis < rank_of<Source>(), "tile: wrong rank. The scan's axis must be one of the tile's");
-  check_same_shape<Source, Target>();
-  const auto record = [&] {
-    recorder().scan(op, region_of(source), region_of(target), static_cast<int>(axis), has_option<Reversed, Options...>,
-                    where);
-  };
-  record_with_id(where, record, options...);
-}
-
-}  // namespace detail
-
-#define TILE_DETAIL_ALONG_AXIS(function, ...)                                                                     \
-  template <size_t axis, detail::RegionOperand Source, detail::RegionOperand Target, class O1 = detail::NoOption, \
-            class O2 = detail::NoOption>                                                                          \
-  void function(const Source& source, const Target& target, const O1& o1 = {}, const O2& o2 = {},                 \
-                SourceLocation where = SourceLocation::here()) {                                                  \
-    detail::__VA_ARGS__(source, target, where, o1, o2);                                                           \
-  }
-
-/// `reduce_sum<axis>(source, target[, accumulate])` folds one axis, and `reduce_sum(source)` gives the fold of all.
-#define TILE_DETAIL_REDUCTION(function, op, fold)                                      \
-  TILE_DETAIL_ALONG_AXIS(function, reduce<detail::Op::op, detail::Fold::fold, axis>)   \
-  template <detail::TileLike Source>                                                   \
-  auto function(const Source& source, SourceLocation where = SourceLocation::here()) { \
-    return detail::reduce_all<detail::Op::op, detail::Fold::fold>(source, where);      \
-  }
-TILE_DETAIL_REDUCTION(reduce_sum, Add, Values)
-TILE_DETAIL_REDUCTION(reduce_max, Max, Values)
-TILE_DETAIL_REDUCTION(reduce_min, Min, Values)
-TILE_DETAIL_REDUCTION(reduce_abssum, Add, Magnitudes)
-TILE_DETAIL_REDUCTION(reduce_absmax, Max, Magnitudes)
-TILE_DETAIL_REDUCTION(reduce_bitand, BitAnd, Values)
-TILE_DETAIL_REDUCTION(reduce_bitor, BitOr, Values)
-TILE_DETAIL_REDUCTION(reduce_bitxor, BitXor, Values)
-TILE_DETAIL_REDUCTION(reduce_argmax, Max, Position)
-TILE_DETAIL_REDUCTION(reduce_argmin, Min, Position)
-
-/// `cumsum<axis>(source, target[, reversed])`: each element is the fold of those up to and including it.
-TILE_DETAIL_ALONG_AXIS(cumsum, scan<detail::Op::Add, axis>)
-TILE_DETAIL_ALONG_AXIS(cummax, scan<detail::Op::Max, axis>)
-TILE_DETAIL_ALONG_AXIS(cummin, scan<detail::Op::Min, axis>)
-#undef TILE_DETAIL_REDUCTION
-#undef TILE_DETAIL_ALONG_AXIS
 
 }  // namespace tile
 
@@ -6906,8 +6939,10 @@ concept HoldsIndices =
 template <size_t axis, bool shortens, class Source, class Values, class Indices>
 void record_sort(const Source& source, const Values& values, const Indices& indices, SortOrder order,
                  SourceLocation where) {
-  if constexpr (!TileLike<Source> || !(TileLike<Values> || Ignored<Values>) ||
-                !(TileLike<Indices> || Ignored<Indices>) || (Ignored<Values> && Ignored<Indices>)) {
+  if constexpr (std::same_as<Indices, Reversed>) {
+    static_assert(never<Source>, "tile: `reversed` is for scans. Use SortOrder::Descending");
+  } else if constexpr (!TileLike<Source> || !(TileLike<Values> || Ignored<Values>) ||
+                       !(TileLike<Indices> || Ignored<Indices>) || (Ignored<Values> && Ignored<Indices>)) {
     static_assert(never<Source>,
                   "tile: this takes tiles and regions, and std::ignore for one target. For a corner, use a Slice");
   } else if constexpr (axis >= Source::rank) {
@@ -6948,6 +6983,9 @@ void reduce_topk(const Source& source, const Values& values, const Indices& indi
                  SortOrder order = SortOrder::Descending, SourceLocation where = SourceLocation::here()) {
   detail::record_sort<axis, true>(source, values, indices, order, where);
 }
+
+TILE_DETAIL_NEEDS_AXIS(sort)
+TILE_DETAIL_NEEDS_AXIS(reduce_topk)
 
 }  // namespace tile
 
@@ -7938,6 +7976,16 @@ inline Exprs shape_of(const Region& region) {
     if (extent.defined()) shape.push_back(extent);
   }
   return shape;
+}
+
+/// What to do about two regions whose extents disagree. Each load of a length counts as another value.
+inline const char* remedy_for_shapes(const Region& a, const Region& b) {
+  const auto is_constant = [](const Region& region) {
+    return all_of(shape_of(region), [](const Expr& extent) { return is_literal(extent); });
+  };
+  return is_constant(a) || is_constant(b)
+             ? "Slice the larger one"
+             : "Slice the larger one, or if both load one length, load it once and name it";
 }
 
 inline bool is_whole(const Region& region) {
@@ -9167,6 +9215,20 @@ struct MbarrierExpect {
   }
 };
 
+/// Counts `bytes` as landed, though nothing is copied: in this block, or in each of the cluster's whose bit is set.
+struct MbarrierComplete {
+  static constexpr const char* keyword = "mbarrier_complete";
+  Access barrier;
+  Expr bytes;
+  Expr receivers{};
+
+  void fields(Fields& f) {
+    f.access("barrier", barrier, Use::ProxyRead);
+    f.value("bytes", bytes);
+    f.value("receivers", receivers);
+  }
+};
+
 /// Arrives at the barrier in this block, or in the cluster's block `rank`.
 struct MbarrierArrive {
   static constexpr const char* keyword = "mbarrier_arrive";
@@ -9261,6 +9323,22 @@ struct TensorLoad {
   }
 };
 
+/// TMA: asks for a box to be brought into L2. Nothing waits for it, and it changes no value.
+struct TensorPrefetch {
+  static constexpr const char* keyword = "tensor_prefetch";
+  Access corner;
+  List<int64_t> box;
+  int64_t swizzle_bytes;
+  int64_t cut_axis = -1;
+  TensorMap map() const { return {corner.buffer, box, swizzle_bytes, {}, cut_axis}; }
+  void fields(Fields& f) {
+    f.access("corner", corner, Use::Name);
+    f.numbers("box", box);
+    f.number("swizzle", swizzle_bytes);
+    f.option("cut_axis", cut_axis, -1);
+  }
+};
+
 /// TMA: starts copying zeros to the last `count` of a box's `elements` in shared memory. Their bytes count as a
 /// TensorLoad's do.
 struct BulkClear {
@@ -9271,6 +9349,7 @@ struct BulkClear {
   int64_t elements;
   Expr count;
   Expr receivers{};
+  bool seldom = false;  // it does not run in every iteration
 
   void fields(Fields& f) {
     f.access("target", target, Use::ProxyWrite);
@@ -9278,6 +9357,7 @@ struct BulkClear {
     f.number("elements", elements);
     f.value("count", count);
     f.value("receivers", receivers);
+    f.flag("seldom", seldom);
   }
 };
 
@@ -9501,7 +9581,8 @@ using GpuInstructions =
              AsyncMove, AsyncCommit, AsyncWait, AsyncArrive, MoveMatrices, WarpMma, ProxyFence, MbarrierInit,
              MbarrierExpect, MbarrierArrive, MbarrierWait, TensorLoad, BulkClear, TensorStore, StoreCommit, StoreWait,
              WarpBarrier, ClusterBarrier, SetRegisters, AwaitPreviousLaunch, AdmitNextLaunch, Timestamp,
-             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait>;
+             AtomicAddVector, WarpgroupFence, WarpgroupMma, WarpgroupCommit, WarpgroupWait, TensorPrefetch,
+             MbarrierComplete>;
 
 }  // namespace tile::detail
 #endif
@@ -9562,7 +9643,8 @@ struct Copy {
 
   void check(SourceLocation where) const {
     if (!same_shape(shape_of(source), shape_of(target))) {
-      fail(where, "copy from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target));
+      fail(where, "copy from {} to {}: the extents disagree. {}", describe(source), describe(target),
+           remedy_for_shapes(source, target));
     }
     for (const Expr& extent : shape_of(target)) {
       if (!may_share_memory(source.buffer, target.buffer) || is_literal(extent)) continue;
@@ -9749,6 +9831,11 @@ struct Reduce {
     if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
         (!is_literal(length()) && target.buffer->scope == Scope::Local && !is_plain()))
       fail(where, "a reduction of {} needs constant extents. Reduce it in slices", describe(source));
+    if (const DType type = target.buffer->type;
+        position && is_literal(length()) && bytes_of(type) < 4 &&
+        integer_of(length()) > int64_t{1}
+                                   << ((target.buffer->nibbles ? 4 : 8 * bytes_of(type)) - (is_signed(type) ? 1 : 0)))
+      fail(where, "{} cannot hold every index of {}. Make it int32_t", describe(target), describe(source));
     if (same_shape(shape_of(target), kept_shape())) return;
     fail(where, "reduction of {} along axis {} into {}: the target needs the source's other extents", describe(source),
          axis, describe(target));
@@ -9941,19 +10028,23 @@ struct Combine {
     check_function(where);
     for (const Terms& one : all) {
       if (!same_shape(shape_of(one.source), shape()))
-        fail(where, "{} and {} are combined together, but the extents disagree. Slice the larger one",
-             describe(all[0].source), describe(one.source));
+        fail(where, "{} and {} are combined together, but the extents disagree. {}", describe(all[0].source),
+             describe(one.source), remedy_for_shapes(all[0].source, one.source));
       if (!one.target.buffer) continue;
       if (!same_shape(shape_of(one.target), scans() ? shape() : kept_shape())) {
-        fail(where, "from {} along axis {} into {}: the target needs the source's {}extents", describe(one.source),
-             axis, describe(one.target), scans() ? "" : "other ");
+        fail(where, "from {} along axis {} into {}: the target needs the source's {}extents. {}", describe(one.source),
+             axis, describe(one.target), scans() ? "" : "other ", remedy_for_shapes(one.source, one.target));
       }
       if ((one.target.buffer->scope == Scope::Local) != (any_target().buffer->scope == Scope::Local))
         fail(where, "only some of the targets are Locals. Make it all or none");
     }
-    if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
-        (!is_literal(length()) && overwrites_sources()))
+    if (!all_of(kept_shape(), [](const Expr& extent) { return is_literal(extent); }))
       fail(where, "a reduction or scan of {} needs constant extents. Do it in slices", describe(all[0].source));
+    if (!is_literal(length()) && overwrites_sources())
+      fail(where,
+           "a reduction or scan of {} into other elements of a source's tensor needs constant extents. Give it another "
+           "tensor",
+           describe(all[0].source));
   }
 
   /// The same on copies of the sources, which `block` then makes.
@@ -10260,11 +10351,16 @@ struct Scan {
 
   void check(SourceLocation where) const {
     const Reduce fold = as_reduction();
-    if (!all_of(fold.kept_shape(), [](const Expr& extent) { return is_literal(extent); }) ||
-        (!is_literal(fold.length()) && !can_stream()))
+    if (!all_of(fold.kept_shape(), [](const Expr& extent) { return is_literal(extent); }))
       fail(where, "a scan of {} needs constant extents. Scan it in slices", describe(source));
+    if (!is_literal(fold.length()) && !can_stream())
+      fail(where,
+           "a scan of {} into other elements of that tensor needs constant extents. Scan in place, or into another "
+           "tensor",
+           describe(source));
     if (same_shape(shape_of(source), shape_of(target))) return;
-    fail(where, "scan from {} to {}: the extents disagree. Slice the larger one", describe(source), describe(target));
+    fail(where, "scan from {} to {}: the extents disagree. {}", describe(source), describe(target),
+         remedy_for_shapes(source, target));
   }
 
   /// The coordinate of the `step`-th element, in scan order, of the line that `others` picks.
@@ -22854,7 +22950,7 @@ inline int tensor_map_element(DType type) {
 inline List<TensorMap> tensor_maps(const Launch& launch) {
   List<TensorMap> maps;
   walk(launch.body, [&](const Stmt& stmt) {
-    KindList<TensorLoad, TensorStore>::dispatch(stmt, [&](const auto& copy) {
+    KindList<TensorLoad, TensorPrefetch, TensorStore>::dispatch(stmt, [&](const auto& copy) {
       if (find_item(maps, copy.map()) == maps.end()) maps.push_back(copy.map());
     });
   });
@@ -24541,6 +24637,20 @@ inline void spell(Printer& p, const MbarrierArrive& arrive) {
                   "", R"("r"(barrier), "r"(rank))"),
          {address(p, arrive.barrier), p.bare(arrive.rank)});
 }
+inline void spell(Printer& p, const MbarrierComplete& complete) {
+  if (!complete.receivers.defined()) {
+    return invoke(
+        p, "tile_mbarrier_complete", "unsigned barrier, int bytes",
+        assembly("mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [%0], %1;", "", R"("r"(barrier), "r"(bytes))"),
+        {address(p, complete.barrier), p.bare(complete.bytes)});
+  }
+  invoke(p, "tile_mbarrier_complete_in", "unsigned barrier, int bytes, int receivers",
+         "for (; receivers != 0; receivers &= receivers - 1)\n  " +
+             assembly("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %2; "
+                      "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [remote], %1; }",
+                      "", R"("r"(barrier), "r"(bytes), "r"(__ffs(receivers) - 1))"),
+         {address(p, complete.barrier), p.bare(complete.bytes), p.bare(complete.receivers)});
+}
 inline void spell(Printer& p, const MbarrierWait& wait) {
   invoke(
       p, "tile_mbarrier_wait", "unsigned barrier, int parity",
@@ -24890,7 +25000,19 @@ inline void spell(Printer& p, const TensorLoad& load, const List<TensorMap>& map
                       (shared ? R"(, "h"(receivers))" : "") + hint.input),
          arguments);
 }
-/// There are several sources, so that the blocks do not all ask the same few slices of the cache.
+inline void spell(Printer& p, const TensorPrefetch& prefetch, const List<TensorMap>& maps) {
+  const int64_t rank = std::ssize(prefetch.box);
+  Texts arguments{"&" + tensor_map_name(maps, prefetch.map())};
+  add_coordinates(p, prefetch.corner, arguments);
+  invoke(
+      p, formatted("tile_tma_prefetch_{}d", rank),
+      formatted("const {}* map, {}", tensor_map_type(p), numbered("int x{}", 0, rank)),
+      assembly(formatted("cp.async.bulk.prefetch.tensor.{}d.L2.global [%0, {{{}}}];", rank, numbered("%{}", 1, rank)),
+               "", R"("l"(map), )" + numbered("\"r\"(x{})", 0, rank)),
+      arguments);
+}
+/// There are several sources, so that the blocks do not all ask the same few slices of the cache. A copy that
+/// is seldom made takes the first, whose address needs none of the producer's registers.
 inline void spell(Printer& p, const BulkClear& clear) {
   constexpr int64_t sources = 8;
   const bool shared = clear.receivers.defined();
@@ -24906,13 +25028,13 @@ inline void spell(Printer& p, const BulkClear& clear) {
       "cp.async.bulk.shared::{}.global.mbarrier::complete_tx::bytes{} [%0], [%1], %2, [%3]{};",
       shared || gpu(p).exclusive ? "cluster" : "cta", shared ? ".multicast::cluster" : "", shared ? ", %4" : "");
   invoke(
-      p, shared ? "tile_multicast_zeros" : "tile_load_zeros",
+      p, formatted("tile_{}{}_zeros", shared ? "multicast" : "load", clear.seldom ? "_first" : ""),
       formatted("unsigned target, unsigned barrier, unsigned bytes{}", shared ? ", unsigned short receivers" : ""),
       assembly(
           ptx, "",
           formatted(
               R"("r"(target), "l"(__cvta_generic_to_global(tile_zeros[blockIdx.x % {}])), "r"(bytes), "r"(barrier){})",
-              sources, shared ? R"(, "h"(receivers))" : "")),
+              clear.seldom ? 1 : sources, shared ? R"(, "h"(receivers))" : "")),
       arguments);
 }
 inline void spell(Printer& p, const TensorStore& store, const List<TensorMap>& maps) {
@@ -25637,6 +25759,15 @@ inline void print_kernel(Printer& p, KernelFacts& kernel, const Launch& launch, 
   if (launch.memory_bytes > 0) p.out.line("extern __shared__ __align__(1024) unsigned char tile_shared[];");
   // NVRTC does not learn this from the launch bounds, and would keep every test that only unrolling settles.
   p.out.line(formatted("__builtin_assume(threadIdx.x < {});", kernel.threads));
+  if (!kernel.maps.empty()) {
+    // The copy engine would otherwise fetch each descriptor when the first copy needs it.
+    p.out.open(formatted("if (threadIdx.x == {})", kernel.threads - 1));
+    for (const TensorMap& map : kernel.maps) {
+      invoke(p, "tile_prefetch_map", formatted("const {}* map", tensor_map_type(p)),
+             assembly("prefetch.tensormap [%0];", "", R"("l"(map))"), {"&" + tensor_map_name(kernel.maps, map)});
+    }
+    p.out.close();
+  }
   declare_if_used(p, launch, launch.blocks[0],
                   launch.rank ? formatted("blockIdx.x / {}", launch.cluster_size) : "blockIdx.x");
   if (launch.rank) declare_if_used(p, launch, launch.rank, formatted("blockIdx.x % {}", launch.cluster_size));
@@ -26587,7 +26718,9 @@ class Machine {
                                             : use_register(thread, storage, element).datum;
     if (datum.unwritten == Datum::never_written) {
       if (!lowered_)
-        fail(where(thread), "this reads an element of `{}`, declared at {}, that nothing wrote. Clear or fill it first",
+        fail(where(thread),
+             "this reads an element of `{}`, declared at {}, that nothing wrote. Clear or fill it first, or if "
+             "another thread writes it, wait for that with sync_threads()",
              storage.buffer->name, to_string(storage.buffer->location));
       datum.unwritten = static_cast<uint32_t>(thread.step) + 1;
     }
@@ -26805,8 +26938,11 @@ class Scheduler {
       only_barriers = only_barriers && (step.group == Step::whole_block || step.group == Step::whole_cohort);
       return formatted("{} at the {} of {}", who, step.site->keyword(), to_string(step.site->location()));
     });
-    fail(culprit != nullptr ? culprit->site->location() : SourceLocation(), "{}: {}",
-         only_barriers ? "divergent barrier" : "deadlock", places);
+    fail(culprit != nullptr ? culprit->site->location() : SourceLocation(), "{}: {}{}",
+         only_barriers ? "divergent barrier" : "deadlock", places,
+         culprit != nullptr && (culprit->site->is<Shuffle>() || culprit->site->is<Ballot>())
+             ? ". Every lane must reach a warp's shuffle, vote or reduction. Take it out of the branch"
+             : "");
   }
 
   Machine& machine_;
@@ -27069,10 +27205,11 @@ class StepCompiler {
     });
   }
   void compile_one(const Assume& assume) {
-    emit([this, condition = machine_.compile(assume.condition)](Thread& thread) {
-      if (machine_.decide(thread, condition) == 0)
-        fail(machine_.where(thread), "this assumption is false (in block {}). Correct the data, or assume less",
-             thread.block);
+    emit([this, breach = assume.breach, condition = machine_.compile(assume.condition)](Thread& thread) {
+      if (machine_.decide(thread, condition) != 0) return;
+      if (!breach.empty()) fail(machine_.where(thread), "{} (in block {})", breach, thread.block);
+      fail(machine_.where(thread), "this assumption is false (in block {}). Correct the data, or assume less",
+           thread.block);
     });
   }
   void compile_one(const CallFunction& call) {
@@ -28296,6 +28433,20 @@ class MbarrierModels {
     });
   }
 
+  void model(const MbarrierComplete& complete) {
+    steps_.emit([this, &complete, barrier = machine_.compile(complete.barrier),
+                 bytes = machine_.compile(complete.bytes),
+                 receivers = machine_.compile(complete.receivers.defined() ? complete.receivers : 0)](Thread& thread) {
+      const Bits blocks =
+          complete.receivers.defined() ? to_bits(machine_.decide(thread, receivers)) : Bits{1} << thread.rank;
+      for (int64_t rank = 0; blocks >> rank != 0; ++rank) {
+        if ((blocks >> rank & 1U) == 0) continue;
+        Flight& flight = flights_.start(thread, true);
+        land(mbarrier_at(thread, barrier, rank, &flight), flight, machine_.decide(thread, bytes));
+      }
+    });
+  }
+
   void model(const MbarrierArrive& arrival) {
     steps_.emit([this, barrier = machine_.compile(arrival.barrier), remote = arrival.rank.defined(),
                  rank = machine_.compile(arrival.rank.defined() ? arrival.rank : 0)](Thread& thread) {
@@ -28850,6 +29001,12 @@ class TmaModels {
                        in_tensor != Machine::outside ? machine_.read(thread, *corner.storage, in_tensor) : Datum());
         });
       });
+    });
+  }
+
+  void model(const TensorPrefetch& prefetch) {
+    steps_.emit([this, &prefetch, corner = machine_.compile(prefetch.corner)](Thread& thread) {
+      checked_box(thread, prefetch.map(), corner, 0);
     });
   }
 
@@ -31221,7 +31378,7 @@ struct FlattenBuffers {
           return {Allocate{tile->buffer, std::nullopt, std::nullopt, tile->offset, tile->pinned, tile->self_ordered}};
         }
         const auto flatten_loads = [&](const Expr& value) { return map_accesses(value, flatten); };
-        if (has_blocks(stmt)) return {map_own_exprs(stmt, flatten_loads)};
+        if (has_blocks(stmt) || stmt.is<TensorPrefetch>()) return {map_own_exprs(stmt, flatten_loads)};
         if (const auto* found = stmt.as<TensorLoad>()) {
           TensorLoad flat = *map_accesses({stmt}, flatten)[0].as<TensorLoad>();
           flat.corner = map_own_exprs(*found, flatten_loads).as<TensorLoad>()->corner;
@@ -31379,6 +31536,7 @@ struct GpuRates {
   double cluster_start;
   double round_trip;  // of a load
   double iteration;   // of a pipelined loop, however little it does
+  double ramp;        // the iterations that a softmax between wgmmas adds, since nothing overlaps the first and last
   double mma_step;
   double mma_wait;
   double exchange;
@@ -31427,6 +31585,7 @@ inline constexpr GpuRates hopper_rates{
     .cluster_start = 135,
     .round_trip = 444,
     .iteration = 35.6,
+    .ramp = 0.6,
     .mma_step = 17.2,
     .mma_wait = 38,
     .exchange = 48.4,
@@ -31532,6 +31691,8 @@ class GpuTimer {
       if (busy > busiest) busiest = busy, busy_.name = interval.busy.name;
       busy_.nanoseconds += busy;
       (loop.stages > 0 ? streaming_ : around_) += alone * loop.runs;
+      if (loop.stages > 0 && loop.each.exchanges > 0 && loop.each.group_products > 0)
+        around_ += rates.ramp * interval.alone;
       excess_ += alone * (loop.longest - loop.runs);
       fill_ = loop.stages > 0 ? rates.round_trip : fill_;
       const WorkCounts& each = loop.each;
@@ -36834,12 +36995,24 @@ class Vectorizer {
     PairConverter(analyzer_, lanes, facts_).convert(code);
     Block block = parts.invariant();
     append(block, code.before);
-    // Where each lane has a row of its own, its accesses can still join each other.
-    const bool may_join_more = lanes.count > 1 && touches_memory(code.per_lane);
-    append(block,
-           lanes.each(may_join_more ? between_orderings(code.per_lane) : with_inner_blocks_joined(code.per_lane)));
+    append(block, with_the_rest_joined(code.per_lane, lanes));
     append(block, code.after);
     return block;
+  }
+
+  /// Lanes that cover several short rows, as in X[i / 4, i % 4], are written out, and join within each. Where each lane
+  /// has a row of its own, its accesses can still join each other.
+  Block with_the_rest_joined(const Block& per_lane, const Lanes& lanes) {
+    if (lanes.count == 1 || !touches_memory(per_lane)) return lanes.each(with_inner_blocks_joined(per_lane));
+    bool covers_rows = false;
+    for_accesses(per_lane, [&](const Access& access, Use) {
+      const auto varies = [&](const Expr& index) { return uses(index, lanes.variable); };
+      covers_rows = covers_rows || (is_in_memory(access.buffer) && std::ranges::count_if(access.indices, varies) > 1 &&
+                                    varies(access.indices.back()));
+    });
+    const int64_t before = joined_;
+    const Block written_out = covers_rows ? in_order(lanes.each(per_lane)) : Block();
+    return joined_ > before ? written_out : lanes.each(between_orderings(per_lane));
   }
 
   Block with_inner_blocks_joined(const Block& statements) {
@@ -38561,13 +38734,43 @@ class MissingRowFiller final : public ContextRewriter {
   Block visit(const Stmt& stmt) override {
     if (const auto* load = stmt.as<TensorLoad>()) return changing_ != nullptr ? filled(*load) : Block{stmt};
     if (!contains<TensorLoad>({stmt})) return {stmt};
-    const auto* loop = stmt.as<For>();
-    if (loop == nullptr || loop->kind == LoopKind::Unrolled) return {descend(stmt)};
-    const Set<Variable> changing = changed_by(*loop);
-    const Set<Variable>* outer = std::exchange(changing_, &changing);
+    if (stmt.is<Launch>()) {
+      writers_.clear();
+      for_accesses({stmt}, [&](const Access& access, Use use) { writers_[access.buffer] += is_write(use) ? 1 : 0; });
+    }
+    const Set<Variable>* outer = changing_;
+    const For* outer_regular = regular_;
+    Set<Variable> changing;
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind != LoopKind::Unrolled) {
+      changing = changed_by(*loop);
+      changing_ = &changing;
+      regular_ = loop;
+    } else if (changing_ != nullptr) {
+      bool varies = stmt.is<Loop>() || may_jump_out({stmt});
+      for_own_exprs(stmt, [&](const Expr& value) { varies = varies || changes(value); });
+      if (varies) regular_ = nullptr;
+    }
     const Stmt result = descend(stmt);
     changing_ = outer;
+    regular_ = outer_regular;
     return {result};
+  }
+
+  bool changes(const Expr& value) const { return value->reads_memory || uses_any(value, *changing_); }
+
+  /// Whether an earlier iteration has left its zeros in the stage that the load fills.
+  Expr is_cleared(const TensorLoad& load) const {
+    const Exprs& at = load.target.indices;
+    if (regular_ == nullptr || writers_.at(load.target.buffer) != 1 || at[0]->op != Op::FloorMod ||
+        !is_literal(at[0]->args[1]) ||
+        std::any_of(at.begin() + 1, at.end(), [&](const Expr& index) { return changes(index); }))
+      return truth(false);
+    const Expr& position = at[0]->args[0];
+    const Variable& trip = regular_->variable;
+    const bool takes_turns = step_of(position, trip) == 1 &&
+                             !uses_any(substitute(position, {{trip, 0}}), variables_bound_in(regular_->body)) &&
+                             !position->reads_memory;
+    return takes_turns ? less_equal(at[0]->args[1], trip) : truth(false);
   }
 
   static Set<Variable> changed_by(const For& loop) {
@@ -38587,7 +38790,7 @@ class MissingRowFiller final : public ContextRewriter {
     const int64_t rows = load.box[axis];
     const Expr& first = load.corner.indices[axis];
     if (load.swizzle_bytes == 0 || !load.walk.empty() || rows < fewest_rows || rows % swizzle_rows != 0 ||
-        rows * load.box.back() != product(load.box) || first->reads_memory || uses_any(first, *changing_))
+        rows * load.box.back() != product(load.box) || changes(first))
       return {load};
     const Expr extent = load.corner.buffer->shape[axis];
     const Expr inside = extent - cast_to(index_type, first);
@@ -38596,16 +38799,22 @@ class MissingRowFiller final : public ContextRewriter {
       return {load};
     TensorLoad cut = load;
     cut.cut_axis = static_cast<int64_t>(axis);
-    const BulkClear zeros{load.target, load.barrier, product(load.box), (rows - maximum(inside, 0)) * load.box.back(),
-                          load.receivers};
-    return {Branch{misses_few, {load}, {Branch{less(0, inside), {cut}}, zeros}}};
+    BulkClear zeros{load.target, load.barrier, product(load.box), (rows - maximum(inside, 0)) * load.box.back(),
+                    load.receivers};
+    const MbarrierComplete skip{load.barrier, zeros.count * bytes_of(load.target.buffer->type), load.receivers};
+    const Expr cleared = is_cleared(load);
+    zeros.seldom = !is_literal(cleared);
+    const Stmt rest = zeros.seldom ? Branch{cleared, {skip}, {zeros}} : Stmt(zeros);
+    return {Branch{misses_few, {load}, {Branch{less(0, inside), {cut}}, rest}}};
   }
 
   const Set<Variable>* changing_ = nullptr;  // from one iteration of the innermost loop to the next
+  const For* regular_ = nullptr;             // that loop, if the statement in hand runs in each iteration
+  AccessCounts writers_;
 };
 
 /// Where a loop loads the same rows in every iteration, the last tile takes a box of just the rows that the tensor has.
-/// Zeros are copied to the rest.
+/// Zeros are copied to the rest, and only once to each stage if nothing else writes there.
 ///
 ///   for k: tensor_load(S, A[i * 128, k * 64], [128, 64])    becomes    for k: if 112 < M - i * 128: the same
 ///                                                                        else: a box of [M % 128, 64]; bulk_clear(S)
@@ -43140,6 +43349,160 @@ struct PipelineLoops {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/gpu/schedule/prefetch_first_loads.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// A dependent launch may read nothing until the previous one is complete, and memory idles while that one ends. But a
+// prefetch into L2 is right whatever is written afterwards, so a block asks for its first weights before it waits.
+
+
+namespace tile::detail {
+
+/// A program slice: a launch's first TMA loads of weights, as prefetches, with the control flow and the indices that
+/// lead to them. Whatever depends on memory is left out.
+class FirstLoads {
+ public:
+  struct Slice {
+    Block body{};
+    int64_t bytes = 0;
+  };
+
+  FirstLoads(const Launch& launch, int64_t warp_width) : launch_(launch), warp_width_(warp_width) {}
+
+  /// It ends with the load that reaches `bytes`, or with that load's iteration.
+  Slice slice(const Block& block, int64_t bytes) {
+    Slice all;
+    size_t needed = 0;
+    for (const Stmt& stmt : block) {
+      const Slice one = slice(stmt, bytes - all.bytes);
+      append(all.body, located(one.body, stmt.location()));
+      all.bytes += one.bytes;
+      if (one.bytes > 0) needed = all.body.size();
+      if (all.bytes >= bytes || may_leave({stmt})) break;
+    }
+    return {Block(all.body.begin(), all.body.begin() + needed), all.bytes};
+  }
+
+ private:
+  /// What follows may then have no meaning, such as a division by zero.
+  static bool may_leave(const Block& block) { return may_jump_out(block) || contains<Fail>(block); }
+
+  /// Activations are in L2 already, and all blocks asking for the same few lines costs more than the prefetch gains.
+  static bool is_like_weights(const Buffer& tensor) {
+    constexpr int64_t fewest_bytes = 1 << 20;
+    return all_of(tensor->shape, [](const Expr& extent) { return is_literal(extent); }) &&
+           product(integers_of(tensor->shape)) * bytes_of(tensor->type) >= fewest_bytes;
+  }
+
+  bool is_known(const Expr& value) const {
+    return !value->buffer && !unknown_.contains(value->variable) && are_known(value->args);
+  }
+  bool are_known(const Exprs& values) const {
+    return all_of(values, [&](const Expr& value) { return is_known(value); });
+  }
+  Variable twin_of(const Variable& variable) {
+    Variable twin = make_variable(variable->name, variable->type, variable->lanes);
+    twins_[variable] = twin;
+    return twin;
+  }
+
+  Slice slice(const Stmt& stmt, int64_t bytes) {
+    if (const auto* let = stmt.as<Let>(); let != nullptr && is_known(let->value))
+      return {{Let{twin_of(let->variable), substitute(let->value, twins_)}}};
+    if (const auto* branch = stmt.as<Branch>(); branch != nullptr && is_known(branch->condition)) {
+      const Slice then = slice(branch->then, bytes);
+      const Slice otherwise = slice(branch->otherwise, bytes);
+      return around({Branch{substitute(branch->condition, twins_), then.body, otherwise.body}},
+                    std::max(then.bytes, otherwise.bytes));
+    }
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && is_known(loop->extent)) return first_trips(*loop, bytes);
+    if (const auto* region = stmt.as<PerThread>()) return slice(region->body, bytes);
+    if (const auto* role = stmt.as<Role>()) {
+      const Expr own = twins_[role->thread] = launch_.thread - role->warps.first_warp * warp_width_;
+      const Slice inner = slice(role->body, bytes);
+      return around(only_if(both(less_equal(0, own), less(own, role->threads)), inner.body), inner.bytes);
+    }
+    for (const Variable& variable : bound_by(stmt)) unknown_.insert(variable);
+    const auto* load = stmt.as<TensorLoad>();
+    if (load == nullptr || !load->walk.empty() || !is_like_weights(load->corner.buffer) ||
+        !are_known(load->corner.indices))
+      return {};
+    const Access corner{load->corner.buffer, substitute(load->corner.indices, twins_)};
+    return {{TensorPrefetch{corner, load->box, load->swizzle_bytes, load->cut_axis}},
+            product(load->box) * bytes_of(corner.buffer->type)};
+  }
+
+  static Slice around(Block body, int64_t bytes) { return bytes > 0 ? Slice{std::move(body), bytes} : Slice(); }
+
+  Slice first_trips(const For& loop, int64_t bytes) {
+    const Variable trip = twin_of(loop.variable);
+    const Slice one = slice(loop.body, bytes);
+    if (one.bytes == 0) return {};
+    int64_t trips = may_leave(loop.body) ? 1 : ceil_div(bytes, one.bytes);
+    if (is_literal(loop.extent)) trips = std::min(trips, integer_of(loop.extent));
+    const Expr extent = substitute(loop.extent, twins_);
+    if (trips == 1) return {only_if(is_positive(extent), substitute(one.body, {{trip, 0}})), one.bytes};
+    return around({For{trip, minimum(extent, trips), one.body}}, trips * one.bytes);
+  }
+
+  /// It implies that the extent is positive. A Persistent loop's is a quotient, which the prefetch need not wait for.
+  static Expr is_positive(const Expr& extent) {
+    if (extent->op != Op::FloorDiv) return less(0, extent);
+    return both(less(0, extent->args[1]), less_equal(extent->args[1], extent->args[0]));
+  }
+
+  const Launch& launch_;
+  int64_t warp_width_;
+  Bindings twins_;
+  Set<Variable> unknown_;
+};
+
+/// It is for launches with a producer. Elsewhere the thread that prefetches also computes, which costs more than it
+/// gains, and so does the prefetch instruction for single lines.
+///
+///   launch(dependent): await_previous_launch();  for k < n: load W[b, k]
+///   becomes   launch(dependent): for k < min(n, 4): prefetch W[b, k];  await_previous_launch();  for k < n: ...
+template <GpuBackend Gpu>
+struct PrefetchFirstLoads {
+  static constexpr Contract contract{.name = "prefetch_first_loads", .needs = Form::NoTileOperations};
+
+  static Function run(Function function) {
+    const GpuCapabilities gpu = capabilities_of<Gpu>(function);
+    return map_launches(std::move(function), [&](const Launch& launch) {
+      if (!launch.dependent || !contains<Role>(launch.body)) return launch.body;
+      const int64_t blocks = resident_blocks(launch, gpu);
+      const Block first = FirstLoads(launch, gpu.warp_width).slice(launch.body, multiprocessor_bytes / blocks).body;
+      if (first.empty()) return launch.body;
+      Block body = located({PerThread{only_if(starts_early(launch, blocks), first)}}, first.back().location());
+      append(body, launch.body);
+      return body;
+    });
+  }
+
+ private:
+  /// About what memory delivers in the gap between two launches. More holds up the loads themselves.
+  static constexpr int64_t multiprocessor_bytes = 32768;
+
+  /// On one multiprocessor, roughly.
+  static int64_t resident_blocks(const Launch& launch, const GpuCapabilities& gpu) {
+    if (launch.min_blocks.defined()) return integer_of(launch.min_blocks);
+    const int64_t bytes = estimated_shared_bytes(launch.body);
+    int64_t blocks = std::max<int64_t>(gpu.most_threads / integer_of(launch.threads), 1);
+    while (blocks > 1 && !tiles_fit(bytes, gpu.memory, blocks)) --blocks;
+    return blocks;
+  }
+
+  /// Later blocks have nothing to wait for.
+  static Expr starts_early(const Launch& launch, int64_t blocks) {
+    constexpr int64_t multiprocessors = 144;  // of a large GPU
+    Expr number = 0;
+    for (size_t axis = launch.blocks.size(); axis-- > 0;) number = number * launch.grid[axis] + launch.blocks[axis];
+    return less(number, multiprocessors * blocks / launch.cluster_size);
+  }
+};
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/gpu/schedule/refresh_operands.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // Works round a fault of ptxas 13.0. Where a wgmma in a loop takes A from registers that the loop never changes, ptxas
@@ -44159,6 +44522,172 @@ class VarAlignments {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/passes/canonical/scales.hpp
+#if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
+// Canonical scales: an exact factor is applied after a maximum, and not to each of its terms.
+
+
+namespace tile::detail {
+
+/// A fragment of floats that from some statement on lacks a factor, which each reader makes up for. The factor is a
+/// power of two. With any other, a reader's fused `x * c - max` is not 0 for the largest x, and for a large one, such
+/// as a finite mask gives, its exponential overflows.
+class DeferredScale {
+ public:
+  /// The block with the factor that statement `first` applies deferred, if that spares a maximum's terms their product.
+  static Optional<Block> in(const Block& block, size_t first, const AccessCounts& in_launch) {
+    const Optional<Store> store = sole_store(block[first]);
+    if (!store) return std::nullopt;
+    DeferredScale scale(store->target.buffer);
+    const Expr unscaled = scale.without_factor(store->value);
+    if (!unscaled.defined() || !scale.factor_.defined()) return std::nullopt;
+    ParallelFor loop = *block[first].as<ParallelFor>();
+    loop.body = located({Store{store->target, unscaled}}, block[first].location());
+
+    Block result(block.begin(), block.begin() + first);
+    result.emplace_back(loop, block[first].location());
+    for (size_t i = first + 1; i < block.size(); ++i) {
+      const Optional<Block> reader = scale.ended_ ? Block{block[i]} : scale.making_up(block[i]);
+      if (!reader) return std::nullopt;
+      append(result, located(*reader, block[i].location()));
+    }
+    const bool is_dead =
+        count_accesses(block).at(scale.tile_) == in_launch.at(scale.tile_) && !may_read_earlier(block, scale.tile_);
+    return scale.pays_ && (scale.ended_ || is_dead) ? Optional(result) : std::nullopt;
+  }
+
+ private:
+  explicit DeferredScale(Buffer tile) : tile_(std::move(tile)) {}
+
+  static bool sets_own_element(const Stmt& stmt, const ParallelFor& loop) {
+    const auto* store = stmt.as<Store>();
+    return store != nullptr && store->target.buffer->scope == Scope::Fragment &&
+           same_shape(loop.extents, store->target.buffer->shape) &&
+           same_shape(store->target.indices, to_exprs(loop.variables));
+  }
+
+  /// Of a loop that does nothing but set every element of a fragment of floats.
+  static Optional<Store> sole_store(const Stmt& stmt) {
+    const auto* loop = stmt.as<ParallelFor>();
+    const Optional<Stmt> only = loop != nullptr ? sole_statement(loop->body) : std::nullopt;
+    if (!only || !sets_own_element(as_select(*only), *loop)) return std::nullopt;
+    const Store store = *as_select(*only).as<Store>();
+    return store.target.buffer->type == DType::Float && !store.target.buffer->reducer ? Optional(store) : std::nullopt;
+  }
+
+  static bool is_infinite(const Expr& value) {
+    return is_literal(value) && std::isinf(to_float(DType::Float, value->bits));
+  }
+  bool is_element(const Expr& value) const { return value->op == Op::Load && value->buffer == tile_; }
+  bool is_read_by(const Expr& value) const { return buffers_read_by(value).contains(tile_); }
+
+  /// Undefined unless each side of the value is infinite, or a product with one and the same power of two below 1.
+  Expr without_factor(const Expr& value) {
+    if (is_infinite(value)) return value;
+    if (value->op == Op::Select) {
+      const Expr yes = without_factor(value->args[1]);
+      const Expr no = without_factor(value->args[2]);
+      return yes.defined() && no.defined() ? choose(value->args[0], yes, no) : Expr();
+    }
+    if (value->op != Op::Mul) return {};
+    const size_t side = is_literal(value->args[0]) ? 0 : 1;
+    const Expr& factor = value->args[side];
+    int exponent = 0;
+    if (!is_literal(factor) || std::frexp(to_float(DType::Float, factor->bits), &exponent) != 0.5F || exponent > 0)
+      return {};
+    if (!factor_.defined()) factor_ = factor;
+    return same(factor, factor_) ? value->args[1 - side] : Expr();
+  }
+
+  /// Whether it only makes some elements infinite, whatever they hold.
+  bool is_mask(const Expr& value) const {
+    if (value->op != Op::Select) return is_infinite(value) || (is_element(value) && !any_of(value->args, may_fault));
+    return !is_read_by(value->args[0]) && is_mask(value->args[1]) && is_mask(value->args[2]);
+  }
+  bool is_mask(const Block& body) const {
+    return all_of(body, [&](const Stmt& stmt) {
+      if (const auto* let = stmt.as<Let>()) return !is_read_by(let->value);
+      if (const auto* branch = stmt.as<Branch>())
+        return !is_read_by(branch->condition) && is_mask(branch->then) && is_mask(branch->otherwise);
+      const auto* store = stmt.as<Store>();
+      return store != nullptr && store->target.buffer == tile_ && !any_of(store->target.indices, may_fault) &&
+             is_mask(store->value);
+    });
+  }
+
+  Expr scaled(const Expr& value) const {
+    if (!value->reads_memory) return value;
+    const Expr inner = map_args(value, [&](const Expr& arg) { return scaled(arg); });
+    return is_element(value) ? inner * factor_ : inner;
+  }
+
+  Optional<Block> making_up(const Stmt& stmt) {
+    if (may_jump_out({stmt})) return std::nullopt;
+    if (!effects_of({stmt}).touches(tile_)) return Block{stmt};
+    if (const auto* fold = stmt.as<Reduce>()) return scaled_afterwards(*fold);
+    if (!stmt.is<ParallelFor>()) return std::nullopt;
+    ParallelFor loop = *stmt.as<ParallelFor>();
+    if (is_mask(loop.body)) return Block{stmt};
+    // Otherwise the threads may keep their own maxima, and exchange them once after a loop.
+    pays_ = pays_ || (maxima_ && effects_of(loop.body).read.contains(maxima_));
+    for (Stmt& inner : loop.body) {
+      if (ended_) break;
+      ended_ = sets_own_element(inner, loop) && inner.as<Store>()->target.buffer == tile_;
+      bool is_plain = ended_ || !effects_of({inner}).written.contains(tile_);
+      walk({inner}, [&](const Stmt& one) { is_plain = is_plain && KindList<Let, Store, Branch>::holds(one); });
+      if (!is_plain) return std::nullopt;
+      inner = map_exprs({inner}, [&](const Expr& value) { return scaled(value); })[0];
+    }
+    return Block{loop};
+  }
+
+  Optional<Block> scaled_afterwards(Reduce fold) {
+    const Buffer target = fold.target.buffer;
+    if ((fold.op != Op::Max && fold.op != Op::Min) || !fold.is_plain() || target == tile_ || target->reducer ||
+        target->scope != Scope::Fragment || target->type != DType::Float || target->shape.empty() ||
+        !is_whole(fold.target) || !is_whole(fold.source))
+      return std::nullopt;
+    const Buffer best = make_tile(target->name + "_unscaled", DType::Float, Scope::Fragment, target->shape);
+    ParallelFor loop{{}, target->shape};
+    for (size_t axis = 0; axis < target->shape.size(); ++axis) loop.variables.push_back(make_variable("i"));
+    const Exprs at = to_exprs(loop.variables);
+    const Expr product = load(best, at) * factor_;
+    loop.body = {Store{{target, at}, fold.accumulates ? binary(fold.op, load(target, at), product) : product}};
+    fold.target = whole(best);
+    fold.accumulates = false;
+    maxima_ = target;
+    return Block{Allocate{best}, fold, loop};
+  }
+
+  Buffer tile_;
+  Expr factor_;
+  Buffer maxima_;
+  bool pays_ = false;
+  bool ended_ = false;  // the fragment has been overwritten
+};
+
+/// The product then fuses with the subtraction that a softmax has next.
+///
+///   S = select(seen, S * c, -inf);  m = max(S);  S = exp2(S - m)
+///   becomes   S = select(seen, S, -inf);  m = max(S) * c;  S = exp2(S * c - m)
+inline Block with_deferred_scales(const Block& body) {
+  if (!contains<Reduce>(body)) return body;
+  AccessCounts counts = count_accesses(body);
+  return map_every_block(body, [&](Block block) {
+    for (size_t first = block.size(); first-- > 0;) {
+      const Optional<Block> deferred = DeferredScale::in(block, first, counts);
+      if (!deferred) continue;
+      for_accesses(block, [&](const Access& access, Use) { --counts[access.buffer]; });
+      for_accesses(*deferred, [&](const Access& access, Use) { ++counts[access.buffer]; });
+      block = *deferred;
+    }
+    return block;
+  });
+}
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/passes/canonicalize.hpp
 #if !defined(TILE_COMPILED) && !defined(TILE_NO_CUDA)
 // Brings the many spellings of a loop over tiles into one, so that later passes need know only that.
@@ -44194,8 +44723,9 @@ struct Canonicalize {
     });
     Analyzer analyzer = analyzer_for(function);
     return map_launches(std::move(function), [&](const Launch& launch) {
-      const Block body = VarAlignments(analyzer, launch.body).made_visible();
-      return contains<Gemm>(body) && !contains<Schedule>(body) ? map_every_block(body, with_overwriting_gemms) : body;
+      Block body = VarAlignments(analyzer, launch.body).made_visible();
+      if (!contains<Gemm>(body) || contains<Schedule>(body)) return body;
+      return with_deferred_scales(map_every_block(body, with_overwriting_gemms));
     });
   }
 
@@ -44817,6 +45347,7 @@ void legalize_for_gpu(PassRunner& run, const Target& target) {
   run(HoistLookUps());
   run(AwaitPreviousLaunches<Gpu>());
   run(FillMissingRows());
+  run(PrefetchFirstLoads<Gpu>());
   run(AddGuards());
   run(Simplify());
 }
@@ -50048,7 +50579,13 @@ class ValueTracer : public Recorder {
     const Expr start = trace_.evaluate_once(get(address), where);
     Exprs shape = indices(extents);
     for (Expr& extent : shape) extent = trace_.evaluate_once(extent, where);
-    trace_.emit({Assume{equal(floor_mod(start, bytes_of(type)), 0)}, where});
+    trace_.emit(
+        {Assume{equal(floor_mod(start, bytes_of(type)), 0), "this address is not a multiple of the element's size"},
+         where});
+    const Expr is_near_null = both(less(0, start), less(start, lowest_address));
+    trace_.emit({Assume{negation(both(is_near_null, is_within(Exprs(shape.size(), 0), shape))),
+                        "this address is below 4096 and not 0, as that of a null pointer with an offset is"},
+                 where});
     const Region space = whole(trace_.address_space(type, where));
     return keep(views_.add(space, type, shape, [=](const Exprs& at) {
       Expr offset = 0;

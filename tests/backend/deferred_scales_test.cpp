@@ -40,8 +40,10 @@ void scale_and_mask(Spelling spelling, const Fragment<float, side, side>& s) {
       If(j < 32, [&] { s(i, j) = select(j <= i, s(i, 32 + cast<int32_t>(s(i, j) > 1)), -infinity<float>); });
     } else if (spelling == Spelling::MaskByValue) {
       s(i, j) = select(s(i, j) < 2, s(i, j), -infinity<float>);
+    } else if (spelling == Spelling::FiniteMask) {
+      s(i, j) = select(j <= i, s(i, j), -9.0F);
     } else {
-      s(i, j) = select(j <= i, s(i, j), spelling == Spelling::FiniteMask ? -9.0F : -infinity<float>);
+      s(i, j) = select(j <= i, s(i, j), -infinity<float>);
     }
   }
 }

@@ -43,7 +43,7 @@ TILE_KERNEL(with_new_weights, Tensor<half, M, 256> X, Tensor<half, 2048, 256> W,
         copy(W(first, k * 64), w);
         gemm(x, w, acc, transpose_b);
       }
-      copy(acc, Y(Slice(block * 64, 64), int{looks_up}, All));
+      copy(acc, Y(Slice(block * 64, 64), looks_up ? 1 : 0, All));
     }
   }
 }

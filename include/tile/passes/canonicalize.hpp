@@ -38,7 +38,7 @@ struct Canonicalize {
     });
     Analyzer analyzer = analyzer_for(function);
     return map_launches(std::move(function), [&](const Launch& launch) {
-      const Block body = VarAlignments(analyzer, launch.body).made_visible();
+      Block body = VarAlignments(analyzer, launch.body).made_visible();
       if (!contains<Gemm>(body) || contains<Schedule>(body)) return body;
       return with_deferred_scales(map_every_block(body, with_overwriting_gemms));
     });

@@ -44,7 +44,7 @@ struct GpuRates {
   double cluster_start;
   double round_trip;  // of a load
   double iteration;   // of a pipelined loop, however little it does
-  double ramp;        // the iterations that a loop with a softmax takes more, where nothing overlaps its start and end
+  double ramp;        // the iterations that a softmax between wgmmas adds, since nothing overlaps the first and last
   double mma_step;
   double mma_wait;
   double exchange;
@@ -199,7 +199,8 @@ class GpuTimer {
       if (busy > busiest) busiest = busy, busy_.name = interval.busy.name;
       busy_.nanoseconds += busy;
       (loop.stages > 0 ? streaming_ : around_) += alone * loop.runs;
-      if (loop.stages > 0 && loop.each.exchanges > 0) around_ += rates.ramp * interval.alone;
+      if (loop.stages > 0 && loop.each.exchanges > 0 && loop.each.group_products > 0)
+        around_ += rates.ramp * interval.alone;
       excess_ += alone * (loop.longest - loop.runs);
       fill_ = loop.stages > 0 ? rates.round_trip : fill_;
       const WorkCounts& each = loop.each;

@@ -53,7 +53,7 @@ class FirstLoads {
     return all_of(values, [&](const Expr& value) { return is_known(value); });
   }
   Variable twin_of(const Variable& variable) {
-    const Variable twin = make_variable(variable->name, variable->type, variable->lanes);
+    Variable twin = make_variable(variable->name, variable->type, variable->lanes);
     twins_[variable] = twin;
     return twin;
   }
