@@ -4,6 +4,7 @@
 #include "tile/backend/c/dead_code.hpp"
 #include "tile/backend/c/vectorize/join_rows.hpp"
 #include "tile/backend/c/vectorize/partial_folds.hpp"
+#include "tile/backend/c/vectorize/whole_moves.hpp"
 #include "tile/backend/c/vectorize/widen_statements.hpp"
 #include "tile/passes/pass.hpp"
 
@@ -328,7 +329,8 @@ class LoopVectorizer final : public ContextRewriter {
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
-      append(block, loop_of(step, iterations, code, !is_edge && !folds.after_each_step().empty()));
+      const Optional<Block> moves = in_whole_registers(step, iterations, code, vector_bytes_, analyzer());
+      append(block, moves ? *moves : loop_of(step, iterations, code, !is_edge && !folds.after_each_step().empty()));
     };
     if (!is_literal(count, 0)) add_loop(false);
     if (!is_literal(edges, 0) && made.obstacle.empty()) add_loop(true);
