@@ -75,7 +75,7 @@ inline void products_with_hazards(Tensor<float, 24, 24> A, Tensor<float, 24, 24>
   }
 }
 
-/// A loop of shallow gemms. Only with `Plain` are its trips consecutive parts of one product.
+/// A loop of shallow gemms. Only with `Plain` do its trips read consecutive parts.
 enum class Trips : uint8_t { Plain, Skipping, Scaled, Repeating };
 
 template <Trips trips>

@@ -338,6 +338,17 @@ void check_generated(const Place& place) {
   CHECK(found == wanted);
 }
 
+/// Each micro-kernel has seeds of its own.
+void check_gemm_loops(const Place& place) {
+  const uint64_t count = place.kernel.is_amx() ? 8 : 3;
+  const uint64_t first = 100 * static_cast<uint64_t>(&place.kernel - std::begin(detail::cpu::micro_kernels));
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    INFO("loop of gemms " << seed);
+    const Case generated = generate_with_gemm_loops(seed, place.kernel.operand);
+    place.check(detail::module_of(detail::specialized(generated.function, {})), generated.data.arguments());
+  }
+}
+
 void check_micro_kernel(const Place& place) {
   INFO(place.kernel.name);
   check_mixed_signs<uint8_t, int8_t>(place);
@@ -351,6 +362,7 @@ void check_micro_kernel(const Place& place) {
     check_product<float8_e4m3, float, false, true>(place, place.kernel.name == "neon_bfloat16" ? 15 : 16, 32, 32, 2);
   }
   if (place.kernel.name != "neon_bfloat16") check_generated(place);  // whose tiles have even rows
+  if (place.kernel.operand != DType::UInt8) check_gemm_loops(place);
   if (place.kernel.side == 2) return;
   if (place.kernel.operand == DType::Int8) check_byte_dots<int8_t, int32_t, int16_t>(place);
   if (place.kernel.operand == DType::UInt8) check_byte_dots<uint8_t, uint32_t, uint16_t>(place);

@@ -1,4 +1,7 @@
 // Work that the C target shares or joins: blocks among threads, a packed B among blocks, and iterations along K.
+#include <set>
+
+#include "../fuzz/fuzz.hpp"
 #include "../testing.hpp"
 #include "tile/check/host_data.hpp"
 
@@ -91,7 +94,7 @@ void paged_product(Tensor<int8_t, M, 64> A, Tensor<int8_t, 8, 64, 64> Pages, Ten
   }
 }
 
-enum class Loop : uint8_t { Conditional, Invariant, Sliced, Dequantised };
+enum class Loop : uint8_t { Conditional, Invariant, Sliced, Dequantised, Paged, StoredTwice, Broken, Stateful };
 
 template <Loop loop>
 void shallow_product(Tensor<float, 32, 208> A, Tensor<float, 32, 208> B, Tensor<int32_t, 13> Flags,
@@ -123,6 +126,22 @@ void shallow_product(Tensor<float, 32, 208> A, Tensor<float, 32, 208> B, Tensor<
         copy(B(0, k * 16), b);
         for (auto [i, j] : Parallel(32, 16)) scaled(i, j) = b(31 - i, j) * cast<float>(Flags(k));
         gemm(a, scaled, acc, transpose_b);
+      }
+      if constexpr (loop == Loop::Paged) {
+        copy(B(0, (Flags(k) * 5 - k) * 16), b);
+        gemm(a, b, acc, transpose_b);
+      }
+      if constexpr (loop == Loop::StoredTwice) {
+        for (auto i : Parallel(32)) a(i, k) = 2;
+        multiply();
+      }
+      if constexpr (loop == Loop::Broken) {
+        multiply();
+        If(Flags(k) == 0, [] { Break(); });
+      }
+      if constexpr (loop == Loop::Stateful) {
+        If(wide(0, 0) != 3, multiply);
+        for (auto [i, j] : Parallel(32, 64)) wide(i, j) += 1;
       }
     }
     for (auto [i, j] : Parallel(32, 64)) C(i, j) = wide(i, j) + acc(i, j % 32);
@@ -185,11 +204,15 @@ TEST_CASE("a thread keeps a packed B for its next blocks, but not for the next c
   }
 }
 
-TEST_CASE("K is re-tiled under conditions, on slices, and through other tiles", "[c]") {
+TEST_CASE("K is re-tiled under conditions, on slices, in pages, through other tiles and before a Break", "[c]") {
   for (const auto& [kernel, depth] :
        {std::pair(&shallow_product<Loop::Conditional>, "128 deep"),
         std::pair(&shallow_product<Loop::Invariant>, "208 deep"), std::pair(&shallow_product<Loop::Sliced>, "208 deep"),
-        std::pair(&shallow_product<Loop::Dequantised>, "208 deep")}) {
+        std::pair(&shallow_product<Loop::Dequantised>, "208 deep"),
+        std::pair(&shallow_product<Loop::Paged>, "208 deep"),
+        std::pair(&shallow_product<Loop::StoredTwice>, "208 deep"),
+        std::pair(&shallow_product<Loop::Broken>, "256 deep"),
+        std::pair(&shallow_product<Loop::Stateful>, "208 deep")}) {
     const Module module(prim_func("shallow", kernel, {"A", "B", "Flags", "C"}));
     check_contains(report_of(module), {depth});
     for (const int skipped : {0, 9}) {
@@ -199,6 +222,19 @@ TEST_CASE("K is re-tiled under conditions, on slices, and through other tiles", 
           module, Arguments::of(small_integers<float>({32, 208}, 1), small_integers<float>({32, 208}, 2), flags, c));
     }
   }
+}
+
+TEST_CASE("generated loops of gemms are right in each form of K re-tiling", "[c]") {
+  std::set<std::string> unseen{"waiting: ", "ran: ", "slot = for", "let page"};
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    INFO("seed " << seed);
+    const Case generated = generate_with_gemm_loops(seed, DType::Float);
+    const Module module = detail::module_of(detail::specialized(generated.function, {}));
+    const std::string script = lowered_script(module);
+    std::erase_if(unseen, [&](const std::string& mark) { return occurrences(script, mark) > 0; });
+    check_on_threads(module, generated.data.arguments());
+  }
+  CHECK(unseen.empty());
 }
 
 TEST_CASE("sums that only a later round writes are not skipped", "[c]") {

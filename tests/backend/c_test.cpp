@@ -98,7 +98,7 @@ TEST_CASE("4-bit operands widen in vectors as they are packed", "[c]") {
 TEST_CASE("shallow trips of one product become deeper ones", "[c]") {
   const auto report = [](const PrimFunc& kernel) { return lower(Module(kernel), avx2).report(); };
   check_contains(report(prim_func("plain", shallow_products<Trips::Plain>, {"A", "B", "C"})), {"40 deep"});
-  check_contains(report(prim_func("scaled", shallow_products<Trips::Scaled>, {"A", "B", "C"})), {" 8 deep"});
+  check_contains(report(prim_func("scaled", shallow_products<Trips::Scaled>, {"A", "B", "C"})), {"40 deep"});
 }
 
 TEST_CASE("thin products skip the packing", "[c]") {

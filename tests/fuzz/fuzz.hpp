@@ -25,6 +25,8 @@ Case generate_with_rows(uint64_t seed);
 Case generate_with_exchanges(uint64_t seed);
 Case generate_with_bytes(uint64_t seed);
 Case generate_with_numbers(uint64_t seed);
+/// For the C target's own tests: it is in no family.
+Case generate_with_gemm_loops(uint64_t seed, DType type);
 
 inline constexpr uint64_t family_period = 16;
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tile/backend/c/gemm/pack_words.hpp"
+#include "tile/backend/c/gemm/amx_tiles.hpp"
 
 namespace tile::detail::cpu {
 
@@ -13,20 +13,9 @@ class AmxFewRows {
  public:
   /// Nothing unless both operands run along K, and B is a box of a tensor that has the micro-kernel's type.
   static Optional<AmxFewRows> of(const Product& product, const MicroKernel* kernel) {
-    if (kernel == nullptr || !kernel->is_amx() || product.transpose_a || !product.transpose_b ||
-        product.depth() % (amx_side * kernel->group) != 0 || product.b.value->op != Op::Cast ||
-        product.b.value->args[0]->op != Op::Load) {
-      return std::nullopt;
-    }
-    const Optional<Access> box = product.b.box();
-    if (!box || box->buffer->scope != Scope::Global || box->buffer->addressed || box->buffer->type != kernel->operand)
-      return std::nullopt;
-    const Exprs strides = strides_of(box->buffer);
-    Expr pitch = 0;
-    for (size_t axis = 0; axis < strides.size(); ++axis) {
-      if (step_of(box->indices[axis], product.b.row) == 1) pitch = pitch + strides[axis];
-    }
-    return AmxFewRows(product, *kernel, *box, pitch);
+    if (kernel == nullptr || !kernel->is_amx() || product.transpose_a || !product.transpose_b) return std::nullopt;
+    const Optional<AmxLines> b = AmxLines::of(product.b, kernel->operand);
+    return b ? Optional(AmxFewRows(product, *kernel, *b)) : std::nullopt;
   }
 
   Expr applies() const { return both(less_equal(product_.live_rows, amx_side), product_.b.is_inside()); }
@@ -58,11 +47,10 @@ class AmxFewRows {
   }
 
  private:
-  AmxFewRows(const Product& product, const MicroKernel& kernel, Access box, Expr pitch)
+  AmxFewRows(const Product& product, const MicroKernel& kernel, AmxLines b)
       : product_(product),
         kernel_(kernel),
-        box_(std::move(box)),
-        pitch_(std::move(pitch)),
+        b_(std::move(b)),
         lines_(product.columns() % (2 * amx_side) == 0 ? 2 * amx_side : amx_side) {}
 
   /// Of the row that takes B's type first.
@@ -75,11 +63,9 @@ class AmxFewRows {
   Block step(const Panels& of_a, const Expr& panel, const Expr& chunk) const {
     constexpr int64_t first_of_b = 4;
     constexpr int64_t register_of_a = 6;
-    const Expr k = chunk * (amx_side * kernel_.group);
     Block block{AmxMove{register_of_a, of_a.at(0, chunk * amx_side, 0), amx_side}};
     for (int64_t i = 0; i < lines_ / amx_side; ++i) {
-      block.emplace_back(
-          AmxMove{first_of_b + i, product_.b.moved(box_, panel * lines_ + i * amx_side, k), pitch_, false, true});
+      block.emplace_back(b_.load(first_of_b + i, panel * lines_ + i * amx_side, chunk, true));
       block.emplace_back(AmxMultiply{swapped_name(), i, first_of_b + i, register_of_a});
     }
     append(block, prefetch_next(panel, chunk));
@@ -89,14 +75,14 @@ class AmxFewRows {
   /// The chunk's share of the next lines, in the order of memory. The next iteration's follow, and then the next
   /// block's.
   Block prefetch_next(const Expr& panel, const Expr& chunk) const {
-    if (any_of(box_.indices, may_fault)) return {};
+    if (any_of(b_.box.indices, may_fault)) return {};
     const Matrix& next = product_.b;
     const Expr ends = equal((panel + 1) * lines_, product_.columns());
     const Expr& is_last = product_.is_last_iteration;
     Bindings ahead{{next.row, next.row + choose(both(ends, negation(is_last)), 0, (panel + 1) * lines_)}};
     if (product_.iteration)
       ahead[product_.iteration] = choose(ends, choose(is_last, 0, product_.iteration + 1), product_.iteration);
-    const Access box{box_.buffer, substitute(box_.indices, ahead)};
+    const Access box{b_.box.buffer, substitute(b_.box.indices, ahead)};
     const int64_t line = cache_line_bytes / bytes_of(kernel_.operand);
     const int64_t across = product_.depth() / line;
     const int64_t run = std::gcd(across, int64_t{4});
@@ -126,8 +112,7 @@ class AmxFewRows {
 
   const Product& product_;
   const MicroKernel& kernel_;
-  Access box_;
-  Expr pitch_;     // from one of B's lines to the next
+  AmxLines b_;
   int64_t lines_;  // that are taken at once
 };
 

@@ -2,177 +2,11 @@
 #pragma once
 
 #include "tile/backend/c/dead_code.hpp"
+#include "tile/backend/c/gemm/long_product.hpp"
 #include "tile/backend/c/gemm/pack_words.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail::cpu {
-
-/// What a statement of a loop's body reads, as expressions of the loop's counter and of what the loop leaves alone.
-class Unwinder {
- public:
-  /// `before` is what an iteration runs before that statement.
-  Unwinder(const For& loop, Block before)
-      : before_(std::move(before)), inner_(variables_bound_in(loop.body)), changed_(effects_of(loop.body).written) {
-    walk(loop.body, [&](const Stmt& stmt) {
-      if (stmt.is<Allocate>()) changed_.insert(stmt.as<Allocate>()->buffer);
-    });
-  }
-
-  /// `value` with the loop's names and tiles replaced by what they hold. Undefined if one of them is not known.
-  Expr unwound(const Expr& value) const { return unwound(value, before_.size()); }
-
- private:
-  static constexpr int largest_expression = 256;
-
-  Expr unwound(const Expr& value, size_t position) const {
-    if (value->variable) return inner_.contains(value->variable) ? named(value->variable, position) : value;
-    Exprs args;
-    for (const Expr& arg : value->args) {
-      if (!args.emplace_back(unwound(arg, position)).defined()) return {};
-    }
-    const Expr result = value->buffer && overlaps(changed_, value->buffer) ? stored(value->buffer, args, position)
-                        : args.empty()                                     ? value
-                                                                           : with_args(value, args);
-    return result.defined() && result->size <= largest_expression ? result : Expr();
-  }
-
-  Expr named(const Variable& variable, size_t position) const {
-    while (position-- > 0) {
-      const auto* let = before_[position].as<Let>();
-      if (let != nullptr && let->variable == variable) return unwound(let->value, position);
-    }
-    return {};
-  }
-
-  /// An element of `tile`, if one loop filled it all. Fusion may have given that loop other work.
-  Expr stored(const Buffer& tile, const Exprs& at, size_t position) const {
-    const auto writes = [&](const Stmt& stmt) { return effects_of({stmt}).written.contains(tile); };
-    while (position > 0 && !writes(before_[position - 1])) --position;
-    const auto* found = position > 0 ? before_[position - 1].as<ParallelFor>() : nullptr;
-    if (found == nullptr || tile->scope == Scope::Global || count_if(found->body, writes) != 1) return {};
-    ParallelFor filler = *found;
-    while (!writes(filler.body.back())) filler.body.pop_back();
-    BufferSet beside = effects_of(filler.body).written;
-    beside.erase(tile);
-    filler.body.erase_if([&](const Stmt& stmt) { return !stmt.is<Let>() && !writes(stmt); });
-    Optional<Matrix> matrix = matrix_stored_by(filler, tile, tile->type);
-    if (!matrix || overlaps(beside, buffers_read_by(matrix->value))) return {};
-    matrix->value = unwound(matrix->value, position - 1);
-    return matrix->value.defined() ? matrix->at(at[0], at[1]) : Expr();
-  }
-
-  Block before_;
-  Set<Variable> inner_;
-  BufferSet changed_;
-};
-
-/// An operand as one long matrix, whose K counts through all iterations. Nothing if its indices would then have to
-/// take K apart again, since the iterations' parts do not follow each other.
-inline Optional<Matrix> joined_along_k(Matrix operand, bool k_is_row, const Variable& iteration) {
-  constexpr int64_t widest_vector = 16;
-  const Variable& k = k_is_row ? operand.row : operand.column;
-  const int64_t depth = k_is_row ? operand.rows : operand.columns;
-  const auto count = [&](Op op) {
-    int found = 0;
-    walk(operand.value, [&](const Expr& node) { found += node->op == op ? 1 : 0; });
-    return found;
-  };
-  const int remainders = count(Op::FloorMod);
-  const int quotients = count(Op::FloorDiv);
-  Analyzer analyzer;
-  analyzer.assume(less_equal(0, k));
-  operand.value =
-      analyzer.simplify(substitute(operand.value, {{iteration, floor_div(k, depth)}, {k, floor_mod(k, depth)}}));
-  if (count(Op::FloorMod) > remainders || (count(Op::FloorDiv) > quotients && depth % widest_vector != 0))
-    return std::nullopt;
-  return operand;
-}
-
-/// A gemm whose iterations of a loop are consecutive parts of one product, which nothing else in the loop affects or
-/// sees. It can therefore leave the loop for one of its own.
-class LongProduct {
- public:
-  /// Nothing unless `stmt` is such a gemm. It runs where `condition` holds, after the statements `before`.
-  static Optional<LongProduct> of(const For& loop, const Block& before, const Expr& condition, const Stmt& stmt) {
-    const Gemm* gemm = stmt.as<Gemm>();
-    if (gemm == nullptr || gemm->depth() == 0 || loop.extent->reads_memory || !is_plain(loop.body) ||
-        (is_literal(loop.extent) && integer_of(loop.extent) > INT32_MAX) ||
-        !only_accumulates(loop, gemm->accumulator)) {
-      return std::nullopt;
-    }
-    const Unwinder unwinder(loop, before);
-    const auto operand = [&](const Region& region, bool k_is_row) -> Optional<Matrix> {
-      Matrix matrix = matrix_of(region, region.buffer->type);
-      matrix.value = unwinder.unwound(matrix.value);
-      return matrix.value.defined() ? joined_along_k(matrix, k_is_row, loop.variable) : std::nullopt;
-    };
-    const Optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
-    const Optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
-    const Expr runs = unwinder.unwound(condition);
-    if (!a || !b || !runs.defined()) return std::nullopt;
-    return LongProduct(loop.variable, stmt, runs, *a, *b);
-  }
-
-  const Gemm& gemm() const { return *gemm_.as<Gemm>(); }
-  bool skips_iterations() const { return uses(condition_, counter_); }
-  Expr runs_in(const Expr& iteration) const { return substitute(condition_, {{counter_, iteration}}); }
-
-  /// One gemm, of `depth` terms from `first`.
-  Block step(const Expr& first, int64_t depth) const {
-    Block body;
-    const auto refilled = [&](const Region& old, const Matrix& matrix, bool k_is_row) {
-      const Exprs shape{k_is_row ? depth : matrix.rows, k_is_row ? matrix.columns : depth};
-      const Buffer tile = make_tile(old.buffer->name, old.buffer->type, Scope::Shared, shape);
-      append(
-          body,
-          {Allocate{tile}, make_parallel(shape, [&](const Exprs& at) -> Block {
-             return {Store{{tile, at}, k_is_row ? matrix.at(first + at[0], at[1]) : matrix.at(at[0], first + at[1])}};
-           })});
-      return whole(tile);
-    };
-    Gemm deeper = gemm();
-    deeper.a = refilled(deeper.a, a_, deeper.transpose_a);
-    deeper.b = refilled(deeper.b, b_, !deeper.transpose_b);
-    body.emplace_back(std::move(deeper));
-    return located(body, gemm_.location());
-  }
-
-  /// The part of the product from `first` along K, in `count` iterations of `depth`.
-  Block part(const Expr& first, const Expr& count, int64_t depth) const {
-    if (is_literal(count, 1)) return step(first, depth);
-    return {make_loop("iteration", count, LoopKind::Serial,
-                      [&](const Expr& iteration) { return step(first + iteration * depth, depth); })};
-  }
-
- private:
-  LongProduct(Variable counter, Stmt gemm, Expr condition, Matrix a, Matrix b)
-      : counter_(std::move(counter)),
-        gemm_(std::move(gemm)),
-        condition_(std::move(condition)),
-        a_(std::move(a)),
-        b_(std::move(b)) {}
-
-  /// Whether `sums` is the same in every iteration, and the loop does nothing to its tile but add products.
-  static bool only_accumulates(const For& loop, const Region& sums) {
-    Set<Variable> varying = variables_bound_in(loop.body);
-    varying.insert(loop.variable);
-    int64_t products = 0;
-    bool is_declared = false;
-    walk(loop.body, [&](const Stmt& stmt) {
-      const auto* gemm = stmt.as<Gemm>();
-      if (gemm != nullptr && !gemm->clears && gemm->accumulator.buffer == sums.buffer) ++products;
-      is_declared = is_declared || (stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == sums.buffer);
-    });
-    return !is_declared && count_accesses(loop.body).at(sums.buffer) == products &&
-           !any_of(sums.indices, [&](const Expr& index) { return may_fault(index) || uses_any(index, varying); });
-  }
-
-  Variable counter_;
-  Stmt gemm_;
-  Expr condition_;
-  Matrix a_;
-  Matrix b_;
-};
 
 /// The deepest that a gemm should be, and what its depth should be a multiple of. Zero if it is best left as it is.
 inline std::pair<int64_t, int64_t> depth_to_aim_for(const Gemm& gemm, const Function& function) {
@@ -197,74 +31,209 @@ inline Block if_holds(const Expr& condition, Block then, Block otherwise = {}) {
   return block;
 }
 
-/// A product that skips some iterations: one deep gemm wherever `joined` of them run in a row.
-inline Block in_runs(const LongProduct& product, const Expr& count, int64_t joined) {
-  const int64_t shallow = product.gemm().depth();
-  return {make_loop("run", ceil_div(count, joined), LoopKind::Serial, [&](const Expr& run) {
-    const Expr first = run * joined;
-    Expr is_whole = less_equal(first + joined, count);
-    for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
-    const Stmt singly = make_loop("iteration", minimum(joined, count - first), LoopKind::Serial, [&](const Expr& i) {
-      return if_holds(product.runs_in(first + i), product.step((first + i) * shallow, shallow));
-    });
-    return if_holds(is_whole, product.step(first * shallow, joined * shallow), {singly});
-  })};
+/// Whether loading and storing its sums costs a gemm more than a further copy of an operand would.
+inline bool is_very_shallow(const Gemm& gemm, const Function& function) {
+  const std::optional<MicroKernel> kernel = micro_kernel_for(gemm, function);
+  const int64_t deepest = !kernel ? 16 : kernel->is_amx() ? 256 : 32;  // as measured
+  return !has_few_lines(gemm) && gemm.depth() <= deepest;
 }
 
-/// The product as deeper loops, if that gains enough. A count that no good depth divides leaves a shallow loop at the
-/// end.
-inline Optional<Block> deepened(const LongProduct& product, const Expr& count, const Function& function) {
-  const int64_t shallow = product.gemm().depth();
-  const auto [deepest, multiple] = depth_to_aim_for(product.gemm(), function);
-  const auto if_it_runs = [&](const Block& loops) {
-    return is_literal(product.runs_in(0), 1) ? loops : if_holds(both(less(0, count), product.runs_in(0)), loops);
-  };
-  if (is_literal(count) && !product.skips_iterations()) {
-    const int64_t total = integer_of(count) * shallow;
-    if (total <= deepest && total > shallow) return if_it_runs(product.part(0, 1, total));
-    for (int64_t depth = std::min(deepest, total) / multiple * multiple; 2 * depth >= 3 * shallow; depth -= multiple) {
-      if (total % depth == 0) return if_it_runs(product.part(0, total / depth, depth));
-    }
+/// Re-tiles the gemms of one For or Loop. Each takes the first of these forms that it can.
+///
+///   a loop of its own   where its operands can be read again afterwards, and it is known which iterations it runs in
+///   runs                where it runs in every iteration: the loop is strip-mined, and a batch ends each strip
+///   a queue             anywhere: it fills a batch whenever it runs, and multiplies when that is full
+class LoopDeepening {
+ public:
+  LoopDeepening(const Stmt& loop, const Function& function) : loop_(loop), function_(function) {
+    const For* counted = loop.as<For>();
+    if (counted == nullptr || (is_literal(counted->extent) && integer_of(counted->extent) > INT32_MAX)) return;
+    counter_ = counted->variable;
+    if (!counted->extent->reads_memory && !may_jump_out(counted->body)) count_ = counted->extent;
   }
-  // A power of two divides the most common counts, and a small one keeps the shallow loop short.
-  const int64_t most_joined = product.skips_iterations() ? 8 : 16;
-  const auto joined = as_integer(std::bit_floor(to_bits(std::min(deepest / shallow, most_joined))));
-  if (joined < 2 || (is_literal(count) && integer_of(count) < joined)) return std::nullopt;
-  Block block;
-  const Expr all = add_let(block, "iterations", maximum(count, 0));
-  if (product.skips_iterations()) {
-    append(block, in_runs(product, all, joined));
-    return block;
-  }
-  const Expr deep = floor_div(all, joined);
-  append(block, product.part(0, deep, joined * shallow));
-  append(block, product.part(deep * (joined * shallow), floor_mod(all, joined), shallow));
-  return if_it_runs(block);
-}
 
-/// `block`, which is in `loop`, without its long products. Their own loops go to the end of `products`.
-inline Block without_long_products(const For& loop, const Block& block, Block before, const Expr& condition,
-                                   const Function& function, Block& products) {
-  Block rest;
-  for (const Stmt& stmt : block) {
-    const Optional<LongProduct> product = LongProduct::of(loop, before, condition, stmt);
-    if (const Optional<Block> deeper = product ? deepened(*product, loop.extent, function) : std::nullopt) {
-      append(products, *deeper);
-    } else if (const auto* branch = stmt.as<Branch>(); branch != nullptr && !branch->condition->reads_memory) {
-      const auto side = [&](const Block& inner, const Expr& taken) {
-        return without_long_products(loop, inner, before, both(condition, taken), function, products);
-      };
-      Block then = side(branch->then, branch->condition);
-      rest.emplace_back(
-          Branch{branch->condition, std::move(then), side(branch->otherwise, negation(branch->condition))},
-          stmt.location());
-    } else {
-      rest.push_back(stmt);
-    }
-    before.push_back(stmt);
+  /// Nothing if no gemm gains.
+  Optional<Block> result() {
+    const Stmt rest = map_blocks(loop_, [&](const Block& body) { return deepened(body, body, {}, truth(true)); });
+    if (after_.empty() && run_length_ == 0) return std::nullopt;
+    Block block = before_;
+    append(block, run_length_ == 0 ? Block{rest} : strip_mined(rest.as<For>()->body));
+    append(block, after_);
+    return located(block, loop_.location());
   }
-  return rest;
-}
+
+ private:
+  static constexpr int64_t most_joined = 16;  // which keeps the shallow gemms at a dynamic count's end few
+
+  /// `block` is a part of the loop's `body`, which runs after `before` where `condition` holds.
+  Block deepened(const Block& body, const Block& block, Block before, const Expr& condition) {
+    Block rest;
+    for (const Stmt& stmt : block) {
+      if (const Optional<LongProduct> product = LongProduct::of(body, counter_, before, condition, stmt)) {
+        append(rest, located(in_place_of(*product), stmt.location()));
+      } else if (const auto* branch = stmt.as<Branch>()) {
+        const auto side = [&](const Block& inner, const Expr& taken) {
+          const bool is_known = condition.defined() && !taken->reads_memory;
+          return deepened(body, inner, before, is_known ? both(condition, taken) : Expr());
+        };
+        Block then = side(branch->then, branch->condition);
+        rest.emplace_back(
+            Branch{branch->condition, std::move(then), side(branch->otherwise, negation(branch->condition))},
+            stmt.location());
+      } else {
+        rest.push_back(stmt);
+      }
+      before.push_back(stmt);
+    }
+    return rest;
+  }
+
+  Block in_place_of(const LongProduct& product) {
+    const Gemm& gemm = product.gemm();
+    const auto [deepest, multiple] = depth_to_aim_for(gemm, function_);
+    const int64_t room = deepest / gemm.depth();
+    const bool may_copy = is_very_shallow(gemm, function_);
+    const bool is_consecutive = product.a.is_consecutive() && product.b.is_consecutive();
+    // Pages that are whole rows cost nothing. Shorter ones are hard on prefetching.
+    const auto is_readable = [&](const LoopOperand& one) {
+      return one.is_consecutive() || (one.can_be_paged() && (one.k_is_row || may_copy) && !has_few_lines(gemm));
+    };
+    if (!product.may_skip_iterations() && is_readable(product.a) && is_readable(product.b)) {
+      if (const Optional<Block> rest = in_own_loop(product, deepest, is_consecutive ? multiple : gemm.depth()))
+        return *rest;
+    }
+    const bool is_regular = count_.defined() && !product.may_skip_iterations();
+    const int64_t size = batch_size(count_, room, is_regular);
+    if (size < 2) return {product.stmt};
+    const bool may_queue = may_copy && !product.b.is_rearranged();
+    if (is_consecutive && count_.defined() && product.condition.defined()) {
+      where_unbroken(product, size, may_queue);
+      return {};
+    }
+    if (may_copy && is_regular && run_length_ <= size && (may_queue || product.b.is_consecutive()))
+      return in_runs(product, size);
+    if (!may_queue) return {product.stmt};
+    const Queue queue(product, size, count_);
+    append(before_, queue.start);
+    append(after_, queue.finish);
+    return queue.add;
+  }
+
+  /// How many of `count` iterations to join, if `room` could be. A power of two divides the most common counts.
+  static int64_t batch_size(const Expr& count, int64_t room, bool should_divide) {
+    const auto power = as_integer(std::bit_floor(to_bits(std::min(room, most_joined))));
+    if (!count.defined() || !is_literal(count)) return power;
+    const int64_t all = integer_of(count);
+    for (int64_t size = std::min(room, all); should_divide && size > 1 && 2 * size >= std::min(power, all); --size) {
+      if (all % size == 0) return size;
+    }
+    return std::min(power, all);
+  }
+
+  static Block if_it_runs(const LongProduct& product, const Expr& count, const Block& gemms) {
+    const Expr runs = product.runs_in(0);
+    return is_literal(runs, 1) ? gemms : if_holds(both(less(0, count), runs), gemms);
+  }
+
+  /// What is left in the gemm's place, or nothing if that gains too little. A loop that may end early counts how often
+  /// it would have run. A count that no good depth divides leaves a shallow loop at the end.
+  Optional<Block> in_own_loop(const LongProduct& product, int64_t deepest, int64_t multiple) {
+    const ProductTerms terms{product, product.a.joined(), product.b.joined()};
+    const int64_t shallow = product.gemm().depth();
+    const auto leaving = [&](const Expr& count, const Block& loops) {
+      append(after_, if_it_runs(product, count, loops));
+      return Block();
+    };
+    if (count_.defined() && is_literal(count_)) {
+      const int64_t total = integer_of(count_) * shallow;
+      if (total <= deepest && total > shallow) return leaving(count_, terms.step(0, total));
+      for (int64_t depth = std::min(deepest, total) / multiple * multiple; 2 * depth >= 3 * shallow;
+           depth -= multiple) {
+        if (total % depth == 0) return leaving(count_, terms.steps(0, total / depth, depth));
+      }
+    }
+    const int64_t joined = batch_size(count_, deepest / shallow, false);
+    if (joined < 2) return std::nullopt;
+    Block rest;
+    Expr count = count_;
+    if (!count.defined()) {
+      const Access ran = add_register(before_, "ran", index_type, 1);
+      before_.emplace_back(Store{ran, 0});
+      rest.emplace_back(Store{ran, counter_ + 1});
+      count = add_let(after_, "count", minimum(load(ran), longest()));
+    }
+    Block block;
+    const Expr all = add_let(block, "iterations", maximum(count, 0));
+    const Expr deep = floor_div(all, joined);
+    append(block, terms.steps(0, deep, joined * shallow));
+    append(block, terms.steps(deep * (joined * shallow), floor_mod(all, joined), shallow));
+    leaving(count, block);
+    return rest;
+  }
+
+  /// A bound on the count, with which guards may be proved.
+  Expr longest() const {
+    const Expr& extent = loop_.as<For>()->extent;
+    return extent->reads_memory ? Expr(INT64_MAX) : extent;
+  }
+
+  /// A loop of its own for a product that skips iterations: one deep gemm wherever several run in a row.
+  void where_unbroken(const LongProduct& product, int64_t size, bool may_queue) {
+    const ProductTerms terms{product, product.a.joined(), product.b.joined()};
+    const int64_t shallow = product.gemm().depth();
+    const int64_t joined = std::min(size, most_joined / 2);
+    const Queue queue(product, size, count_);
+    if (may_queue) append(after_, queue.start);
+    after_.push_back(make_loop("run", ceil_div(count_, joined), LoopKind::Serial, [&](const Expr& run) {
+      const Expr first = run * joined;
+      Expr is_whole = less_equal(first + joined, count_);
+      for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
+      const Stmt singly = make_loop("iteration", minimum(joined, count_ - first), LoopKind::Serial, [&](const Expr& i) {
+        return if_holds(product.runs_in(first + i), may_queue ? substitute(queue.add, {{counter_, first + i}})
+                                                              : terms.step((first + i) * shallow, shallow));
+      });
+      return if_holds(is_whole, terms.step(first * shallow, joined * shallow), {singly});
+    }));
+    if (may_queue) append(after_, queue.finish);
+  }
+
+  /// The loop's first such product sets the length of its runs.
+  Block in_runs(const LongProduct& product, int64_t size) {
+    if (run_length_ == 0) run_length_ = size;
+    const auto iteration = [&](const Expr& slot) { return run_ * run_length_ + slot; };
+    const Batch batch(product, run_length_, iteration, true);
+    append(before_, batch.declarations());
+    const Expr slots = slots_of_run();
+    const Expr is_whole = is_literal(slots) ? truth(true) : equal(slots, run_length_);
+    append(ends_run_,
+           if_it_runs(product, count_, if_holds(is_whole, batch.multiply_all(), batch.multiply_first(slots))));
+    return batch.fill(slot_);
+  }
+
+  Expr slots_of_run() const {
+    const bool divides = is_literal(count_) && integer_of(count_) % run_length_ == 0;
+    return divides ? Expr(run_length_) : minimum(run_length_, count_ - run_ * run_length_);
+  }
+
+  Block strip_mined(const Block& body) const {
+    Block run{For{slot_, slots_of_run(), substitute(body, {{counter_, run_ * run_length_ + slot_}})}};
+    append(run, ends_run_);
+    const Expr runs = ceil_div(count_, run_length_);
+    return is_literal(runs, 1) ? substitute(run, {{run_, 0}}) : Block{For{run_, runs, std::move(run)}};
+  }
+
+  const Stmt& loop_;
+  const Function& function_;
+  Variable counter_;
+  Expr count_;  // if that many iterations are sure to run, and it can be evaluated anywhere
+  Block before_;
+  Block after_;
+  // Of the strip-mined loop.
+  int64_t run_length_ = 0;
+  Variable run_ = make_variable("run");
+  Variable slot_ = make_variable("slot");
+  Block ends_run_;
+};
 
 /// With shallow gemms a CPU would load and store its sums for every few steps. Each long product gets a loop of its
 /// own, as deep as suits the caches, and the rest of the loop stays where it was.
@@ -281,15 +250,10 @@ struct DeepenGemms {
     return map_launches(function, [&](const Launch& launch) {
       bool changed = false;
       const Block body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
-        const auto* loop = stmt.as<For>();
-        if (loop == nullptr || !contains<Gemm>(loop->body)) return {stmt};
-        For rest = *loop;
-        Block products;
-        rest.body = without_long_products(*loop, loop->body, {}, truth(true), function, products);
-        if (products.empty()) return {stmt};
-        changed = true;
-        products.insert(products.begin(), Stmt(std::move(rest), stmt.location()));
-        return products;
+        if ((!stmt.is<For>() && !stmt.is<Loop>()) || !contains<Gemm>({stmt})) return {stmt};
+        const Optional<Block> deeper = LoopDeepening(stmt, function).result();
+        changed = changed || deeper;
+        return deeper.value_or(Block{stmt});
       });
       return changed ? without_dead_code(body) : body;
     });

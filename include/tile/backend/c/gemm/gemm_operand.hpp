@@ -1,6 +1,7 @@
 // A gemm's operand as an expression of its coordinates, so that packing can compute it and no tile need hold it.
 #pragma once
 
+#include "tile/backend/c/gemm/in_pages.hpp"
 #include "tile/backend/c/reorderable.hpp"
 
 namespace tile::detail::cpu {
@@ -31,8 +32,7 @@ struct Matrix {
 
   /// The box that the matrix is, up to conversions. Vectors can be loaded from it where `is_inside()` holds.
   Optional<Access> box() const {
-    Expr inner = value;
-    while (inner->op == Op::Cast && inner->args[0]->type != DType::Bool) inner = inner->args[0];
+    const Expr inner = unconverted();
     if (inner->op != Op::Load || !is_box({inner->buffer, inner->args})) return std::nullopt;
     return Access{inner->buffer, inner->args};
   }
@@ -65,10 +65,44 @@ struct Matrix {
   }
   Expr is_inside() const { return is_inside(0, rows); }
 
+  /// The length of the pieces in which a row lies in memory, if it is read in pages. Otherwise that of a row.
+  int64_t page() const { return page_along(value, column, columns); }
+
+  /// `count` rows from `first`, which are a box if they are one page. Its look-ups go to `lets`.
+  Matrix page_of_rows(const Expr& first, int64_t count, Block& lets) const {
+    Analyzer analyzer;
+    analyzer.bind_range(row, count);
+    return {row, column, count, columns,
+            with_named_pages(analyzer.simplify(at(first + row, column)), {row, column}, lets)};
+  }
+
+  /// The element of a tensor that it is, if all its rows have the same pages.
+  Optional<Access> paged_box() const {
+    const Expr inner = unconverted();
+    if (inner->op != Op::Load || inner->buffer->scope != Scope::Global || page() == columns ||
+        !all_of(inner->args, [&](const Expr& index) { return step_of(index, row).has_value(); })) {
+      return std::nullopt;
+    }
+    return Access{inner->buffer, inner->args};
+  }
+
+  /// A loop that copies `count` rows from `first` to the corner of `tile`.
+  ParallelFor copy_to(const Buffer& tile, const Expr& first, int64_t count) const {
+    return in_pages({count, columns}, page(), [&](const Exprs& to) -> Block {
+      return {Store{{tile, to}, at(first + to[0], to[1])}};
+    });
+  }
+
   /// `lanes` elements of a row of a box.
   Expr vector_at(const Expr& i, const Expr& j, int lanes) const { return widened(at(i, j), lanes); }
 
  private:
+  Expr unconverted() const {
+    Expr inner = value;
+    while (inner->op == Op::Cast && inner->args[0]->type != DType::Bool) inner = inner->args[0];
+    return inner;
+  }
+
   static Expr widened(const Expr& element, int lanes) {
     return element->op == Op::Load ? vector_load({element->buffer, element->args}, lanes)
                                    : cast_to(element->type, widened(element->args[0], lanes));

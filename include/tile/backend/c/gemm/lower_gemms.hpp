@@ -27,7 +27,8 @@ inline Block dot_products(const Product& product) {
                           return {Store{{product.accumulator, {i, j}}, number(product.type(), 0)}};
                         })});
   const Exprs extents{product.live_columns - product.first_column, rows, product.depth()};
-  block.emplace_back(make_parallel(extents, [&](Exprs at) {
+  const int64_t page = product.transpose_b ? std::min(product.a.page(), product.b.page()) : product.a.page();
+  block.emplace_back(in_pages(extents, page, [&](Exprs at) {
     at[0] = product.first_column + at[0];
     const Expr term = binary(Op::Mul, product.a_at(at[1], at[2]), product.b_at(at[2], at[0]));
     Block body{Fold{Op::Add, {product.accumulator, {at[1], at[0]}}, term}};

@@ -76,9 +76,7 @@ inline Exprs transposed(Exprs rows, Block& block) {
 inline Matrix copy_rows(Block& block, const char* name, const Matrix& matrix, const Expr& first, int64_t rows,
                         int64_t pitch) {
   const Buffer tile = make_tile(name, matrix.value->type, Scope::Shared, {rows, pitch});
-  append(block, {Allocate{tile}, make_parallel({rows, matrix.columns}, [&](const Exprs& at) -> Block {
-                   return {Store{{tile, at}, matrix.at(first + at[0], at[1])}};
-                 })});
+  append(block, {Allocate{tile}, matrix.copy_to(tile, first, rows)});
   return matrix_of({{tile, {0, 0}}, {rows, matrix.columns}}, tile->type);
 }
 

@@ -94,24 +94,33 @@ class WordPacker {
         return {loop("vector", panels.vectors, [&](const Expr& vector) { return body(panel, vector); })};
       });
     };
-    Block block;
     if (!k_is_row_) {
-      block.push_back(
-          each_vector([&](const Expr& panel, const Expr& vector) { return transposed_lines(panels, panel, vector); }));
-      return block;
+      return {
+          each_vector([&](const Expr& panel, const Expr& vector) { return transposed_lines(panels, panel, vector); })};
     }
-    append(block, with_rows(0, matrix_.rows, steps * kernel_.group, matrix_.columns,
-                            [&](const Matrix& source, const Expr&) -> Block {
-                              return {loop("word", steps, [&](const Expr& word) -> Block {
-                                return {each_vector([&](const Expr& panel, const Expr& vector) {
-                                  Block step;
-                                  const Expr words = across_lines(step, source, word, panels.column(panel, vector));
-                                  step.emplace_back(Store{panels.at(panel, word, vector * lanes_), words});
-                                  return step;
-                                })};
-                              })};
-                            }));
-    return block;
+    const auto words_of = [&](const WordPacker& part, const Expr& first, int64_t count) {
+      const auto read = [&](const Matrix& source, const Expr&) -> Block {
+        return {loop("word", count, [&](const Expr& word) -> Block {
+          return {each_vector([&](const Expr& panel, const Expr& vector) {
+            Block step;
+            const Expr words = across_lines(step, source, word, panels.column(panel, vector));
+            step.emplace_back(Store{panels.at(panel, first + word, vector * lanes_), words});
+            return step;
+          })};
+        })};
+      };
+      return part.with_rows(0, part.matrix_.rows, count * kernel_.group, matrix_.columns, read);
+    };
+    const int64_t page = page_along(matrix_.value, matrix_.row, matrix_.rows);
+    if (page == matrix_.rows || page % kernel_.group != 0 || steps * kernel_.group != matrix_.rows)
+      return words_of(*this, 0, steps);
+    return {loop("page", matrix_.rows / page, [&](const Expr& number) {
+      Block block;
+      WordPacker part = *this;
+      part.matrix_ = matrix_.page_of_rows(number * page, page, block);
+      append(block, words_of(part, number * (page / kernel_.group), page / kernel_.group));
+      return block;
+    })};
   }
 
  private:
@@ -134,9 +143,7 @@ class WordPacker {
   /// Declares `tile`, and fills it up to `columns` with `count` rows of the matrix from `first`, and then zeros.
   Block copied_rows(const Buffer& tile, const Expr& first, int64_t count, int64_t columns) const {
     const int64_t rows = integer_of(tile->shape[0]);
-    Block copied{Allocate{tile}, make_parallel({count, matrix_.columns}, [&](const Exprs& at) -> Block {
-                   return {Store{{tile, at}, matrix_.at(first + at[0], at[1])}};
-                 })};
+    Block copied{Allocate{tile}, matrix_.copy_to(tile, first, count)};
     const auto clear_from = [&](int64_t top, int64_t left) {
       copied.emplace_back(make_parallel({rows - top, columns - left}, [&](const Exprs& at) -> Block {
         return {Store{{tile, {at[0] + top, at[1] + left}}, number(tile->type, 0)}};

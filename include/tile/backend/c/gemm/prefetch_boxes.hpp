@@ -16,9 +16,10 @@ inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slot
   constexpr int64_t piece_lines = 4;  // which share the cost of an address
   constexpr int64_t most_pieces = 4;
   Block block;
-  for (const Access& box : matrix.tensor_boxes()) {
+  const Optional<Access> paged = matrix.paged_box();
+  for (const Access& box : paged ? List<Access>{*paged} : matrix.tensor_boxes()) {
     const int64_t line = cache_line_bytes / bytes_of(box.buffer->type);
-    const int64_t width = std::min(piece_lines * line, matrix.columns);
+    const int64_t width = std::min(piece_lines * line, paged ? matrix.page() : matrix.columns);
     const int64_t across = ceil_div(matrix.columns, width);
     const int64_t pieces = matrix.rows * across;
     const int64_t at_once = std::min(ceil_div(pieces, slots), most_pieces);

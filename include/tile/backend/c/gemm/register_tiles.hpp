@@ -30,6 +30,7 @@ class RegisterTiles {
     height_ = ceil_div(product_.rows() / unit_, strips_) * unit_;
     const bool is_small = product_.rows() * product_.columns() * product_.depth() < small_product;
     const int64_t longest = as_integer(std::bit_floor(to_bits(longest_chunk / (tallest * vectors))));
+    if (on_amx() && !product_.transpose_a) a_lines_ = AmxLines::of(product_.a, kernel->a);
     unrolled_ = is_small ? side_ : std::min(steps_, longest);
   }
 
@@ -219,15 +220,17 @@ class RegisterTiles {
     })};
   }
 
-  /// Packs `height` rows that start `before` the strip, and makes `tile` of each panel.
+  /// Packs `height` rows that start `before` the strip where `packs` holds, and makes `tile` of each panel.
   Block across_panels(Strip strip, int64_t height, const Expr& before, const List<Panels>& all,
-                      FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile) const {
+                      FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile,
+                      const Expr& packs = truth(true)) const {
     Block block;
     if (kernel_ != nullptr ? !product_.transpose_a : !product_.a.is_ready()) {
       strip.a = kernel_ != nullptr
                     ? words_of_a().strip(block, strip.first - before, height)
                     : copy_rows(block, "a_strip", product_.a, strip.first - before, height, product_.depth());
       strip.a_first = before;
+      if (!is_literal(packs, 1)) block = Block{block[0], Branch{packs, part_of(block, 1, block.size())}};
     }
     for (const Panels& panels : all)
       block.push_back(panels.each_live(product_, [&](const Expr& panel) { return tile(strip, panels, panel); }));
@@ -247,9 +250,19 @@ class RegisterTiles {
   /// A unit is so many rows here that it pays to leave out one that is outside the result.
   Block strip_on_amx(const Strip& strip, const List<Panels>& all) const {
     const auto of_height = [&](int64_t height) {
-      return across_panels(strip, height, 0, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
-        return amx_tile(packed, height, panels, panel);
-      });
+      // Where A's lines are all inside their tensor, the first live tile packs them.
+      Block block;
+      const Expr is_direct = !a_lines_ ? truth(false)
+                                       : add_let(block, "is_direct",
+                                                 both(product_.a.is_inside(strip.first, height),
+                                                      less(product_.first_column, all[0].count * all[0].width())));
+      const auto tile = [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+        const Expr is_first = less_equal(panels.column(panel), product_.first_column);
+        return amx_tile(packed, height, panels, panel,
+                        a_lines_ && panels.first == 0 ? both(is_direct, is_first) : Expr());
+      };
+      append(block, across_panels(strip, height, 0, all, tile, a_lines_ ? negation(is_direct) : truth(true)));
+      return block;
     };
     if (height_ == unit_) return of_height(unit_);
     return {Branch{both(strip.is_tall, less(strip.first + unit_, product_.live_rows)), of_height(height_),
@@ -258,7 +271,7 @@ class RegisterTiles {
 
   Block one_strip(const Strip& strip, const List<Panels>& all) const {
     Block block = on_amx() ? strip_on_amx(strip, all) : strip_on_vectors(strip, all);
-    if (!product_.epilogue) return block;
+    if (!product_.epilogue || (on_amx() && finishes_each_tile(product_))) return block;
     const ParallelFor finish = product_.over_live_columns(
         minimum(strip.height, product_.live_rows - strip.first), [&](const Expr& row, const Expr& column) {
           return body_at(*product_.epilogue, {strip.first + row, column});
@@ -267,18 +280,26 @@ class RegisterTiles {
     return block;
   }
 
-  Block amx_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
+  Block amx_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel,
+                 const Expr& packs_a) const {
     const auto load_b = [&](const Expr& word, int64_t vector) {
       return AmxMove{0, place_of_b(panels, panel, word, vector), panels.packed ? panels.width() : ahead_->pitch()};
     };
-    const AmxTile tile{*kernel_,
-                       height / amx_side,
-                       panels.vectors,
-                       {product_.accumulator, {strip.first, panels.column(panel)}},
-                       strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0),
-                       load_b};
-    return tile.code(product_.clears, steps_ / amx_side,
-                     [&](const Expr& chunk) { return prefetch(strip, panels, panel, chunk, amx_side); });
+    const auto beside = [&](const Expr& chunk) { return prefetch(strip, panels, panel, chunk, amx_side); };
+    const Access a = strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0);
+    const AmxTile tile{*kernel_, height / amx_side, panels.vectors, a, load_b, beside};
+    const Access sums{product_.accumulator, {strip.first, panels.column(panel)}};
+    const int64_t chunks = steps_ / amx_side;
+    Block block{tile.start(sums, product_.clears), tile.multiply(chunks)};
+    if (packs_a.defined())
+      block.back() = Branch{packs_a, {tile.multiply_and_pack(chunks, *a_lines_, strip.first)}, {block.back()}};
+    if (!finishes_each_tile(product_)) {
+      append(block, tile.store_to(sums));
+    } else {
+      block.emplace_back(Branch{product_.is_last_iteration,
+                                finish_tile(tile, product_, sums.indices[0], sums.indices[1]), tile.store_to(sums)});
+    }
+    return block;
   }
 
   /// Between rows of sums and the squares that a micro-kernel may keep them as, in either direction.
@@ -433,7 +454,7 @@ class RegisterTiles {
       const Expr wraps = less_equal(product_.live_rows, strip.first + strip.height);
       Matrix next = product_.a;
       Bindings ahead{{next.row, next.row + choose(wraps, 0, strip.first + strip.height)}};
-      if (iteration) ahead[iteration] = iteration + cast_to(index_type, wraps);
+      if (iteration && !next.paged_box()) ahead[iteration] = iteration + cast_to(index_type, wraps);
       if (can_look_ahead(next)) {
         next.value = substitute(next.value, ahead);
         next.rows = height_;
@@ -443,7 +464,7 @@ class RegisterTiles {
     Branch by_iteration{product_.is_last_iteration};
     if (product_.epilogue)
       by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true, product_.live_rows - strip.first);
-    if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b)) {
+    if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b) && !product_.b.paged_box()) {
       Matrix next = product_.b;
       next.value = substitute(next.value, {{iteration, iteration + 1}});
       // Only the last strips fetch it, or the rows of A and the sums that pass meanwhile would evict it.
@@ -488,6 +509,7 @@ class RegisterTiles {
   int64_t steps_;  // along K, in elements or words
   List<Panels> panels_;
   Optional<Matrix> a_words_;  // a transposed A, packed whole for a micro-kernel
+  Optional<AmxLines> a_lines_;
   int64_t strips_;
   int64_t height_;    // of the taller strips
   int64_t unrolled_;  // steps of k between prefetches
