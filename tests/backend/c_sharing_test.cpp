@@ -128,8 +128,9 @@ void shallow_product(Tensor<float, 32, 208> A, Tensor<float, 32, 208> B, Tensor<
         gemm(a, scaled, acc, transpose_b);
       }
       if constexpr (loop == Loop::Paged) {
-        copy(B(0, (Flags(k) * 5 - k) * 16), b);
-        gemm(a, b, acc, transpose_b);
+        Shared<float, 16, 32> page;
+        copy(B(Flags(k) % 3 * 16, k * 16), page);
+        gemm(a, page, acc);
       }
       if constexpr (loop == Loop::StoredTwice) {
         for (auto i : Parallel(32)) a(i, k) = 2;
@@ -140,11 +141,34 @@ void shallow_product(Tensor<float, 32, 208> A, Tensor<float, 32, 208> B, Tensor<
         If(Flags(k) == 0, [] { Break(); });
       }
       if constexpr (loop == Loop::Stateful) {
-        If(wide(0, 0) != 3, multiply);
+        If(wide(0, 0) != 3, [&] {
+          Shared<float, 16, 32> page;
+          copy(B(k % 2 * 16, k * 8), page);
+          gemm(a, page, acc);
+        });
         for (auto [i, j] : Parallel(32, 64)) wide(i, j) += 1;
       }
     }
     for (auto [i, j] : Parallel(32, 64)) C(i, j) = wide(i, j) + acc(i, j % 32);
+  }
+}
+
+/// No counter tells where an iteration's weights are.
+void packed_while(Tensor<int8_t, 32, 256> A, PackedTensor<int8_t, 32, 256> W, Tensor<int32_t, 32, 32> C) {
+  for (auto block : Kernel(1)) {
+    Shared<int8_t, 32, 32> a;
+    Shared<int8_t, 32, 32> w;
+    Fragment<int32_t, 32, 32> acc;
+    Var<int32_t> k = 0;
+    clear(acc);
+    While([&] { return k < 256; },
+          [&] {
+            copy(A(0, k / 32 * 32), a);
+            copy(W(0, k / 32 * 32), w);
+            gemm(a, w, acc, transpose_b);
+            k += 32;
+          });
+    copy(acc, C);
   }
 }
 
@@ -214,7 +238,7 @@ TEST_CASE("K is re-tiled under conditions, on slices, in pages, through other ti
         std::pair(&shallow_product<Loop::Broken>, "256 deep"),
         std::pair(&shallow_product<Loop::Stateful>, "208 deep")}) {
     const Module module(prim_func("shallow", kernel, {"A", "B", "Flags", "C"}));
-    check_contains(report_of(module), {depth});
+    check_contains(report_of(module), {depth, "K is re-tiled"});
     for (const int skipped : {0, 9}) {
       Array<float> c({32, 64});
       const auto flags = array_of<int32_t>({13}, [&](int64_t i) { return i == skipped ? 0 : 1 + i % 3; });
@@ -228,13 +252,20 @@ TEST_CASE("generated loops of gemms are right in each form of K re-tiling", "[c]
   std::set<std::string> unseen{"waiting: ", "ran: ", "slot = for", "let page"};
   for (uint64_t seed = 0; seed < 24; ++seed) {
     INFO("seed " << seed);
-    const Case generated = generate_with_gemm_loops(seed, DType::Float);
+    const Case generated = generate_with_gemm_loops(seed, seed % 2 == 0 ? DType::Float : DType::Int8);
     const Module module = detail::module_of(detail::specialized(generated.function, {}));
     const std::string script = lowered_script(module);
     std::erase_if(unseen, [&](const std::string& mark) { return occurrences(script, mark) > 0; });
     check_on_threads(module, generated.data.arguments());
   }
   CHECK(unseen.empty());
+}
+
+TEST_CASE("K re-tiling never copies weights that were packed ahead", "[c]") {
+  const Module module(prim_func("packed_while", packed_while, {"A", "W", "C"}));
+  const std::string report = lower(module, "c -march=x86-64-v4+avx512vnni").report();
+  check_contains(report, {"32 deep, with B packed ahead"});
+  CHECK(occurrences(report, "K is re-tiled") == 0);
 }
 
 TEST_CASE("sums that only a later round writes are not skipped", "[c]") {

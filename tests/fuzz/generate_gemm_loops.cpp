@@ -103,6 +103,7 @@ class GemmLoopGenerator : KernelWriter {
       }
     }
     sometimes_leave(k);
+    if (random_.chance(10)) device_assert(looked_up(k, 0, 3) >= 0);
     if (random_.chance(10)) copy(sums_[0], new_row(sum_type(), 2, block(), {rows_, columns_}, 0));
   }
 

@@ -31,11 +31,13 @@ inline Block if_holds(const Expr& condition, Block then, Block otherwise = {}) {
   return block;
 }
 
-/// Whether loading and storing its sums costs a gemm more than a further copy of an operand would.
-inline bool is_very_shallow(const Gemm& gemm, const Function& function) {
-  const std::optional<MicroKernel> kernel = micro_kernel_for(gemm, function);
+/// Whether loading and storing its sums costs a gemm more than a further copy of A would, and than one of B. Without a
+/// micro-kernel the second gains little with many rows, and loses much with few.
+inline std::pair<bool, bool> copies_that_pay(const LongProduct& product, const Function& function) {
+  const std::optional<MicroKernel> kernel = micro_kernel_for(product.gemm(), function);
   const int64_t deepest = !kernel ? 16 : kernel->is_amx() ? 256 : 32;  // as measured
-  return !has_few_lines(gemm) && gemm.depth() <= deepest;
+  const bool is_shallow = !has_few_lines(product.gemm()) && product.gemm().depth() <= deepest;
+  return {is_shallow, is_shallow && kernel && !product.b.is_packed};
 }
 
 /// Re-tiles the gemms of one For or Loop. Each takes the first of these forms that it can.
@@ -45,7 +47,7 @@ inline bool is_very_shallow(const Gemm& gemm, const Function& function) {
 ///   a queue             anywhere: it fills a batch whenever it runs, and multiplies when that is full
 class LoopDeepening {
  public:
-  LoopDeepening(const Stmt& loop, const Function& function) : loop_(loop), function_(function) {
+  LoopDeepening(const Stmt& loop, const Function& function, List<Note>& notes) : loop_(loop), function_(function), notes_(notes) {
     const For* counted = loop.as<For>();
     if (counted == nullptr || (is_literal(counted->extent) && integer_of(counted->extent) > INT32_MAX)) return;
     counter_ = counted->variable;
@@ -91,32 +93,36 @@ class LoopDeepening {
   Block in_place_of(const LongProduct& product) {
     const Gemm& gemm = product.gemm();
     const auto [deepest, multiple] = depth_to_aim_for(gemm, function_);
-    const int64_t room = deepest / gemm.depth();
-    const bool may_copy = is_very_shallow(gemm, function_);
-    const bool is_consecutive = product.a.is_consecutive() && product.b.is_consecutive();
-    // Pages that are whole rows cost nothing. Shorter ones are hard on prefetching.
-    const auto is_readable = [&](const LoopOperand& one) {
-      return one.is_consecutive() || (one.can_be_paged() && (one.k_is_row || may_copy) && !has_few_lines(gemm));
+    const auto joined = [&](const char* how, const Block& rest) {
+      notes_.push_back({product.stmt.location(), formatted("gemm: K is re-tiled, with iterations joined {}", how)});
+      return rest;
     };
-    if (!product.may_skip_iterations() && is_readable(product.a) && is_readable(product.b)) {
+    // Pages of whole rows cost nothing. Those that cut rows cost about as much as a copy.
+    const auto is_free = [&](const LoopOperand& one) { return one.can_be_paged() && one.k_is_row && !has_few_lines(gemm); };
+    const auto [may_copy_a, may_copy_b] = copies_that_pay(product, function_);
+    const bool a_is_readable = product.a.is_consecutive() || is_free(product.a) || (may_copy_a && product.a.can_be_paged());
+    const bool b_is_readable = product.b.is_consecutive() || is_free(product.b) || (may_copy_b && product.b.can_be_paged());
+    const bool is_consecutive = product.a.is_consecutive() && product.b.is_consecutive();
+    if (!product.may_skip_iterations() && a_is_readable && b_is_readable) {
       if (const Optional<Block> rest = in_own_loop(product, deepest, is_consecutive ? multiple : gemm.depth()))
-        return *rest;
+        return joined("in a loop of its own", *rest);
     }
+
     const bool is_regular = count_.defined() && !product.may_skip_iterations();
-    const int64_t size = batch_size(count_, room, is_regular);
+    const int64_t size = batch_size(count_, deepest / gemm.depth(), is_regular);
     if (size < 2) return {product.stmt};
-    const bool may_queue = may_copy && !product.b.is_rearranged();
+    const bool may_queue = may_copy_a && (may_copy_b || is_free(product.b));
     if (is_consecutive && count_.defined() && product.condition.defined()) {
       where_unbroken(product, size, may_queue);
-      return {};
+      return joined("where its condition holds for a whole group", {});
     }
-    if (may_copy && is_regular && run_length_ <= size && (may_queue || product.b.is_consecutive()))
-      return in_runs(product, size);
+    if (is_regular && run_length_ <= size && (may_queue || (may_copy_a && product.b.is_consecutive())))
+      return joined("in batches", in_runs(product, size));
     if (!may_queue) return {product.stmt};
     const Queue queue(product, size, count_);
     append(before_, queue.start);
     append(after_, queue.finish);
-    return queue.add;
+    return joined("in batches", queue.add);
   }
 
   /// How many of `count` iterations to join, if `room` could be. A power of two divides the most common counts.
@@ -177,7 +183,7 @@ class LoopDeepening {
     return extent->reads_memory ? Expr(INT64_MAX) : extent;
   }
 
-  /// A loop of its own for a product that skips iterations: one deep gemm wherever several run in a row.
+  /// A loop of its own for a product that skips iterations: one deep gemm for each group in which it skips none.
   void where_unbroken(const LongProduct& product, int64_t size, bool may_queue) {
     const ProductTerms terms{product, product.a.joined(), product.b.joined()};
     const int64_t shallow = product.gemm().depth();
@@ -224,6 +230,7 @@ class LoopDeepening {
 
   const Stmt& loop_;
   const Function& function_;
+  List<Note>& notes_;
   Variable counter_;
   Expr count_;  // if that many iterations are sure to run, and it can be evaluated anywhere
   Block before_;
@@ -247,16 +254,19 @@ struct DeepenGemms {
   static constexpr Contract contract{.name = "deepen_gemms", .needs = Form::PlainLoops | Form::Unscheduled};
 
   static Function run(const Function& function) {
-    return map_launches(function, [&](const Launch& launch) {
+    List<Note> notes;
+    Function result = map_launches(function, [&](const Launch& launch) {
       bool changed = false;
       const Block body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
         if ((!stmt.is<For>() && !stmt.is<Loop>()) || !contains<Gemm>({stmt})) return {stmt};
-        const Optional<Block> deeper = LoopDeepening(stmt, function).result();
+        const Optional<Block> deeper = LoopDeepening(stmt, function, notes).result();
         changed = changed || deeper;
         return deeper.value_or(Block{stmt});
       });
       return changed ? without_dead_code(body) : body;
     });
+    result.report.insert(result.report.end(), notes.begin(), notes.end());
+    return result;
   }
 };
 

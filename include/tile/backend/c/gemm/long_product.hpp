@@ -12,6 +12,7 @@ struct LoopOperand {
   bool k_is_row;
   Variable counter{};
   Optional<Matrix> known{};  // what the tile holds, if that follows from the counter
+  bool is_packed = false;    // ahead, so that only consecutive parts of its tensor read fast
 
   Matrix in_its_tile() const { return matrix_of(tile, tile.buffer->type); }
   int64_t depth() const { return integer_of(shape_of(tile)[k_is_row ? 0 : 1]); }
@@ -43,7 +44,8 @@ struct LoopOperand {
     return joined([](const Expr& n) { return n; });
   }
 
-  /// Whether the iterations' parts follow each other, so that the long matrix need not take K apart again.
+  /// Whether the iterations' parts seem to follow each other, since the long matrix does not take K apart again. Only
+  /// speed depends on it.
   bool is_consecutive() const {
     if (!known) return false;
     const Matrix all = joined();
@@ -52,16 +54,7 @@ struct LoopOperand {
   }
 
   /// Whether packing can read its parts wherever they lie, as the pages of a cache do.
-  bool can_be_paged() const { return known && !is_rearranged(); }
-
-  /// Whether it is a tensor's elements in another order, as a PackedTensor's are. Only consecutive parts read fast.
-  bool is_rearranged() const {
-    if (!known || known->value->op != Op::Load || known->value->args.size() < 3) return false;
-    const Exprs& at = known->value->args;
-    const Variable& k = k_is_row ? known->row : known->column;
-    return known->value->buffer->scope == Scope::Global && uses(at.end()[-3], k) &&
-           uses(at.end()[-2], k_is_row ? known->column : known->row) && count(at.end()[-2], Op::FloorMod) > 0;
-  }
+  bool can_be_paged() const { return known && !is_packed; }
 
  private:
   static constexpr int64_t widest_vector = 16;
@@ -88,10 +81,14 @@ struct LongProduct {
     if (gemm == nullptr || gemm->depth() == 0 || !only_accumulates(body, counter, gemm->accumulator))
       return std::nullopt;
     LongProduct product{stmt, {gemm->a, gemm->transpose_a, counter}, {gemm->b, !gemm->transpose_b, counter}};
+    product.b.is_packed = any_of(before, [&](const Stmt& one) {
+      const Effects effects = effects_of({one});
+      return effects.written.contains(gemm->b.buffer) && any_of(effects.read, is_in_words);
+    });
     // A load cannot wait for later where an atomic, say, may let another block overwrite its tensor.
-    const Block without_jumps = rewrite(
-        body, [](const Stmt& one) { return one.is<BreakLoop>() || one.is<ExitBlock>() ? Block() : Block{one}; });
-    if (!counter || !is_plain(without_jumps)) return product;
+    const Block touching_memory = rewrite(
+        body, [](const Stmt& one) { return KindList<BreakLoop, ExitBlock, Fail, Assume, Print>::holds(one) ? Block() : Block{one}; });
+    if (!counter || !is_plain(touching_memory)) return product;
     const Unwinder unwinder(body, before);
     for (LoopOperand* operand : {&product.a, &product.b}) {
       Matrix matrix = operand->in_its_tile();
@@ -107,6 +104,12 @@ struct LongProduct {
   Expr runs_in(const Expr& iteration) const { return substitute(condition, {{a.counter, iteration}}); }
 
  private:
+  /// Whether it has the shape of a PackedTensor's memory, whose last axis is one word.
+  static bool is_in_words(const Buffer& tensor) {
+    if (tensor->scope != Scope::Global || tensor->shape.size() < 3 || !is_literal(tensor->shape.back())) return false;
+    return integer_of(tensor->shape.back()) == std::max<int64_t>(4 / bytes_of(tensor->type), 1);
+  }
+
   /// Whether `sums` is the same in every iteration, and the loop does nothing to its tile but add products.
   static bool only_accumulates(const Block& body, const Variable& counter, const Region& sums) {
     Set<Variable> varying = variables_bound_in(body);

@@ -230,7 +230,10 @@ class RegisterTiles {
                     ? words_of_a().strip(block, strip.first - before, height)
                     : copy_rows(block, "a_strip", product_.a, strip.first - before, height, product_.depth());
       strip.a_first = before;
-      if (!is_literal(packs, 1)) block = Block{block[0], Branch{packs, part_of(block, 1, block.size())}};
+      if (!is_literal(packs, 1)) {
+        ensure(block[0].is<Allocate>(), "a strip's packing starts with its tile");
+        block = Block{block[0], Branch{packs, part_of(block, 1, block.size())}};
+      }
     }
     for (const Panels& panels : all)
       block.push_back(panels.each_live(product_, [&](const Expr& panel) { return tile(strip, panels, panel); }));
