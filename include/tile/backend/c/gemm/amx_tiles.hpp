@@ -114,7 +114,8 @@ inline bool finishes_each_tile(const Product& product) {
 }
 
 /// The epilogue on a finished tile at `row` and `column`. Its sums pass through a few lines that stay in the
-/// first-level cache, and its stores drain during the next tile. A thread's share of the columns starts at a whole tile.
+/// first-level cache, and its stores drain during the next tile. A thread's share of the columns starts at a whole
+/// tile.
 inline Block finish_tile(const AmxTile& tile, const Product& product, const Expr& row, const Expr& column) {
   const int64_t height = tile.down * amx_side;
   const int64_t width = tile.across * amx_side;

@@ -47,7 +47,8 @@ inline std::pair<bool, bool> copies_that_pay(const LongProduct& product, const F
 ///   a queue             anywhere: it fills a batch whenever it runs, and multiplies when that is full
 class LoopDeepening {
  public:
-  LoopDeepening(const Stmt& loop, const Function& function, List<Note>& notes) : loop_(loop), function_(function), notes_(notes) {
+  LoopDeepening(const Stmt& loop, const Function& function, List<Note>& notes)
+      : loop_(loop), function_(function), notes_(notes) {
     const For* counted = loop.as<For>();
     if (counted == nullptr || (is_literal(counted->extent) && integer_of(counted->extent) > INT32_MAX)) return;
     counter_ = counted->variable;
@@ -98,10 +99,14 @@ class LoopDeepening {
       return rest;
     };
     // Pages of whole rows cost nothing. Those that cut rows cost about as much as a copy.
-    const auto is_free = [&](const LoopOperand& one) { return one.can_be_paged() && one.k_is_row && !has_few_lines(gemm); };
+    const auto is_free = [&](const LoopOperand& one) {
+      return one.can_be_paged() && one.k_is_row && !has_few_lines(gemm);
+    };
     const auto [may_copy_a, may_copy_b] = copies_that_pay(product, function_);
-    const bool a_is_readable = product.a.is_consecutive() || is_free(product.a) || (may_copy_a && product.a.can_be_paged());
-    const bool b_is_readable = product.b.is_consecutive() || is_free(product.b) || (may_copy_b && product.b.can_be_paged());
+    const bool a_is_readable =
+        product.a.is_consecutive() || is_free(product.a) || (may_copy_a && product.a.can_be_paged());
+    const bool b_is_readable =
+        product.b.is_consecutive() || is_free(product.b) || (may_copy_b && product.b.can_be_paged());
     const bool is_consecutive = product.a.is_consecutive() && product.b.is_consecutive();
     if (!product.may_skip_iterations() && a_is_readable && b_is_readable) {
       if (const Optional<Block> rest = in_own_loop(product, deepest, is_consecutive ? multiple : gemm.depth()))

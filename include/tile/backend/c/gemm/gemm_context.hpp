@@ -24,6 +24,8 @@ struct Product {
   /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last iteration
   /// finishes.
   Optional<ParallelFor> epilogue{};
+  /// That loop, or else a later one that the product could not take over, and whose tensors it prefetches.
+  Optional<ParallelFor> reader{};
   // No element beyond these has an effect.
   Expr live_rows = rows();
   Expr live_columns = columns();
@@ -155,7 +157,7 @@ class GemmContext {
         overlaps(effects.written, buffers_read_by(product.b.value))) {
       return;
     }
-    product.epilogue = *loop;
+    product.epilogue = product.reader = *loop;
     product.live_rows = live_extent(*loop, 0, sums);
     product.live_columns = live_extent(*loop, 1, sums);
     keep_to_window(loop, product);
@@ -205,6 +207,12 @@ class GemmContext {
         return;
       }
       const Set<Variable> later = variables_bound_in(between);
+      bool is_named_later = false;
+      for_accesses(loop->body, [&](const Access& access, Use) {
+        is_named_later =
+            is_named_later || any_of(access.indices, [&](const Expr& index) { return uses_any(index, later); });
+      });
+      if (!is_named_later) product.reader = *loop;
       for (const size_t axis : {0, 1}) {
         const Expr live = live_extent(*loop, axis, sums);
         if (!uses_any(live, later)) (axis == 0 ? product.live_rows : product.live_columns) = live;

@@ -86,8 +86,9 @@ struct LongProduct {
       return effects.written.contains(gemm->b.buffer) && any_of(effects.read, is_in_words);
     });
     // A load cannot wait for later where an atomic, say, may let another block overwrite its tensor.
-    const Block touching_memory = rewrite(
-        body, [](const Stmt& one) { return KindList<BreakLoop, ExitBlock, Fail, Assume, Print>::holds(one) ? Block() : Block{one}; });
+    const Block touching_memory = rewrite(body, [](const Stmt& one) {
+      return KindList<BreakLoop, ExitBlock, Fail, Assume, Print>::holds(one) ? Block() : Block{one};
+    });
     if (!counter || !is_plain(touching_memory)) return product;
     const Unwinder unwinder(body, before);
     for (LoopOperand* operand : {&product.a, &product.b}) {

@@ -465,7 +465,7 @@ class RegisterTiles {
       }
     }
     Branch by_iteration{product_.is_last_iteration};
-    if (product_.epilogue)
+    if (product_.reader)
       by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true, product_.live_rows - strip.first);
     if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b) && !product_.b.paged_box()) {
       Matrix next = product_.b;
@@ -489,10 +489,10 @@ class RegisterTiles {
     return !any_of(boxes, [](const Access& box) { return any_of(box.indices, may_fault); });
   }
 
-  /// A matrix that reads what the epilogue will touch for this strip.
+  /// A matrix that reads what the reader of the sums will touch for this strip.
   Matrix epilogue_tensors(const Strip& strip) const {
     Matrix all{make_variable("row"), make_variable("column"), height_, product_.columns(), truth(true)};
-    const Block body = body_at(*product_.epilogue, {strip.first + all.row, all.column});
+    const Block body = body_at(*product_.reader, {strip.first + all.row, all.column});
     const Set<Variable> inner = variables_bound_in(body);
     BufferSet seen;
     for_accesses(body, [&](const Access& access, Use) {
