@@ -182,6 +182,6 @@ TEST_CASE("a branch on the row keeps vector accesses", "[ways]") {
 
 TEST_CASE("the rows that TMA loads from outside a window are mended with vectors") {
   const std::string source = compile_kernel_source(windowed_product, "cuda -arch=sm_90");
-  check_contains(source, {"tile_tma_load_2d(tile_address(&a[", "*(uint4*)&a["});
+  check_contains(source, {"tile_tma_load_2d(tile_address(a, ", "*(uint4*)&a["});
   CHECK(occurrences(source, "  a[") == 0);
 }

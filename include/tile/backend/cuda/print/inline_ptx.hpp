@@ -12,10 +12,6 @@ using Texts = std::vector<std::string>;
 inline const GpuArchitecture& gpu(const Printer& p) { return gpu_of(p.function.target.value()); }
 inline const char* ptx_type(DType narrow_float) { return mma_operand(narrow_float).ptx; }
 
-inline std::string shared_address(Printer& p) {
-  return p.out.helper("unsigned", "tile_address", "const void* p", "return (unsigned)__cvta_generic_to_shared(p);");
-}
-
 /// (a & b) | c. Of two literals ptxas would make two instructions, since one can hold only one.
 inline std::string and_or(Printer& p) {
   return p.out.helper("unsigned", "tile_and_or", "unsigned a, unsigned b, unsigned c",
@@ -25,9 +21,14 @@ inline std::string and_or(Printer& p) {
 inline std::string pointer(Printer& p, const Access& access) { return "&" + p.element(access); }
 /// 16-bit registers as the 32-bit words that instructions take.
 inline std::string words(Printer& p, const Access& access) { return "(unsigned*)" + pointer(p, access); }
+/// In shared memory. The index is added in 32 bits, since NVRTC's pointers there have 64, and it then fails to fold
+/// constant steps into instructions.
 inline std::string address(Printer& p, const Access& access) {
-  const std::string function = shared_address(p);
-  return formatted("{}({})", function, pointer(p, access));
+  const std::string function = p.out.helper("unsigned", "tile_address", "const void* tile, int index, int bytes",
+                                            "return (unsigned)__cvta_generic_to_shared(tile) + index * bytes;");
+  if (access.indices.empty()) return formatted("{}({}, 0, 0)", function, pointer(p, access));
+  return formatted("{}({}, {}, {})", function, p.base(access.buffer), p.bare(access.indices[0]),
+                   bytes_of(access.buffer->type));
 }
 
 /// `pattern` with the numbers from `first`, `count` times over.

@@ -200,8 +200,7 @@ inline std::string own_expression(Printer& p, const Expr& value) {
       return p.call(and_or(p), {masked->args[0], masked->args[1], value->args[1]});
   }
   if (value->op != Op::Address) return byte_of_word(p, value);
-  const std::string function = shared_address(p);
-  return formatted("{}(&{})", function, p.element({value->buffer, value->args}));
+  return address(p, {value->buffer, value->args});
 }
 
 inline std::string float16_atomic(Printer& p, Op op, DType type) {
