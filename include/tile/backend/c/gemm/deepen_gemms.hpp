@@ -31,13 +31,14 @@ inline Block if_holds(const Expr& condition, Block then, Block otherwise = {}) {
   return block;
 }
 
-/// Whether loading and storing its sums costs a gemm more than a further copy of A would, and than one of B. Without a
-/// micro-kernel the second gains little with many rows, and loses much with few.
-inline std::pair<bool, bool> copies_that_pay(const LongProduct& product, const Function& function) {
+/// Whether loading and storing its sums costs a gemm more than a further copy of `operand` would, or with `in_pages`
+/// than reading its rows in pieces. Without a micro-kernel, either gains little for B with many rows, and loses much
+/// with few.
+inline bool repays(const LongProduct& product, const LoopOperand& operand, bool in_pages, const Function& function) {
   const std::optional<MicroKernel> kernel = micro_kernel_for(product.gemm(), function);
-  const int64_t deepest = !kernel ? 16 : kernel->is_amx() ? 256 : 32;  // as measured
-  const bool is_shallow = !has_few_lines(product.gemm()) && product.gemm().depth() <= deepest;
-  return {is_shallow, is_shallow && kernel && !product.b.is_packed};
+  const int64_t deepest = !kernel ? 16 : !kernel->is_amx() ? 32 : in_pages ? 128 : 64;  // as measured
+  return !has_few_lines(product.gemm()) && product.gemm().depth() <= deepest && !operand.is_packed &&
+         (kernel || &operand == &product.a);
 }
 
 /// Re-tiles the gemms of one For or Loop. Each takes the first of these forms that it can.
@@ -98,17 +99,15 @@ class LoopDeepening {
       notes_.push_back({product.stmt.location(), formatted("gemm: K is re-tiled, with iterations joined {}", how)});
       return rest;
     };
-    // Pages of whole rows cost nothing. Those that cut rows cost about as much as a copy.
+    // Pages of whole rows cost nothing. Those that cut rows are hard on prefetching.
     const auto is_free = [&](const LoopOperand& one) {
       return one.can_be_paged() && one.k_is_row && !has_few_lines(gemm);
     };
-    const auto [may_copy_a, may_copy_b] = copies_that_pay(product, function_);
-    const bool a_is_readable =
-        product.a.is_consecutive() || is_free(product.a) || (may_copy_a && product.a.can_be_paged());
-    const bool b_is_readable =
-        product.b.is_consecutive() || is_free(product.b) || (may_copy_b && product.b.can_be_paged());
+    const auto is_readable = [&](const LoopOperand& one) {
+      return one.is_consecutive() || is_free(one) || (one.can_be_paged() && repays(product, one, true, function_));
+    };
     const bool is_consecutive = product.a.is_consecutive() && product.b.is_consecutive();
-    if (!product.may_skip_iterations() && a_is_readable && b_is_readable) {
+    if (!product.may_skip_iterations() && is_readable(product.a) && is_readable(product.b)) {
       if (const Optional<Block> rest = in_own_loop(product, deepest, is_consecutive ? multiple : gemm.depth()))
         return joined("in a loop of its own", *rest);
     }
@@ -116,7 +115,8 @@ class LoopDeepening {
     const bool is_regular = count_.defined() && !product.may_skip_iterations();
     const int64_t size = batch_size(count_, deepest / gemm.depth(), is_regular);
     if (size < 2) return {product.stmt};
-    const bool may_queue = may_copy_a && (may_copy_b || is_free(product.b));
+    const bool may_copy_a = repays(product, product.a, false, function_);
+    const bool may_queue = may_copy_a && (repays(product, product.b, false, function_) || is_free(product.b));
     if (is_consecutive && count_.defined() && product.condition.defined()) {
       where_unbroken(product, size, may_queue);
       return joined("where its condition holds for a whole group", {});
