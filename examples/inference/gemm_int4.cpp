@@ -10,7 +10,7 @@ constexpr Const<"tokens"> tokens{16};
 constexpr Const<"rows"> rows{128};
 constexpr Const<"warps"> warps{4};
 constexpr Const<"splits"> splits{1};
-constexpr Const<"depth"> depth{8};  // at most
+constexpr Const<"depth"> depth{4};  // at most
 constexpr Const<"blocks_per_sm"> blocks_per_sm{2};
 constexpr Const<"sharing"> sharing{1};  // blocks that share their tokens' copies
 
@@ -26,7 +26,7 @@ void offer_tiles() {
   };
   offer(8, 64, 4, {1, 2, 4}, 4);
   offer(8, 64, 4, {8}, 5);
-  offer(8, 128, 8, {2}, 2);
+  all.push_back({tokens = 8, rows = 128, warps = 8, splits = 2, depth = 8});
   offer(16, 64, 4, {1, 2, 4}, 4);
   offer(16, 128, 8, {2}, 2);
   offer(32, 64, 4, {2, 4}, 3);

@@ -320,7 +320,8 @@ class LaunchSurvey {
       demand.instructions += batches * static_cast<double>(rows * columns);
       demand.mma_waits += batches * static_cast<double>(row_pieces * parts);
       demand.shared_bytes += times * operand_bytes * depth * static_cast<double>(a_is_shared ? rows * (parts - 1) : 0);
-      extra_registers_ = std::max(extra_registers_, width / parts / 2);
+      constexpr int64_t registers_of_a_part = 4;  // for its descriptors, which ptxas computes early
+      extra_registers_ = std::max(extra_registers_, width / parts / 2 + registers_of_a_part * row_pieces * parts);
     } else if (!is_only_gemms_ || !atom->asynchronous) {
       demand.mma_waits += times;
     }
