@@ -1667,7 +1667,10 @@ struct GemmTiles {
     constexpr int shared_bytes = 227 * 1024;  // of an H100. Where a GPU has less, the compiler takes stages away
     const auto epilogue = min(rows * columns * 2, warps * 4096);
     const auto room = shared_bytes / blocks_per_sm - 2048 - (splits - 1) * rows * columns * 4 - epilogue;
-    return Pipelined(count, stages(clamp(room / stage_bytes, 1, most_stages)), split_reduction(splits));
+    const Index fit = clamp(room / stage_bytes, 1, most_stages);
+    // Where the tensor cores bound it, five stages measure 5% slower than four. Tall tiles also serve few rows, which
+    // memory bounds.
+    return Pipelined(count, stages(select(fit == 5 && rows >= 128 && columns > rows, 4, fit)), split_reduction(splits));
   }
 };
 

@@ -7743,12 +7743,12 @@ Timeline record_timeline(const PrimFunc& kernel, const Target& target, const Tim
 // The library's version, for the preprocessor, the code and the build.
 
 /// 10000 * major + 100 * minor + patch.
-#define TILE_VERSION 100  // NOLINT(modernize-macro-to-enum): it is for #if
+#define TILE_VERSION 200  // NOLINT(modernize-macro-to-enum): it is for #if
 
 namespace tile {
 
 /// The build reads this line too.
-inline constexpr const char* library_version = "0.1.0";
+inline constexpr const char* library_version = "0.2.0";
 
 }  // namespace tile
 
@@ -13815,6 +13815,63 @@ struct FuseLoops {
 }  // namespace tile::detail::cpu
 #endif
 
+// ---- tile/backend/c/gemm/in_pages.hpp
+#if !defined(TILE_COMPILED)
+// Loops over rows that lie in memory as pages.
+
+
+namespace tile::detail::cpu {
+
+/// The length of the pieces that `value` loads as `counter` goes through `extent`: a remainder of it is in an index.
+/// All of `extent` if there is none.
+inline int64_t page_along(const Expr& value, const Variable& counter, int64_t extent) {
+  constexpr int64_t shortest = 8;  // other remainders pick bits or bytes from words
+  const auto look_at = [&](const Expr& part) {
+    if (part->op != Op::FloorMod || !is_literal(part->args[1]) || step_of(part->args[0], counter) != 1) return;
+    const int64_t period = integer_of(part->args[1]);
+    if (period >= shortest && extent % period == 0) extent = period;
+  };
+  walk(value, [&](const Expr& node) {
+    if (node->op != Op::Load) return;
+    for (const Expr& index : node->args) walk(index, look_at);
+  });
+  return extent;
+}
+
+/// `value` with names, which go to `lets`, for the look-ups in its indices that are sure to be made and that do not
+/// change `within` a page.
+inline Expr with_named_pages(const Expr& value, const Set<Variable>& within, Block& lets, bool is_index = false) {
+  if (value->op == Op::Select || value->op == Op::And || value->op == Op::Or) return value;
+  if (value->op == Op::Load && is_index && !uses_any(value, within)) return add_let(lets, "page", value);
+  return map_args(
+      value, [&](const Expr& arg) { return with_named_pages(arg, within, lets, is_index || value->op == Op::Load); });
+}
+
+/// A Parallel loop whose last axis goes page by page, so that each page is looked up and guarded once. Its body must
+/// not write what it looks up.
+inline ParallelFor in_pages(Exprs extents, int64_t page, FunctionRef<Block(const Exprs&)> body) {
+  if (is_literal(extents.back(), page)) return make_parallel(extents, body);
+  extents.back() = integer_of(extents.back()) / page;
+  extents.push_back(page);
+  return make_parallel(extents, [&](Exprs at) {
+    const Variable within = at.back()->variable;
+    at.pop_back();
+    Analyzer analyzer;
+    analyzer.bind_range(within, page);
+    at.back() = at.back() * page + within;
+    Block block;
+    for (const Stmt& stmt : body(at)) {
+      const Stmt named = map_own_exprs(
+          stmt, [&](const Expr& value) { return with_named_pages(analyzer.simplify(value), {within}, block); });
+      block.push_back(named);
+    }
+    return block;
+  });
+}
+
+}  // namespace tile::detail::cpu
+#endif
+
 // ---- tile/backend/c/gemm/gemm_operand.hpp
 #if !defined(TILE_COMPILED)
 // A gemm's operand as an expression of its coordinates, so that packing can compute it and no tile need hold it.
@@ -13848,8 +13905,7 @@ struct Matrix {
 
   /// The box that the matrix is, up to conversions. Vectors can be loaded from it where `is_inside()` holds.
   Optional<Access> box() const {
-    Expr inner = value;
-    while (inner->op == Op::Cast && inner->args[0]->type != DType::Bool) inner = inner->args[0];
+    const Expr inner = unconverted();
     if (inner->op != Op::Load || !is_box({inner->buffer, inner->args})) return std::nullopt;
     return Access{inner->buffer, inner->args};
   }
@@ -13882,10 +13938,44 @@ struct Matrix {
   }
   Expr is_inside() const { return is_inside(0, rows); }
 
+  /// The length of the pieces in which a row lies in memory, if it is read in pages. Otherwise that of a row.
+  int64_t page() const { return page_along(value, column, columns); }
+
+  /// `count` rows from `first`, which are a box if they are one page. Its look-ups go to `lets`.
+  Matrix page_of_rows(const Expr& first, int64_t count, Block& lets) const {
+    Analyzer analyzer;
+    analyzer.bind_range(row, count);
+    return {row, column, count, columns,
+            with_named_pages(analyzer.simplify(at(first + row, column)), {row, column}, lets)};
+  }
+
+  /// The element of a tensor that it is, if all its rows have the same pages.
+  Optional<Access> paged_box() const {
+    const Expr inner = unconverted();
+    if (inner->op != Op::Load || inner->buffer->scope != Scope::Global || page() == columns ||
+        !all_of(inner->args, [&](const Expr& index) { return step_of(index, row).has_value(); })) {
+      return std::nullopt;
+    }
+    return Access{inner->buffer, inner->args};
+  }
+
+  /// A loop that copies `count` rows from `first` to the corner of `tile`.
+  ParallelFor copy_to(const Buffer& tile, const Expr& first, int64_t count) const {
+    return in_pages({count, columns}, page(), [&](const Exprs& to) -> Block {
+      return {Store{{tile, to}, at(first + to[0], to[1])}};
+    });
+  }
+
   /// `lanes` elements of a row of a box.
   Expr vector_at(const Expr& i, const Expr& j, int lanes) const { return widened(at(i, j), lanes); }
 
  private:
+  Expr unconverted() const {
+    Expr inner = value;
+    while (inner->op == Op::Cast && inner->args[0]->type != DType::Bool) inner = inner->args[0];
+    return inner;
+  }
+
   static Expr widened(const Expr& element, int lanes) {
     return element->op == Op::Load ? vector_load({element->buffer, element->args}, lanes)
                                    : cast_to(element->type, widened(element->args[0], lanes));
@@ -14195,6 +14285,8 @@ struct Product {
   /// The accumulator's only reader: a loop over its elements, which runs on each strip that the last iteration
   /// finishes.
   Optional<ParallelFor> epilogue{};
+  /// That loop, or else a later one that the product could not take over, and whose tensors it prefetches.
+  Optional<ParallelFor> reader{};
   // No element beyond these has an effect.
   Expr live_rows = rows();
   Expr live_columns = columns();
@@ -14326,7 +14418,7 @@ class GemmContext {
         overlaps(effects.written, buffers_read_by(product.b.value))) {
       return;
     }
-    product.epilogue = *loop;
+    product.epilogue = product.reader = *loop;
     product.live_rows = live_extent(*loop, 0, sums);
     product.live_columns = live_extent(*loop, 1, sums);
     keep_to_window(loop, product);
@@ -14376,6 +14468,12 @@ class GemmContext {
         return;
       }
       const Set<Variable> later = variables_bound_in(between);
+      bool is_named_later = false;
+      for_accesses(loop->body, [&](const Access& access, Use) {
+        is_named_later =
+            is_named_later || any_of(access.indices, [&](const Expr& index) { return uses_any(index, later); });
+      });
+      if (!is_named_later) product.reader = *loop;
       for (const size_t axis : {0, 1}) {
         const Expr live = live_extent(*loop, axis, sums);
         if (!uses_any(live, later)) (axis == 0 ? product.live_rows : product.live_columns) = live;
@@ -14498,9 +14596,7 @@ inline Exprs transposed(Exprs rows, Block& block) {
 inline Matrix copy_rows(Block& block, const char* name, const Matrix& matrix, const Expr& first, int64_t rows,
                         int64_t pitch) {
   const Buffer tile = make_tile(name, matrix.value->type, Scope::Shared, {rows, pitch});
-  append(block, {Allocate{tile}, make_parallel({rows, matrix.columns}, [&](const Exprs& at) -> Block {
-                   return {Store{{tile, at}, matrix.at(first + at[0], at[1])}};
-                 })});
+  append(block, {Allocate{tile}, matrix.copy_to(tile, first, rows)});
   return matrix_of({{tile, {0, 0}}, {rows, matrix.columns}}, tile->type);
 }
 
@@ -14688,9 +14784,10 @@ inline Block prefetch_share(const Matrix& matrix, const Expr& slot, int64_t slot
   constexpr int64_t piece_lines = 4;  // which share the cost of an address
   constexpr int64_t most_pieces = 4;
   Block block;
-  for (const Access& box : matrix.tensor_boxes()) {
+  const Optional<Access> paged = matrix.paged_box();
+  for (const Access& box : paged ? List<Access>{*paged} : matrix.tensor_boxes()) {
     const int64_t line = cache_line_bytes / bytes_of(box.buffer->type);
-    const int64_t width = std::min(piece_lines * line, matrix.columns);
+    const int64_t width = std::min(piece_lines * line, paged ? matrix.page() : matrix.columns);
     const int64_t across = ceil_div(matrix.columns, width);
     const int64_t pieces = matrix.rows * across;
     const int64_t at_once = std::min(ceil_div(pieces, slots), most_pieces);
@@ -14902,24 +14999,33 @@ class WordPacker {
         return {loop("vector", panels.vectors, [&](const Expr& vector) { return body(panel, vector); })};
       });
     };
-    Block block;
     if (!k_is_row_) {
-      block.push_back(
-          each_vector([&](const Expr& panel, const Expr& vector) { return transposed_lines(panels, panel, vector); }));
-      return block;
+      return {
+          each_vector([&](const Expr& panel, const Expr& vector) { return transposed_lines(panels, panel, vector); })};
     }
-    append(block, with_rows(0, matrix_.rows, steps * kernel_.group, matrix_.columns,
-                            [&](const Matrix& source, const Expr&) -> Block {
-                              return {loop("word", steps, [&](const Expr& word) -> Block {
-                                return {each_vector([&](const Expr& panel, const Expr& vector) {
-                                  Block step;
-                                  const Expr words = across_lines(step, source, word, panels.column(panel, vector));
-                                  step.emplace_back(Store{panels.at(panel, word, vector * lanes_), words});
-                                  return step;
-                                })};
-                              })};
-                            }));
-    return block;
+    const auto words_of = [&](const WordPacker& part, const Expr& first, int64_t count) {
+      const auto read = [&](const Matrix& source, const Expr&) -> Block {
+        return {loop("word", count, [&](const Expr& word) -> Block {
+          return {each_vector([&](const Expr& panel, const Expr& vector) {
+            Block step;
+            const Expr words = across_lines(step, source, word, panels.column(panel, vector));
+            step.emplace_back(Store{panels.at(panel, first + word, vector * lanes_), words});
+            return step;
+          })};
+        })};
+      };
+      return part.with_rows(0, part.matrix_.rows, count * kernel_.group, matrix_.columns, read);
+    };
+    const int64_t page = page_along(matrix_.value, matrix_.row, matrix_.rows);
+    if (page == matrix_.rows || page % kernel_.group != 0 || steps * kernel_.group != matrix_.rows)
+      return words_of(*this, 0, steps);
+    return {loop("page", matrix_.rows / page, [&](const Expr& number) {
+      Block block;
+      WordPacker part = *this;
+      part.matrix_ = matrix_.page_of_rows(number * page, page, block);
+      append(block, words_of(part, number * (page / kernel_.group), page / kernel_.group));
+      return block;
+    })};
   }
 
  private:
@@ -14942,9 +15048,7 @@ class WordPacker {
   /// Declares `tile`, and fills it up to `columns` with `count` rows of the matrix from `first`, and then zeros.
   Block copied_rows(const Buffer& tile, const Expr& first, int64_t count, int64_t columns) const {
     const int64_t rows = integer_of(tile->shape[0]);
-    Block copied{Allocate{tile}, make_parallel({count, matrix_.columns}, [&](const Exprs& at) -> Block {
-                   return {Store{{tile, at}, matrix_.at(first + at[0], at[1])}};
-                 })};
+    Block copied{Allocate{tile}, matrix_.copy_to(tile, first, count)};
     const auto clear_from = [&](int64_t top, int64_t left) {
       copied.emplace_back(make_parallel({rows - top, columns - left}, [&](const Exprs& at) -> Block {
         return {Store{{tile, {at[0] + top, at[1] + left}}, number(tile->type, 0)}};
@@ -15105,6 +15209,142 @@ inline Stmt panels_as_squares(const Panels& panels, int64_t steps, const Product
 }  // namespace tile::detail::cpu
 #endif
 
+// ---- tile/backend/c/gemm/amx_tiles.hpp
+#if !defined(TILE_COMPILED)
+// A register tile on AMX: up to 2 x 2 registers of sums, which two registers of A and two of B feed.
+
+
+namespace tile::detail::cpu {
+
+/// An operand whose lines AMX can load from their tensor as they lie.
+struct AmxLines {
+  Matrix matrix;
+  Access box;
+  Expr pitch = 0;  // from one line to the next
+
+  /// Nothing unless `matrix` is a box of a tensor of `type`, with rows of whole registers.
+  static Optional<AmxLines> of(const Matrix& matrix, DType type) {
+    if (matrix.columns % (amx_side * 4 / bytes_of(type)) != 0 || matrix.value->op != Op::Cast ||
+        matrix.value->args[0]->op != Op::Load) {
+      return std::nullopt;
+    }
+    const Optional<Access> box = matrix.box();
+    if (!box || box->buffer->scope != Scope::Global || box->buffer->addressed || box->buffer->type != type)
+      return std::nullopt;
+    AmxLines lines{matrix, *box};
+    const Exprs strides = strides_of(box->buffer);
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (step_of(box->indices[axis], matrix.row) == 1) lines.pitch = lines.pitch + strides[axis];
+    }
+    return lines;
+  }
+
+  /// Loads a register with the lines from `first`, at their `chunk` of 16 words.
+  AmxMove load(int64_t number, const Expr& first, const Expr& chunk, bool streams) const {
+    return {number, matrix.moved(box, first, chunk * (amx_side * 4 / bytes_of(box.buffer->type))), pitch, false,
+            streams};
+  }
+};
+
+struct AmxTile {
+  const MicroKernel& kernel;
+  int64_t down;  // registers of sums
+  int64_t across;
+  Access a;  // where its part of a tile of rank 2 starts, as for the sums
+  /// How a register of B is loaded, given the first word and which register of the tile's row it is.
+  FunctionRef<AmxMove(const Expr&, int64_t)> b;
+  /// What else is done in a chunk of 16 words.
+  FunctionRef<Block(const Expr&)> beside;
+
+  Stmt start(const Access& sums, const Expr& clears) const {
+    Branch branch{clears, {}, moves_of(sums, false)};
+    for (const Stmt& move : branch.otherwise) branch.then.emplace_back(AmxMove{move.as<AmxMove>()->number});
+    return branch;
+  }
+
+  Block store_to(const Access& sums) const { return moves_of(sums, true); }
+
+  Stmt multiply(int64_t chunks) const {
+    return make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
+      Block body = step(chunk, [&](int64_t i) { return move(first_of_a + i, a, i, chunk); });
+      append(body, beside(chunk));
+      return body;
+    });
+  }
+
+  /// The same with A's lines from `first` taken from their tensor. Storing those registers to `a` packs them for later
+  /// tiles, at almost no cost.
+  Stmt multiply_and_pack(int64_t chunks, const AmxLines& lines, const Expr& first) const {
+    return make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
+      Block body =
+          step(chunk, [&](int64_t i) { return lines.load(first_of_a + i, first + i * amx_side, chunk, false); });
+      for (int64_t i = 0; i < down; ++i) body.emplace_back(move(first_of_a + i, a, i, chunk, true));
+      append(body, beside(chunk));
+      return body;
+    });
+  }
+
+ private:
+  static constexpr int64_t first_of_a = 4;
+  static constexpr int64_t first_of_b = 6;
+
+  static AmxMove move(int64_t number, Access corner, const Expr& row, const Expr& column, bool stores = false) {
+    Exprs& at = corner.indices;
+    at = Exprs{at[0] + row * amx_side, at[1] + column * (amx_side * 4 / bytes_of(corner.buffer->type))};
+    return {number, corner, integer_of(corner.buffer->shape.back()), stores};
+  }
+
+  Block moves_of(const Access& sums, bool stores) const {
+    Block block;
+    for (int64_t i = 0; i < down; ++i) {
+      for (int64_t j = 0; j < across; ++j) block.emplace_back(move(2 * i + j, sums, i, j, stores));
+    }
+    return block;
+  }
+
+  /// The registers are not renamed, so each is loaded as late as it can be: by then its last reader has ended.
+  Block step(const Expr& chunk, FunctionRef<AmxMove(int64_t)> load_a) const {
+    Block block;
+    for (int64_t i = 0; i < down; ++i) {
+      block.emplace_back(load_a(i));
+      for (int64_t j = 0; j < across; ++j) {
+        AmxMove of_b = b(chunk * amx_side, j);
+        of_b.number = first_of_b + j;
+        of_b.streams = true;
+        if (i == 0) block.emplace_back(of_b);
+        block.emplace_back(AmxMultiply{std::string(kernel.name), 2 * i + j, first_of_a + i, first_of_b + j});
+      }
+    }
+    return block;
+  }
+};
+
+/// Whether the epilogue runs on each register tile as it ends. A reduction is better off with whole rows.
+inline bool finishes_each_tile(const Product& product) {
+  return product.epilogue && !contains<Fold>(product.epilogue->body);
+}
+
+/// The epilogue on a finished tile at `row` and `column`. Its sums pass through a few lines that stay in the
+/// first-level cache, and its stores drain during the next tile. A thread's share of the columns starts at a whole
+/// tile.
+inline Block finish_tile(const AmxTile& tile, const Product& product, const Expr& row, const Expr& column) {
+  const int64_t height = tile.down * amx_side;
+  const int64_t width = tile.across * amx_side;
+  const Buffer sums = make_tile("finished", product.type(), Scope::Shared, {height, width});
+  Block block{Allocate{sums}};
+  append(block, tile.store_to({sums, {0, 0}}));
+  const Exprs live{minimum(height, product.live_rows - row), minimum(width, product.live_columns - column)};
+  block.emplace_back(make_parallel(live, [&](const Exprs& at) {
+    return map_accesses(body_at(*product.epilogue, {row + at[0], column + at[1]}), [&](const Access& access) {
+      return access.buffer == product.accumulator ? Access{sums, at} : access;
+    });
+  }));
+  return block;
+}
+
+}  // namespace tile::detail::cpu
+#endif
+
 // ---- tile/backend/c/gemm/amx_few_rows.hpp
 #if !defined(TILE_COMPILED)
 // A product of up to 16 rows on AMX, with its operands swapped: B's lines are then loaded from their tensor as they
@@ -15120,20 +15360,9 @@ class AmxFewRows {
  public:
   /// Nothing unless both operands run along K, and B is a box of a tensor that has the micro-kernel's type.
   static Optional<AmxFewRows> of(const Product& product, const MicroKernel* kernel) {
-    if (kernel == nullptr || !kernel->is_amx() || product.transpose_a || !product.transpose_b ||
-        product.depth() % (amx_side * kernel->group) != 0 || product.b.value->op != Op::Cast ||
-        product.b.value->args[0]->op != Op::Load) {
-      return std::nullopt;
-    }
-    const Optional<Access> box = product.b.box();
-    if (!box || box->buffer->scope != Scope::Global || box->buffer->addressed || box->buffer->type != kernel->operand)
-      return std::nullopt;
-    const Exprs strides = strides_of(box->buffer);
-    Expr pitch = 0;
-    for (size_t axis = 0; axis < strides.size(); ++axis) {
-      if (step_of(box->indices[axis], product.b.row) == 1) pitch = pitch + strides[axis];
-    }
-    return AmxFewRows(product, *kernel, *box, pitch);
+    if (kernel == nullptr || !kernel->is_amx() || product.transpose_a || !product.transpose_b) return std::nullopt;
+    const Optional<AmxLines> b = AmxLines::of(product.b, kernel->operand);
+    return b ? Optional(AmxFewRows(product, *kernel, *b)) : std::nullopt;
   }
 
   Expr applies() const { return both(less_equal(product_.live_rows, amx_side), product_.b.is_inside()); }
@@ -15165,11 +15394,10 @@ class AmxFewRows {
   }
 
  private:
-  AmxFewRows(const Product& product, const MicroKernel& kernel, Access box, Expr pitch)
+  AmxFewRows(const Product& product, const MicroKernel& kernel, AmxLines b)
       : product_(product),
         kernel_(kernel),
-        box_(std::move(box)),
-        pitch_(std::move(pitch)),
+        b_(std::move(b)),
         lines_(product.columns() % (2 * amx_side) == 0 ? 2 * amx_side : amx_side) {}
 
   /// Of the row that takes B's type first.
@@ -15182,11 +15410,9 @@ class AmxFewRows {
   Block step(const Panels& of_a, const Expr& panel, const Expr& chunk) const {
     constexpr int64_t first_of_b = 4;
     constexpr int64_t register_of_a = 6;
-    const Expr k = chunk * (amx_side * kernel_.group);
     Block block{AmxMove{register_of_a, of_a.at(0, chunk * amx_side, 0), amx_side}};
     for (int64_t i = 0; i < lines_ / amx_side; ++i) {
-      block.emplace_back(
-          AmxMove{first_of_b + i, product_.b.moved(box_, panel * lines_ + i * amx_side, k), pitch_, false, true});
+      block.emplace_back(b_.load(first_of_b + i, panel * lines_ + i * amx_side, chunk, true));
       block.emplace_back(AmxMultiply{swapped_name(), i, first_of_b + i, register_of_a});
     }
     append(block, prefetch_next(panel, chunk));
@@ -15196,14 +15422,14 @@ class AmxFewRows {
   /// The chunk's share of the next lines, in the order of memory. The next iteration's follow, and then the next
   /// block's.
   Block prefetch_next(const Expr& panel, const Expr& chunk) const {
-    if (any_of(box_.indices, may_fault)) return {};
+    if (any_of(b_.box.indices, may_fault)) return {};
     const Matrix& next = product_.b;
     const Expr ends = equal((panel + 1) * lines_, product_.columns());
     const Expr& is_last = product_.is_last_iteration;
     Bindings ahead{{next.row, next.row + choose(both(ends, negation(is_last)), 0, (panel + 1) * lines_)}};
     if (product_.iteration)
       ahead[product_.iteration] = choose(ends, choose(is_last, 0, product_.iteration + 1), product_.iteration);
-    const Access box{box_.buffer, substitute(box_.indices, ahead)};
+    const Access box{b_.box.buffer, substitute(b_.box.indices, ahead)};
     const int64_t line = cache_line_bytes / bytes_of(kernel_.operand);
     const int64_t across = product_.depth() / line;
     const int64_t run = std::gcd(across, int64_t{4});
@@ -15233,86 +15459,16 @@ class AmxFewRows {
 
   const Product& product_;
   const MicroKernel& kernel_;
-  Access box_;
-  Expr pitch_;     // from one of B's lines to the next
+  AmxLines b_;
   int64_t lines_;  // that are taken at once
 };
 
 }  // namespace tile::detail::cpu
 #endif
 
-// ---- tile/backend/c/gemm/amx_tiles.hpp
+// ---- tile/backend/c/gemm/unwinder.hpp
 #if !defined(TILE_COMPILED)
-// A register tile on AMX: up to 2 x 2 registers of sums, which two registers of A and two of B feed.
-
-
-namespace tile::detail::cpu {
-
-struct AmxTile {
-  const MicroKernel& kernel;
-  int64_t down;  // registers of sums
-  int64_t across;
-  // Where its part of each starts. Both are tiles of rank 2.
-  Access sums;
-  Access a;
-  /// How a register of B is loaded, given the first word and which register of the tile's row it is.
-  FunctionRef<AmxMove(const Expr&, int64_t)> b;
-
-  /// `beside` gives what else is done in each of the `chunks` of 16 words.
-  Block code(const Expr& clears, int64_t chunks, FunctionRef<Block(const Expr&)> beside) const {
-    Branch start{clears};
-    Block finish;
-    for (int64_t i = 0; i < down; ++i) {
-      for (int64_t j = 0; j < across; ++j) {
-        start.then.emplace_back(AmxMove{2 * i + j});
-        AmxMove move = loaded(2 * i + j, sums, i, j);
-        start.otherwise.emplace_back(move);
-        move.stores = true;
-        finish.emplace_back(move);
-      }
-    }
-    Block block{std::move(start), make_loop("chunk", chunks, LoopKind::Serial, [&](const Expr& chunk) {
-                  Block body = step(chunk);
-                  append(body, beside(chunk));
-                  return body;
-                })};
-    append(block, finish);
-    return block;
-  }
-
- private:
-  static constexpr int64_t first_of_a = 4;
-  static constexpr int64_t first_of_b = 6;
-
-  static AmxMove loaded(int64_t number, Access corner, const Expr& row, const Expr& column) {
-    Exprs& at = corner.indices;
-    at = Exprs{at[0] + row * amx_side, at[1] + column * (amx_side * 4 / bytes_of(corner.buffer->type))};
-    return {number, corner, integer_of(corner.buffer->shape.back())};
-  }
-
-  /// The registers are not renamed, so each is loaded as late as it can be: by then its last reader has ended.
-  Block step(const Expr& chunk) const {
-    Block block;
-    for (int64_t i = 0; i < down; ++i) {
-      block.emplace_back(loaded(first_of_a + i, a, i, chunk));
-      for (int64_t j = 0; j < across; ++j) {
-        AmxMove of_b = b(chunk * amx_side, j);
-        of_b.number = first_of_b + j;
-        of_b.streams = true;
-        if (i == 0) block.emplace_back(of_b);
-        block.emplace_back(AmxMultiply{std::string(kernel.name), 2 * i + j, first_of_a + i, first_of_b + j});
-      }
-    }
-    return block;
-  }
-};
-
-}  // namespace tile::detail::cpu
-#endif
-
-// ---- tile/backend/c/gemm/deepen_gemms.hpp
-#if !defined(TILE_COMPILED)
-// K re-tiling: a loop of shallow gemms, as one writes for a GPU, becomes a loop of fewer and deeper ones.
+// Forward substitution through the names and tiles of a loop's body.
 
 
 namespace tile::detail::cpu {
@@ -15321,9 +15477,9 @@ namespace tile::detail::cpu {
 class Unwinder {
  public:
   /// `before` is what an iteration runs before that statement.
-  Unwinder(const For& loop, Block before)
-      : before_(std::move(before)), inner_(variables_bound_in(loop.body)), changed_(effects_of(loop.body).written) {
-    walk(loop.body, [&](const Stmt& stmt) {
+  Unwinder(const Block& body, Block before)
+      : before_(std::move(before)), inner_(variables_bound_in(body)), changed_(effects_of(body).written) {
+    walk(body, [&](const Stmt& stmt) {
       if (stmt.is<Allocate>()) changed_.insert(stmt.as<Allocate>()->buffer);
     });
   }
@@ -15376,113 +15532,255 @@ class Unwinder {
   BufferSet changed_;
 };
 
-/// An operand as one long matrix, whose K counts through all iterations. Nothing if its indices would then have to
-/// take K apart again, since the iterations' parts do not follow each other.
-inline Optional<Matrix> joined_along_k(Matrix operand, bool k_is_row, const Variable& iteration) {
-  constexpr int64_t widest_vector = 16;
-  const Variable& k = k_is_row ? operand.row : operand.column;
-  const int64_t depth = k_is_row ? operand.rows : operand.columns;
-  const auto count = [&](Op op) {
-    int found = 0;
-    walk(operand.value, [&](const Expr& node) { found += node->op == op ? 1 : 0; });
-    return found;
-  };
-  const int remainders = count(Op::FloorMod);
-  const int quotients = count(Op::FloorDiv);
-  Analyzer analyzer;
-  analyzer.assume(less_equal(0, k));
-  operand.value =
-      analyzer.simplify(substitute(operand.value, {{iteration, floor_div(k, depth)}, {k, floor_mod(k, depth)}}));
-  if (count(Op::FloorMod) > remainders || (count(Op::FloorDiv) > quotients && depth % widest_vector != 0))
-    return std::nullopt;
-  return operand;
-}
+}  // namespace tile::detail::cpu
+#endif
 
-/// A gemm whose iterations of a loop are consecutive parts of one product, which nothing else in the loop affects or
-/// sees. It can therefore leave the loop for one of its own.
-class LongProduct {
- public:
-  /// Nothing unless `stmt` is such a gemm. It runs where `condition` holds, after the statements `before`.
-  static Optional<LongProduct> of(const For& loop, const Block& before, const Expr& condition, const Stmt& stmt) {
-    const Gemm* gemm = stmt.as<Gemm>();
-    if (gemm == nullptr || gemm->depth() == 0 || loop.extent->reads_memory || !is_plain(loop.body) ||
-        (is_literal(loop.extent) && integer_of(loop.extent) > INT32_MAX) ||
-        !only_accumulates(loop, gemm->accumulator)) {
-      return std::nullopt;
-    }
-    const Unwinder unwinder(loop, before);
-    const auto operand = [&](const Region& region, bool k_is_row) -> Optional<Matrix> {
-      Matrix matrix = matrix_of(region, region.buffer->type);
-      matrix.value = unwinder.unwound(matrix.value);
-      return matrix.value.defined() ? joined_along_k(matrix, k_is_row, loop.variable) : std::nullopt;
-    };
-    const Optional<Matrix> a = operand(gemm->a, gemm->transpose_a);
-    const Optional<Matrix> b = operand(gemm->b, !gemm->transpose_b);
-    const Expr runs = unwinder.unwound(condition);
-    if (!a || !b || !runs.defined()) return std::nullopt;
-    return LongProduct(loop.variable, stmt, runs, *a, *b);
+// ---- tile/backend/c/gemm/long_product.hpp
+#if !defined(TILE_COMPILED)
+// A gemm in a loop, seen as one product whose K counts through the iterations.
+
+
+namespace tile::detail::cpu {
+
+/// An operand of a gemm in a loop.
+struct LoopOperand {
+  Region tile;
+  bool k_is_row;
+  Variable counter{};
+  Optional<Matrix> known{};  // what the tile holds, if that follows from the counter
+  bool is_packed = false;    // ahead, so that only consecutive parts of its tensor read fast
+
+  Matrix in_its_tile() const { return matrix_of(tile, tile.buffer->type); }
+  int64_t depth() const { return integer_of(shape_of(tile)[k_is_row ? 0 : 1]); }
+
+  /// A tile for `terms` along K of it.
+  Buffer tile_for(int64_t terms) const {
+    Exprs shape = shape_of(tile);
+    shape[k_is_row ? 0 : 1] = terms;
+    return make_tile(tile.buffer->name, tile.buffer->type, Scope::Shared, shape);
   }
 
-  const Gemm& gemm() const { return *gemm_.as<Gemm>(); }
-  bool skips_iterations() const { return uses(condition_, counter_); }
-  Expr runs_in(const Expr& iteration) const { return substitute(condition_, {{counter_, iteration}}); }
-
-  /// One gemm, of `depth` terms from `first`.
-  Block step(const Expr& first, int64_t depth) const {
-    Block body;
-    const auto refilled = [&](const Region& old, const Matrix& matrix, bool k_is_row) {
-      const Exprs shape{k_is_row ? depth : matrix.rows, k_is_row ? matrix.columns : depth};
-      const Buffer tile = make_tile(old.buffer->name, old.buffer->type, Scope::Shared, shape);
-      append(
-          body,
-          {Allocate{tile}, make_parallel(shape, [&](const Exprs& at) -> Block {
-             return {Store{{tile, at}, k_is_row ? matrix.at(first + at[0], at[1]) : matrix.at(at[0], first + at[1])}};
-           })});
-      return whole(tile);
-    };
-    Gemm deeper = gemm();
-    deeper.a = refilled(deeper.a, a_, deeper.transpose_a);
-    deeper.b = refilled(deeper.b, b_, !deeper.transpose_b);
-    body.emplace_back(std::move(deeper));
-    return located(body, gemm_.location());
+  /// A coordinate, `by` further along K.
+  Exprs along_k(Exprs at, const Expr& by) const {
+    at[k_is_row ? 0 : 1] = by + at[k_is_row ? 0 : 1];
+    return at;
   }
 
-  /// The part of the product from `first` along K, in `count` iterations of `depth`.
-  Block part(const Expr& first, const Expr& count, int64_t depth) const {
-    if (is_literal(count, 1)) return step(first, depth);
-    return {make_loop("iteration", count, LoopKind::Serial,
-                      [&](const Expr& iteration) { return step(first + iteration * depth, depth); })};
+  /// The known operand as one long matrix, whose nth part along K is that of the iteration `nth(n)`.
+  Matrix joined(FunctionRef<Expr(const Expr&)> nth) const {
+    Matrix all = *known;
+    const Variable& k = k_is_row ? all.row : all.column;
+    Analyzer analyzer;
+    analyzer.assume(less_equal(0, k));
+    all.value =
+        analyzer.simplify(substitute(all.value, {{counter, nth(floor_div(k, depth()))}, {k, floor_mod(k, depth())}}));
+    return all;
   }
+  Matrix joined() const {
+    return joined([](const Expr& n) { return n; });
+  }
+
+  /// Whether the iterations' parts seem to follow each other, since the long matrix does not take K apart again. Only
+  /// speed depends on it.
+  bool is_consecutive() const {
+    if (!known) return false;
+    const Matrix all = joined();
+    const auto has_more = [&](Op op) { return count(all.value, op) > count(known->value, op); };
+    return !has_more(Op::FloorMod) && (!has_more(Op::FloorDiv) || depth() % widest_vector == 0);
+  }
+
+  /// Whether packing can read its parts wherever they lie, as the pages of a cache do.
+  bool can_be_paged() const { return known && !is_packed; }
 
  private:
-  LongProduct(Variable counter, Stmt gemm, Expr condition, Matrix a, Matrix b)
-      : counter_(std::move(counter)),
-        gemm_(std::move(gemm)),
-        condition_(std::move(condition)),
-        a_(std::move(a)),
-        b_(std::move(b)) {}
+  static constexpr int64_t widest_vector = 16;
+
+  static int count(const Expr& value, Op op) {
+    int found = 0;
+    walk(value, [&](const Expr& node) { found += node->op == op ? 1 : 0; });
+    return found;
+  }
+};
+
+/// A gemm whose sums nothing else in its loop affects or sees, so that its terms may be added at any later time.
+struct LongProduct {
+  Stmt stmt;
+  LoopOperand a;
+  LoopOperand b;
+  Expr condition{};  // under which it runs, if that follows from the counter
+
+  /// Nothing unless `stmt` is such a gemm of `body`. It runs where `condition` holds, after the statements `before`.
+  /// The loop may have no `counter`.
+  static Optional<LongProduct> of(const Block& body, const Variable& counter, const Block& before,
+                                  const Expr& condition, const Stmt& stmt) {
+    const Gemm* gemm = stmt.as<Gemm>();
+    if (gemm == nullptr || gemm->depth() == 0 || !only_accumulates(body, counter, gemm->accumulator))
+      return std::nullopt;
+    LongProduct product{stmt, {gemm->a, gemm->transpose_a, counter}, {gemm->b, !gemm->transpose_b, counter}};
+    product.b.is_packed = any_of(before, [&](const Stmt& one) {
+      const Effects effects = effects_of({one});
+      return effects.written.contains(gemm->b.buffer) && any_of(effects.read, is_in_words);
+    });
+    // A load cannot wait for later where an atomic, say, may let another block overwrite its tensor.
+    const Block touching_memory = rewrite(body, [](const Stmt& one) {
+      return KindList<BreakLoop, ExitBlock, Fail, Assume, Print>::holds(one) ? Block() : Block{one};
+    });
+    if (!counter || !is_plain(touching_memory)) return product;
+    const Unwinder unwinder(body, before);
+    for (LoopOperand* operand : {&product.a, &product.b}) {
+      Matrix matrix = operand->in_its_tile();
+      matrix.value = unwinder.unwound(matrix.value);
+      if (matrix.value.defined()) operand->known = matrix;
+    }
+    if (condition.defined()) product.condition = unwinder.unwound(condition);
+    return product;
+  }
+
+  const Gemm& gemm() const { return *stmt.as<Gemm>(); }
+  bool may_skip_iterations() const { return !condition.defined() || uses(condition, a.counter); }
+  Expr runs_in(const Expr& iteration) const { return substitute(condition, {{a.counter, iteration}}); }
+
+ private:
+  /// Whether it has the shape of a PackedTensor's memory, whose last axis is one word.
+  static bool is_in_words(const Buffer& tensor) {
+    if (tensor->scope != Scope::Global || tensor->shape.size() < 3 || !is_literal(tensor->shape.back())) return false;
+    return integer_of(tensor->shape.back()) == std::max<int64_t>(4 / bytes_of(tensor->type), 1);
+  }
 
   /// Whether `sums` is the same in every iteration, and the loop does nothing to its tile but add products.
-  static bool only_accumulates(const For& loop, const Region& sums) {
-    Set<Variable> varying = variables_bound_in(loop.body);
-    varying.insert(loop.variable);
+  static bool only_accumulates(const Block& body, const Variable& counter, const Region& sums) {
+    Set<Variable> varying = variables_bound_in(body);
+    if (counter) varying.insert(counter);
     int64_t products = 0;
     bool is_declared = false;
-    walk(loop.body, [&](const Stmt& stmt) {
+    walk(body, [&](const Stmt& stmt) {
       const auto* gemm = stmt.as<Gemm>();
       if (gemm != nullptr && !gemm->clears && gemm->accumulator.buffer == sums.buffer) ++products;
       is_declared = is_declared || (stmt.is<Allocate>() && stmt.as<Allocate>()->buffer == sums.buffer);
     });
-    return !is_declared && count_accesses(loop.body).at(sums.buffer) == products &&
+    return !is_declared && count_accesses(body).at(sums.buffer) == products &&
            !any_of(sums.indices, [&](const Expr& index) { return may_fault(index) || uses_any(index, varying); });
   }
-
-  Variable counter_;
-  Stmt gemm_;
-  Expr condition_;
-  Matrix a_;
-  Matrix b_;
 };
+
+/// Gemms over any range of K of a product's operands, which are given as long matrices.
+struct ProductTerms {
+  const LongProduct& product;
+  Matrix a;
+  Matrix b;
+
+  /// One gemm, of `depth` terms from `first`.
+  Block step(const Expr& first, int64_t depth) const {
+    Block body;
+    const auto refilled = [&](const LoopOperand& operand, const Matrix& matrix) {
+      const Buffer tile = operand.tile_for(depth);
+      append(body, {Allocate{tile}, make_parallel(tile->shape, [&](const Exprs& at) -> Block {
+                      const Exprs from = operand.along_k(at, first);
+                      return {Store{{tile, at}, matrix.at(from[0], from[1])}};
+                    })});
+      return whole(tile);
+    };
+    Gemm deeper = product.gemm();
+    deeper.a = refilled(product.a, a);
+    deeper.b = refilled(product.b, b);
+    body.emplace_back(std::move(deeper));
+    return located(body, product.stmt.location());
+  }
+
+  /// `count` such gemms in a row.
+  Block steps(const Expr& first, const Expr& count, int64_t depth) const {
+    if (is_literal(count, 1)) return step(first, depth);
+    return {make_loop("iteration", count, LoopKind::Serial,
+                      [&](const Expr& iteration) { return step(first + iteration * depth, depth); })};
+  }
+};
+
+/// The operands of `size` iterations, which wait in slots for one deep gemm. The operands that cannot be read again
+/// then are staged: each iteration copies its part to a tile.
+class Batch {
+ public:
+  /// Slot n is filled by the iteration `nth(n)`. With `is_consecutive`, those follow each other.
+  Batch(const LongProduct& product, int64_t size, FunctionRef<Expr(const Expr&)> nth, bool is_consecutive)
+      : product_(product), size_(size), terms_{product, {}, {}} {
+    for (const auto& [operand, matrix] : {std::pair(&product.a, &terms_.a), std::pair(&product.b, &terms_.b)}) {
+      if (operand->can_be_paged() || (is_consecutive && operand->is_consecutive())) {
+        *matrix = operand->joined(nth);
+      } else {
+        const Buffer& tile = staged_.emplace_back(operand, operand->tile_for(size * operand->depth())).second;
+        *matrix = matrix_of(whole(tile), tile->type);
+      }
+    }
+  }
+
+  Block declarations() const {
+    Block block;
+    for (const auto& [operand, tile] : staged_) block.emplace_back(Allocate{tile}, product_.stmt.location());
+    return block;
+  }
+
+  /// What takes the gemm's place.
+  Block fill(const Expr& slot) const {
+    Block block;
+    for (const auto& staged : staged_) {
+      const LoopOperand& operand = *staged.first;
+      const Matrix source = operand.known.value_or(operand.in_its_tile());
+      block.emplace_back(make_parallel({source.rows, source.columns}, [&](const Exprs& at) -> Block {
+        return {Store{{staged.second, operand.along_k(at, slot * operand.depth())}, source.at(at[0], at[1])}};
+      }));
+    }
+    return located(block, product_.stmt.location());
+  }
+
+  Block multiply_all() const { return terms_.step(0, size_ * product_.gemm().depth()); }
+  Block multiply_first(const Expr& slots) const { return terms_.steps(0, slots, product_.gemm().depth()); }
+
+ private:
+  const LongProduct& product_;
+  int64_t size_;
+  ProductTerms terms_;
+  List<std::pair<const LoopOperand*, Buffer>> staged_;
+};
+
+/// A batch that fills in whichever iterations its gemm runs, and keeps a list of them.
+struct Queue {
+  Block start;
+  Block add;  // in the gemm's place
+  Block finish;
+
+  /// `count` is the loop's, or undefined.
+  Queue(const LongProduct& product, int64_t size, const Expr& count) {
+    const Access waiting = add_register(start, "waiting", index_type, 1);
+    start.emplace_back(Store{waiting, 0});
+    const Buffer iterations = make_tile("iterations", index_type, Scope::Shared, {size});
+    // The bounds change nothing, but let guards be proved.
+    const auto below = [](const Expr& value, const Expr& end) { return maximum(minimum(value, end - 1), 0); };
+    const auto iteration = [&](const Expr& slot) {
+      return count.defined() ? below(load(iterations, {slot}), count) : load(iterations, {slot});
+    };
+    const Batch batch(product, size, iteration, false);
+    append(start, batch.declarations());
+
+    const Expr slot = add_let(add, "slot", below(load(waiting), size));
+    if (const Variable& counter = product.a.counter) {
+      start.emplace_back(Allocate{iterations});
+      add.emplace_back(Store{{iterations, {slot}}, counter});
+    }
+    append(add, batch.fill(slot));
+    add.emplace_back(Store{waiting, floor_mod(slot + 1, size)});
+    append(add, only_if(equal(slot + 1, size), batch.multiply_all()));
+    append(finish, batch.multiply_first(add_let(finish, "left", below(load(waiting), size))));
+  }
+};
+
+}  // namespace tile::detail::cpu
+#endif
+
+// ---- tile/backend/c/gemm/deepen_gemms.hpp
+#if !defined(TILE_COMPILED)
+// K re-tiling: a loop of shallow gemms, as one writes for a GPU, becomes a loop of fewer and deeper ones.
+
+
+namespace tile::detail::cpu {
 
 /// The deepest that a gemm should be, and what its depth should be a multiple of. Zero if it is best left as it is.
 inline std::pair<int64_t, int64_t> depth_to_aim_for(const Gemm& gemm, const Function& function) {
@@ -15507,74 +15805,221 @@ inline Block if_holds(const Expr& condition, Block then, Block otherwise = {}) {
   return block;
 }
 
-/// A product that skips some iterations: one deep gemm wherever `joined` of them run in a row.
-inline Block in_runs(const LongProduct& product, const Expr& count, int64_t joined) {
-  const int64_t shallow = product.gemm().depth();
-  return {make_loop("run", ceil_div(count, joined), LoopKind::Serial, [&](const Expr& run) {
-    const Expr first = run * joined;
-    Expr is_whole = less_equal(first + joined, count);
-    for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
-    const Stmt singly = make_loop("iteration", minimum(joined, count - first), LoopKind::Serial, [&](const Expr& i) {
-      return if_holds(product.runs_in(first + i), product.step((first + i) * shallow, shallow));
-    });
-    return if_holds(is_whole, product.step(first * shallow, joined * shallow), {singly});
-  })};
+/// Whether loading and storing its sums costs a gemm more than a further copy of `operand` would, or with `in_pages`
+/// than reading its rows in pieces. Without a micro-kernel, either gains little for B with many rows, and loses much
+/// with few.
+inline bool repays(const LongProduct& product, const LoopOperand& operand, bool in_pages, const Function& function) {
+  const std::optional<MicroKernel> kernel = micro_kernel_for(product.gemm(), function);
+  const int64_t deepest = !kernel ? 16 : !kernel->is_amx() ? 32 : in_pages ? 128 : 64;  // as measured
+  return !has_few_lines(product.gemm()) && product.gemm().depth() <= deepest && !operand.is_packed &&
+         (kernel || &operand == &product.a);
 }
 
-/// The product as deeper loops, if that gains enough. A count that no good depth divides leaves a shallow loop at the
-/// end.
-inline Optional<Block> deepened(const LongProduct& product, const Expr& count, const Function& function) {
-  const int64_t shallow = product.gemm().depth();
-  const auto [deepest, multiple] = depth_to_aim_for(product.gemm(), function);
-  const auto if_it_runs = [&](const Block& loops) {
-    return is_literal(product.runs_in(0), 1) ? loops : if_holds(both(less(0, count), product.runs_in(0)), loops);
-  };
-  if (is_literal(count) && !product.skips_iterations()) {
-    const int64_t total = integer_of(count) * shallow;
-    if (total <= deepest && total > shallow) return if_it_runs(product.part(0, 1, total));
-    for (int64_t depth = std::min(deepest, total) / multiple * multiple; 2 * depth >= 3 * shallow; depth -= multiple) {
-      if (total % depth == 0) return if_it_runs(product.part(0, total / depth, depth));
-    }
+/// Re-tiles the gemms of one For or Loop. Each takes the first of these forms that it can.
+///
+///   a loop of its own   where its operands can be read again afterwards, and it is known which iterations it runs in
+///   runs                where it runs in every iteration: the loop is strip-mined, and a batch ends each strip
+///   a queue             anywhere: it fills a batch whenever it runs, and multiplies when that is full
+class LoopDeepening {
+ public:
+  LoopDeepening(const Stmt& loop, const Function& function, List<Note>& notes)
+      : loop_(loop), function_(function), notes_(notes) {
+    const For* counted = loop.as<For>();
+    if (counted == nullptr || (is_literal(counted->extent) && integer_of(counted->extent) > INT32_MAX)) return;
+    counter_ = counted->variable;
+    if (!counted->extent->reads_memory && !may_jump_out(counted->body)) count_ = counted->extent;
   }
-  // A power of two divides the most common counts, and a small one keeps the shallow loop short.
-  const int64_t most_joined = product.skips_iterations() ? 8 : 16;
-  const auto joined = as_integer(std::bit_floor(to_bits(std::min(deepest / shallow, most_joined))));
-  if (joined < 2 || (is_literal(count) && integer_of(count) < joined)) return std::nullopt;
-  Block block;
-  const Expr all = add_let(block, "iterations", maximum(count, 0));
-  if (product.skips_iterations()) {
-    append(block, in_runs(product, all, joined));
-    return block;
-  }
-  const Expr deep = floor_div(all, joined);
-  append(block, product.part(0, deep, joined * shallow));
-  append(block, product.part(deep * (joined * shallow), floor_mod(all, joined), shallow));
-  return if_it_runs(block);
-}
 
-/// `block`, which is in `loop`, without its long products. Their own loops go to the end of `products`.
-inline Block without_long_products(const For& loop, const Block& block, Block before, const Expr& condition,
-                                   const Function& function, Block& products) {
-  Block rest;
-  for (const Stmt& stmt : block) {
-    const Optional<LongProduct> product = LongProduct::of(loop, before, condition, stmt);
-    if (const Optional<Block> deeper = product ? deepened(*product, loop.extent, function) : std::nullopt) {
-      append(products, *deeper);
-    } else if (const auto* branch = stmt.as<Branch>(); branch != nullptr && !branch->condition->reads_memory) {
-      const auto side = [&](const Block& inner, const Expr& taken) {
-        return without_long_products(loop, inner, before, both(condition, taken), function, products);
-      };
-      Block then = side(branch->then, branch->condition);
-      rest.emplace_back(
-          Branch{branch->condition, std::move(then), side(branch->otherwise, negation(branch->condition))},
-          stmt.location());
-    } else {
-      rest.push_back(stmt);
-    }
-    before.push_back(stmt);
+  /// Nothing if no gemm gains.
+  Optional<Block> result() {
+    const Stmt rest = map_blocks(loop_, [&](const Block& body) { return deepened(body, body, {}, truth(true)); });
+    if (after_.empty() && run_length_ == 0) return std::nullopt;
+    Block block = before_;
+    append(block, run_length_ == 0 ? Block{rest} : strip_mined(rest.as<For>()->body));
+    append(block, after_);
+    return located(block, loop_.location());
   }
-  return rest;
-}
+
+ private:
+  static constexpr int64_t most_joined = 16;  // which keeps the shallow gemms at a dynamic count's end few
+
+  /// `block` is a part of the loop's `body`, which runs after `before` where `condition` holds.
+  Block deepened(const Block& body, const Block& block, Block before, const Expr& condition) {
+    Block rest;
+    for (const Stmt& stmt : block) {
+      if (const Optional<LongProduct> product = LongProduct::of(body, counter_, before, condition, stmt)) {
+        append(rest, located(in_place_of(*product), stmt.location()));
+      } else if (const auto* branch = stmt.as<Branch>()) {
+        const auto side = [&](const Block& inner, const Expr& taken) {
+          const bool is_known = condition.defined() && !taken->reads_memory;
+          return deepened(body, inner, before, is_known ? both(condition, taken) : Expr());
+        };
+        Block then = side(branch->then, branch->condition);
+        rest.emplace_back(
+            Branch{branch->condition, std::move(then), side(branch->otherwise, negation(branch->condition))},
+            stmt.location());
+      } else {
+        rest.push_back(stmt);
+      }
+      before.push_back(stmt);
+    }
+    return rest;
+  }
+
+  Block in_place_of(const LongProduct& product) {
+    const Gemm& gemm = product.gemm();
+    const auto [deepest, multiple] = depth_to_aim_for(gemm, function_);
+    const auto joined = [&](const char* how, const Block& rest) {
+      notes_.push_back({product.stmt.location(), formatted("gemm: K is re-tiled, with iterations joined {}", how)});
+      return rest;
+    };
+    // Pages of whole rows cost nothing. Those that cut rows are hard on prefetching.
+    const auto is_free = [&](const LoopOperand& one) {
+      return one.can_be_paged() && one.k_is_row && !has_few_lines(gemm);
+    };
+    const auto is_readable = [&](const LoopOperand& one) {
+      return one.is_consecutive() || is_free(one) || (one.can_be_paged() && repays(product, one, true, function_));
+    };
+    const bool is_consecutive = product.a.is_consecutive() && product.b.is_consecutive();
+    if (!product.may_skip_iterations() && is_readable(product.a) && is_readable(product.b)) {
+      if (const Optional<Block> rest = in_own_loop(product, deepest, is_consecutive ? multiple : gemm.depth()))
+        return joined("in a loop of its own", *rest);
+    }
+
+    const bool is_regular = count_.defined() && !product.may_skip_iterations();
+    const int64_t size = batch_size(count_, deepest / gemm.depth(), is_regular);
+    if (size < 2) return {product.stmt};
+    const bool may_copy_a = repays(product, product.a, false, function_);
+    const bool may_queue = may_copy_a && (repays(product, product.b, false, function_) || is_free(product.b));
+    if (is_consecutive && count_.defined() && product.condition.defined()) {
+      where_unbroken(product, size, may_queue);
+      return joined("where its condition holds for a whole group", {});
+    }
+    if (is_regular && run_length_ <= size && (may_queue || (may_copy_a && product.b.is_consecutive())))
+      return joined("in batches", in_runs(product, size));
+    if (!may_queue) return {product.stmt};
+    const Queue queue(product, size, count_);
+    append(before_, queue.start);
+    append(after_, queue.finish);
+    return joined("in batches", queue.add);
+  }
+
+  /// How many of `count` iterations to join, if `room` could be. A power of two divides the most common counts.
+  static int64_t batch_size(const Expr& count, int64_t room, bool should_divide) {
+    const auto power = as_integer(std::bit_floor(to_bits(std::min(room, most_joined))));
+    if (!count.defined() || !is_literal(count)) return power;
+    const int64_t all = integer_of(count);
+    for (int64_t size = std::min(room, all); should_divide && size > 1 && 2 * size >= std::min(power, all); --size) {
+      if (all % size == 0) return size;
+    }
+    return std::min(power, all);
+  }
+
+  static Block if_it_runs(const LongProduct& product, const Expr& count, const Block& gemms) {
+    const Expr runs = product.runs_in(0);
+    return is_literal(runs, 1) ? gemms : if_holds(both(less(0, count), runs), gemms);
+  }
+
+  /// What is left in the gemm's place, or nothing if that gains too little. A loop that may end early counts how often
+  /// it would have run. A count that no good depth divides leaves a shallow loop at the end.
+  Optional<Block> in_own_loop(const LongProduct& product, int64_t deepest, int64_t multiple) {
+    const ProductTerms terms{product, product.a.joined(), product.b.joined()};
+    const int64_t shallow = product.gemm().depth();
+    const auto leaving = [&](const Expr& count, const Block& loops) {
+      append(after_, if_it_runs(product, count, loops));
+      return Block();
+    };
+    if (count_.defined() && is_literal(count_)) {
+      const int64_t total = integer_of(count_) * shallow;
+      if (total <= deepest && total > shallow) return leaving(count_, terms.step(0, total));
+      for (int64_t depth = std::min(deepest, total) / multiple * multiple; 2 * depth >= 3 * shallow;
+           depth -= multiple) {
+        if (total % depth == 0) return leaving(count_, terms.steps(0, total / depth, depth));
+      }
+    }
+    const int64_t joined = batch_size(count_, deepest / shallow, false);
+    if (joined < 2) return std::nullopt;
+    Block rest;
+    Expr count = count_;
+    if (!count.defined()) {
+      const Access ran = add_register(before_, "ran", index_type, 1);
+      before_.emplace_back(Store{ran, 0});
+      rest.emplace_back(Store{ran, counter_ + 1});
+      count = add_let(after_, "count", minimum(load(ran), longest()));
+    }
+    Block block;
+    const Expr all = add_let(block, "iterations", maximum(count, 0));
+    const Expr deep = floor_div(all, joined);
+    append(block, terms.steps(0, deep, joined * shallow));
+    append(block, terms.steps(deep * (joined * shallow), floor_mod(all, joined), shallow));
+    leaving(count, block);
+    return rest;
+  }
+
+  /// A bound on the count, with which guards may be proved.
+  Expr longest() const {
+    const Expr& extent = loop_.as<For>()->extent;
+    return extent->reads_memory ? Expr(INT64_MAX) : extent;
+  }
+
+  /// A loop of its own for a product that skips iterations: one deep gemm for each group in which it skips none.
+  void where_unbroken(const LongProduct& product, int64_t size, bool may_queue) {
+    const ProductTerms terms{product, product.a.joined(), product.b.joined()};
+    const int64_t shallow = product.gemm().depth();
+    const int64_t joined = std::min(size, most_joined / 2);
+    const Queue queue(product, size, count_);
+    if (may_queue) append(after_, queue.start);
+    after_.push_back(make_loop("run", ceil_div(count_, joined), LoopKind::Serial, [&](const Expr& run) {
+      const Expr first = run * joined;
+      Expr is_whole = less_equal(first + joined, count_);
+      for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
+      const Stmt singly = make_loop("iteration", minimum(joined, count_ - first), LoopKind::Serial, [&](const Expr& i) {
+        return if_holds(product.runs_in(first + i), may_queue ? substitute(queue.add, {{counter_, first + i}})
+                                                              : terms.step((first + i) * shallow, shallow));
+      });
+      return if_holds(is_whole, terms.step(first * shallow, joined * shallow), {singly});
+    }));
+    if (may_queue) append(after_, queue.finish);
+  }
+
+  /// The loop's first such product sets the length of its runs.
+  Block in_runs(const LongProduct& product, int64_t size) {
+    if (run_length_ == 0) run_length_ = size;
+    const auto iteration = [&](const Expr& slot) { return run_ * run_length_ + slot; };
+    const Batch batch(product, run_length_, iteration, true);
+    append(before_, batch.declarations());
+    const Expr slots = slots_of_run();
+    const Expr is_whole = is_literal(slots) ? truth(true) : equal(slots, run_length_);
+    append(ends_run_,
+           if_it_runs(product, count_, if_holds(is_whole, batch.multiply_all(), batch.multiply_first(slots))));
+    return batch.fill(slot_);
+  }
+
+  Expr slots_of_run() const {
+    const bool divides = is_literal(count_) && integer_of(count_) % run_length_ == 0;
+    return divides ? Expr(run_length_) : minimum(run_length_, count_ - run_ * run_length_);
+  }
+
+  Block strip_mined(const Block& body) const {
+    Block run{For{slot_, slots_of_run(), substitute(body, {{counter_, run_ * run_length_ + slot_}})}};
+    append(run, ends_run_);
+    const Expr runs = ceil_div(count_, run_length_);
+    return is_literal(runs, 1) ? substitute(run, {{run_, 0}}) : Block{For{run_, runs, std::move(run)}};
+  }
+
+  const Stmt& loop_;
+  const Function& function_;
+  List<Note>& notes_;
+  Variable counter_;
+  Expr count_;  // if that many iterations are sure to run, and it can be evaluated anywhere
+  Block before_;
+  Block after_;
+  // Of the strip-mined loop.
+  int64_t run_length_ = 0;
+  Variable run_ = make_variable("run");
+  Variable slot_ = make_variable("slot");
+  Block ends_run_;
+};
 
 /// With shallow gemms a CPU would load and store its sums for every few steps. Each long product gets a loop of its
 /// own, as deep as suits the caches, and the rest of the loop stays where it was.
@@ -15588,21 +16033,19 @@ struct DeepenGemms {
   static constexpr Contract contract{.name = "deepen_gemms", .needs = Form::PlainLoops | Form::Unscheduled};
 
   static Function run(const Function& function) {
-    return map_launches(function, [&](const Launch& launch) {
+    List<Note> notes;
+    Function result = map_launches(function, [&](const Launch& launch) {
       bool changed = false;
       const Block body = rewrite(launch.body, [&](const Stmt& stmt) -> Block {
-        const auto* loop = stmt.as<For>();
-        if (loop == nullptr || !contains<Gemm>(loop->body)) return {stmt};
-        For rest = *loop;
-        Block products;
-        rest.body = without_long_products(*loop, loop->body, {}, truth(true), function, products);
-        if (products.empty()) return {stmt};
-        changed = true;
-        products.insert(products.begin(), Stmt(std::move(rest), stmt.location()));
-        return products;
+        if ((!stmt.is<For>() && !stmt.is<Loop>()) || !contains<Gemm>({stmt})) return {stmt};
+        const Optional<Block> deeper = LoopDeepening(stmt, function, notes).result();
+        changed = changed || deeper;
+        return deeper.value_or(Block{stmt});
       });
       return changed ? without_dead_code(body) : body;
     });
+    result.report.insert(result.report.end(), notes.begin(), notes.end());
+    return result;
   }
 };
 
@@ -15743,6 +16186,7 @@ class RegisterTiles {
     height_ = ceil_div(product_.rows() / unit_, strips_) * unit_;
     const bool is_small = product_.rows() * product_.columns() * product_.depth() < small_product;
     const int64_t longest = as_integer(std::bit_floor(to_bits(longest_chunk / (tallest * vectors))));
+    if (on_amx() && !product_.transpose_a) a_lines_ = AmxLines::of(product_.a, kernel->a);
     unrolled_ = is_small ? side_ : std::min(steps_, longest);
   }
 
@@ -15932,15 +16376,20 @@ class RegisterTiles {
     })};
   }
 
-  /// Packs `height` rows that start `before` the strip, and makes `tile` of each panel.
+  /// Packs `height` rows that start `before` the strip where `packs` holds, and makes `tile` of each panel.
   Block across_panels(Strip strip, int64_t height, const Expr& before, const List<Panels>& all,
-                      FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile) const {
+                      FunctionRef<Block(const Strip&, const Panels&, const Expr&)> tile,
+                      const Expr& packs = truth(true)) const {
     Block block;
     if (kernel_ != nullptr ? !product_.transpose_a : !product_.a.is_ready()) {
       strip.a = kernel_ != nullptr
                     ? words_of_a().strip(block, strip.first - before, height)
                     : copy_rows(block, "a_strip", product_.a, strip.first - before, height, product_.depth());
       strip.a_first = before;
+      if (!is_literal(packs, 1)) {
+        ensure(block[0].is<Allocate>(), "a strip's packing starts with its tile");
+        block = Block{block[0], Branch{packs, part_of(block, 1, block.size())}};
+      }
     }
     for (const Panels& panels : all)
       block.push_back(panels.each_live(product_, [&](const Expr& panel) { return tile(strip, panels, panel); }));
@@ -15960,9 +16409,19 @@ class RegisterTiles {
   /// A unit is so many rows here that it pays to leave out one that is outside the result.
   Block strip_on_amx(const Strip& strip, const List<Panels>& all) const {
     const auto of_height = [&](int64_t height) {
-      return across_panels(strip, height, 0, all, [&](const Strip& packed, const Panels& panels, const Expr& panel) {
-        return amx_tile(packed, height, panels, panel);
-      });
+      // Where A's lines are all inside their tensor, the first live tile packs them.
+      Block block;
+      const Expr is_direct = !a_lines_ ? truth(false)
+                                       : add_let(block, "is_direct",
+                                                 both(product_.a.is_inside(strip.first, height),
+                                                      less(product_.first_column, all[0].count * all[0].width())));
+      const auto tile = [&](const Strip& packed, const Panels& panels, const Expr& panel) {
+        const Expr is_first = less_equal(panels.column(panel), product_.first_column);
+        return amx_tile(packed, height, panels, panel,
+                        a_lines_ && panels.first == 0 ? both(is_direct, is_first) : Expr());
+      };
+      append(block, across_panels(strip, height, 0, all, tile, a_lines_ ? negation(is_direct) : truth(true)));
+      return block;
     };
     if (height_ == unit_) return of_height(unit_);
     return {Branch{both(strip.is_tall, less(strip.first + unit_, product_.live_rows)), of_height(height_),
@@ -15971,7 +16430,7 @@ class RegisterTiles {
 
   Block one_strip(const Strip& strip, const List<Panels>& all) const {
     Block block = on_amx() ? strip_on_amx(strip, all) : strip_on_vectors(strip, all);
-    if (!product_.epilogue) return block;
+    if (!product_.epilogue || (on_amx() && finishes_each_tile(product_))) return block;
     const ParallelFor finish = product_.over_live_columns(
         minimum(strip.height, product_.live_rows - strip.first), [&](const Expr& row, const Expr& column) {
           return body_at(*product_.epilogue, {strip.first + row, column});
@@ -15980,18 +16439,26 @@ class RegisterTiles {
     return block;
   }
 
-  Block amx_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel) const {
+  Block amx_tile(const Strip& strip, int64_t height, const Panels& panels, const Expr& panel,
+                 const Expr& packs_a) const {
     const auto load_b = [&](const Expr& word, int64_t vector) {
       return AmxMove{0, place_of_b(panels, panel, word, vector), panels.packed ? panels.width() : ahead_->pitch()};
     };
-    const AmxTile tile{*kernel_,
-                       height / amx_side,
-                       panels.vectors,
-                       {product_.accumulator, {strip.first, panels.column(panel)}},
-                       strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0),
-                       load_b};
-    return tile.code(product_.clears, steps_ / amx_side,
-                     [&](const Expr& chunk) { return prefetch(strip, panels, panel, chunk, amx_side); });
+    const auto beside = [&](const Expr& chunk) { return prefetch(strip, panels, panel, chunk, amx_side); };
+    const Access a = strip.a.moved({strip.a.value->buffer, strip.a.value->args}, strip.a_first, 0);
+    const AmxTile tile{*kernel_, height / amx_side, panels.vectors, a, load_b, beside};
+    const Access sums{product_.accumulator, {strip.first, panels.column(panel)}};
+    const int64_t chunks = steps_ / amx_side;
+    Block block{tile.start(sums, product_.clears), tile.multiply(chunks)};
+    if (packs_a.defined())
+      block.back() = Branch{packs_a, {tile.multiply_and_pack(chunks, *a_lines_, strip.first)}, {block.back()}};
+    if (!finishes_each_tile(product_)) {
+      append(block, tile.store_to(sums));
+    } else {
+      block.emplace_back(Branch{product_.is_last_iteration,
+                                finish_tile(tile, product_, sums.indices[0], sums.indices[1]), tile.store_to(sums)});
+    }
+    return block;
   }
 
   /// Between rows of sums and the squares that a micro-kernel may keep them as, in either direction.
@@ -16146,7 +16613,7 @@ class RegisterTiles {
       const Expr wraps = less_equal(product_.live_rows, strip.first + strip.height);
       Matrix next = product_.a;
       Bindings ahead{{next.row, next.row + choose(wraps, 0, strip.first + strip.height)}};
-      if (iteration) ahead[iteration] = iteration + cast_to(index_type, wraps);
+      if (iteration && !next.paged_box()) ahead[iteration] = iteration + cast_to(index_type, wraps);
       if (can_look_ahead(next)) {
         next.value = substitute(next.value, ahead);
         next.rows = height_;
@@ -16154,9 +16621,9 @@ class RegisterTiles {
       }
     }
     Branch by_iteration{product_.is_last_iteration};
-    if (product_.epilogue)
+    if (product_.reader)
       by_iteration.then = prefetch_share(epilogue_tensors(strip), slot, slots, true, product_.live_rows - strip.first);
-    if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b)) {
+    if (iteration && uses(product_.b.value, iteration) && can_look_ahead(product_.b) && !product_.b.paged_box()) {
       Matrix next = product_.b;
       next.value = substitute(next.value, {{iteration, iteration + 1}});
       // Only the last strips fetch it, or the rows of A and the sums that pass meanwhile would evict it.
@@ -16178,10 +16645,10 @@ class RegisterTiles {
     return !any_of(boxes, [](const Access& box) { return any_of(box.indices, may_fault); });
   }
 
-  /// A matrix that reads what the epilogue will touch for this strip.
+  /// A matrix that reads what the reader of the sums will touch for this strip.
   Matrix epilogue_tensors(const Strip& strip) const {
     Matrix all{make_variable("row"), make_variable("column"), height_, product_.columns(), truth(true)};
-    const Block body = body_at(*product_.epilogue, {strip.first + all.row, all.column});
+    const Block body = body_at(*product_.reader, {strip.first + all.row, all.column});
     const Set<Variable> inner = variables_bound_in(body);
     BufferSet seen;
     for_accesses(body, [&](const Access& access, Use) {
@@ -16201,6 +16668,7 @@ class RegisterTiles {
   int64_t steps_;  // along K, in elements or words
   List<Panels> panels_;
   Optional<Matrix> a_words_;  // a transposed A, packed whole for a micro-kernel
+  Optional<AmxLines> a_lines_;
   int64_t strips_;
   int64_t height_;    // of the taller strips
   int64_t unrolled_;  // steps of k between prefetches
@@ -16237,7 +16705,8 @@ inline Block dot_products(const Product& product) {
                           return {Store{{product.accumulator, {i, j}}, number(product.type(), 0)}};
                         })});
   const Exprs extents{product.live_columns - product.first_column, rows, product.depth()};
-  block.emplace_back(make_parallel(extents, [&](Exprs at) {
+  const int64_t page = product.transpose_b ? std::min(product.a.page(), product.b.page()) : product.a.page();
+  block.emplace_back(in_pages(extents, page, [&](Exprs at) {
     at[0] = product.first_column + at[0];
     const Expr term = binary(Op::Mul, product.a_at(at[1], at[2]), product.b_at(at[2], at[0]));
     Block body{Fold{Op::Add, {product.accumulator, {at[1], at[0]}}, term}};
@@ -19946,6 +20415,46 @@ struct StreamStores {
 }  // namespace tile::detail::cpu
 #endif
 
+// ---- tile/backend/c/vectorize/whole_moves.hpp
+#if !defined(TILE_COMPILED)
+// Copies of narrow elements in whole registers.
+
+
+namespace tile::detail::cpu {
+
+/// A vector has as many lanes as fit a register at 4 bytes each, since arithmetic and masks widen them. A loop whose
+/// `code` only moves narrower ones can make several steps at once. Nothing for any other loop.
+inline Optional<Block> in_whole_registers(const Variable& step, const Expr& steps, const Block& code,
+                                          int64_t register_bytes, Analyzer& analyzer) {
+  const Store* store = !code.empty() ? code.back().as<Store>() : nullptr;
+  if (store == nullptr || code.size() != 1 || store->value->op != Op::Load || store->value->lanes == 1 ||
+      store->value->args.size() != 1 || store->target.indices.size() != 1) {
+    return std::nullopt;
+  }
+  const Expr& moved = store->value;
+  const int64_t most = std::min(register_bytes / (moved->lanes * bytes_of(moved->type)), analyzer.range(steps).high);
+  if (most < 2 || step_of(moved->args[0], step) != moved->lanes ||
+      step_of(store->target.indices[0], step) != moved->lanes) {
+    return std::nullopt;
+  }
+  const auto at_once = static_cast<int>(std::bit_floor(to_bits(most)));
+  const Expr whole = analyzer.simplify(floor_div(steps, at_once));
+  const Block wide{Stmt(Store{store->target, vector_load({moved->buffer, moved->args}, moved->lanes * at_once)},
+                        code[0].location())};
+  Block block{make_loop("register", whole, LoopKind::Serial, [&](const Expr& i) {
+    return substitute(wide, {{step, i * at_once}});
+  })};
+  if (!analyzer.is_multiple(steps, at_once)) {
+    block.push_back(make_loop("rest", floor_mod(steps, at_once), LoopKind::Serial, [&](const Expr& i) {
+      return substitute(code, {{step, whole * at_once + i}});
+    }));
+  }
+  return block;
+}
+
+}  // namespace tile::detail::cpu
+#endif
+
 // ---- tile/backend/c/vectorize/widen_values.hpp
 #if !defined(TILE_COMPILED)
 // The vector form of expressions and of the loads in them.
@@ -20696,7 +21205,8 @@ class LoopVectorizer final : public ContextRewriter {
       StatementWidener widener(analyzer(), scalar, lane, lanes, folds.vectors());
       append(code, lanes == 1 ? scalar : made.widened(widener, counts, !is_edge));
       if (!is_edge) append(code, folds.after_each_step());
-      append(block, loop_of(step, iterations, code, !is_edge && !folds.after_each_step().empty()));
+      const Optional<Block> moves = in_whole_registers(step, iterations, code, vector_bytes_, analyzer());
+      append(block, moves ? *moves : loop_of(step, iterations, code, !is_edge && !folds.after_each_step().empty()));
     };
     if (!is_literal(count, 0)) add_loop(false);
     if (!is_literal(edges, 0) && made.obstacle.empty()) add_loop(true);
@@ -24563,10 +25073,6 @@ using Texts = std::vector<std::string>;
 inline const GpuArchitecture& gpu(const Printer& p) { return gpu_of(p.function.target.value()); }
 inline const char* ptx_type(DType narrow_float) { return mma_operand(narrow_float).ptx; }
 
-inline std::string shared_address(Printer& p) {
-  return p.out.helper("unsigned", "tile_address", "const void* p", "return (unsigned)__cvta_generic_to_shared(p);");
-}
-
 /// (a & b) | c. Of two literals ptxas would make two instructions, since one can hold only one.
 inline std::string and_or(Printer& p) {
   return p.out.helper("unsigned", "tile_and_or", "unsigned a, unsigned b, unsigned c",
@@ -24576,9 +25082,14 @@ inline std::string and_or(Printer& p) {
 inline std::string pointer(Printer& p, const Access& access) { return "&" + p.element(access); }
 /// 16-bit registers as the 32-bit words that instructions take.
 inline std::string words(Printer& p, const Access& access) { return "(unsigned*)" + pointer(p, access); }
+/// In shared memory. The index is added in 32 bits, since NVRTC's pointers there have 64, and it then fails to fold
+/// constant steps into instructions.
 inline std::string address(Printer& p, const Access& access) {
-  const std::string function = shared_address(p);
-  return formatted("{}({})", function, pointer(p, access));
+  const std::string function = p.out.helper("unsigned", "tile_address", "const void* tile, int index, int bytes",
+                                            "return (unsigned)__cvta_generic_to_shared(tile) + index * bytes;");
+  if (access.indices.empty()) return formatted("{}({}, 0, 0)", function, pointer(p, access));
+  return formatted("{}({}, {}, {})", function, p.base(access.buffer), p.bare(access.indices[0]),
+                   bytes_of(access.buffer->type));
 }
 
 /// `pattern` with the numbers from `first`, `count` times over.
@@ -25451,8 +25962,7 @@ inline std::string own_expression(Printer& p, const Expr& value) {
       return p.call(and_or(p), {masked->args[0], masked->args[1], value->args[1]});
   }
   if (value->op != Op::Address) return byte_of_word(p, value);
-  const std::string function = shared_address(p);
-  return formatted("{}(&{})", function, p.element({value->buffer, value->args}));
+  return address(p, {value->buffer, value->args});
 }
 
 inline std::string float16_atomic(Printer& p, Op op, DType type) {
@@ -32665,7 +33175,8 @@ class LaunchSurvey {
       demand.instructions += batches * static_cast<double>(rows * columns);
       demand.mma_waits += batches * static_cast<double>(row_pieces * parts);
       demand.shared_bytes += times * operand_bytes * depth * static_cast<double>(a_is_shared ? rows * (parts - 1) : 0);
-      extra_registers_ = std::max(extra_registers_, width / parts / 2);
+      constexpr int64_t registers_of_a_part = 4;  // for its descriptors, which ptxas computes early
+      extra_registers_ = std::max(extra_registers_, width / parts / 2 + registers_of_a_part * row_pieces * parts);
     } else if (!is_only_gemms_ || !atom->asynchronous) {
       demand.mma_waits += times;
     }
