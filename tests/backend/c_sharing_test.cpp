@@ -127,29 +127,32 @@ void shallow_product(Tensor<float, 32, 208> A, Tensor<float, 32, 208> B, Tensor<
         for (auto [i, j] : Parallel(32, 16)) scaled(i, j) = b(31 - i, j) * cast<float>(Flags(k));
         gemm(a, scaled, acc, transpose_b);
       }
-      if constexpr (loop == Loop::Paged) {
-        Shared<float, 16, 32> page;
-        copy(B(Flags(k) % 3 * 16, k * 16), page);
-        gemm(a, page, acc);
-      }
-      if constexpr (loop == Loop::StoredTwice) {
-        for (auto i : Parallel(32)) a(i, k) = 2;
-        multiply();
-      }
-      if constexpr (loop == Loop::Broken) {
-        multiply();
-        If(Flags(k) == 0, [] { Break(); });
-      }
-      if constexpr (loop == Loop::Stateful) {
-        If(wide(0, 0) != 3, [&] {
-          Shared<float, 16, 32> page;
-          copy(B(k % 2 * 16, k * 8), page);
-          gemm(a, page, acc);
-        });
-        for (auto [i, j] : Parallel(32, 64)) wide(i, j) += 1;
-      }
     }
     for (auto [i, j] : Parallel(32, 64)) C(i, j) = wide(i, j) + acc(i, j % 32);
+  }
+}
+
+/// Loops whose gemms are not all of one product's consecutive parts.
+template <Loop loop>
+void irregular_product(Tensor<float, 32, 208> A, Tensor<float, 32, 208> B, Tensor<int32_t, 13> Flags,
+                       Tensor<float, 32, 64> C) {
+  for (auto block : Kernel(1)) {
+    Shared<float, 32, 16> a;
+    Shared<float, 16, 32> b;
+    Fragment<float, 32, 32> acc;
+    Var<int32_t> flagged = 0;
+    clear(acc);
+    for (auto k : Serial(13)) {
+      copy(A(0, k * 16), a);
+      if constexpr (loop == Loop::StoredTwice) {
+        for (auto i : Parallel(32)) a(i, k) = 2;
+      }
+      copy(B(Flags(k) % 3 * 16, k * 16), b);
+      flagged += Flags(k);
+      If(loop != Loop::Stateful || flagged % 4 != 3, [&] { gemm(a, b, acc); });
+      if constexpr (loop == Loop::Broken) If(Flags(k) == 0, [] { Break(); });
+    }
+    copy(acc, C(0, 0));
   }
 }
 
@@ -233,10 +236,10 @@ TEST_CASE("K is re-tiled under conditions, on slices, in pages, through other ti
        {std::pair(&shallow_product<Loop::Conditional>, "128 deep"),
         std::pair(&shallow_product<Loop::Invariant>, "208 deep"), std::pair(&shallow_product<Loop::Sliced>, "208 deep"),
         std::pair(&shallow_product<Loop::Dequantised>, "208 deep"),
-        std::pair(&shallow_product<Loop::Paged>, "208 deep"),
-        std::pair(&shallow_product<Loop::StoredTwice>, "208 deep"),
-        std::pair(&shallow_product<Loop::Broken>, "256 deep"),
-        std::pair(&shallow_product<Loop::Stateful>, "208 deep")}) {
+        std::pair(&irregular_product<Loop::Paged>, "208 deep"),
+        std::pair(&irregular_product<Loop::StoredTwice>, "208 deep"),
+        std::pair(&irregular_product<Loop::Broken>, "256 deep"),
+        std::pair(&irregular_product<Loop::Stateful>, "208 deep")}) {
     const Module module(prim_func("shallow", kernel, {"A", "B", "Flags", "C"}));
     check_contains(report_of(module), {depth, "K is re-tiled"});
     for (const int skipped : {0, 9}) {
