@@ -54,11 +54,10 @@ inline Module lower_variant(Function function, const Target& target, Variant var
 }  // namespace tile
 
 #ifndef TILE_COMPILED
-#include "tile/engine/c_phases_impl.hpp"
+#include "tile/engine/unoptimized_passes.hpp"
+
+// After the passes, some of which these include.
 #include "tile/engine/inspect_impl.hpp"
 #include "tile/engine/module_impl.hpp"
 #include "tile/engine/phases_impl.hpp"
-#ifndef TILE_NO_CUDA
-#include "tile/engine/cuda_phases_impl.hpp"
-#endif
 #endif

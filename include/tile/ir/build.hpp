@@ -6,6 +6,7 @@
 #include "tile/data/convert.hpp"
 #include "tile/ir/statements.hpp"
 #include "tile/support/error.hpp"
+#include "tile/support/function_ref.hpp"
 
 namespace tile::detail {
 
@@ -64,16 +65,16 @@ inline List<int64_t> integers_of(const Exprs& values) {
 inline Exprs to_exprs(const List<int64_t>& integers) { return {integers.begin(), integers.end()}; }
 inline Exprs to_exprs(const List<Variable>& variables) { return {variables.begin(), variables.end()}; }
 
-inline Buffer make_tile(std::string name, DType type, Scope scope, Exprs shape) {
-  return make_buffer({std::move(name), type, scope, std::move(shape)});
+inline Buffer make_tile(std::string_view name, DType type, Scope scope, Exprs shape) {
+  return make_buffer({std::string(name), type, scope, std::move(shape)});
 }
 
 inline void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
 
 /// Names `value` at the end of `block`, unless it is as short as a name.
-inline Expr add_let(Block& block, std::string name, const Expr& value) {
+inline Expr add_let(Block& block, std::string_view name, const Expr& value) {
   if (value->op == Op::Variable || is_literal(value)) return value;
-  const Variable variable = make_variable(std::move(name), value->type, value->lanes);
+  const Variable variable = make_variable(name, value->type, value->lanes);
   block.emplace_back(Let{variable, value});
   return variable;
 }
@@ -84,15 +85,13 @@ inline Block only_if(const Expr& condition, Block body) {
 }
 
 /// A loop whose body is `body(variable)`.
-template <std::invocable<Expr> Body>
-Stmt make_loop(const char* name, const Expr& extent, LoopKind kind, const Body& body) {
+inline Stmt make_loop(const char* name, const Expr& extent, LoopKind kind, FunctionRef<Block(const Expr&)> body) {
   const Variable variable = make_variable(name);
   return For{variable, extent, body(Expr(variable)), kind};
 }
 
 /// A Parallel loop whose body is `body(coordinate)`.
-template <std::invocable<Exprs> Body>
-ParallelFor make_parallel(const Exprs& extents, const Body& body) {
+inline ParallelFor make_parallel(const Exprs& extents, FunctionRef<Block(const Exprs&)> body) {
   ParallelFor loop{{}, extents};
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     loop.variables.push_back(make_variable(std::string(1, static_cast<char>('i' + axis))));

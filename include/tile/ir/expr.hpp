@@ -1,13 +1,14 @@
 // Expressions: immutable, shared and free of effects. A variable or buffer is identified by its node; names are hints.
 #pragma once
 
-#include <memory>
 #include <string>
+#include <string_view>
 
 #include "tile/ir/kinds.hpp"
 #include "tile/support/algorithms.hpp"
 #include "tile/support/config.hpp"
 #include "tile/support/map.hpp"
+#include "tile/support/node_ptr.hpp"
 #include "tile/support/optional.hpp"
 #include "tile/support/source_location.hpp"
 
@@ -18,10 +19,10 @@ struct VariableNode {
   DType type = index_type;
   int lanes = 1;
 };
-using Variable = std::shared_ptr<const VariableNode>;
+using Variable = NodePtr<VariableNode>;
 
 struct BufferNode;
-using Buffer = std::shared_ptr<const BufferNode>;
+using Buffer = NodePtr<BufferNode>;
 
 struct ExprNode;
 
@@ -39,7 +40,7 @@ class Expr {
   const ExprNode* get() const { return node_.get(); }
 
  private:
-  std::shared_ptr<const ExprNode> node_;
+  NodePtr<ExprNode> node_;
 };
 using Exprs = List<Expr>;
 
@@ -83,7 +84,7 @@ inline DType declared_type(const BufferNode& buffer) {
   return !buffer.nibbles || is_float(buffer.type) ? buffer.type : is_signed(buffer.type) ? DType::Int4 : DType::UInt4;
 }
 
-TILE_API Variable make_variable(std::string name, DType type = index_type, int lanes = 1);
+TILE_API Variable make_variable(std::string_view name, DType type = index_type, int lanes = 1);
 TILE_API Buffer make_buffer(BufferNode node);
 TILE_API Expr literal(DType type, Bits bits);
 TILE_API Expr make_op(Op op, DType type, Exprs args);

@@ -1,7 +1,6 @@
 // Builds expressions, with their hashes and sizes, and compares them.
 #pragma once
 
-#include <memory>
 #include "tile/data/convert.hpp"
 #include "tile/ir/expr.hpp"
 #include "tile/support/integer.hpp"
@@ -23,12 +22,12 @@ inline bool same(const ExprNode& a, const ExprNode& b) {
 /// the processor's cache.
 class RecentNodes {
  public:
-  static std::shared_ptr<const ExprNode> node_like(ExprNode&& node) {
+  static NodePtr<ExprNode> node_like(ExprNode&& node) {
     if (node.size > largest_shared_expr || node.reads_memory || destroyed)
-      return std::make_shared<const ExprNode>(std::move(node));
+      return make_node(std::move(node));
     static thread_local RecentNodes recent;
-    std::shared_ptr<const ExprNode>& known = recent.nodes_[node.identity % recent.nodes_.size()];
-    if (!known || !same(*known, node)) known = std::make_shared<const ExprNode>(std::move(node));
+    NodePtr<ExprNode>& known = recent.nodes_[node.identity % recent.nodes_.size()];
+    if (!known || !same(*known, node)) known = make_node(std::move(node));
     return known;
   }
 
@@ -38,7 +37,7 @@ class RecentNodes {
   ~RecentNodes() { destroyed = true; }
 
   static inline thread_local bool destroyed = false;  // a static object's destructor may still compile a kernel
-  List<std::shared_ptr<const ExprNode>> nodes_{capacity};
+  List<NodePtr<ExprNode>> nodes_{capacity};
 };
 
 TILE_API Expr::Expr(ExprNode node) {
@@ -66,11 +65,11 @@ TILE_API Expr::Expr(const Variable& variable)
 
 TILE_API Expr::Expr(int64_t value) : Expr(literal(index_type, to_bits(value))) {}
 
-TILE_API Variable make_variable(std::string name, DType type, int lanes) {
-  return std::make_shared<const VariableNode>(VariableNode{std::move(name), type, lanes});
+TILE_API Variable make_variable(std::string_view name, DType type, int lanes) {
+  return make_node(VariableNode{std::string(name), type, lanes});
 }
 
-TILE_API Buffer make_buffer(BufferNode node) { return std::make_shared<const BufferNode>(std::move(node)); }
+TILE_API Buffer make_buffer(BufferNode node) { return make_node(std::move(node)); }
 
 TILE_API Expr literal(DType type, Bits bits) { return Expr(ExprNode{.type = type, .bits = bits}); }
 

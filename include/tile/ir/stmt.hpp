@@ -104,7 +104,7 @@ class Stmt {
  public:
   template <StatementKind Kind>
   Stmt(Kind statement, SourceLocation location = {})
-      : node_(static_cast<Node*>(new NodeOf<Kind>(std::move(statement)))), location_(location) {}
+      : node_(owning(new NodeOf<Kind>(std::move(statement)))), location_(location) {}
 
   template <StatementKind Kind>
   const Kind* as() const {
@@ -128,7 +128,7 @@ class Stmt {
   /// A copy with the visitor's changes.
   Stmt edited(Fields& visitor) const {
     Stmt copy = *this;
-    copy.node_.reset(node_->clone());
+    copy.node_ = owning(node_->clone());
     copy.node_->fields(visitor);
     return copy;
   }
@@ -141,7 +141,7 @@ class Stmt {
     Node(const char* word, uint64_t hash) : keyword(word), tag(hash) {}
     virtual ~Node() = default;
     virtual Node* clone() const = 0;
-    virtual void fields(Fields& visitor) = 0;
+    virtual void fields(Fields& visitor) const = 0;
 
     const char* keyword;
     uint64_t tag;
@@ -151,12 +151,14 @@ class Stmt {
   struct NodeOf final : Node {
     explicit NodeOf(Kind kind) : Node(Kind::keyword, tag_of<Kind>), statement(std::move(kind)) {}
     Node* clone() const override { return new NodeOf(statement); }
-    void fields(Fields& visitor) override { statement.fields(visitor); }
+    void fields(Fields& visitor) const override { statement.fields(visitor); }
 
-    Kind statement;
+    mutable Kind statement;  // edited() fills in a copy that is not yet shared
   };
 
-  std::shared_ptr<Node> node_;
+  [[gnu::noinline]] static NodePtr<Node> owning(const Node* node) { return NodePtr<Node>(std::shared_ptr<const Node>(node)); }
+
+  NodePtr<Node> node_;
   SourceLocation location_;
 };
 

@@ -27,8 +27,13 @@ class IrVerifier final : Fields {
   }
 
  private:
-  void require(bool holds, const char* rule, const Expr& culprit = {}) const {
-    if (holds) return;
+  void require(bool holds, const char* rule) const {
+    if (!holds) refuse(rule, {});
+  }
+  void require(bool holds, const char* rule, const Expr& culprit) const {
+    if (!holds) refuse(rule, culprit);
+  }
+  [[noreturn]] void refuse(const char* rule, const Expr& culprit) const {
     internal_error("after {}, `{}` from {} breaks the rule that {}{}\n{}", stage_, keyword_, to_string(location_), rule,
                    culprit.defined() ? ": " + to_script(culprit) : "", to_script(function_));
   }

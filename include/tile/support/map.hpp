@@ -2,10 +2,10 @@
 // never moves. See list.hpp for why they are not the standard ones.
 #pragma once
 
-#include <memory>
 #include <string_view>
 
 #include "tile/support/list.hpp"
+#include "tile/support/node_ptr.hpp"
 
 namespace tile::detail {
 
@@ -14,7 +14,7 @@ struct KeyTraits {
   static size_t hash(uint64_t key) { return key; }
   static size_t hash(std::string_view key) { return std::hash<std::string_view>()(key); }
   template <class T>
-  static size_t hash(const std::shared_ptr<T>& key) {
+  static size_t hash(const NodePtr<T>& key) {
     return reinterpret_cast<size_t>(key.get());
   }
   static size_t hash(const List<int64_t>& key) {

@@ -45,8 +45,8 @@ inline Stmt warp_arrival(const GpuCapabilities& gpu, const Expr& thread, const A
       {WarpBarrier{}, Branch{less(lane, blocks), {MbarrierArrive{barrier, blocks > 1 ? lane : Expr(), released}}}}};
 }
 
-inline Buffer make_mbarriers(std::string name, int64_t count) {
-  return make_tile(std::move(name), DType::UInt64, Scope::Shared, {count});
+inline Buffer make_mbarriers(std::string_view name, int64_t count) {
+  return make_tile(name, DType::UInt64, Scope::Shared, {count});
 }
 
 inline Stmt initialized(const Buffer& barriers, int64_t arrivals) {

@@ -52,7 +52,7 @@ class ScriptValueParser {
       declared.buffer = buffer_type({.name = std::move(name), .location = where});
     } else {
       const DType type = typed ? element_type() : index_type;
-      declared.variable = make_variable(std::move(name), type, typed ? lanes_or(1) : 1);
+      declared.variable = make_variable(name, type, typed ? lanes_or(1) : 1);
     }
     return declared;
   }

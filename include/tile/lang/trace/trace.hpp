@@ -164,7 +164,7 @@ inline void Trace::count_statement(SourceLocation where) {
 
 inline Buffer Trace::tensor(BufferNode node, Provision provision) {
   // Not const underneath, so that allow_aliasing may still mark it.
-  Buffer buffer = std::make_shared<BufferNode>(std::move(node));
+  Buffer buffer = make_node(std::move(node));
   function_.parameters.push_back({buffer, nullptr, provision});
   declare(buffer.get(), 0);
   return buffer;

@@ -189,7 +189,7 @@ class Tracer final : public OperationTracer {
   Exprs open_launch(const Exprs& grid, const LoopOptions& options, SourceLocation where) {
     Launch launch{{}, grid, make_variable("thread"), options.amount.trace != 0 ? get(options.amount) : 128};
     for (size_t axis = 0; axis < grid.size(); ++axis)
-      launch.blocks.push_back(make_variable({'b', static_cast<char>('x' + axis)}));
+      launch.blocks.push_back(make_variable(std::string{'b', static_cast<char>('x' + axis)}));
     for (size_t axis = 0; axis < options.cluster.count; ++axis)
       launch.cluster.push_back(get(options.cluster.items[axis]));
     if (options.ping_pong.trace != 0) launch.ping_pong = get(options.ping_pong, DType::Bool);
