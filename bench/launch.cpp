@@ -3,6 +3,7 @@
 #include "bench.hpp"
 #include "tile/backend/cuda/print/print.hpp"
 #include "tile/backend/print/kernel_file.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #include "tile/runtime/tensor_maps.hpp"
 
@@ -30,7 +31,7 @@ class BareLaunch {
     for (const TensorMap& map : tensor_maps(launch)) {
       const PreparedTensorMap prepared(map, function);
       call_.derived.clear();
-      prepared.derive(function, call_);
+      prepared.derive(call_);
       const Bits* derived = call_.derived.data();
       maps_.push_back(prepared.encode(call_, derived));
     }

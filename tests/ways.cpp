@@ -1,5 +1,6 @@
 #include "ways.hpp"
 #include "tile/engine/lower_for_call.hpp"
+#include "tile/ir/call_grid.hpp"
 
 #include "tile/check/host_data.hpp"
 #include "tile/runtime/build_program.hpp"

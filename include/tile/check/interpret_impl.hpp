@@ -3,6 +3,7 @@
 
 #include "tile/check/interpret.hpp"
 #include "tile/check/step_compiler.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/passes/expand_private_locals.hpp"
 #include "tile/passes/lower_l2_persistence.hpp"
 #include "tile/passes/run_as_written.hpp"

@@ -12,6 +12,7 @@
 #include "tile/check/models/tma_models.hpp"
 #include "tile/check/simulate.hpp"
 #include "tile/engine/lower_for_call.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/support/stack.hpp"
 
 namespace tile::detail {

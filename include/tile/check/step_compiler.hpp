@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "tile/check/scheduler.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/ir/host_functions.hpp"
 
 namespace tile::detail {

@@ -69,6 +69,9 @@ TILE_API void expect_memory_on(int ordinal, const Function& function, const Argu
 /// bind_call for the interpreter and the simulator, which take host memory and have the time to find every overlap.
 TILE_API Call bind_checked_call(const Function& function, const Arguments& arguments);
 
+/// Where a call keeps the value of a scalar parameter or a dynamic extent.
+TILE_API size_t place_in_call(const Function& function, const Variable& variable);
+
 /// The value of an expression over the scalar parameters and dynamic extents.
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value);
 
@@ -83,15 +86,6 @@ TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, cons
 inline bool can_run(const Function& lowered, const Call& call) {
   return can_run(lowered, aligned_parameters(lowered), call);
 }
-
-/// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
-TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);
-
-/// Whether this call runs the launch at that place in the body. Of a launch and its merged form, it runs one.
-TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors);
-
-/// The places of all that it runs.
-TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors);
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor);
 

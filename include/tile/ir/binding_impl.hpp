@@ -9,7 +9,6 @@
 #include "tile/ir/argument_overlap.hpp"
 #include "tile/ir/binding.hpp"
 #include "tile/ir/evaluate.hpp"
-#include "tile/ir/merged_launch.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/ir/script/script.hpp"
 #include "tile/ir/shape_sources.hpp"
@@ -300,20 +299,20 @@ TILE_API Call bind_checked_call(const Function& function, const Arguments& argum
   return call;
 }
 
-inline Bits value_in(const Function& function, const Call& call, const Variable& variable) {
+TILE_API size_t place_in_call(const Function& function, const Variable& variable) {
   for (size_t i = 0; i < function.dynamic.size(); ++i) {
-    if (function.dynamic[i] == variable) return call.values[function.parameters.size() + i];
+    if (function.dynamic[i] == variable) return function.parameters.size() + i;
   }
   for (size_t i = 0; i < function.parameters.size(); ++i) {
-    if (function.parameters[i].scalar == variable) return call.values[i];
+    if (function.parameters[i].scalar == variable) return i;
   }
   internal_error("the host evaluates only parameters and dynamic extents, and not `{}`", variable->name);
 }
 
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value) {
   if (is_literal(value)) return as_integer(value->bits);
-  if (value->op == Op::Variable) return as_integer(value_in(function, call, value->variable));
-  return as_integer(evaluate(value, [&](const Variable& variable) { return value_in(function, call, variable); }));
+  const auto lookup = [&](const Variable& variable) { return call.values[place_in_call(function, variable)]; };
+  return as_integer(value->op == Op::Variable ? lookup(value->variable) : evaluate(value, lookup));
 }
 
 TILE_API List<size_t> aligned_parameters(const Function& lowered) {
@@ -342,33 +341,6 @@ TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, cons
   return all_of(aligned, [&](size_t place) { return call.values[place] % widest_access_bytes == 0; }) &&
          all_of(lowered.assumptions,
                 [&](const Expr& assumption) { return evaluate_in(lowered, call, assumption) != 0; });
-}
-
-TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {
-  int64_t count = 1;
-  bool too_many = false;
-  for (const Expr& extent : launch.as<Launch>()->grid) {
-    const int64_t blocks = evaluate_in(function, call, extent);
-    if (blocks <= 0) return 0;
-    too_many = too_many || __builtin_mul_overflow(count, blocks, &count) ||
-               count > INT32_MAX / launch.as<Launch>()->cluster_size;
-  }
-  if (too_many) fail(launch.location(), "the grid has more than {} blocks. Give each block more work", INT32_MAX);
-  return count;
-}
-
-TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors) {
-  const auto blocks = [&](size_t at) { return block_count(function, call, function.body[at]); };
-  const auto merges = [&](size_t plain) { return merged_form_runs(blocks(plain), blocks(plain + 1), multiprocessors); };
-  if (place > 0 && has_merged_form(function, place - 1)) return merges(place - 1);
-  return !has_merged_form(function, place) || !merges(place);
-}
-
-TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors) {
-  List<size_t> places;
-  for (size_t i = 0; i < function.body.size(); ++i)
-    if (launch_runs(function, call, i, multiprocessors)) places.push_back(i);
-  return places;
 }
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {

@@ -123,24 +123,8 @@ inline Bits apply_integer(Op op, DType type, Bits a, Bits b) {
   }
 }
 
-/// The arithmetic of addresses and grids, which is most of what the simulator and a warm call do.
-[[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType operand_type, Bits a, Bits b) {
-  if (operand_type != DType::Int32 && operand_type != DType::Int64) return std::nullopt;
-  const auto wrapped = [&](Bits bits) {
-    return operand_type == DType::Int32 ? static_cast<Bits>(static_cast<int32_t>(bits)) : bits;
-  };
-  if (op == Op::Add) return wrapped(a + b);
-  if (op == Op::Mul) return wrapped(a * b);
-  if (op == Op::BitAnd) return a & b;
-  if (op == Op::BitXor) return a ^ b;
-  if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
-  if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
-  if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
-  return std::nullopt;
-}
-
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b) {
-  if (const std::optional<Bits> quick = apply_index_op(op, operand_type, a, b)) return quick;
+  if (const std::optional<Bits> quick = apply_index_op(op, type, operand_type, a, b)) return quick;
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
   if (op == Op::Keep || op == Op::Exchange || op == Op::CompareExchange) return op == Op::Keep ? a : b;
@@ -172,10 +156,7 @@ TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> loo
   if (value->op == Op::And || value->op == Op::Or)
     return (first != 0) == (value->op == Op::Or) ? first : evaluate(args[1], lookup);
   const Bits second = args.size() > 1 ? operand(args[1]) : 0;
-  if (const std::optional<Bits> quick = apply_index_op(value->op, args[0]->type, first, second)) return *quick;
-  const auto result = apply_op(value->op, value->type, args[0]->type, first, second);
-  if (!result) fail({}, "a shape, grid or requirement divides by zero or shifts out of range. Check the constants");
-  return *result;
+  return apply_on_host(value->op, value->type, args[0]->type, first, second);
 }
 
 }  // namespace tile::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/backend/c/print/print.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/runtime/c_compiler.hpp"
 #include "tile/runtime/cpu_threads.hpp"
 #include "tile/runtime/program.hpp"
@@ -36,6 +37,7 @@ class CProgram final : public Program {
     void (*bind_pool)(decltype(&run_on_pool)) = nullptr;
     loaded.bind(bind_pool, "tile_bind_pool");
     bind_pool(run_on_pool);
+    for (const Stmt& launch : function().body) grids_.emplace_back(function(), launch);
   }
 
   // OpenMP's threads stay, and so must its code.
@@ -45,7 +47,7 @@ class CProgram final : public Program {
 
   void check(Call& call, const Arguments& arguments) override {
     expect_host_memory(function(), arguments);
-    for (const Stmt& launch : function().body) block_count(function(), call, launch);
+    for (const CallGrid& grid : grids_) grid(call);  // it refuses one that is too large
   }
 
   void run(Call& call, const Arguments& arguments) override {
@@ -86,6 +88,7 @@ class CProgram final : public Program {
   }
 
   CStatus (*entry_)(const Bits*, int) = nullptr;
+  List<CallGrid> grids_;
   Optional<SharedLibrary> library_;
   std::string log_;
 };

@@ -6,6 +6,7 @@
 
 #include "tile/backend/cuda/print/print.hpp"
 #include "tile/backend/print/kernel_file.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/runtime/cuda_resources.hpp"
 #include "tile/runtime/nvrtc.hpp"
 #include "tile/runtime/nvtx.hpp"
@@ -22,7 +23,8 @@ class CudaProgram final : public Program {
   explicit CudaProgram(Module lowered)
       : Program(std::move(lowered)), code_(Nvrtc::instance().compile_cached(source(), function().target.value())) {
     for (const Stmt& stmt : function().body) {
-      Plan plan{stmt.as<Launch>(), entry_name(function(), plans_.size()), contains<GridBarrier>({stmt})};
+      Plan plan{
+          stmt.as<Launch>(), entry_name(function(), plans_.size()), contains<GridBarrier>({stmt}), {function(), stmt}};
       for (const TensorMap& map : tensor_maps(*plan.launch)) plan.maps.emplace_back(map, function());
       plans_.push_back(std::move(plan));
     }
@@ -65,6 +67,7 @@ class CudaProgram final : public Program {
     const Launch* launch;
     std::string symbol;
     bool cooperative;
+    CallGrid grid;
     List<PreparedTensorMap> maps{};
   };
 
@@ -179,10 +182,10 @@ class CudaProgram final : public Program {
     call.derived_for = nullptr;
     call.derived.clear();
     if (function().sm_count) call.values.back() = to_bits(loaded.multiprocessors);
+    const auto grid = [&](size_t place) { return plans_[place].grid(call); };
     for (size_t i = 0; i < plans_.size(); ++i) {
       const Launch& launch = *plans_[i].launch;
-      const bool runs = launch_runs(function(), call, i, loaded.multiprocessors);
-      int64_t blocks = runs ? block_count(function(), call, function().body[i]) * launch.cluster_size : 0;
+      int64_t blocks = launch_runs(function(), i, loaded.multiprocessors, grid) ? grid(i) * launch.cluster_size : 0;
       const int64_t capacity = loaded.capacities[i];
       if (blocks > 0 && capacity == 0 && launch.cluster_size > 1) {
         fail(function().body[i].location(),
@@ -193,7 +196,7 @@ class CudaProgram final : public Program {
       if (plans_[i].cooperative && blocks > capacity) refuse_grid_barrier(i, blocks);
       call.derived.push_back(to_bits(blocks));
       if (blocks == 0) continue;
-      for (const PreparedTensorMap& map : plans_[i].maps) map.derive(function(), call);
+      for (const PreparedTensorMap& map : plans_[i].maps) map.derive(call);
     }
     call.derived_for = &loaded;
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tile/ir/binding.hpp"
+#include "tile/ir/call_expr.hpp"
 
 namespace tile::detail {
 
@@ -61,7 +61,7 @@ class RememberedCall {
       if (!(given[i].tensor ? take_tensor(i, *given[i].tensor) : take_scalar(i, given[i]))) return nullptr;
     }
     if (changed_) {
-      const auto holds = [&](const Condition& one) { return evaluate_in(*one.owner, call_, one.holds) != 0; };
+      const auto holds = [&](const CallExpr& condition) { return condition(call_) != 0; };
       if (!runs_fast_ || !in_range_ || !all_of(conditions_, holds)) return nullptr;
       call_.derived_for = nullptr;
     }
@@ -84,11 +84,6 @@ class RememberedCall {
     int64_t high = dynamic_limit;
   };
 
-  struct Condition {
-    const Function* owner;
-    Expr holds;
-  };
-
   static size_t place_of(const Function& owner, const Expr& value) {
     return static_cast<size_t>(find_item(owner.dynamic, value->variable) - owner.dynamic.begin());
   }
@@ -107,7 +102,7 @@ class RememberedCall {
       int64_t& high = ranges_[place_of(owner, args[0])].high;
       high = std::min(high, as_integer(args[1]->bits));
     } else {
-      conditions_.push_back({&owner, condition});
+      conditions_.emplace_back(owner, condition);
     }
   }
 
@@ -175,7 +170,7 @@ class RememberedCall {
   const Function& function_;
   // What the kernel requires and its fast variant assumes.
   List<Range> ranges_;  // per dynamic extent
-  List<Condition> conditions_;
+  List<CallExpr> conditions_;
   List<Slot> slots_;         // per parameter
   bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;

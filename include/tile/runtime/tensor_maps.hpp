@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "tile/backend/cuda/print/print.hpp"
-#include "tile/ir/binding.hpp"
+#include "tile/ir/call_expr.hpp"
 #include "tile/ir/instructions.hpp"
 #include "tile/ir/region.hpp"
 #include "tile/runtime/cuda_driver.hpp"
@@ -26,16 +26,15 @@ class PreparedTensorMap {
     const Exprs sides = map.sides();
     for (size_t i = 0; i < rank_; ++i) {
       const size_t axis = rank_ - 1 - i;
-      add_size(2 * max_rank + i, sides[axis], 1);
-      add_size(i, map.tensor->shape[axis], 1);
-      add_size(max_rank + i, strides[axis], bytes_of(map.tensor->type));
+      add_size(function, 2 * max_rank + i, sides[axis], 1);
+      add_size(function, i, map.tensor->shape[axis], 1);
+      add_size(function, max_rank + i, strides[axis], bytes_of(map.tensor->type));
     }
   }
 
   /// Appends the sizes that depend on the call.
-  void derive(const Function& function, Call& call) const {
-    for (const Varying& size : varying_)
-      call.derived.push_back(to_bits(evaluate_in(function, call, size.value) * size.unit));
+  void derive(Call& call) const {
+    for (const Varying& size : varying_) call.derived.push_back(to_bits(size.value(call) * size.unit));
   }
 
   /// From those, which `derived` then moves past. The map lasts until the thread has encoded those of another launch.
@@ -72,15 +71,15 @@ class PreparedTensorMap {
   using Sizes = std::array<uint64_t, 3 * max_rank>;  // the extents, the pitches in bytes, and the box's sides
   struct Varying {
     size_t place;
-    Expr value;
+    CallExpr value;
     int64_t unit;
   };
 
-  void add_size(size_t place, const Expr& value, int64_t unit) {
+  void add_size(const Function& function, size_t place, const Expr& value, int64_t unit) {
     if (is_literal(value)) {
       sizes_[place] = to_bits(integer_of(value) * unit);
     } else {
-      varying_.push_back({place, value, unit});
+      varying_.push_back({place, {function, value}, unit});
     }
   }
 

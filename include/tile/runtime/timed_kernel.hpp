@@ -6,6 +6,7 @@
 #include "tile/engine/lower_for_call.hpp"
 #include "tile/gpu/schedule/add_timestamps.hpp"
 #include "tile/ir/binding.hpp"
+#include "tile/ir/call_grid.hpp"
 #include "tile/ir/schedule.hpp"
 #include "tile/runtime/timeline_data.hpp"
 
