@@ -20,10 +20,9 @@ class CallExpr {
     if (start_->op == Op::Variable) place_ = place_in_call(function, start_->variable);
   }
 
-  int64_t operator()(const Call& call) const {
-    Bits value = place_ ? call.values[*place_] : to_bits(evaluate_in(*function_, call, start_));
-    for (const Step& step : steps_) value = apply_on_host(step.op, step.type, step.operand_type, value, step.literal);
-    return as_integer(value);
+  [[gnu::always_inline]] int64_t operator()(const Call& call) const {
+    const Bits start = place_ ? call.values[*place_] : to_bits(evaluate_in(*function_, call, start_));
+    return as_integer(steps_.empty() ? start : after_steps(start));
   }
 
  private:
@@ -36,6 +35,11 @@ class CallExpr {
 
   static bool is_step(const Expr& value) {
     return !value->buffer && (value->args.size() == 1 || (value->args.size() == 2 && is_literal(value->args[1])));
+  }
+
+  [[gnu::noinline]] Bits after_steps(Bits value) const {
+    for (const Step& step : steps_) value = apply_on_host(step.op, step.type, step.operand_type, value, step.literal);
+    return value;
   }
 
   const Function* function_;

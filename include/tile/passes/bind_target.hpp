@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/analysis/row_alignment.hpp"
+#include "tile/arith/context.hpp"
 #include "tile/passes/pass.hpp"
 
 namespace tile::detail {
@@ -26,7 +27,9 @@ inline void assume_few_tiles(Function& function, PersistentFor& loop) {
         known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
   });
   if (is_literal(tiles) || !known_at_the_call) return;
-  add_assumption(function, less_equal(tiles, PersistentFor::few_tiles));
+  // The extents' limits mostly settle it, and then no call need test it.
+  if (const Expr few = less_equal(tiles, PersistentFor::few_tiles); !analyzer_for(function).proves(few))
+    add_assumption(function, few);
   loop.few = true;
 }
 

@@ -112,7 +112,7 @@ struct DriverCall {
 class CudaDriver {
  public:
   /// Throws Error, saying what to install, if there is no driver or no GPU.
-  static const CudaDriver& instance() {
+  [[gnu::always_inline]] static const CudaDriver& instance() {
     static const CudaDriver driver;
     return driver;
   }

@@ -39,19 +39,12 @@ class PreparedTensorMap {
 
   /// From those, which `derived` then moves past. The map lasts until the thread has encoded those of another launch.
   cu::EncodedTensorMap& encode(const Call& call, const Bits*& derived) const {
-    struct Latest {
-      cu::EncodedTensorMap map;
-      Sizes sizes;
-      size_t serial;
-      void* address;
-    };
-    static thread_local std::array<Latest, 128> all{};  // more than a launch's parameters have room for
-    Latest& latest = all[serial_ % all.size()];
+    Latest& latest = latest_of_thread();
     bool alike = std::exchange(latest.serial, 0) == serial_;  // no one's, in case the driver fails
     if (!alike) latest.sizes = sizes_;
-    for (const Varying& size : varying_) {
-      alike = alike && latest.sizes[size.place] == *derived;
-      latest.sizes[size.place] = *derived++;
+    for (const size_t place : varying_places_) {
+      const Bits now = *derived++;
+      alike &= std::exchange(latest.sizes[place], now) == now;
     }
     void* const address = call.address(parameter_);
     if (!alike && !walk_.empty()) {
@@ -70,16 +63,29 @@ class PreparedTensorMap {
   static constexpr size_t max_rank = 5;
   using Sizes = std::array<uint64_t, 3 * max_rank>;  // the extents, the pitches in bytes, and the box's sides
   struct Varying {
-    size_t place;
     CallExpr value;
     int64_t unit;
   };
+
+  struct Latest {
+    cu::EncodedTensorMap map;
+    Sizes sizes;
+    size_t serial;
+    void* address;
+  };
+
+  /// Inlined, GCC would look the thread's storage up again at each use.
+  [[gnu::noinline]] Latest& latest_of_thread() const {
+    static thread_local std::array<Latest, 128> all{};  // more than a launch's parameters have room for
+    return all[serial_ % all.size()];
+  }
 
   void add_size(const Function& function, size_t place, const Expr& value, int64_t unit) {
     if (is_literal(value)) {
       sizes_[place] = to_bits(integer_of(value) * unit);
     } else {
-      varying_.push_back({place, {function, value}, unit});
+      varying_.push_back({{function, value}, unit});
+      varying_places_.push_back(place);
     }
   }
 
@@ -97,7 +103,7 @@ class PreparedTensorMap {
   }
 
   /// The driver refuses a bounding box with no window in it. The kernel then reads only past the last image.
-  void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
+  [[gnu::noinline]] void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
     std::array<int, max_rank> lower{};
     std::array<int, max_rank> upper{};
     std::array<uint32_t, max_rank> steps{1, 1, 1, 1, 1};
@@ -123,6 +129,7 @@ class PreparedTensorMap {
   PixelWalk walk_;
   Sizes sizes_{};
   List<Varying> varying_;
+  List<size_t> varying_places_;  // in Sizes
 };
 
 }  // namespace tile::detail

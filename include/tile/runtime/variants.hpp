@@ -13,6 +13,7 @@
 #include "tile/runtime/lowering_cache.hpp"
 #include "tile/runtime/measured_winners.hpp"
 #include "tile/runtime/remembered_call.hpp"
+#include "tile/support/try_lock.hpp"
 
 namespace tile::detail {
 
@@ -60,7 +61,7 @@ class BuiltVariant {
 
   /// False, having done nothing, unless the call is like the remembered one. No thread waits for that.
   bool run_again(const Arguments& arguments) {
-    const std::unique_lock lock(remembering_, std::try_to_lock);
+    const TryLock lock(remembering_);
     Call* call = lock ? remembered_.updated(arguments) : nullptr;
     if (call != nullptr) remembered_program_->run(*call, arguments);
     return call != nullptr;
@@ -98,7 +99,7 @@ class BuiltVariant {
     Call call = bind_call(function(), written_, arguments);
     Program& program = program_for(call);
     program.run(call, arguments);
-    if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
+    if (const TryLock lock(remembering_); lock) {
       remembered_.remember(arguments, call, &program == &fast());
       remembered_program_ = &program;
     }
@@ -112,7 +113,7 @@ class BuiltVariant {
   List<size_t> aligned_;
   std::deque<Fallback> fallbacks_;  // the last assumes nothing
   BuiltOnce<Module> shown_;
-  std::mutex remembering_;
+  std::atomic_flag remembering_;
   RememberedCall remembered_;
   Program* remembered_program_ = nullptr;
 };
