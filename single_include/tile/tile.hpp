@@ -4987,6 +4987,9 @@ TILE_API void expect_memory_on(int ordinal, const Function& function, const Argu
 /// bind_call for the interpreter and the simulator, which take host memory and have the time to find every overlap.
 TILE_API Call bind_checked_call(const Function& function, const Arguments& arguments);
 
+/// Where a call keeps the value of a scalar parameter or a dynamic extent.
+TILE_API size_t place_in_call(const Function& function, const Variable& variable);
+
 /// The value of an expression over the scalar parameters and dynamic extents.
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value);
 
@@ -5001,15 +5004,6 @@ TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, cons
 inline bool can_run(const Function& lowered, const Call& call) {
   return can_run(lowered, aligned_parameters(lowered), call);
 }
-
-/// The number of blocks, or of clusters once they are formed, that `launch` has in this call.
-TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch);
-
-/// Whether this call runs the launch at that place in the body. Of a launch and its merged form, it runs one.
-TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors);
-
-/// The places of all that it runs.
-TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors);
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor);
 
@@ -8741,7 +8735,39 @@ namespace tile::detail {
 /// `op` on one or two operands of `operand_type`. Nothing for a division by zero or a shift out of range.
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b = 0);
 
-/// The value of an expression that reads no memory. Throws Error where apply_op gives nothing.
+/// The part of that which is the arithmetic of addresses and grids, and most of what the simulator and a warm call do.
+[[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType type, DType operand_type, Bits a,
+                                                                 Bits b) {
+  const auto is_index = [](DType one) { return one == DType::Int32 || one == DType::Int64; };
+  if (!is_index(operand_type)) return std::nullopt;
+  const auto wrapped = [](DType to, Bits bits) {
+    return to == DType::Int32 ? static_cast<Bits>(static_cast<int32_t>(bits)) : bits;
+  };
+  const int64_t x = as_integer(a);
+  const int64_t y = as_integer(b);
+  if (op == Op::Add) return wrapped(operand_type, a + b);
+  if (op == Op::Mul) return wrapped(operand_type, a * b);
+  if (op == Op::BitAnd) return a & b;
+  if (op == Op::BitXor) return a ^ b;
+  if (op == Op::ShiftRight && b < 32) return to_bits(x >> b);
+  if (op == Op::Less) return to_bits(x < y);
+  if (op == Op::LessEqual) return to_bits(x <= y);
+  if (op == Op::Sub) return wrapped(operand_type, a - b);
+  if (op == Op::Cast && is_index(type)) return wrapped(type, a);
+  if (op == Op::FloorDiv && y > 0) return to_bits(floor_div(x, y));
+  if (op == Op::FloorMod && y > 0) return to_bits(floor_mod(x, y));
+  return std::nullopt;
+}
+
+/// Throws Error where apply_op gives nothing.
+[[gnu::always_inline]] inline Bits apply_on_host(Op op, DType type, DType operand_type, Bits a, Bits b) {
+  if (const std::optional<Bits> quick = apply_index_op(op, type, operand_type, a, b)) return *quick;
+  const std::optional<Bits> result = apply_op(op, type, operand_type, a, b);
+  if (!result) fail({}, "a shape, grid or requirement divides by zero or shifts out of range. Check the constants");
+  return *result;
+}
+
+/// The value of an expression that reads no memory. It throws in the same cases.
 TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> lookup);
 
 }  // namespace tile::detail
@@ -9348,6 +9374,15 @@ inline bool merged_form_runs(int64_t plain_blocks, int64_t merged_blocks, int64_
 
 inline bool has_merged_form(const Function& function, size_t place) {
   return place + 1 < function.body.size() && function.body[place + 1].as<Launch>()->merged;
+}
+
+/// Whether a call runs the launch at that place in the body, if `blocks` gives each place's grid. Of a launch and its
+/// merged form, it runs one.
+template <std::invocable<size_t> Blocks>
+bool launch_runs(const Function& function, size_t place, int64_t multiprocessors, const Blocks& blocks) {
+  const auto merges = [&](size_t plain) { return merged_form_runs(blocks(plain), blocks(plain + 1), multiprocessors); };
+  if (place > 0 && has_merged_form(function, place - 1)) return merges(place - 1);
+  return !has_merged_form(function, place) || !merges(place);
 }
 
 /// Of the launch at that place in the body, among those of the kernel as it was written.
@@ -18355,7 +18390,9 @@ inline void assume_few_tiles(Function& function, PersistentFor& loop) {
         known_at_the_call && (!part->variable || std::ranges::count(function.dynamic, part->variable) > 0);
   });
   if (is_literal(tiles) || !known_at_the_call) return;
-  add_assumption(function, less_equal(tiles, PersistentFor::few_tiles));
+  // The extents' limits mostly settle it, and then no call need test it.
+  if (const Expr few = less_equal(tiles, PersistentFor::few_tiles); !analyzer_for(function).proves(few))
+    add_assumption(function, few);
   loop.few = true;
 }
 
@@ -42513,6 +42550,108 @@ class Scheduler {
 }  // namespace tile::detail
 #endif
 
+// ---- tile/ir/call_expr.hpp
+#if !defined(TILE_COMPILED)
+// The sizes and conditions that a program works out again whenever a call brings other extents. Walking their
+// expressions would take a twentieth of a launch's time.
+
+
+namespace tile::detail {
+
+/// An expression for evaluate_in(), with the work done that no call changes. The function must outlive it.
+class CallExpr {
+ public:
+  CallExpr(const Function& function, const Expr& value) : function_(&function), start_(value) {
+    // Nearly all are one extent, taken through operations with literals.
+    while (is_step(start_)) {
+      const Exprs& args = start_->args;
+      steps_.insert(steps_.begin(), Step{start_->op, start_->type, args[0]->type, args.size() > 1 ? args[1]->bits : 0});
+      start_ = Expr(args[0]);
+    }
+    if (start_->op == Op::Variable) place_ = place_in_call(function, start_->variable);
+  }
+
+  [[gnu::always_inline]] int64_t operator()(const Call& call) const {
+    const Bits start = place_ ? call.values[*place_] : to_bits(evaluate_in(*function_, call, start_));
+    return as_integer(steps_.empty() ? start : after_steps(start));
+  }
+
+ private:
+  struct Step {
+    Op op;
+    DType type;
+    DType operand_type;
+    Bits literal;
+  };
+
+  static bool is_step(const Expr& value) {
+    return !value->buffer && (value->args.size() == 1 || (value->args.size() == 2 && is_literal(value->args[1])));
+  }
+
+  [[gnu::noinline]] Bits after_steps(Bits value) const {
+    for (const Step& step : steps_) value = apply_on_host(step.op, step.type, step.operand_type, value, step.literal);
+    return value;
+  }
+
+  const Function* function_;
+  Expr start_;
+  std::optional<size_t> place_;  // of `start_` among a call's values
+  List<Step> steps_;
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/ir/call_grid.hpp
+#if !defined(TILE_COMPILED)
+// Which launches a call runs, and with how many blocks.
+
+
+namespace tile::detail {
+
+/// A launch's grid, for the calls of a function that outlives it.
+class CallGrid {
+ public:
+  CallGrid(const Function& function, const Stmt& launch)
+      : most_(INT32_MAX / launch.as<Launch>()->cluster_size), location_(launch.location()) {
+    for (const Expr& extent : launch.as<Launch>()->grid) extents_.emplace_back(function, extent);
+  }
+
+  /// The number of blocks in this call, or of clusters once they are formed.
+  int64_t operator()(const Call& call) const {
+    int64_t count = 1;
+    bool too_many = false;
+    for (const CallExpr& extent : extents_) {
+      const int64_t blocks = extent(call);
+      if (blocks <= 0) return 0;
+      too_many = too_many || __builtin_mul_overflow(count, blocks, &count) || count > most_;
+    }
+    if (too_many) fail(location_, "the grid has more than {} blocks. Give each block more work", INT32_MAX);
+    return count;
+  }
+
+ private:
+  List<CallExpr> extents_;
+  int64_t most_;
+  SourceLocation location_;
+};
+
+inline int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {
+  return CallGrid(function, launch)(call);
+}
+
+/// The places in the body of the launches that this call runs.
+inline List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors) {
+  const auto blocks = [&](size_t place) { return block_count(function, call, function.body[place]); };
+  List<size_t> places;
+  for (size_t i = 0; i < function.body.size(); ++i)
+    if (launch_runs(function, i, multiprocessors, blocks)) places.push_back(i);
+  return places;
+}
+
+}  // namespace tile::detail
+#endif
+
 // ---- tile/ir/host_functions.hpp
 #if !defined(TILE_COMPILED)
 // The host's versions of users' device functions, which the IR cannot hold.
@@ -48923,20 +49062,20 @@ TILE_API Call bind_checked_call(const Function& function, const Arguments& argum
   return call;
 }
 
-inline Bits value_in(const Function& function, const Call& call, const Variable& variable) {
+TILE_API size_t place_in_call(const Function& function, const Variable& variable) {
   for (size_t i = 0; i < function.dynamic.size(); ++i) {
-    if (function.dynamic[i] == variable) return call.values[function.parameters.size() + i];
+    if (function.dynamic[i] == variable) return function.parameters.size() + i;
   }
   for (size_t i = 0; i < function.parameters.size(); ++i) {
-    if (function.parameters[i].scalar == variable) return call.values[i];
+    if (function.parameters[i].scalar == variable) return i;
   }
   internal_error("the host evaluates only parameters and dynamic extents, and not `{}`", variable->name);
 }
 
 TILE_API int64_t evaluate_in(const Function& function, const Call& call, const Expr& value) {
   if (is_literal(value)) return as_integer(value->bits);
-  if (value->op == Op::Variable) return as_integer(value_in(function, call, value->variable));
-  return as_integer(evaluate(value, [&](const Variable& variable) { return value_in(function, call, variable); }));
+  const auto lookup = [&](const Variable& variable) { return call.values[place_in_call(function, variable)]; };
+  return as_integer(value->op == Op::Variable ? lookup(value->variable) : evaluate(value, lookup));
 }
 
 TILE_API List<size_t> aligned_parameters(const Function& lowered) {
@@ -48965,33 +49104,6 @@ TILE_API bool can_run(const Function& lowered, const List<size_t>& aligned, cons
   return all_of(aligned, [&](size_t place) { return call.values[place] % widest_access_bytes == 0; }) &&
          all_of(lowered.assumptions,
                 [&](const Expr& assumption) { return evaluate_in(lowered, call, assumption) != 0; });
-}
-
-TILE_API int64_t block_count(const Function& function, const Call& call, const Stmt& launch) {
-  int64_t count = 1;
-  bool too_many = false;
-  for (const Expr& extent : launch.as<Launch>()->grid) {
-    const int64_t blocks = evaluate_in(function, call, extent);
-    if (blocks <= 0) return 0;
-    too_many = too_many || __builtin_mul_overflow(count, blocks, &count) ||
-               count > INT32_MAX / launch.as<Launch>()->cluster_size;
-  }
-  if (too_many) fail(launch.location(), "the grid has more than {} blocks. Give each block more work", INT32_MAX);
-  return count;
-}
-
-TILE_API bool launch_runs(const Function& function, const Call& call, size_t place, int64_t multiprocessors) {
-  const auto blocks = [&](size_t at) { return block_count(function, call, function.body[at]); };
-  const auto merges = [&](size_t plain) { return merged_form_runs(blocks(plain), blocks(plain + 1), multiprocessors); };
-  if (place > 0 && has_merged_form(function, place - 1)) return merges(place - 1);
-  return !has_merged_form(function, place) || !merges(place);
-}
-
-TILE_API List<size_t> launches_to_run(const Function& function, const Call& call, int64_t multiprocessors) {
-  List<size_t> places;
-  for (size_t i = 0; i < function.body.size(); ++i)
-    if (launch_runs(function, call, i, multiprocessors)) places.push_back(i);
-  return places;
 }
 
 TILE_API size_t parameter_index(const Function& function, const Buffer& tensor) {
@@ -49125,24 +49237,8 @@ inline Bits apply_integer(Op op, DType type, Bits a, Bits b) {
   }
 }
 
-/// The arithmetic of addresses and grids, which is most of what the simulator and a warm call do.
-[[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType operand_type, Bits a, Bits b) {
-  if (operand_type != DType::Int32 && operand_type != DType::Int64) return std::nullopt;
-  const auto wrapped = [&](Bits bits) {
-    return operand_type == DType::Int32 ? static_cast<Bits>(static_cast<int32_t>(bits)) : bits;
-  };
-  if (op == Op::Add) return wrapped(a + b);
-  if (op == Op::Mul) return wrapped(a * b);
-  if (op == Op::BitAnd) return a & b;
-  if (op == Op::BitXor) return a ^ b;
-  if (op == Op::ShiftRight && b < 32) return static_cast<Bits>(static_cast<int64_t>(a) >> b);
-  if (op == Op::Less) return to_bits(as_integer(a) < as_integer(b));
-  if (op == Op::LessEqual) return to_bits(as_integer(a) <= as_integer(b));
-  return std::nullopt;
-}
-
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b) {
-  if (const std::optional<Bits> quick = apply_index_op(op, operand_type, a, b)) return quick;
+  if (const std::optional<Bits> quick = apply_index_op(op, type, operand_type, a, b)) return quick;
   if (op == Op::Cast) return convert(operand_type, type, a);
   if (op == Op::BitCast) return wrap(type, a);
   if (op == Op::Keep || op == Op::Exchange || op == Op::CompareExchange) return op == Op::Keep ? a : b;
@@ -49174,10 +49270,7 @@ TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> loo
   if (value->op == Op::And || value->op == Op::Or)
     return (first != 0) == (value->op == Op::Or) ? first : evaluate(args[1], lookup);
   const Bits second = args.size() > 1 ? operand(args[1]) : 0;
-  if (const std::optional<Bits> quick = apply_index_op(value->op, args[0]->type, first, second)) return *quick;
-  const auto result = apply_op(value->op, value->type, args[0]->type, first, second);
-  if (!result) fail({}, "a shape, grid or requirement divides by zero or shifts out of range. Check the constants");
-  return *result;
+  return apply_on_host(value->op, value->type, args[0]->type, first, second);
 }
 
 }  // namespace tile::detail
@@ -52458,7 +52551,7 @@ struct DriverCall {
 class CudaDriver {
  public:
   /// Throws Error, saying what to install, if there is no driver or no GPU.
-  static const CudaDriver& instance() {
+  [[gnu::always_inline]] static const CudaDriver& instance() {
     static const CudaDriver driver;
     return driver;
   }
@@ -53829,6 +53922,7 @@ class CProgram final : public Program {
     void (*bind_pool)(decltype(&run_on_pool)) = nullptr;
     loaded.bind(bind_pool, "tile_bind_pool");
     bind_pool(run_on_pool);
+    for (const Stmt& launch : function().body) grids_.emplace_back(function(), launch);
   }
 
   // OpenMP's threads stay, and so must its code.
@@ -53838,7 +53932,7 @@ class CProgram final : public Program {
 
   void check(Call& call, const Arguments& arguments) override {
     expect_host_memory(function(), arguments);
-    for (const Stmt& launch : function().body) block_count(function(), call, launch);
+    for (const CallGrid& grid : grids_) grid(call);  // it refuses one that is too large
   }
 
   void run(Call& call, const Arguments& arguments) override {
@@ -53879,6 +53973,7 @@ class CProgram final : public Program {
   }
 
   CStatus (*entry_)(const Bits*, int) = nullptr;
+  List<CallGrid> grids_;
   Optional<SharedLibrary> library_;
   std::string log_;
 };
@@ -54335,33 +54430,25 @@ class PreparedTensorMap {
     const Exprs sides = map.sides();
     for (size_t i = 0; i < rank_; ++i) {
       const size_t axis = rank_ - 1 - i;
-      add_size(2 * max_rank + i, sides[axis], 1);
-      add_size(i, map.tensor->shape[axis], 1);
-      add_size(max_rank + i, strides[axis], bytes_of(map.tensor->type));
+      add_size(function, 2 * max_rank + i, sides[axis], 1);
+      add_size(function, i, map.tensor->shape[axis], 1);
+      add_size(function, max_rank + i, strides[axis], bytes_of(map.tensor->type));
     }
   }
 
   /// Appends the sizes that depend on the call.
-  void derive(const Function& function, Call& call) const {
-    for (const Varying& size : varying_)
-      call.derived.push_back(to_bits(evaluate_in(function, call, size.value) * size.unit));
+  void derive(Call& call) const {
+    for (const Varying& size : varying_) call.derived.push_back(to_bits(size.value(call) * size.unit));
   }
 
   /// From those, which `derived` then moves past. The map lasts until the thread has encoded those of another launch.
   cu::EncodedTensorMap& encode(const Call& call, const Bits*& derived) const {
-    struct Latest {
-      cu::EncodedTensorMap map;
-      Sizes sizes;
-      size_t serial;
-      void* address;
-    };
-    static thread_local std::array<Latest, 128> all{};  // more than a launch's parameters have room for
-    Latest& latest = all[serial_ % all.size()];
+    Latest& latest = latest_of_thread();
     bool alike = std::exchange(latest.serial, 0) == serial_;  // no one's, in case the driver fails
     if (!alike) latest.sizes = sizes_;
-    for (const Varying& size : varying_) {
-      alike = alike && latest.sizes[size.place] == *derived;
-      latest.sizes[size.place] = *derived++;
+    for (const size_t place : varying_places_) {
+      const Bits now = *derived++;
+      alike &= std::exchange(latest.sizes[place], now) == now;
     }
     void* const address = call.address(parameter_);
     if (!alike && !walk_.empty()) {
@@ -54380,16 +54467,29 @@ class PreparedTensorMap {
   static constexpr size_t max_rank = 5;
   using Sizes = std::array<uint64_t, 3 * max_rank>;  // the extents, the pitches in bytes, and the box's sides
   struct Varying {
-    size_t place;
-    Expr value;
+    CallExpr value;
     int64_t unit;
   };
 
-  void add_size(size_t place, const Expr& value, int64_t unit) {
+  struct Latest {
+    cu::EncodedTensorMap map;
+    Sizes sizes;
+    size_t serial;
+    void* address;
+  };
+
+  /// Inlined, GCC would look the thread's storage up again at each use.
+  [[gnu::noinline]] Latest& latest_of_thread() const {
+    static thread_local std::array<Latest, 128> all{};  // more than a launch's parameters have room for
+    return all[serial_ % all.size()];
+  }
+
+  void add_size(const Function& function, size_t place, const Expr& value, int64_t unit) {
     if (is_literal(value)) {
       sizes_[place] = to_bits(integer_of(value) * unit);
     } else {
-      varying_.push_back({place, value, unit});
+      varying_.push_back({{function, value}, unit});
+      varying_places_.push_back(place);
     }
   }
 
@@ -54407,7 +54507,7 @@ class PreparedTensorMap {
   }
 
   /// The driver refuses a bounding box with no window in it. The kernel then reads only past the last image.
-  void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
+  [[gnu::noinline]] void encode_im2col(cu::EncodedTensorMap& map, void* address, const Sizes& sizes) const {
     std::array<int, max_rank> lower{};
     std::array<int, max_rank> upper{};
     std::array<uint32_t, max_rank> steps{1, 1, 1, 1, 1};
@@ -54433,6 +54533,7 @@ class PreparedTensorMap {
   PixelWalk walk_;
   Sizes sizes_{};
   List<Varying> varying_;
+  List<size_t> varying_places_;  // in Sizes
 };
 
 }  // namespace tile::detail
@@ -54453,7 +54554,8 @@ class CudaProgram final : public Program {
   explicit CudaProgram(Module lowered)
       : Program(std::move(lowered)), code_(Nvrtc::instance().compile_cached(source(), function().target.value())) {
     for (const Stmt& stmt : function().body) {
-      Plan plan{stmt.as<Launch>(), entry_name(function(), plans_.size()), contains<GridBarrier>({stmt})};
+      Plan plan{
+          stmt.as<Launch>(), entry_name(function(), plans_.size()), contains<GridBarrier>({stmt}), {function(), stmt}};
       for (const TensorMap& map : tensor_maps(*plan.launch)) plan.maps.emplace_back(map, function());
       plans_.push_back(std::move(plan));
     }
@@ -54496,6 +54598,7 @@ class CudaProgram final : public Program {
     const Launch* launch;
     std::string symbol;
     bool cooperative;
+    CallGrid grid;
     List<PreparedTensorMap> maps{};
   };
 
@@ -54610,10 +54713,10 @@ class CudaProgram final : public Program {
     call.derived_for = nullptr;
     call.derived.clear();
     if (function().sm_count) call.values.back() = to_bits(loaded.multiprocessors);
+    const auto grid = [&](size_t place) { return plans_[place].grid(call); };
     for (size_t i = 0; i < plans_.size(); ++i) {
       const Launch& launch = *plans_[i].launch;
-      const bool runs = launch_runs(function(), call, i, loaded.multiprocessors);
-      int64_t blocks = runs ? block_count(function(), call, function().body[i]) * launch.cluster_size : 0;
+      int64_t blocks = launch_runs(function(), i, loaded.multiprocessors, grid) ? grid(i) * launch.cluster_size : 0;
       const int64_t capacity = loaded.capacities[i];
       if (blocks > 0 && capacity == 0 && launch.cluster_size > 1) {
         fail(function().body[i].location(),
@@ -54624,7 +54727,7 @@ class CudaProgram final : public Program {
       if (plans_[i].cooperative && blocks > capacity) refuse_grid_barrier(i, blocks);
       call.derived.push_back(to_bits(blocks));
       if (blocks == 0) continue;
-      for (const PreparedTensorMap& map : plans_[i].maps) map.derive(function(), call);
+      for (const PreparedTensorMap& map : plans_[i].maps) map.derive(call);
     }
     call.derived_for = &loaded;
   }
@@ -55079,7 +55182,7 @@ class RememberedCall {
       if (!(given[i].tensor ? take_tensor(i, *given[i].tensor) : take_scalar(i, given[i]))) return nullptr;
     }
     if (changed_) {
-      const auto holds = [&](const Condition& one) { return evaluate_in(*one.owner, call_, one.holds) != 0; };
+      const auto holds = [&](const CallExpr& condition) { return condition(call_) != 0; };
       if (!runs_fast_ || !in_range_ || !all_of(conditions_, holds)) return nullptr;
       call_.derived_for = nullptr;
     }
@@ -55102,11 +55205,6 @@ class RememberedCall {
     int64_t high = dynamic_limit;
   };
 
-  struct Condition {
-    const Function* owner;
-    Expr holds;
-  };
-
   static size_t place_of(const Function& owner, const Expr& value) {
     return static_cast<size_t>(find_item(owner.dynamic, value->variable) - owner.dynamic.begin());
   }
@@ -55125,7 +55223,7 @@ class RememberedCall {
       int64_t& high = ranges_[place_of(owner, args[0])].high;
       high = std::min(high, as_integer(args[1]->bits));
     } else {
-      conditions_.push_back({&owner, condition});
+      conditions_.emplace_back(owner, condition);
     }
   }
 
@@ -55193,7 +55291,7 @@ class RememberedCall {
   const Function& function_;
   // What the kernel requires and its fast variant assumes.
   List<Range> ranges_;  // per dynamic extent
-  List<Condition> conditions_;
+  List<CallExpr> conditions_;
   List<Slot> slots_;         // per parameter
   bool can_reshape_ = true;  // every tensor is dense, and each extent a literal or a dynamic one alone
   bool is_set_ = false;
@@ -55204,6 +55302,34 @@ class RememberedCall {
   bool changed_ = false;
   bool in_range_ = true;
   Bits extents_met_ = 0;
+};
+
+}  // namespace tile::detail
+#endif
+
+// ---- tile/support/try_lock.hpp
+#if !defined(TILE_COMPILED)
+// For work that a thread goes without if another is at it.
+
+#include <atomic>
+
+namespace tile::detail {
+
+/// Holds the flag if it was free. Since no one waits, letting go is a plain store, where a mutex would take a second
+/// locked instruction.
+class TryLock {
+ public:
+  explicit TryLock(std::atomic_flag& flag) : held_(flag.test_and_set(std::memory_order_acquire) ? nullptr : &flag) {}
+  TryLock(const TryLock&) = delete;
+  TryLock& operator=(const TryLock&) = delete;
+  ~TryLock() {
+    if (held_ != nullptr) held_->clear(std::memory_order_release);
+  }
+
+  explicit operator bool() const { return held_ != nullptr; }
+
+ private:
+  std::atomic_flag* held_;
 };
 
 }  // namespace tile::detail
@@ -55264,7 +55390,7 @@ class BuiltVariant {
 
   /// False, having done nothing, unless the call is like the remembered one. No thread waits for that.
   bool run_again(const Arguments& arguments) {
-    const std::unique_lock lock(remembering_, std::try_to_lock);
+    const TryLock lock(remembering_);
     Call* call = lock ? remembered_.updated(arguments) : nullptr;
     if (call != nullptr) remembered_program_->run(*call, arguments);
     return call != nullptr;
@@ -55302,7 +55428,7 @@ class BuiltVariant {
     Call call = bind_call(function(), written_, arguments);
     Program& program = program_for(call);
     program.run(call, arguments);
-    if (const std::unique_lock lock(remembering_, std::try_to_lock); lock) {
+    if (const TryLock lock(remembering_); lock) {
       remembered_.remember(arguments, call, &program == &fast());
       remembered_program_ = &program;
     }
@@ -55316,7 +55442,7 @@ class BuiltVariant {
   List<size_t> aligned_;
   std::deque<Fallback> fallbacks_;  // the last assumes nothing
   BuiltOnce<Module> shown_;
-  std::mutex remembering_;
+  std::atomic_flag remembering_;
   RememberedCall remembered_;
   Program* remembered_program_ = nullptr;
 };
