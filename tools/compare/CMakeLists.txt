@@ -13,6 +13,8 @@ add_link_options("LINKER:--whole-archive,$<TARGET_FILE:tile_compiled>,--no-whole
 link_libraries(tile::compiled)
 
 file(GLOB_RECURSE examples "${TILE_TREE}/examples/*.cpp")
+# One needs MPI, and the other makes its kernels from a checkpoint.
+list(FILTER examples EXCLUDE REGEX "/examples/(parallel|llama)/[^/]*$")
 add_executable(print print.cpp)
 tile_add_sources(print 1 ${examples})
 

@@ -9,6 +9,7 @@
 
 #include <fstream>
 #include <iostream>
+#include <map>
 #include <sstream>
 #include <tile/tile.hpp>
 
@@ -20,8 +21,17 @@ constexpr unsigned seconds_until_hung = 120;
 
 void give(const std::string& text) { std::cout << text << '\0' << std::flush; }
 
+/// Kernels of different programs may have one name. The later ones get underscores after it.
+std::map<std::string, PrimFunc> examples() {
+  std::map<std::string, PrimFunc> all;
+  for (const PrimFunc& kernel : registered_kernels()) {
+    for (std::string name = kernel.name(); !all.emplace(name, kernel).second;) name += '_';
+  }
+  return all;
+}
+
 PrimFunc kernel_named(const std::string& name) {
-  if (!name.ends_with(".tile")) return find_kernel(name);
+  if (!name.ends_with(".tile")) return examples().at(name);
   std::ostringstream text;
   text << std::ifstream(name).rdbuf();
   return parse_kernel(text.str());
@@ -78,8 +88,8 @@ int main(int argc, char** argv) try {
     lower_as_asked({argv + 1, argv + argc});
     return 0;
   }
-  for (const PrimFunc& kernel : registered_kernels()) {
-    give(kernel.name());
+  for (const auto& [name, kernel] : examples()) {
+    give(name);
     give(kernel.script());
   }
   return 0;
