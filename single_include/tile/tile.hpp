@@ -1620,7 +1620,7 @@ class NodePtr : public NodeOwner {
   bool operator==(const NodePtr& other) const { return node_.get() == other.node_.get(); }
 };
 
-/// The node is not const underneath.
+/// The node is not const underneath, so the tracer may still mark a tensor that it has handed out as aliasing.
 template <class Node>
 NodePtr<Node> make_node(Node node) {
   return NodePtr<Node>(std::make_shared<Node>(std::move(node)));
@@ -2432,7 +2432,9 @@ class Stmt {
     mutable Kind statement;  // edited() fills in a copy that is not yet shared
   };
 
-  [[gnu::noinline]] static NodePtr<Node> owning(const Node* node) { return NodePtr<Node>(std::shared_ptr<const Node>(node)); }
+  [[gnu::noinline]] static NodePtr<Node> owning(const Node* node) {
+    return NodePtr<Node>(std::shared_ptr<const Node>(node));
+  }
 
   NodePtr<Node> node_;
   SourceLocation location_;
@@ -8735,7 +8737,8 @@ namespace tile::detail {
 /// `op` on one or two operands of `operand_type`. Nothing for a division by zero or a shift out of range.
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b = 0);
 
-/// The part of that which is the arithmetic of addresses and grids, and most of what the simulator and a warm call do.
+/// A short cut for the arithmetic of addresses and grids, which is most of what the simulator and a warm call do.
+/// Nothing for any other operation, which is left to apply_op.
 [[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType type, DType operand_type, Bits a,
                                                                  Bits b) {
   const auto is_index = [](DType one) { return one == DType::Int32 || one == DType::Int64; };
@@ -8759,7 +8762,7 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
   return std::nullopt;
 }
 
-/// Throws Error where apply_op gives nothing.
+/// The value that apply_op gives. Throws Error where it gives nothing.
 [[gnu::always_inline]] inline Bits apply_on_host(Op op, DType type, DType operand_type, Bits a, Bits b) {
   if (const std::optional<Bits> quick = apply_index_op(op, type, operand_type, a, b)) return *quick;
   const std::optional<Bits> result = apply_op(op, type, operand_type, a, b);
@@ -8767,7 +8770,7 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
   return *result;
 }
 
-/// The value of an expression that reads no memory. It throws in the same cases.
+/// The value of an expression that reads no memory. Throws Error where apply_op gives nothing.
 TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> lookup);
 
 }  // namespace tile::detail
@@ -10197,6 +10200,7 @@ struct Capabilities {
 
 
 #if defined(__OPTIMIZE__) && !defined(TILE_COMPILED) && !defined(TILE_IMPLEMENTATION)
+#define TILE_DETAIL_UNOPTIMIZED  // GCC 16 undefines __OPTIMIZE__ until the options are popped
 #ifdef __clang__
 #pragma clang optimize off
 #else
@@ -14409,8 +14413,9 @@ class LoopDeepening {
       Expr is_whole = less_equal(first + joined, count_);
       for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
       const Stmt singly = make_loop("iteration", minimum(joined, count_ - first), LoopKind::Serial, [&](const Expr& i) {
-        return if_holds(product.runs_in(first + i), may_queue ? substitute(queue.add, {{counter_, first + i}})
-                                                              : terms.step((first + i) * shallow, shallow));
+        const Bindings iteration{{counter_, first + i}};
+        return if_holds(product.runs_in(first + i),
+                        may_queue ? substitute(queue.add, iteration) : terms.step((first + i) * shallow, shallow));
       });
       return if_holds(is_whole, terms.step(first * shallow, joined * shallow), {singly});
     }));
@@ -14439,7 +14444,8 @@ class LoopDeepening {
     Block run{For{slot_, slots_of_run(), substitute(body, {{counter_, run_ * run_length_ + slot_}})}};
     append(run, ends_run_);
     const Expr runs = ceil_div(count_, run_length_);
-    return is_literal(runs, 1) ? substitute(run, {{run_, 0}}) : Block{For{run_, runs, std::move(run)}};
+    if (is_literal(runs, 1)) return substitute(run, {{run_, 0}});
+    return {For{run_, runs, std::move(run)}};
   }
 
   const Stmt& loop_;
@@ -29599,8 +29605,9 @@ class MissingRowFiller final : public ContextRewriter {
       return truth(false);
     const Expr& position = at[0]->args[0];
     const Variable& trip = regular_->variable;
+    const Bindings first_trip{{trip, 0}};
     const bool takes_turns = step_of(position, trip) == 1 &&
-                             !uses_any(substitute(position, {{trip, 0}}), variables_bound_in(regular_->body)) &&
+                             !uses_any(substitute(position, first_trip), variables_bound_in(regular_->body)) &&
                              !position->reads_memory;
     return takes_turns ? less_equal(at[0]->args[1], trip) : truth(false);
   }
@@ -36642,7 +36649,8 @@ TILE_API BackendEntry cuda_backend() {
 
 // After the prelude.
 
-#if defined(__OPTIMIZE__) && !defined(TILE_COMPILED) && !defined(TILE_IMPLEMENTATION)
+#ifdef TILE_DETAIL_UNOPTIMIZED
+#undef TILE_DETAIL_UNOPTIMIZED
 #ifdef __clang__
 #pragma clang optimize on
 #else
@@ -42558,7 +42566,7 @@ class Scheduler {
 
 namespace tile::detail {
 
-/// An expression for evaluate_in(), with the work done that no call changes. The function must outlive it.
+/// Gives what evaluate_in() would, having done beforehand the work that no call changes. The function must outlive it.
 class CallExpr {
  public:
   CallExpr(const Function& function, const Expr& value) : function_(&function), start_(value) {
@@ -45170,11 +45178,11 @@ class LaunchSurvey {
     const auto depth = static_cast<double>(gemm.depth());
     const bool a_is_shared = gemm.a.buffer->scope == Scope::Shared;
     const MatrixAtom* atom = nullptr;
-    Optional<GemmPlan> plan;
+    GemmPlan plan{};
     for (const MmaScope scope : {MmaScope::Warpgroup, MmaScope::Warp}) {
       if (gpu_ == nullptr || atom != nullptr) continue;
       const GemmPlanner planner(gemm, *gpu_, threads_, register_limit(), !a_is_shared);
-      if (planner.can_use(scope)) plan = planner.best_plan(*(atom = gpu_->atom_for(gemm, scope)));
+      if (planner.can_use(scope)) plan = planner.best_plan(*(atom = gpu_->atom_for(gemm, scope))).value();
     }
     if (atom == nullptr) {
       const double products = static_cast<double>(gemm.rows() * gemm.columns()) * depth;
@@ -45182,20 +45190,20 @@ class LaunchSurvey {
       demand.shared_bytes += times * operand_bytes * depth * static_cast<double>(gemm.rows() + gemm.columns());
       return;
     }
-    const int64_t rows = round_up(gemm.rows(), atom->piece->rows * plan->row_warps);
-    const int64_t columns = round_up(gemm.columns(), atom->piece->columns * plan->column_warps);
-    const int64_t row_pieces = rows / (atom->piece->rows * plan->row_warps);
-    const int64_t column_pieces = ceil_div(columns / plan->column_warps, atom->most_columns);
+    const int64_t rows = round_up(gemm.rows(), atom->piece->rows * plan.row_warps);
+    const int64_t columns = round_up(gemm.columns(), atom->piece->columns * plan.column_warps);
+    const int64_t row_pieces = rows / (atom->piece->rows * plan.row_warps);
+    const int64_t column_pieces = ceil_div(columns / plan.column_warps, atom->most_columns);
     (atom->asynchronous ? demand.group_products : demand.warp_products) +=
         times * static_cast<double>(rows * columns) * depth * operand_bytes / 2;
     demand.mma_steps += times * static_cast<double>(row_pieces * column_pieces * ceil_div(gemm.depth(), atom->depth));
     // A warpgroup reads B once for each MMA, and a warp once for all its rows.
-    const int64_t b_reads = atom->asynchronous ? rows / (atom->piece->rows * gpu_->warpgroup_warps) : plan->row_warps;
+    const int64_t b_reads = atom->asynchronous ? rows / (atom->piece->rows * gpu_->warpgroup_warps) : plan.row_warps;
     demand.shared_bytes += times * operand_bytes * depth *
-                           static_cast<double>((a_is_shared ? rows * plan->column_warps : 0) + columns * b_reads);
+                           static_cast<double>((a_is_shared ? rows * plan.column_warps : 0) + columns * b_reads);
     if (atom->promotes(gemm)) {
       const double batches = times * std::ceil(depth / static_cast<double>(atom->exact_depth));
-      const int64_t width = columns / plan->column_warps;
+      const int64_t width = columns / plan.column_warps;
       const int64_t parts = atom->asynchronous ? width / promotion_columns(*atom, width) : 1;
       demand.instructions += batches * static_cast<double>(rows * columns);
       demand.mma_waits += batches * static_cast<double>(row_pieces * parts);
@@ -49299,8 +49307,7 @@ inline bool same(const ExprNode& a, const ExprNode& b) {
 class RecentNodes {
  public:
   static NodePtr<ExprNode> node_like(ExprNode&& node) {
-    if (node.size > largest_shared_expr || node.reads_memory || destroyed)
-      return make_node(std::move(node));
+    if (node.size > largest_shared_expr || node.reads_memory || destroyed) return make_node(std::move(node));
     static thread_local RecentNodes recent;
     NodePtr<ExprNode>& known = recent.nodes_[node.identity % recent.nodes_.size()];
     if (!known || !same(*known, node)) known = make_node(std::move(node));

@@ -10,7 +10,8 @@
 #include "tile/engine/cuda_phases_impl.hpp"
 #endif
 
-#if defined(__OPTIMIZE__) && !defined(TILE_COMPILED) && !defined(TILE_IMPLEMENTATION)
+#ifdef TILE_DETAIL_UNOPTIMIZED
+#undef TILE_DETAIL_UNOPTIMIZED
 #ifdef __clang__
 #pragma clang optimize on
 #else

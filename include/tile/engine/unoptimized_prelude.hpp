@@ -41,6 +41,7 @@
 #include "tile/target/capabilities.hpp"
 
 #if defined(__OPTIMIZE__) && !defined(TILE_COMPILED) && !defined(TILE_IMPLEMENTATION)
+#define TILE_DETAIL_UNOPTIMIZED  // GCC 16 undefines __OPTIMIZE__ until the options are popped
 #ifdef __clang__
 #pragma clang optimize off
 #else

@@ -7,7 +7,7 @@
 
 namespace tile::detail {
 
-/// An expression for evaluate_in(), with the work done that no call changes. The function must outlive it.
+/// Gives what evaluate_in() would, having done beforehand the work that no call changes. The function must outlive it.
 class CallExpr {
  public:
   CallExpr(const Function& function, const Expr& value) : function_(&function), start_(value) {

@@ -14,7 +14,8 @@ namespace tile::detail {
 /// `op` on one or two operands of `operand_type`. Nothing for a division by zero or a shift out of range.
 TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bits a, Bits b = 0);
 
-/// The part of that which is the arithmetic of addresses and grids, and most of what the simulator and a warm call do.
+/// A short cut for the arithmetic of addresses and grids, which is most of what the simulator and a warm call do.
+/// Nothing for any other operation, which is left to apply_op.
 [[gnu::always_inline]] inline std::optional<Bits> apply_index_op(Op op, DType type, DType operand_type, Bits a,
                                                                  Bits b) {
   const auto is_index = [](DType one) { return one == DType::Int32 || one == DType::Int64; };
@@ -38,7 +39,7 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
   return std::nullopt;
 }
 
-/// Throws Error where apply_op gives nothing.
+/// The value that apply_op gives. Throws Error where it gives nothing.
 [[gnu::always_inline]] inline Bits apply_on_host(Op op, DType type, DType operand_type, Bits a, Bits b) {
   if (const std::optional<Bits> quick = apply_index_op(op, type, operand_type, a, b)) return *quick;
   const std::optional<Bits> result = apply_op(op, type, operand_type, a, b);
@@ -46,7 +47,7 @@ TILE_API std::optional<Bits> apply_op(Op op, DType type, DType operand_type, Bit
   return *result;
 }
 
-/// The value of an expression that reads no memory. It throws in the same cases.
+/// The value of an expression that reads no memory. Throws Error where apply_op gives nothing.
 TILE_API Bits evaluate(const Expr& value, FunctionRef<Bits(const Variable&)> lookup);
 
 }  // namespace tile::detail

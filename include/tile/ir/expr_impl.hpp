@@ -23,8 +23,7 @@ inline bool same(const ExprNode& a, const ExprNode& b) {
 class RecentNodes {
  public:
   static NodePtr<ExprNode> node_like(ExprNode&& node) {
-    if (node.size > largest_shared_expr || node.reads_memory || destroyed)
-      return make_node(std::move(node));
+    if (node.size > largest_shared_expr || node.reads_memory || destroyed) return make_node(std::move(node));
     static thread_local RecentNodes recent;
     NodePtr<ExprNode>& known = recent.nodes_[node.identity % recent.nodes_.size()];
     if (!known || !same(*known, node)) known = make_node(std::move(node));

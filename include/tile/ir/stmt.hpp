@@ -156,7 +156,9 @@ class Stmt {
     mutable Kind statement;  // edited() fills in a copy that is not yet shared
   };
 
-  [[gnu::noinline]] static NodePtr<Node> owning(const Node* node) { return NodePtr<Node>(std::shared_ptr<const Node>(node)); }
+  [[gnu::noinline]] static NodePtr<Node> owning(const Node* node) {
+    return NodePtr<Node>(std::shared_ptr<const Node>(node));
+  }
 
   NodePtr<Node> node_;
   SourceLocation location_;

@@ -38,7 +38,7 @@ class NodePtr : public NodeOwner {
   bool operator==(const NodePtr& other) const { return node_.get() == other.node_.get(); }
 };
 
-/// The node is not const underneath.
+/// The node is not const underneath, so the tracer may still mark a tensor that it has handed out as aliasing.
 template <class Node>
 NodePtr<Node> make_node(Node node) {
   return NodePtr<Node>(std::make_shared<Node>(std::move(node)));

@@ -290,11 +290,11 @@ class LaunchSurvey {
     const auto depth = static_cast<double>(gemm.depth());
     const bool a_is_shared = gemm.a.buffer->scope == Scope::Shared;
     const MatrixAtom* atom = nullptr;
-    Optional<GemmPlan> plan;
+    GemmPlan plan{};
     for (const MmaScope scope : {MmaScope::Warpgroup, MmaScope::Warp}) {
       if (gpu_ == nullptr || atom != nullptr) continue;
       const GemmPlanner planner(gemm, *gpu_, threads_, register_limit(), !a_is_shared);
-      if (planner.can_use(scope)) plan = planner.best_plan(*(atom = gpu_->atom_for(gemm, scope)));
+      if (planner.can_use(scope)) plan = planner.best_plan(*(atom = gpu_->atom_for(gemm, scope))).value();
     }
     if (atom == nullptr) {
       const double products = static_cast<double>(gemm.rows() * gemm.columns()) * depth;
@@ -302,20 +302,20 @@ class LaunchSurvey {
       demand.shared_bytes += times * operand_bytes * depth * static_cast<double>(gemm.rows() + gemm.columns());
       return;
     }
-    const int64_t rows = round_up(gemm.rows(), atom->piece->rows * plan->row_warps);
-    const int64_t columns = round_up(gemm.columns(), atom->piece->columns * plan->column_warps);
-    const int64_t row_pieces = rows / (atom->piece->rows * plan->row_warps);
-    const int64_t column_pieces = ceil_div(columns / plan->column_warps, atom->most_columns);
+    const int64_t rows = round_up(gemm.rows(), atom->piece->rows * plan.row_warps);
+    const int64_t columns = round_up(gemm.columns(), atom->piece->columns * plan.column_warps);
+    const int64_t row_pieces = rows / (atom->piece->rows * plan.row_warps);
+    const int64_t column_pieces = ceil_div(columns / plan.column_warps, atom->most_columns);
     (atom->asynchronous ? demand.group_products : demand.warp_products) +=
         times * static_cast<double>(rows * columns) * depth * operand_bytes / 2;
     demand.mma_steps += times * static_cast<double>(row_pieces * column_pieces * ceil_div(gemm.depth(), atom->depth));
     // A warpgroup reads B once for each MMA, and a warp once for all its rows.
-    const int64_t b_reads = atom->asynchronous ? rows / (atom->piece->rows * gpu_->warpgroup_warps) : plan->row_warps;
+    const int64_t b_reads = atom->asynchronous ? rows / (atom->piece->rows * gpu_->warpgroup_warps) : plan.row_warps;
     demand.shared_bytes += times * operand_bytes * depth *
-                           static_cast<double>((a_is_shared ? rows * plan->column_warps : 0) + columns * b_reads);
+                           static_cast<double>((a_is_shared ? rows * plan.column_warps : 0) + columns * b_reads);
     if (atom->promotes(gemm)) {
       const double batches = times * std::ceil(depth / static_cast<double>(atom->exact_depth));
-      const int64_t width = columns / plan->column_warps;
+      const int64_t width = columns / plan.column_warps;
       const int64_t parts = atom->asynchronous ? width / promotion_columns(*atom, width) : 1;
       demand.instructions += batches * static_cast<double>(rows * columns);
       demand.mma_waits += batches * static_cast<double>(row_pieces * parts);

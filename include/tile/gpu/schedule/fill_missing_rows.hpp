@@ -51,8 +51,9 @@ class MissingRowFiller final : public ContextRewriter {
       return truth(false);
     const Expr& position = at[0]->args[0];
     const Variable& trip = regular_->variable;
+    const Bindings first_trip{{trip, 0}};
     const bool takes_turns = step_of(position, trip) == 1 &&
-                             !uses_any(substitute(position, {{trip, 0}}), variables_bound_in(regular_->body)) &&
+                             !uses_any(substitute(position, first_trip), variables_bound_in(regular_->body)) &&
                              !position->reads_memory;
     return takes_turns ? less_equal(at[0]->args[1], trip) : truth(false);
   }

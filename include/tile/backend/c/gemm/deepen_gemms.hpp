@@ -200,8 +200,9 @@ class LoopDeepening {
       Expr is_whole = less_equal(first + joined, count_);
       for (int64_t i = 0; i < joined; ++i) is_whole = both(is_whole, product.runs_in(first + i));
       const Stmt singly = make_loop("iteration", minimum(joined, count_ - first), LoopKind::Serial, [&](const Expr& i) {
-        return if_holds(product.runs_in(first + i), may_queue ? substitute(queue.add, {{counter_, first + i}})
-                                                              : terms.step((first + i) * shallow, shallow));
+        const Bindings iteration{{counter_, first + i}};
+        return if_holds(product.runs_in(first + i),
+                        may_queue ? substitute(queue.add, iteration) : terms.step((first + i) * shallow, shallow));
       });
       return if_holds(is_whole, terms.step(first * shallow, joined * shallow), {singly});
     }));
@@ -230,7 +231,8 @@ class LoopDeepening {
     Block run{For{slot_, slots_of_run(), substitute(body, {{counter_, run_ * run_length_ + slot_}})}};
     append(run, ends_run_);
     const Expr runs = ceil_div(count_, run_length_);
-    return is_literal(runs, 1) ? substitute(run, {{run_, 0}}) : Block{For{run_, runs, std::move(run)}};
+    if (is_literal(runs, 1)) return substitute(run, {{run_, 0}});
+    return {For{run_, runs, std::move(run)}};
   }
 
   const Stmt& loop_;
