@@ -1,4 +1,4 @@
-// The scripts and tuning records that release 0.1.0 wrote still open, and still mean the same.
+// The scripts and tuning records that each release wrote still open, and still mean the same.
 #include <regex>
 #include <set>
 
@@ -15,9 +15,10 @@ using release::Sample;
 
 namespace {
 
-const std::filesystem::path kept = TILE_SOURCE_FOLDER "/tests/release/0.1.0";
+const std::filesystem::path first_release = TILE_SOURCE_FOLDER "/tests/release/0.1.0";
+const std::vector<std::filesystem::path> releases{first_release, TILE_SOURCE_FOLDER "/tests/release/0.2.0"};
 
-std::set<std::filesystem::path> scripts_starting(const std::string& start) {
+std::set<std::filesystem::path> scripts_starting(const std::filesystem::path& kept, const std::string& start) {
   std::set<std::filesystem::path> found;
   for (const auto& entry : std::filesystem::directory_iterator(kept)) {
     if (entry.path().extension() == ".tile" && entry.path().filename().string().starts_with(start))
@@ -80,13 +81,14 @@ std::string two_threads_of_this_processor() {
 }  // namespace
 
 TEST_CASE("the release's scripts give the right values from every stage", "[ways][release]") {
+  const std::filesystem::path kept = GENERATE(from_range(releases));
   for (const Sample& sample : release::samples()) {
     const std::string stem = sample.kernel.name() + ".";
     INFO(stem);
     const PrimFunc traced = parse_kernel(detail::read_file(kept / (stem + "traced.tile")));
     const Module specialized = opened(kept / (stem + "specialized.tile"));
-    std::set<std::filesystem::path> lowered = scripts_starting(stem + "legalized");
-    lowered.merge(scripts_starting(stem + "optimized"));
+    std::set<std::filesystem::path> lowered = scripts_starting(kept, stem + "legalized");
+    lowered.merge(scripts_starting(kept, stem + "optimized"));
     REQUIRE(lowered.size() >= (sample.needs == Sample::Warps ? 4 : 6));
 
     on_every_way([&](const Way& way) {
@@ -107,7 +109,7 @@ TEST_CASE("the release's scripts give the right values from every stage", "[ways
 }
 
 TEST_CASE("the release's scripts all open, those from between two passes too", "[release]") {
-  const std::set<std::filesystem::path> all = scripts_starting("");
+  const std::set<std::filesystem::path> all = scripts_starting(GENERATE(from_range(releases)), "");
   CHECK(all.size() == 124);
   for (const std::filesystem::path& path : all) {
     INFO(path);
@@ -118,11 +120,11 @@ TEST_CASE("the release's scripts all open, those from between two passes too", "
 
 TEST_CASE("the release's scripts use all of format 1", "[release]") {
   std::string text;
-  for (const std::filesystem::path& path : scripts_starting("")) text += detail::read_file(path);
+  for (const std::filesystem::path& path : scripts_starting(first_release, "")) text += detail::read_file(path);
   const auto lines = detail::split_text(text, "\n");
 
   // Each line is KEYWORD [FIELD [WORD]], from the release's own table of statements.
-  const std::string statements = detail::read_file(kept / "statements.txt");
+  const std::string statements = detail::read_file(first_release / "statements.txt");
   CHECK(occurrences(statements, "\n") == 299);
   for (const std::string_view entry : detail::split_text(statements, "\n")) {
     const auto words = detail::split_text(entry, " ");
@@ -168,11 +170,13 @@ TEST_CASE("the release's scripts use all of format 1", "[release]") {
 // printer gives other text for an old kernel, and the remedy is to look the record up by the old text too. `axpy` has
 // two records, since GCC and Clang declare the dynamic extents and strides of a StridedTensor in different orders.
 TEST_CASE("the release's tuning records still find their winners", "[release]") {
+  const std::filesystem::path kept = GENERATE(from_range(releases));
   const detail::TemporaryFolder folder;
   const std::string records =
       std::regex_replace(detail::read_file(kept / "tuning.txt"), std::regex(R"("device": "[^"]*")"),
                          R"("device": ")" + two_threads_of_this_processor() + '"');
   detail::write_file(folder.file("tuning.txt"), records);
+  const char* winner = kept == first_release ? "width=16 offset=0.5" : "width=64 offset=0.5";
   const int threads = cpu_threads();
   set_cpu_threads(2);
   for (const Sample& sample : release::samples()) {
@@ -181,7 +185,7 @@ TEST_CASE("the release's tuning records still find their winners", "[release]") 
     check_values(sample, [&](const Arguments& all) {
       const Tuned tuned = autotune(sample.kernel, release::tuning_space(sample, folder.file("tuning.txt")), all);
       CHECK(tuned.trials.empty());
-      CHECK(describe(tuned.constants) == (sample.kernel.name() == "axpy" ? "width=16 offset=0.5" : ""));
+      CHECK(describe(tuned.constants) == (sample.kernel.name() == "axpy" ? winner : ""));
     });
   }
   set_cpu_threads(threads);
@@ -191,7 +195,7 @@ TEST_CASE("the release's tuning records still find their winners", "[release]") 
 TEST_CASE("a strided kernel's record is found whichever compiler built the release", "[release]") {
   const detail::TemporaryFolder folder;
   const std::string records =
-      std::regex_replace(detail::read_file(kept / "tuning.txt"), std::regex(R"("device": "[^"]*")"),
+      std::regex_replace(detail::read_file(first_release / "tuning.txt"), std::regex(R"("device": "[^"]*")"),
                          R"("device": ")" + two_threads_of_this_processor() + '"');
   const int threads = cpu_threads();
   set_cpu_threads(2);
@@ -215,7 +219,7 @@ TEST_CASE("the release's tuning records are found for kernels that are now trace
   const detail::TemporaryFolder folder;
   detail::write_file(
       folder.file("tuning.txt"),
-      std::regex_replace(detail::read_file(kept / "respelt_tuning.txt"), std::regex(R"("device": "[^"]*")"),
+      std::regex_replace(detail::read_file(first_release / "respelt_tuning.txt"), std::regex(R"("device": "[^"]*")"),
                          R"("device": ")" + two_threads_of_this_processor() + '"'));
   const int threads = cpu_threads();
   set_cpu_threads(2);
