@@ -1592,7 +1592,7 @@ namespace tile::detail {
 /// What a NodePtr does that needs no knowledge of its node.
 class NodeOwner {
  public:
-  explicit operator bool() const { return node_.get() != nullptr; }
+  explicit operator bool() const { return node_ != nullptr; }
 
  protected:
   NodeOwner() = default;
@@ -42569,7 +42569,7 @@ namespace tile::detail {
 /// Gives what evaluate_in() would, having done beforehand the work that no call changes. The function must outlive it.
 class CallExpr {
  public:
-  CallExpr(const Function& function, const Expr& value) : function_(&function), start_(value) {
+  CallExpr(const Function& function, Expr value) : function_(&function), start_(std::move(value)) {
     // Nearly all are one extent, taken through operations with literals.
     while (is_step(start_)) {
       const Exprs& args = start_->args;

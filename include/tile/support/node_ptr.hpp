@@ -10,7 +10,7 @@ namespace tile::detail {
 /// What a NodePtr does that needs no knowledge of its node.
 class NodeOwner {
  public:
-  explicit operator bool() const { return node_.get() != nullptr; }
+  explicit operator bool() const { return node_ != nullptr; }
 
  protected:
   NodeOwner() = default;
